@@ -1,0 +1,1 @@
+"""The scikit-learn interface. Everything is validated here, before any kernel runs."""

@@ -1,0 +1,161 @@
+"""Fitting, and the checks on queries, that every neighbour estimator shares."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, MultiOutputMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+
+from nearkin.estimators import parameters
+from nearkin.estimators.columns import CategoryCodes, check_unnamed_order, column_names
+from nearkin.estimators.inputs import as_rows, check_finite, own_rows
+from nearkin.indexes.base import Index
+from nearkin.indexes.choose import build_index
+from nearkin.metrics.base import Rows
+from nearkin.metrics.catalogue import make_metric
+from nearkin.metrics.given import Precomputed
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import Record
+
+_GAP_METRICS = ("nan_euclidean", "gower")
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Record):
+    """All that a fit learns. A query reads it once, and so sees one fit even during another."""
+
+    index: Index
+    names: tuple[Any, ...] | None  # Of the columns.
+    codes: CategoryCodes | None
+    targets: Any = None  # Whatever the estimator's `_read_targets` returns.
+    multiplicities: Array | None = None
+
+
+class Queries(NamedTuple):
+    fitted: Fitted
+    rows: Rows
+    own_rows: Array | None  # Set when the queries are the training rows, each left out in turn.
+
+
+class NeighborsBase(MultiOutputMixin, BaseEstimator):
+    _fitted: Fitted
+
+    def __init__(
+        self,
+        algorithm: str,
+        leaf_size: int,
+        metric: Any,
+        p: float | None,
+        metric_params: dict[str, Any] | None,
+        n_jobs: int | None,
+    ) -> None:
+        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
+        self.metric, self.p, self.metric_params = metric, p, metric_params
+
+    def _fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
+        """Nothing is assigned until all is built, so that a failed fit changes nothing."""
+        parameters.check_parameters(self)
+        name, params = parameters.effective_metric(self.metric, self.p, self.metric_params)
+        parameters.check_algorithm(self.algorithm, name)
+        X = _rows_inside(X)
+        names, codes, settings = column_names(X), None, params
+        if name == "gower":
+            codes = CategoryCodes.fit(X, params.get("categorical", ()))
+            X, settings = codes.encode(X), {**params, "categorical": codes.categorical}
+        elif name == "precomputed":
+            _check_graph_format(X)
+        rows = as_rows(X)
+        targets, multiplicities = self._read_targets(y, sample_weight, rows.shape[0])
+        rows = own_rows(X, rows, name in _GAP_METRICS, self.n_jobs)
+        metric = make_metric(name, settings, rows)
+        if self.algorithm.endswith("_tree") and scipy.sparse.issparse(rows):
+            warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=3)
+        k = getattr(self, "n_neighbors", None) or 10
+        index = build_index(rows, metric, self.algorithm, int(k), self.n_jobs)
+        self._adopt(Fitted(index, names, codes, targets, multiplicities))
+        self.effective_metric_, self.effective_metric_params_ = name, params
+
+    def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:
+        return None, None
+
+    def _adopt(self, fitted: Fitted) -> None:
+        """Take on a fitted state, and show it in scikit-learn's attributes."""
+        self._fitted = fitted
+        self.n_samples_fit_, self.n_features_in_ = fitted.index.rows.shape
+        self.algorithm_ = fitted.index.algorithm
+        if fitted.names and all(isinstance(name, str) for name in fitted.names):
+            self.feature_names_in_ = np.array(fitted.names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _queries(self, X: Any) -> Queries:
+        """Validate queries; None stands for each training row against the others."""
+        try:
+            fitted = self._fitted
+        except AttributeError:
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with the "
+                "training data first."
+            ) from None
+        index, metric = fitted.index, fitted.index.metric
+        if self.n_jobs is not None:
+            parameters.check_n_jobs(self.n_jobs)
+        if X is None:
+            return Queries(fitted, index.rows, np.arange(index.rows.shape[0]))
+        if isinstance(metric, Precomputed):
+            _check_graph_format(X)
+        elif (names := column_names(X)) != fitted.names:
+            self._check_names(X, names, fitted.names)
+        rows = as_rows(X if fitted.codes is None else fitted.codes.encode(X))
+        if rows.shape[1] != metric.width:
+            raise ValueError(
+                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{metric.width} features as input. Pass {_expected_columns(metric)}."
+            )
+        check_finite(rows, metric.allows_nan, self.n_jobs)
+        metric.check(rows)
+        return Queries(fitted, rows, None)
+
+    def _check_names(self, X: Any, given: Any, fitted: Any) -> None:
+        if hasattr(self, "feature_names_in_") or all(
+            isinstance(name, str) for name in given or [0]
+        ):
+            # ensure_2d=False leaves the width to the caller, whose message has the cure.
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        elif given and fitted and len(given) == len(fitted):
+            check_unnamed_order(fitted, given)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.allow_nan = self.metric in _GAP_METRICS
+        return tags
+
+
+def _rows_inside(X: Any) -> Any:
+    """scikit-learn lets a fitted estimator or a tree stand for its rows."""
+    if isinstance(X, NeighborsBase):
+        return X._queries(None).rows
+    return np.asarray(X.data) if hasattr(X, "query_radius") else X
+
+
+def _check_graph_format(X: Any) -> None:
+    if scipy.sparse.issparse(X) and X.format not in ("csr", "csc", "coo", "lil"):
+        raise TypeError(
+            f"Sparse matrix in {X.format!r} format is not supported due to its handling of "
+            "explicit zeros, which here are distances. Build it in CSR or COO format."
+        )
+
+
+def _expected_columns(metric: Any) -> str:
+    if isinstance(metric, Precomputed):
+        return "each query's distance to every training row"
+    return "the columns that it was fitted on"

@@ -1,0 +1,215 @@
+"""Classification by the neighbours' vote."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from nearkin.estimators.base import Fitted, Queries
+from nearkin.estimators.targets import Labels, read_labels, read_multiplicities
+from nearkin.estimators.voting import KVoting, RadiusVoting, Voting
+from nearkin.rules.votes import Electorate, vote_shares, winners
+from nearkin.rules.weights import Weighting
+from nearkin.runtime.memory import Array
+
+
+class _Classifier(ClassifierMixin, Voting):
+    class_weight: Any
+    ties: str
+
+    def predict(self, X: Any) -> Array:
+        """Return each query's class, shaped (n_queries,) or (n_queries, n_outputs).
+
+        X=None predicts each training row from the others.
+        """
+        queries = self._queries(X)
+        columns = self._name(queries.fitted, self._count(queries, winners))
+        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return each class's share of the vote, shaped (n_queries, n_classes).
+
+        Classes are in the order of `classes_`. With several outputs, it is a list of such arrays.
+        """
+        queries = self._queries(X)
+        shares = self._complete(queries.fitted, self._count(queries, vote_shares))
+        return shares[0] if len(shares) == 1 else shares
+
+    def _count(self, queries: Queries, rule: Any) -> list[Array]:
+        electorates = [
+            Electorate(labels.codes, labels.class_weights, self.ties == "share")
+            for labels in queries.fitted.targets
+        ]
+        return self._poll(queries, lambda ballot: [rule(ballot, each) for each in electorates])
+
+    def _name(self, fitted: Fitted, codes: list[Array]) -> list[Array]:
+        return [labels.classes[each] for labels, each in zip(fitted.targets, codes, strict=True)]
+
+    def _complete(self, fitted: Fitted, shares: list[Array]) -> list[Array]:
+        return shares
+
+    def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:
+        multiplicities = read_multiplicities(sample_weight, n_rows)
+        return read_labels(y, n_rows, self.class_weight, multiplicities), multiplicities
+
+    def _adopt(self, fitted: Fitted) -> None:
+        super()._adopt(fitted)
+        classes = [labels.classes.copy() for labels in fitted.targets]
+        self.outputs_2d_ = len(classes) > 1
+        self.classes_ = classes if self.outputs_2d_ else classes[0]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class KNeighborsClassifier(_Classifier, KVoting):
+    """Classifies by the vote of the k nearest training rows.
+
+    The parameters and attributes not listed here are those of `NearestNeighbors`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        "distance" weighs a vote by 1 / distance. A function maps an array of distances, with a
+        row for each query, to an array of weights.
+    class_weight : dict, list of dicts or "balanced", default=None
+        Multiplies each class's votes; it never changes who is a neighbour. "balanced" divides
+        them by the class's size. Several outputs can each have a dict.
+    ties : {"first", "share"}, default="first"
+        With "first", the lower row wins a tied distance and the lower label a tied vote. With
+        "share", rows tied at the k-th distance share the last place and a tied vote goes to the
+        nearer class, so neither the order of the rows nor the names of the classes matter.
+
+    Attributes
+    ----------
+    classes_ : ndarray, or a list with one for each output
+    outputs_2d_ : bool
+
+    Examples
+    --------
+    >>> from nearkin import KNeighborsClassifier
+    >>> model = KNeighborsClassifier(3).fit([[0], [1], [2], [9]], ["a", "a", "b", "b"])
+    >>> model.predict([[0.5]]).tolist(), model.predict_proba([[0.5]]).round(2).tolist()
+    (['a'], [[0.67, 0.33]])
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Weighting = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+        ties: str = "first",
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.n_neighbors, self.weights = n_neighbors, weights
+        self.class_weight, self.ties = class_weight, ties
+
+
+KNNClassifier = KNeighborsClassifier
+
+
+class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
+    """Classifies by the vote of the training rows within a radius.
+
+    The parameters and attributes not listed here are those of `KNeighborsClassifier`.
+
+    Parameters
+    ----------
+    radius : float, default=1.0
+    outlier_label : label, list of labels or "most_frequent", default=None
+        The class of a query without neighbours, or one for each output. None makes that an error.
+
+    Attributes
+    ----------
+    outlier_label_ : list or None
+    """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Weighting = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        outlier_label: Any = None,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+        ties: str = "first",
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.radius, self.weights, self.outlier_label = radius, weights, outlier_label
+        self.class_weight, self.ties = class_weight, ties
+
+    def _adopt(self, fitted: Fitted) -> None:
+        outlier_labels = _outlier_labels(self.outlier_label, fitted)
+        super()._adopt(fitted)
+        self.outlier_label_ = outlier_labels
+
+    def _name(self, fitted: Fitted, codes: list[Array]) -> list[Array]:
+        columns, alone = super()._name(fitted, codes), codes[0] < 0
+        for output, label in self._outlier_labels_for(fitted, alone):
+            columns[output] = np.where(alone, np.array(label), columns[output])
+        return columns
+
+    def _complete(self, fitted: Fitted, shares: list[Array]) -> list[Array]:
+        alone = shares[0].sum(axis=1) == 0
+        for output, label in self._outlier_labels_for(fitted, alone):
+            shares[output][alone] = fitted.targets[output].classes == label
+        return shares
+
+    def _outlier_labels_for(self, fitted: Fitted, alone: Array) -> list[tuple[int, Any]]:
+        """Return (output, label) for queries without neighbours, if there are any."""
+        if not alone.any():
+            return []
+        if self.outlier_label_ is None:
+            raise ValueError(
+                f"No neighbors found for test samples {np.flatnonzero(alone)!r} within "
+                f"radius={self.radius}. Use a larger radius, or set outlier_label."
+            )
+        for labels, label in zip(fitted.targets, self.outlier_label_, strict=True):
+            if label not in labels.classes:
+                warnings.warn(
+                    f"Outlier label {label} is not in training classes. All class probabilities "
+                    "of outliers will be assigned with 0.",
+                    stacklevel=4,
+                )
+        return list(enumerate(self.outlier_label_))
+
+
+def _outlier_labels(choice: Any, fitted: Fitted) -> list[Any] | None:
+    outputs: tuple[Labels, ...] = fitted.targets
+    if choice is None:
+        return None
+    if isinstance(choice, str) and choice == "most_frequent":
+        sizes = (np.bincount(labels.codes, fitted.multiplicities) for labels in outputs)
+        return [labels.classes[each.argmax()] for labels, each in zip(outputs, sizes, strict=True)]
+    chosen = (
+        list(choice) if isinstance(choice, list | tuple | np.ndarray) else [choice] * len(outputs)
+    )
+    if len(chosen) != len(outputs):
+        raise ValueError(
+            f"The length of outlier_label: {choice} is inconsistent with the output length: "
+            f"{len(outputs)}. Give one label for each output."
+        )
+    for labels, label in zip(outputs, chosen, strict=True):
+        kind, wanted = np.asarray(label).dtype.kind, labels.classes.dtype.kind
+        if np.ndim(label) or not (wanted in ("O", kind) or (kind in "iu" and wanted in "iuf")):
+            raise TypeError(
+                f"The dtype of outlier_label {label!r} is inconsistent with classes "
+                f"{labels.classes} in y. Use a single label of the same type."
+            )
+    return chosen

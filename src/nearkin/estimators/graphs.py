@@ -1,0 +1,151 @@
+"""Neighbours as sparse graphs, for the estimators that take `metric="precomputed"`."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.neighbors import sort_graph_by_row_values as sort_graph_by_row_values
+
+from nearkin.estimators import parameters
+from nearkin.estimators.base import NeighborsBase, Queries
+from nearkin.estimators.nearest import NearestNeighbors
+from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, as_graph
+
+
+def kneighbors_graph(
+    X: Any,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """Return a CSR matrix that links each row of X to its `n_neighbors` nearest.
+
+    X may be a fitted estimator. Entries are ones, or distances if `mode="distance"`.
+    `include_self` lets a row be its own neighbour; "auto" does so for "connectivity" alone.
+    The other parameters are those of `NearestNeighbors`.
+    """
+    search = _search_of(X, KNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    queries = _own_queries(search, mode, include_self)
+    return as_graph(search._nearest(queries, n_neighbors), queries, mode)
+
+
+def radius_neighbors_graph(
+    X: Any,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """Return a CSR matrix that links each row of X to all within `radius`.
+
+    The other parameters are those of `kneighbors_graph`.
+    """
+    search = _search_of(
+        X, RadiusNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params
+    )
+    queries = _own_queries(search, mode, include_self)
+    return as_graph(search._within(queries, radius, by_distance=False), queries, mode)
+
+
+def _search_of(X: Any, kind: type, n_jobs: int | None, **settings: Any) -> Any:
+    if not isinstance(X, kind):
+        return NearestNeighbors(n_jobs=n_jobs, **settings).fit(X)
+    for name, value in settings.items():
+        if (own := getattr(X, name)) is not value and not np.array_equal(own, value):
+            raise ValueError(
+                f"Got {value} for {name}, while the estimator has {own} for the same parameter. "
+                "Pass the estimator's value."
+            )
+    return X
+
+
+def _own_queries(search: NeighborsBase, mode: str, include_self: Any) -> Queries:
+    parameters.check_mode(mode)
+    if not isinstance(include_self, bool | np.bool_):
+        parameters.check_choice("include_self", include_self, ["auto"], ", True or False")
+        include_self = mode == "connectivity"
+    queries = search._queries(None)
+    return queries._replace(own_rows=None) if include_self else queries
+
+
+class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
+        self._fit(X)
+        return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_samples_fit_
+
+
+class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
+    """Turns rows into a sparse graph of their nearest training rows.
+
+    The parameters and attributes not listed here are those of `NearestNeighbors`.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+    n_neighbors : int, default=5
+        In "distance" mode one more is stored, since a training row is its own nearest.
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.mode, self.n_neighbors = mode, n_neighbors
+
+    def transform(self, X: Any) -> Any:
+        """Return a CSR matrix of shape (n_queries, n_samples_fit), each row sorted by distance."""
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+
+class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
+    """Turns rows into a sparse graph of the training rows within a radius.
+
+    The parameters and attributes not listed here are those of `NearestNeighbors`.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+    radius : float, default=1.0
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.mode, self.radius = mode, radius
+
+    def transform(self, X: Any) -> Any:
+        """Return a CSR matrix of shape (n_queries, n_samples_fit), each row sorted by distance."""
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)

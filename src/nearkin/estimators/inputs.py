@@ -1,0 +1,191 @@
+"""The one door for rows: whatever the caller has becomes an array that kernels can read."""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import check_array
+
+from nearkin.indexes.choose import MOST_ROWS
+from nearkin.metrics.base import Rows, largest_magnitude
+from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.threads import run_all, spans, thread_count
+
+_CHUNK_VALUES = 1 << 17
+_EXACT_INTEGERS = 2**53
+
+
+def as_rows(X: Any) -> Rows:
+    """Return X as a non-empty 2-D array or CSR matrix of numbers, copying only if it must."""
+    if scipy.sparse.issparse(X):
+        return _as_csr(X)
+    rows = X if type(X) is np.ndarray else _as_array(X)
+    if not (rows.ndim == 2 and rows.size and rows.dtype.kind in "fiub"):
+        rows = _convert(X, rows)
+    if rows.dtype.itemsize >= 8 and rows.dtype.kind != "f":
+        _check_integers(rows)
+    return rows
+
+
+def check_finite(rows: Rows, allow_nan: bool, n_jobs: int | None = None) -> None:
+    """Raise ValueError, naming the cell, for infinity and, unless it is allowed, for NaN."""
+    if rows.dtype.kind != "f":
+        return
+    if not isinstance(rows, np.ndarray):
+        if not _all_finite(rows.data, allow_nan):
+            cells = rows.tocoo()
+            at = np.flatnonzero(_is_bad(cells.data, allow_nan))[0]
+            _refuse_cell(cells.data[at], cells.row[at], cells.col[at])
+    elif rows.size <= _CHUNK_VALUES:
+        _check_chunk(rows, 0, allow_nan)
+    else:
+        _each_chunk(rows, lambda span: _check_chunk(rows[span], span.start, allow_nan), n_jobs)
+
+
+def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
+    """Check `rows`, which came from X, and return them in memory that the caller cannot change."""
+    if rows.shape[0] > MOST_ROWS:
+        raise ValueError(f"X has {rows.shape[0]:,} rows; one index holds up to {MOST_ROWS:,}.")
+    dtype = _stored_dtype(rows.dtype)
+    if not isinstance(rows, np.ndarray):
+        check_finite(rows, allow_nan)
+        return rows.astype(dtype, copy=True)
+    is_read_only_map = isinstance(X, np.memmap) and X.mode == "r"
+    if is_read_only_map and rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned:
+        check_finite(rows, allow_nan, n_jobs)
+        return frozen(rows)
+    owned = np.empty(rows.shape, dtype)
+
+    def copy(span: slice) -> None:
+        owned[span] = rows[span]
+        if dtype.kind == "f":
+            _check_chunk(owned[span], span.start, allow_nan)
+
+    _each_chunk(rows, copy, n_jobs)
+    return frozen(owned)
+
+
+def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.kind == "f":  # Numba has neither float16 nor long double.
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+
+
+def _each_chunk(rows: Array, work: Any, n_jobs: int | None) -> None:
+    chunks = spans(len(rows), max(16, _CHUNK_VALUES // rows.shape[1]))
+    run_all(work, chunks, thread_count(n_jobs, rows.size / 2))
+
+
+def _as_array(X: Any) -> Array:
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        return np.ma.filled(X.astype(np.float64), np.nan)
+    rows = X.to_numpy() if hasattr(X, "columns") and hasattr(X, "to_numpy") else np.asarray(X)
+    # Beside a float column, a frame's integers have just been rounded.
+    if hasattr(X, "dtypes") and rows.ndim == 2 and rows.dtype.kind in "fO":
+        for place, dtype in enumerate(X.dtypes):
+            if "int64" in str(dtype).lower():
+                _check_integers(np.asarray(column_of(X, place)))
+            elif str(dtype).lower().startswith(("date", "time", "duration")):
+                _refuse_column(X, place, dtype)
+    return np.asarray(rows)
+
+
+def column_of(frame: Any, place: int) -> Any:
+    """Return a column of a pandas or Polars DataFrame by position."""
+    return frame.iloc[:, place] if hasattr(frame, "iloc") else frame[:, place]
+
+
+def _convert(X: Any, rows: Array) -> Array:
+    """Turn objects into numbers, or raise an error that says what X should be."""
+    if rows.ndim == 2 and 0 in rows.shape:
+        what = "sample(s)" if not len(rows) else "feature(s)"
+        raise ValueError(
+            f"Found array with 0 {what} (shape={rows.shape}) while a minimum of 1 is required. "
+            "Check the step that loaded or filtered X: it left nothing."
+        )
+    if rows.ndim == 2 and rows.dtype.kind in "OUSMm":
+        for place in range(rows.shape[1]):
+            for value in rows[:, place] if rows.dtype.kind == "O" else rows[:1, place]:
+                if isinstance(value, str | bytes | np.datetime64) and not _is_numeral(value):
+                    _refuse_column(
+                        X, place, repr(value.item() if hasattr(value, "item") else value)
+                    )
+    source = X if hasattr(X, "iloc") else rows
+    return check_array(source, dtype=np.float64, ensure_all_finite=False, input_name="X")
+
+
+def _is_numeral(text: Any) -> bool:
+    try:
+        float(text)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _as_csr(X: Any) -> Rows:
+    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "fiub":
+        check_array(X, accept_sparse=True, input_name="X")
+    rows = X.tocsr()
+    rows = type(rows)((rows.data, rows.indices, rows.indptr), rows.shape)
+    rows.check_format()  # SciPy trusts the indices that it is given; a kernel cannot.
+    if rows.dtype.itemsize >= 8 and rows.dtype.kind != "f":
+        _check_integers(rows.data)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def _check_integers(values: Array) -> None:
+    """Refuse integers that float64, in which distances are measured, would round."""
+    if values.dtype.kind not in "iu" or largest_magnitude(values) < _EXACT_INTEGERS:
+        return
+    with np.errstate(invalid="ignore"):
+        rounded = values != values.astype(np.float64).astype(values.dtype)
+    if rounded.any():
+        raise ValueError(
+            f"X holds the integer {values[rounded][0]}, which is above 2**53 and so has no exact "
+            "float64 value. Subtract the column's minimum first or, if the lost precision does "
+            "not matter, pass X.astype(float)."
+        )
+
+
+def _is_bad(values: Array, allow_nan: bool) -> Array:
+    if values.dtype.itemsize > 8:
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float64)
+    return np.isinf(values) if allow_nan else ~np.isfinite(values)
+
+
+def _all_finite(values: Array, allow_nan: bool) -> bool:
+    if allow_nan or values.dtype.itemsize > 8:
+        return not _is_bad(values, allow_nan).any()
+    return np.count_nonzero(np.isfinite(values)) == values.size
+
+
+def _check_chunk(chunk: Array, first_row: int, allow_nan: bool) -> None:
+    if not _all_finite(chunk, allow_nan):
+        row, column = np.argwhere(_is_bad(chunk, allow_nan))[0]
+        _refuse_cell(chunk[row, column], first_row + row, column)
+
+
+def _refuse_cell(value: float, row: int, column: int) -> NoReturn:
+    place = f"at row {row}, column {column} (counting from 0)"
+    if math.isnan(value):
+        raise ValueError(
+            f"Input X contains NaN {place}. Fill the gaps (sklearn.impute.SimpleImputer does), "
+            "drop those rows, or use metric='nan_euclidean'."
+        )
+    raise ValueError(
+        f"Input X contains infinity ({value}) {place}. Replace it with a finite number, or "
+        "drop that row."
+    )
+
+
+def _refuse_column(X: Any, place: int, content: Any) -> NoReturn:
+    name = repr(X.columns[place]) if hasattr(X, "columns") else place
+    raise ValueError(
+        f"Column {name} of X holds {content}, which is not a number. Drop or encode that "
+        "column, or use metric='gower' on a DataFrame that mixes numbers, categories and dates."
+    )

@@ -1,0 +1,153 @@
+"""Checks on parameters, and scikit-learn's ways of naming a metric."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import DistanceMetric
+
+from nearkin.indexes.choose import ALGORITHMS
+from nearkin.metrics.catalogue import ALIASES, entry_for
+from nearkin.runtime.memory import Array
+
+_NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
+
+
+def check_choice(name: str, value: Any, choices: Collection[str], others: str = "") -> None:
+    if not (isinstance(value, str) and value in choices):
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name}={value!r} is not known. Use one of {listed}{others}.")
+
+
+def check_count(name: str, value: Any) -> int:
+    """Return a parameter that must be a whole number of 1 or more."""
+    if type(value) is not int and not isinstance(value, numbers.Integral):
+        raise _WrongType(f"{name}={value!r} is not an integer. Use a whole number, such as 5.")
+    if value < 1:
+        raise ValueError(f"Expected {name} > 0. Got {value}. Use a whole number, such as 5.")
+    return int(value)
+
+
+def check_radii(radius: Any, n_queries: int) -> Array:
+    """Return a radius for each query, from one for all or one each."""
+    radii = np.asarray(radius)
+    if radii.dtype.kind not in "fiu" or not (radii >= 0).all():
+        raise ValueError(f"radius={radius!r} is not a distance. Use a number of 0 or more.")
+    if radii.size not in (1, n_queries):
+        raise ValueError(
+            f"There are {radii.size} radii for {n_queries} queries. Give one, or one for each."
+        )
+    return np.full(n_queries, radii.ravel(), np.float64)
+
+
+def check_weights(weights: Any) -> None:
+    if not (weights is None or callable(weights)):
+        check_choice("weights", weights, ("uniform", "distance"), ", or a function of distances")
+
+
+def check_ties(ties: Any) -> None:
+    check_choice("ties", ties, ("first", "share"))
+
+
+def check_mode(mode: Any) -> None:
+    if mode not in ("connectivity", "distance"):
+        raise ValueError(
+            f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" '
+            "instead"
+        )
+
+
+def check_n_jobs(n_jobs: Any) -> None:
+    if not (n_jobs is None or (isinstance(n_jobs, numbers.Integral) and n_jobs != 0)):
+        raise ValueError(f"n_jobs={n_jobs!r} is not a number of threads. Use None for all cores.")
+
+
+def _check_p(p: Any) -> None:
+    if not (p is None or (isinstance(p, numbers.Real) and float(p) > 0)):
+        raise ValueError(f"p={p!r} is not a Minkowski power. Use a number above 0, such as 1 or 2.")
+
+
+def _check_metric_params(params: Any) -> None:
+    if not (params is None or isinstance(params, dict)):
+        raise ValueError(f"metric_params={params!r} is not a dict. Use one such as {{'p': 3}}.")
+
+
+_CHECKS: dict[str, Callable[[Any], object]] = {
+    "algorithm": lambda value: check_choice("algorithm", value, ALGORITHMS),
+    "leaf_size": lambda value: check_count("leaf_size", value),
+    "metric_params": _check_metric_params,
+    "mode": check_mode,
+    "n_jobs": check_n_jobs,
+    "n_neighbors": lambda value: value is None or check_count("n_neighbors", value),
+    "p": _check_p,
+    "radius": lambda value: value is None or check_radii(value, 1),
+    "ties": check_ties,
+    "weights": check_weights,
+}
+
+
+def check_parameters(estimator: Any) -> None:
+    """Check each of the usual parameters that the estimator has."""
+    for name, value in vars(estimator).items():
+        if name in _CHECKS:
+            _CHECKS[name](value)
+
+
+def effective_metric(metric: Any, p: Any, metric_params: Any) -> tuple[Any, dict[str, Any]]:
+    """Return the metric's name, or its function, and all its parameters."""
+    params = dict(metric_params or {})
+    if isinstance(metric, DistanceMetric):
+        return _unwrap(metric)
+    if callable(metric):
+        return metric, params
+    if metric == "pyfunc" and callable(params.get("func")):
+        return params.pop("func"), params
+    entry_for(metric)
+    if "p" in params and p is not None:
+        warnings.warn(
+            "Parameter p is found in metric_params. The corresponding parameter from __init__ "
+            "is ignored.",
+            SyntaxWarning,
+            stacklevel=4,
+        )
+    if ALIASES.get(metric, metric) != "minkowski":
+        params.pop("p", None)  # As the parameter p is, this one is for Minkowski alone.
+        return metric, params
+    p, w = params.pop("p", 2 if p is None else p), params.pop("w", None)
+    _check_p(p)
+    if w is None and p in _NAMED_POWERS:
+        return _NAMED_POWERS[p], params
+    return "minkowski", {**params, "p": p, "w": w}
+
+
+def check_algorithm(algorithm: str, metric: Any) -> None:
+    """Refuse a tree that cannot serve the metric."""
+    trees = entry_for(metric).trees
+    if algorithm.endswith("_tree") and algorithm not in trees:
+        others = " or ".join(map(repr, ("auto", "brute", *trees)))
+        name = f"callable metric {metric!r}" if callable(metric) else f"metric={metric!r}"
+        raise ValueError(
+            f"{algorithm} does not support {name}, which its regions cannot bound. "
+            f"Use algorithm={others}."
+        )
+
+
+def _unwrap(metric: Any) -> tuple[Any, dict[str, Any]]:
+    """Read one of scikit-learn's DistanceMetric objects, through the state that it pickles."""
+    name = type(metric).__name__.partition("Distance")[0].lower()
+    p, vector, matrix, *function = metric.__getstate__()
+    if name == "pyfunc":
+        return function[0], dict(function[1])
+    params = {
+        "minkowski": {"p": p, "w": vector if len(vector) else None},
+        "seuclidean": {"V": vector},
+        "mahalanobis": {"VI": matrix},
+    }
+    return name, params.get(name, {})
+
+
+class _WrongType(ValueError, TypeError):
+    """scikit-learn raises either for a wrong type, so its users may catch either."""

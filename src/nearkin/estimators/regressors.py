@@ -1,0 +1,128 @@
+"""Regression by the neighbours' mean."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from nearkin.estimators.targets import Numbers, read_multiplicities, read_numbers
+from nearkin.estimators.voting import KVoting, RadiusVoting, Voting
+from nearkin.rules.means import weighted_deviations, weighted_means
+from nearkin.rules.weights import Ballot, Weighting
+from nearkin.runtime.memory import Array
+
+
+class _Regressor(RegressorMixin, Voting):
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return the weighted mean of each query's neighbours' targets.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), or None
+            None predicts each training row from the others.
+        return_std : bool, default=False
+            Also return the standard deviation of those targets, under the same weights. It
+            shows how much the neighbours disagree; it is not a calibrated interval.
+
+        Returns
+        -------
+        means : ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        deviations : ndarray of the same shape, if `return_std`
+        """
+        queries = self._queries(X)
+        targets: Numbers = queries.fitted.targets
+
+        def rule(ballot: Ballot) -> list[Array]:
+            means = weighted_means(ballot, targets.values)
+            return (
+                [means, weighted_deviations(ballot, targets.values, means)]
+                if return_std
+                else [means]
+            )
+
+        results = [table.ravel() if targets.flat else table for table in self._poll(queries, rule)]
+        self._review(results[0])
+        return tuple(results) if return_std else results[0]
+
+    def _review(self, means: Array) -> None:
+        """Look over the predictions before they are returned."""
+
+    def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:
+        return read_numbers(y, n_rows), read_multiplicities(sample_weight, n_rows)
+
+
+class KNeighborsRegressor(_Regressor, KVoting):
+    """Predicts the mean target of the k nearest training rows.
+
+    The parameters and attributes not listed here are those of `NearestNeighbors`.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    weights : {"uniform", "distance"} or callable, default="uniform"
+        "distance" weighs a target by 1 / distance. A function maps an array of distances, with a
+        row for each query, to an array of weights.
+    ties : {"first", "share"}, default="first"
+        With "first", the lower row wins a tied distance. With "share", rows tied at the k-th
+        distance share the last place, so the order of the rows does not matter.
+
+    Examples
+    --------
+    >>> from nearkin import KNeighborsRegressor
+    >>> model = KNeighborsRegressor(2).fit([[0], [1], [9]], [10, 20, 90])
+    >>> model.predict([[0.4]], return_std=True)
+    (array([15.]), array([5.]))
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Weighting = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        ties: str = "first",
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.n_neighbors, self.weights, self.ties = n_neighbors, weights, ties
+
+
+KNNRegressor = KNeighborsRegressor
+
+
+class RadiusNeighborsRegressor(_Regressor, RadiusVoting):
+    """Predicts the mean target of the training rows within a radius, or NaN if there are none.
+
+    The parameters and attributes not listed here are those of `KNeighborsRegressor`.
+
+    Parameters
+    ----------
+    radius : float, default=1.0
+    """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Weighting = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.radius, self.weights = radius, weights
+
+    def _review(self, means: Array) -> None:
+        if np.isnan(means).any():
+            warnings.warn(
+                "One or more samples have no neighbors within specified radius; predicting NaN.",
+                stacklevel=3,
+            )

@@ -1,0 +1,193 @@
+"""The door for what is to be predicted, and for the weights of rows and classes."""
+
+import math
+import numbers
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.exceptions import DataConversionWarning
+
+from nearkin.estimators.columns import is_missing
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import Record
+
+
+@dataclass(frozen=True, eq=False)
+class Labels(Record):
+    """One output's classes."""
+
+    classes: Array  # Ascending.
+    codes: Array  # Each row's place in `classes`.
+    class_weights: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Record):
+    """A regressor's targets."""
+
+    values: Array  # (n_rows, n_outputs) float64
+    flat: bool  # Whether y had one dimension.
+
+
+def read_numbers(y: Any, n_rows: int) -> Numbers:
+    table = _as_table(y, n_rows)
+    try:
+        if table.dtype.kind in "cMm":
+            raise TypeError(f"it has dtype {table.dtype}")
+        cells = np.where(_missing(table), np.nan, table) if table.dtype.kind == "O" else table
+        values = np.array(cells, np.float64, order="C").reshape(n_rows, -1)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"A regressor needs real numbers in y ({error}). For labels, use a classifier."
+        ) from None
+    _check_present(values, ~np.isfinite(values))
+    return Numbers(values, flat=table.ndim == 1)
+
+
+def read_labels(
+    y: Any, n_rows: int, class_weight: Any, multiplicities: Array | None
+) -> tuple[Labels, ...]:
+    """Return the labels of each output."""
+    table = _as_table(y, n_rows)
+    if table.shape[1:] == (1,):
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. Please change the shape "
+            "of y to (n_samples,), for example using ravel().",
+            DataConversionWarning,
+            stacklevel=4,
+        )
+    columns = table.reshape(n_rows, -1).T
+    choices = class_weight if isinstance(class_weight, list) else [class_weight] * len(columns)
+    if len(choices) != len(columns):
+        raise ValueError(
+            f"class_weight lists {len(choices)} dicts, but y has {len(columns)} outputs. "
+            "Give one for each."
+        )
+    outputs = []
+    for column, choice in zip(columns, choices, strict=True):
+        classes, codes = encode_labels(column)
+        weights = _class_weights(choice, classes, np.bincount(codes, multiplicities))
+        outputs.append(Labels(classes, codes, weights))
+    return tuple(outputs)
+
+
+def encode_labels(labels: Array) -> tuple[Array, Array]:
+    """Return the sorted classes of a 1-D array, and each label's place among them."""
+    if labels.dtype.kind == "O":
+        return _encode_objects(labels)
+    if labels.dtype.kind in "fcMm":
+        _check_present(labels, ~np.isfinite(labels))
+    classes = np.unique(labels)
+    if labels.dtype.kind in "fc":
+        _check_discrete(classes.tolist())
+    return classes, np.searchsorted(classes, labels)
+
+
+def read_multiplicities(sample_weight: Any, n_rows: int) -> Array | None:
+    """Return `sample_weight` as float64, or None if every row counts once."""
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows. "
+            "Give one weight for each row."
+        )
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))):
+        raise ValueError(
+            f"sample_weight is {weights[bad[0]]} at row {bad[0]}. A weight says how many times "
+            "its row counts: use finite numbers of 0 or more."
+        )
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero, so no row can vote. Make one above zero.")
+    return None if (weights == 1).all() else weights
+
+
+def _as_table(y: Any, n_rows: int) -> Array:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    table = y.toarray() if scipy.sparse.issparse(y) else np.asarray(y)
+    if table.dtype.kind in "US" and isinstance(y, list | tuple):
+        cells = np.array(y, object)
+        if len(set(map(type, cells.ravel()))) > 1:  # NumPy has just turned 1 into "1".
+            table = cells
+    if table.ndim not in (1, 2) or 0 in table.shape[1:]:
+        raise ValueError(f"y has shape {table.shape}. Pass one target for each row of X.")
+    if len(table) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
+            f"and y has {len(table)}. Pass one target for each row."
+        )
+    return table
+
+
+def _missing(cells: Array) -> Array:
+    return np.vectorize(is_missing, otypes=[np.bool_])(cells)
+
+
+def _check_present(values: Array, bad: Array) -> None:
+    if bad.any():
+        place = tuple(np.argwhere(bad)[0])
+        what = "infinity" if not is_missing(values[place]) else "NaN or another missing value"
+        raise ValueError(f"Input y contains {what} at row {place[0]}. Drop rows without a target.")
+
+
+def _check_discrete(classes: list[Any]) -> None:
+    for label in classes:
+        if isinstance(label, float | complex) and label != np.round(label.real):
+            raise ValueError(
+                f"Unknown label type: continuous. y holds {label}, which looks like a measurement. "
+                "Use a regressor or, if these are class names, pass y.astype(str)."
+            )
+
+
+def _encode_objects(labels: Array) -> tuple[Array, Array]:
+    distinct = list(dict.fromkeys(labels))
+    if any(map(is_missing, distinct)):
+        _check_present(labels, _missing(labels))
+    _check_discrete(distinct)
+    try:
+        distinct.sort()
+    except TypeError:
+        kinds = {type(label): label for label in distinct}
+        if len(kinds) > 1:
+            first, second, *_ = kinds.values()
+            raise ValueError(
+                f"y mixes labels of different types, such as {first!r} and {second!r}. "
+                "Convert them all to one type."
+            ) from None
+        distinct.sort(key=repr)  # Enums, for one, have no order of their own.
+    places = {label: place for place, label in enumerate(distinct)}
+    codes = np.fromiter(map(places.__getitem__, labels), np.int64, len(labels))
+    classes = np.fromiter(distinct, object, len(distinct))
+    # scikit-learn's scores take numbers only in a numeric array.
+    is_numeric = all(isinstance(label, numbers.Real | np.bool_) for label in distinct)
+    return np.array(distinct) if is_numeric else classes, codes
+
+
+def _class_weights(choice: Any, classes: Array, sizes: Array) -> Array:
+    if choice is None:
+        return np.ones(len(classes))
+    if isinstance(choice, str) and choice == "balanced":
+        even_size = sizes.sum() / np.count_nonzero(sizes)
+        return np.divide(even_size, sizes, out=np.ones(len(sizes)), where=sizes > 0)
+    if not isinstance(choice, Mapping):
+        raise ValueError(
+            f"class_weight={choice!r} is not known. Use None, 'balanced' or a dict such as "
+            f"{{{classes.tolist()[0]!r}: 2.0}}."
+        )
+    names = classes.tolist()
+    unknown = [name for name in choice if name not in names]
+    # A fold may lack a class, so a spare name is a mistake only if some class has no weight.
+    if unknown and len(choice) - len(unknown) < len(names):
+        raise ValueError(f"class_weight names {unknown[0]!r}, but the classes in y are {names}.")
+    for name, weight in choice.items():
+        if not (isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf):
+            raise ValueError(f"class_weight gives {name!r} {weight!r}. Use a number of 0 or more.")
+    return np.array([choice.get(name, 1.0) for name in names], np.float64)

@@ -1,0 +1,131 @@
+"""scikit-learn's `KDTree` and `BallTree` classes."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from nearkin.estimators.nearest import NearestNeighbors
+from nearkin.metrics.catalogue import VALID_METRICS
+from nearkin.neighbors import Neighbors
+from nearkin.runtime.memory import Array
+
+
+class _Tree:
+    valid_metrics: ClassVar[list[str]]
+    _algorithm: ClassVar[str]
+
+    def __init__(
+        self,
+        X: Any,
+        leaf_size: int = 40,
+        metric: Any = "minkowski",
+        sample_weight: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        self.sample_weight = sample_weight
+        self._search = NearestNeighbors(
+            algorithm=self._algorithm,
+            leaf_size=leaf_size,
+            metric=metric,
+            p=None,
+            metric_params=kwargs,
+        ).fit(_without_names(X))
+
+    @property
+    def data(self) -> Array:
+        """The indexed rows, read-only."""
+        return self._search._queries(None).rows
+
+    def query(
+        self,
+        X: Any,
+        k: int = 1,
+        return_distance: bool = True,
+        dualtree: bool = False,
+        breadth_first: bool = False,
+        sort_results: bool = True,
+    ) -> Any:
+        """Return (distances, rows), or the rows alone, of each query's `k` nearest.
+
+        They are always sorted. `dualtree` and `breadth_first` are accepted and have no effect.
+        """
+        return self._search.kneighbors(_without_names(X), k, return_distance)
+
+    def query_radius(
+        self,
+        X: Any,
+        r: Any,
+        return_distance: bool = False,
+        count_only: bool = False,
+        sort_results: bool = False,
+    ) -> Any:
+        """Return the rows within `r` of each query, (rows, distances), or how many there are.
+
+        `r` is one radius or one for each query.
+        """
+        if count_only and return_distance:
+            raise ValueError("count_only and return_distance cannot both be true. Drop one.")
+        if count_only:
+            return np.concatenate([found.counts for found in self._batches(X, r)])
+        found = self._search.radius_neighbors(_without_names(X), r, return_distance, sort_results)
+        return found[::-1] if return_distance else found
+
+    def two_point_correlation(self, X: Any, r: Any, dualtree: bool = False) -> Array:
+        """Return, for each radius in `r`, how many (query, row) pairs lie within it."""
+        radii = np.atleast_1d(np.asarray(r, np.float64))
+        counts = np.zeros(len(radii), np.intp)
+        for found in self._batches(X, radii.max()):
+            counts += np.searchsorted(np.sort(found.distances), radii, side="right")
+        return counts
+
+    def kernel_density(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(
+            "nearkin does not estimate densities. Use sklearn.neighbors.KernelDensity."
+        )
+
+    def _batches(self, X: Any, radius: Any) -> Iterator[Neighbors]:
+        queries = self._search._queries(_without_names(X))
+        request = self._search._radius_request(queries, radius)
+        return queries.fitted.index.batches(queries.rows, request, None)
+
+
+class KDTree(_Tree):
+    """A k-d tree over the rows of X.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+    leaf_size : int, default=40
+        Accepted as in scikit-learn. Leaves are sized to the vector registers instead.
+    metric : str, default="minkowski"
+        One of `valid_metrics`.
+    sample_weight : array-like, default=None
+        Kept as an attribute; scikit-learn uses it only for kernel density.
+    **kwargs
+        The metric's parameters, such as `p`.
+
+    Examples
+    --------
+    >>> from nearkin import KDTree
+    >>> KDTree([[0, 0], [3, 4], [6, 8]]).query_radius([[0, 0]], r=5, count_only=True)
+    array([2])
+    """
+
+    valid_metrics = VALID_METRICS["kd_tree"]
+    _algorithm = "kd_tree"
+
+
+class BallTree(_Tree):
+    """A ball tree over the rows of X, with the parameters and methods of `KDTree`.
+
+    It also takes the boolean metrics, and a function that obeys the triangle inequality.
+    """
+
+    valid_metrics = VALID_METRICS["ball_tree"]
+    _algorithm = "ball_tree"
+
+
+def _without_names(X: Any) -> Any:
+    """Trees match columns by position, as scikit-learn's do."""
+    return np.asarray(X) if hasattr(X, "columns") else X

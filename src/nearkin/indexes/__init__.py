@@ -1,0 +1,1 @@
+"""Indexes: immutable arrays that answer requests. `choose.build_index` picks one."""

@@ -1,0 +1,81 @@
+"""The index for distances that no geometry bounds: given as a table, or by a function."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin.indexes.filtering import Filtering, Share
+from nearkin.metrics.base import Rows
+from nearkin.metrics.given import Function
+from nearkin.neighbors import Neighbors, Request, select, starts_of
+from nearkin.runtime.compiler import kernel
+from nearkin.runtime.memory import Array, frozen
+from nearkin.search.shortlist import Shortlist, bound, exact_margin, new_shortlist, offer
+from nearkin.simd import LANES, bits, convert, lane_numbers, load_some
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Filtering):
+    """Reads each query's row of distances to all the indexed rows."""
+
+    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+        if isinstance(self.metric, Function):
+            return super().search(queries, request, n_jobs if self.metric.compiled else 1)
+        if isinstance(queries, np.ndarray):
+            return super().search(queries, request, n_jobs)
+        return _from_graph(queries, request)
+
+    @property
+    def measuring_nanoseconds(self) -> float:
+        return 30.0
+
+    def traversal_nanoseconds(self, n_queries: int) -> float:
+        # For a function this also keeps a block's table to a few million distances.
+        return n_queries * self.rows.shape[0] * (50 if isinstance(self.metric, Function) else 0.5)
+
+    def admit(self, queries: Rows) -> Array:
+        if isinstance(self.metric, Function):
+            sparse = not isinstance(self.rows, np.ndarray)
+            queries = type(self.rows)(queries) if sparse else super().admit(queries)
+            queries = self.metric.table(queries, self.rows)
+        return frozen(np.ascontiguousarray(queries, np.float64))
+
+    def traverse(self, queries: Array, request: Request, room: int, share: Share) -> Shortlist:
+        shortlist = new_shortlist(request, queries.shape[1], exact_margin(len(queries)), room)
+        _offer_table(frozen(queries), shortlist)
+        return shortlist
+
+    def measure(self, queries: Array, pairs: Neighbors) -> None:
+        pairs.distances[:] = queries[pairs.owners, pairs.rows]
+
+
+@kernel
+def _offer_table(table: Array, shortlist: Shortlist) -> None:
+    for query in range(len(table)):
+        for at in range(0, table.shape[1], LANES):
+            distances = convert(load_some(table[query], at, table.shape[1] - at), np.float32)
+            chosen = bits(distances <= bound(shortlist, query))
+            if chosen:
+                offer(
+                    shortlist, query, chosen, lane_numbers(distances) + at, (distances, distances)
+                )
+
+
+def _from_graph(graph: Rows, request: Request) -> Neighbors:
+    """Answer from a CSR matrix in which only the stored entries are neighbours."""
+    stored = Neighbors(graph.indptr.astype(np.int64), graph.indices.astype(np.int64), graph.data)
+    wanted = np.ones(graph.nnz, np.bool_)
+    if request.own_rows is not None:
+        wanted &= stored.rows != request.own_rows[stored.owners]
+    if request.hidden is not None:
+        wanted &= ~request.hidden[stored.rows]
+    starts = starts_of(wanted)[stored.starts]
+    pairs = Neighbors(starts, stored.rows[wanted], stored.distances[wanted].astype(np.float64))
+    if (fewest := pairs.counts.min()) < request.k:
+        itself = request.own_rows is not None
+        raise ValueError(
+            f"{request.k + itself} neighbors per samples are required, but some samples have only "
+            f"{fewest + itself} in the precomputed graph{', counting themselves' * itself}. "
+            "Lower n_neighbors, or compute the graph with more."
+        )
+    return select(pairs, request)

@@ -1,0 +1,71 @@
+"""Metrics of direction, which become Euclidean between points on a sphere."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin.metrics.base import ROUNDING, Metric, Rows, check_magnitude, largest_magnitude
+from nearkin.metrics.norms import EUCLIDEAN
+from nearkin.metrics.references import Angle, GreatCircle, Reference, to_directions
+from nearkin.runtime.memory import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Cosine(Metric):
+    """One minus the cosine, or one minus the correlation. A zero row is 1 from everything."""
+
+    centred: bool = False
+
+    geometry = EUCLIDEAN
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        return Angle(self.centred)
+
+    def check(self, rows: Rows) -> None:
+        if self.centred:
+            check_magnitude(rows, "correlation")
+
+    def prepare(self, rows: Array) -> tuple[Array, float]:
+        points = np.empty((len(rows), self.width + 1))
+        to_directions(rows, self.centred, points)
+        return points, (self.width + 8) * ROUNDING
+
+    def prepare_queries(self, queries: Array) -> tuple[Array, float]:
+        points, blur = self.prepare(queries)
+        points[:, -1] = 0  # A zero query stays at the origin, equally far from every row.
+        return points, blur
+
+    def to_geometry(self, distances: Array) -> Array:
+        return np.sqrt(2 * np.minimum(distances, 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Haversine(Metric):
+    """The angle between (latitude, longitude) pairs in radians."""
+
+    geometry = EUCLIDEAN
+    reference = GreatCircle()
+
+    def check(self, rows: Rows) -> None:
+        for column, name, limit in ((0, "latitude", math.pi / 2), (1, "longitude", 2 * math.pi)):
+            peak = largest_magnitude(rows[:, column])
+            if peak > limit * (1 + 1e-6):  # float32 rounds the pole upwards.
+                raise ValueError(
+                    f"metric='haversine' takes (latitude, longitude) in radians, but a {name} "
+                    f"in column {column} has size {peak:g}, above {limit:.3f}. Convert degrees "
+                    "with np.radians(X), and put the latitude first."
+                )
+
+    def prepare(self, rows: Array) -> tuple[Array, float]:
+        points = np.empty((len(rows), 3))
+        sines, cosines = np.sin(rows), np.cos(rows)
+        points[:, 0] = cosines[:, 0] * cosines[:, 1]
+        points[:, 1] = cosines[:, 0] * sines[:, 1]
+        points[:, 2] = sines[:, 0]
+        return points, 64 * ROUNDING
+
+    def to_geometry(self, distances: Array) -> Array:
+        return 2 * np.sin(np.minimum(distances, math.pi) / 2)

@@ -1,0 +1,115 @@
+"""What every metric offers an index."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nearkin.metrics.formulas import Formula
+from nearkin.metrics.references import Reference, distance
+from nearkin.metrics.sparse import measure_sparse
+from nearkin.neighbors import Neighbors
+from nearkin.runtime.compiler import inline, kernel
+from nearkin.runtime.memory import CACHE_LINE, Array
+from nearkin.runtime.record import Record
+from nearkin.simd import prefetch
+
+Rows: TypeAlias = Any  # A C-ordered array, or a CSR matrix with sorted columns.
+
+ROUNDING = 2.0**-52  # Twice the relative error of one float64 operation.
+_ROWS_AHEAD, _LINES_AHEAD = 3, 16
+
+
+class Geometry(NamedTuple):
+    """A distance between prepared rows that rises with the reference distance."""
+
+    formula: Formula
+    p: float | None = None  # Set for a Minkowski norm: rows may then be shifted and scaled.
+    boxes: bool = True  # Whether it never falls as a coordinate moves away from the query's.
+    balls: bool = True  # Whether it obeys the triangle inequality.
+    packed: bool = False  # Whether it reads rows as bits.
+    looseness: float = 1.0  # The reference distance can be this many times larger.
+
+
+@dataclass(frozen=True, eq=False)
+class Metric(Record):
+    """A distance between rows of `width` columns."""
+
+    width: int
+
+    # Prepared rows nearer than this have a finite reference distance.
+    overflow: ClassVar[float] = 1e307
+    allows_nan: ClassVar[bool] = False
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        """The record that computes the distance itself."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def geometry(self) -> Geometry | None:
+        """How to bound the distance, or None if every row has to be measured."""
+        return None
+
+    def check(self, rows: Rows) -> None:
+        """Raise ValueError for finite values that this metric cannot take."""
+
+    def prepare(self, rows: Array) -> tuple[Array, float]:
+        """Map float64 rows into the geometry; also return the most that a coordinate is off."""
+        return rows, 0.0
+
+    def prepare_queries(self, queries: Array) -> tuple[Array, float]:
+        return self.prepare(queries)
+
+    def to_geometry(self, distances: Array) -> Array:
+        """Return how far apart prepared rows are, given their reference distances."""
+        return distances
+
+    def measure(self, queries: Rows, rows: Rows, pairs: Neighbors) -> None:
+        """Fill in `pairs.distances`."""
+        if isinstance(rows, np.ndarray):
+            _measure(self.reference, queries, rows, pairs, np.empty((2, self.width)))
+        else:
+            measure_sparse(self.reference, queries, rows, pairs)
+
+
+def largest_magnitude(rows: Array) -> float:
+    """Return the largest absolute value, ignoring NaN."""
+    top, bottom = (ufunc.reduce(rows, axis=None, initial=0) for ufunc in (np.fmax, np.fmin))
+    return max(float(top), -float(bottom))
+
+
+def check_magnitude(rows: Array, metric: str) -> None:
+    """Refuse values whose sums would overflow, for a metric that does not rescale them."""
+    if rows.dtype == np.float64 and (peak := largest_magnitude(rows)) > 1e250:
+        raise ValueError(
+            f"metric={metric!r} takes values up to 1e250, but X holds one of size {peak:.3g}. "
+            "Divide X by a constant, which does not change this metric."
+        )
+
+
+@kernel
+def _measure(
+    reference: Reference, queries: Array, rows: Array, pairs: Neighbors, scratch: Array
+) -> None:
+    row, spare = scratch[0], scratch[1]
+    for query in range(len(queries)):
+        for pair in range(pairs.starts[query], pairs.starts[query + 1]):
+            if pair + _ROWS_AHEAD < len(pairs.rows):
+                _prefetch_row(rows[pairs.rows[pair + _ROWS_AHEAD]])
+            stored = rows[pairs.rows[pair]]
+            for column in range(len(row)):
+                row[column] = stored[column]
+            result = distance(reference, queries[query], row, spare)
+            pairs.distances[pair] = math.inf if math.isnan(result) else result
+
+
+@inline
+def _prefetch_row(row: Array) -> None:
+    step = CACHE_LINE // row.itemsize
+    for column in range(0, len(row), step):
+        if column == _LINES_AHEAD * step:
+            break
+        prefetch(row, column)

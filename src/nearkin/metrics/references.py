@@ -1,0 +1,182 @@
+"""Reference distances: the one number that decides order, ties and radius membership.
+
+A reference is a record with a `distance` method on two float64 rows.
+"""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+from nearkin.metrics.formulas import Formula, Products, Squares, Total, evaluate
+from nearkin.runtime.compiler import inline, kernel, method
+from nearkin.runtime.memory import Array
+from nearkin.simd import Vec, lane_max, larger, smaller, sqrt
+
+Reference: TypeAlias = Any
+
+
+class _Peak(NamedTuple):
+    def fold(self, total: Total, a: Vec, b: Vec) -> Total:
+        return larger(abs(a), total)
+
+    def merge(self, total: Total) -> Total:
+        return lane_max(total)
+
+
+class _Dot(NamedTuple):
+    def fold(self, total: Total, a: Vec, b: Vec) -> Total:
+        return total + a * b
+
+
+# Below this, 1 - cosine has lost more than ten bits to cancellation.
+_NEARLY_PARALLEL = 2.0**-10
+
+
+@method
+def distance(reference: Reference, a: Array, b: Array, spare: Array) -> float:
+    """Return the distance from `a` to `b`. `b` and `spare`, of the same length, are scratch."""
+    return math.nan
+
+
+class Plain(NamedTuple):
+    formula: Formula
+
+    def distance(self, a: Array, b: Array, spare: Array) -> float:
+        return evaluate(self.formula, a, b)
+
+
+class Rescaled(NamedTuple):
+    """A norm of the differences, measured in another unit where its powers leave float64."""
+
+    formula: Formula
+    floor: float  # A smaller result may have lost terms to underflow.
+
+    def distance(self, a: Array, b: Array, spare: Array) -> float:
+        result = evaluate(self.formula, a, b)
+        if self.floor <= result < math.inf:
+            return result
+        for column in range(len(a)):
+            b[column] -= a[column]
+            spare[column] = 0
+        peak = _peak(b)
+        if peak == 0 or peak == math.inf:
+            return result
+        # A power of two rounds nothing, but only the peak itself tames a very high power.
+        unit = _power_of_two_below(peak) if self.floor < 0.5 else peak
+        _divide(b, unit, b)
+        return evaluate(self.formula, spare, b) * unit
+
+
+class Stretched(NamedTuple):
+    """A norm of the differences times a factor for each column."""
+
+    norm: Reference
+    factors: Array
+
+    def distance(self, a: Array, b: Array, spare: Array) -> float:
+        for column in range(len(a)):
+            b[column] = (b[column] - a[column]) * self.factors[column]
+            spare[column] = 0
+        return distance(self.norm, spare, b, spare)
+
+
+class Whitened(NamedTuple):
+    """A norm of the differences times a square matrix."""
+
+    norm: Reference
+    matrix: Array
+
+    def distance(self, a: Array, b: Array, spare: Array) -> float:
+        for column in range(len(a)):
+            spare[column] = 0
+        for column in range(len(a)):
+            gap, b[column] = b[column] - a[column], 0
+            for axis in range(len(a)):
+                spare[axis] += gap * self.matrix[column, axis]
+        return distance(self.norm, b, spare, b)
+
+
+class Angle(NamedTuple):
+    """Cosine distance, or correlation distance if the rows are centred first."""
+
+    centred: bool
+
+    def distance(self, a: Array, b: Array, spare: Array) -> float:
+        if self.centred:
+            _centre(a, spare)
+            _centre(b, b)
+            a = spare
+        result = evaluate(Products(), a, b)
+        if result >= _NEARLY_PARALLEL:
+            return result
+        peak_a, peak_b = _peak(a), _peak(b)
+        if peak_a == 0 or peak_b == 0:
+            return 1.0
+        _divide(a, _power_of_two_below(peak_a), spare)
+        _divide(b, _power_of_two_below(peak_b), b)
+        result = evaluate(Products(), spare, b)
+        if result >= _NEARLY_PARALLEL:
+            return result
+        _normalise(spare)
+        _normalise(b)
+        return evaluate(Squares(False), spare, b) / 2
+
+
+class GreatCircle(NamedTuple):
+    def distance(self, a: Array, b: Array, spare: Array) -> float:
+        north, east = math.sin((a[0] - b[0]) / 2), math.sin((a[1] - b[1]) / 2)
+        haversine = north * north + math.cos(a[0]) * math.cos(b[0]) * east * east
+        return 2 * math.asin(sqrt(smaller(abs(haversine), 1)))
+
+
+@kernel
+def to_directions(rows: Array, centred: bool, points: Array) -> None:
+    """Write each row as a unit vector with one more column, along which a zero row points."""
+    for index in range(len(rows)):
+        row, point = rows[index], points[index, :-1]
+        if centred:
+            _centre(row, point)
+        else:
+            for column in range(len(row)):
+                point[column] = row[column]
+        points[index, -1] = not _normalise(point)
+
+
+@inline
+def _normalise(row: Array) -> bool:
+    """Scale a row to length 1, and return False if it is zero."""
+    peak = _peak(row)
+    if peak == 0:
+        return False
+    _divide(row, peak, row)  # Parallel rows become equal here, and squares cannot overflow.
+    factor = 1 / sqrt(evaluate(_Dot(), row, row))
+    for column in range(len(row)):
+        row[column] *= factor
+    return True
+
+
+@inline
+def _centre(row: Array, out: Array) -> None:
+    """Write the row less its mean, times its length, so that whole numbers stay whole."""
+    origin, total = row[0], 0.0  # Measured from one of its values, a constant row is exactly 0.
+    for column in range(len(row)):
+        out[column] = row[column] - origin
+        total += out[column]
+    for column in range(len(row)):
+        out[column] = out[column] * len(row) - total
+
+
+@inline
+def _peak(row: Array) -> float:
+    """Return the largest magnitude, ignoring NaN."""
+    return evaluate(_Peak(), row, row)
+
+
+@inline
+def _divide(row: Array, unit: float, out: Array) -> None:
+    for column in range(len(row)):
+        out[column] = row[column] / unit
+
+
+@inline
+def _power_of_two_below(value: float) -> float:
+    return math.ldexp(0.5, math.frexp(value)[1])

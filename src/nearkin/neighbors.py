@@ -1,0 +1,219 @@
+"""What a search is asked for and what it finds."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.runtime.compiler import inline, kernel
+from nearkin.runtime.memory import Array
+
+# Totals over neighbours that are this close are equal: sums that tie on paper can differ in
+# their last bits.
+TOLERANCE = 2.0**-40
+
+
+class Request(NamedTuple):
+    """Which rows to return for each query: the `k` nearest, or all within `radii`."""
+
+    k: int = 0  # 0 asks for a radius search.
+    radii: Array | None = None  # One for each query.
+    whole_ties: bool = False  # Also return the rows tied with the k-th.
+    by_row: bool = False  # Order a radius search's rows by number, not by distance.
+    own_rows: Array | None = None  # For each query, a row to leave out.
+    hidden: Array | None = None  # For each row, whether to leave it out for every query.
+
+    @property
+    def ragged(self) -> bool:
+        """Whether queries may get different numbers of rows."""
+        return self.whole_ties or not self.k
+
+    def take(self, queries: Array | slice) -> "Request":
+        """Return the request for some of the queries."""
+        if self.radii is None and self.own_rows is None:
+            return self
+        return self._replace(
+            radii=None if self.radii is None else self.radii[queries],
+            own_rows=None if self.own_rows is None else self.own_rows[queries],
+        )
+
+
+class Neighbors(NamedTuple):
+    """Each query's rows, ordered by (distance, row).
+
+    Query `q` owns `starts[q]:starts[q + 1]` of the two flat arrays.
+    """
+
+    starts: Array  # int64, one more than there are queries.
+    rows: Array  # int64
+    distances: Array  # float64
+
+    @property
+    def n_queries(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def counts(self) -> Array:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def owners(self) -> Array:
+        """The query that each entry belongs to."""
+        return np.repeat(np.arange(self.n_queries), self.counts)
+
+    def split(self, values: Array) -> Array:
+        """Return an object array with each query's part of a value for each entry."""
+        edges = self.starts.tolist()
+        parts = (values[first:end] for first, end in itertools.pairwise(edges))
+        return np.fromiter(parts, object, self.n_queries)
+
+    def take(self, queries: Array) -> "Neighbors":
+        """Return the neighbours of some of the queries."""
+        starts = starts_of(self.counts[queries])
+        entries = _ranges(self.starts[queries], starts)
+        return Neighbors(starts, self.rows[entries], self.distances[entries])
+
+
+def starts_of(counts: Array) -> Array:
+    """Return where each of some consecutive runs starts, followed by where the last ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def _ranges(firsts: Array, starts: Array) -> Array:
+    return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
+
+
+def empty_neighbors(counts: Array) -> Neighbors:
+    """Return room for this many neighbours of each query."""
+    starts = starts_of(counts)
+    return Neighbors(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
+
+
+@kernel
+def copy_into(whole: Neighbors, places: Array, piece: Neighbors) -> None:
+    """Copy each query's neighbours in `piece` to its place in the flat arrays of `whole`."""
+    for query in range(len(places)):
+        shift = places[query] - piece.starts[query]
+        for entry in range(piece.starts[query], piece.starts[query + 1]):
+            whole.rows[entry + shift] = piece.rows[entry]
+            whole.distances[entry + shift] = piece.distances[entry]
+
+
+def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neighbors:
+    """Join (query numbers, their neighbours) pieces; a query named twice gets both lists."""
+    counts = np.zeros(n_queries, np.int64)
+    for queries, piece in pieces:
+        counts[queries] += piece.counts
+    whole = empty_neighbors(counts)
+    free = whole.starts[:-1].copy()
+    for queries, piece in pieces:
+        copy_into(whole, free[queries], piece)
+        free[queries] += piece.counts
+    return whole
+
+
+def merge(parts: Sequence[Neighbors], request: Request) -> Neighbors:
+    """Combine the answers to one request from searches of different rows."""
+    everyone = np.arange(parts[0].n_queries)
+    return select(assemble(len(everyone), [(everyone, part) for part in parts]), request)
+
+
+def select(candidates: Neighbors, request: Request) -> Neighbors:
+    """Return those of some measured candidates, in any order, that the request asks for."""
+    size = len(candidates.rows)
+    if request.radii is not None:
+        candidates = _within(candidates, request.radii)
+    keys = candidates.rows.astype(np.float64) if request.by_row else candidates.distances
+    chosen = Neighbors(np.empty_like(candidates.starts), np.empty(size, np.int64), np.empty(size))
+    order = np.empty((2, size + 1), np.int64)
+    size = _select(candidates, keys, request.k or size, request.whole_ties, order, chosen)
+    return Neighbors(chosen.starts, chosen.rows[:size], chosen.distances[:size])
+
+
+def _within(candidates: Neighbors, radii: Array) -> Neighbors:
+    inside = candidates.distances <= np.repeat(radii, candidates.counts)
+    if inside.all():
+        return candidates
+    starts = starts_of(inside)[candidates.starts]
+    return Neighbors(starts, candidates.rows[inside], candidates.distances[inside])
+
+
+@kernel
+def _select(
+    candidates: Neighbors, keys: Array, k: int, whole_ties: bool, scratch: Array, chosen: Neighbors
+) -> int:
+    """Write each query's first `k` by (key, row) to `chosen`, and return how many in all."""
+    order, size = scratch[0], 0
+    for query in range(len(candidates.starts) - 1):
+        chosen.starts[query] = size
+        first, end = candidates.starts[query], candidates.starts[query + 1]
+        count, disorder = _spread(keys, first, end, k, order, scratch[1])
+        _shell_sort(order, count, disorder, keys, candidates.rows)
+        for place in range(count):
+            entry = order[place]
+            if place >= k and not (whole_ties and keys[entry] == keys[order[k - 1]]):
+                break
+            chosen.rows[size] = candidates.rows[entry]
+            chosen.distances[size] = candidates.distances[entry]
+            size += 1
+    chosen.starts[-1] = size
+    return size
+
+
+@inline
+def _spread(
+    keys: Array, first: int, end: int, k: int, order: Array, ends: Array
+) -> tuple[int, int]:
+    """Roughly sort entries `first:end` into `order`, by as many equal buckets as entries.
+
+    Returns the length of the buckets that hold the first `k`, and the size of their largest.
+    """
+    count, low, high = end - first, math.inf, -math.inf
+    for entry in range(first, end):
+        low = keys[entry] if keys[entry] < low else low
+        high = keys[entry] if high < keys[entry] < math.inf else high
+        ends[entry - first] = 0
+    density = count / (high - low)
+    for entry in range(first, end):
+        ends[_bucket(keys[entry] - low, density, count)] += 1
+    filled = needed = largest = 0
+    for bucket in range(count):
+        size = ends[bucket]
+        if filled < k:
+            needed, largest = filled + size, size if size > largest else largest
+        ends[bucket] = filled
+        filled += size
+    for entry in range(first, end):
+        bucket = _bucket(keys[entry] - low, density, count)
+        order[ends[bucket]] = entry
+        ends[bucket] += 1
+    return needed, largest
+
+
+@inline
+def _bucket(offset: float, density: float, count: int) -> int:
+    place = offset * density
+    return int(place) if place < count else count - 1  # NaN, from equal keys, goes last too.
+
+
+@inline
+def _shell_sort(order: Array, count: int, disorder: int, keys: Array, rows: Array) -> None:
+    """Sort `order[:count]`, in which no entry is more than `disorder` from its place."""
+    gap = disorder // 4 + 1
+    while gap:
+        for next_place in range(gap, count):
+            entry, place = order[next_place], next_place
+            while place >= gap:
+                other = order[place - gap]
+                if keys[other] < keys[entry] or (
+                    keys[other] == keys[entry] and rows[other] < rows[entry]
+                ):
+                    break
+                order[place] = other
+                place -= gap
+            order[place] = entry
+        gap = 1 if gap == 2 else gap * 5 // 11

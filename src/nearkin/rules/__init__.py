@@ -1,0 +1,1 @@
+"""Pure functions from neighbours to answers. None of them knows an index."""

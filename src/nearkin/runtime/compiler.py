@@ -1,0 +1,77 @@
+"""How Python functions become machine code.
+
+Compiled code never allocates. Callers pass in every buffer, which lets Numba drop its
+reference counts: they are atomic, so threads that share an index would queue on them.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.extending import overload
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+@functools.cache
+def _engine_digest() -> bytes:
+    """Hash the layers whose functions, records and constants any kernel may take in."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
+    for pattern in ("runtime/*.py", "simd/*.py", "neighbors.py", "metrics/*.py", "search/*.py"):
+        for path in sorted(package.glob(pattern)):
+            digest.update(path.read_bytes())
+    return digest.digest()
+
+
+class _KernelCache(FunctionCache):
+    """Numba's disk cache, made stale by a change to the engine as well as to the kernel's file.
+
+    A kernel above the engine therefore takes its helpers from its own file or the engine's.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = self._cache_file._source_stamp, _engine_digest()
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk costs a recompile, not the answer.
+            super().save_overload(sig, data)
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point, which Python calls, on first use and keep it on disk."""
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # Numba found no folder that it may write to.
+        dispatcher._cache = _KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Make a function callable from compiled code, into which it is inlined."""
+    return _register(function, lambda *_: function)
+
+
+def method(default: Function) -> Function:
+    """Make `name(record, ...)` in compiled code run the method `name` of the record's class.
+
+    Records are NamedTuples; one without the method gets `default`. The choice is made while
+    compiling, so it costs nothing and, unlike a function passed as an argument, it can be
+    cached on disk.
+    """
+    return _register(
+        default, lambda record, *_: getattr(record.instance_class, default.__name__, default)
+    )
+
+
+def _register(function: Function, choose: Callable[..., Any]) -> Function:
+    cast(Any, choose).__signature__ = inspect.signature(function)
+    overload(function, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(choose)
+    return function

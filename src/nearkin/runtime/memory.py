@@ -1,0 +1,46 @@
+"""Arrays in the form that kernels expect, and a check before a large allocation."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+CACHE_LINE = 64
+# A result smaller than this is not worth a question to the operating system.
+SURELY_FITS = 1 << 28
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return zeros that start on a cache line: a vector load across two lines costs double."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def frozen(array: Array) -> Array:
+    """Return a read-only view.
+
+    Numba compiles again for each read-only flag. With every stored array read-only, a fitted,
+    an unpickled and a memory-mapped model share their machine code.
+    """
+    view = np.asarray(array).view()
+    view.setflags(write=False)
+    return view
+
+
+def check_fits(n_bytes: float, what: str, cure: str) -> None:
+    """Raise MemoryError if `what`, of this size, would not fit in the free memory."""
+    if n_bytes < SURELY_FITS:
+        return
+    import psutil
+
+    free = psutil.virtual_memory().available
+    if n_bytes > free:
+        raise MemoryError(
+            f"{what} would take about {n_bytes / 1e9:,.1f} GB of memory, "
+            f"but {free / 1e9:,.1f} GB is free. {cure}"
+        )

@@ -1,0 +1,77 @@
+"""Threads that are safe after `fork`, stop on Ctrl-C and keep within the process's limits."""
+
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import joblib
+
+Task = TypeVar("Task")
+
+# Waking a thread takes tens of microseconds, so each must get more work than that.
+_NANOSECONDS_PER_THREAD = 150_000
+_MOST_THREADS = 256
+
+
+def thread_count(n_jobs: int | None, nanoseconds: float) -> int:
+    """Return how many threads to give a job that would take one thread about this long.
+
+    None means every core that the process may use, and -2 all but one, as in joblib.
+    """
+    useful = int(min(nanoseconds / _NANOSECONDS_PER_THREAD, _MOST_THREADS))
+    if useful < 2:
+        return 1
+    if n_jobs is None or n_jobs < 0:
+        n_jobs = _usable_cores() + 1 + (n_jobs or -1)
+    return max(1, min(n_jobs, useful))
+
+
+def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:
+    """Do `work` on every task, on this thread and up to `threads - 1` others."""
+    waiting = deque(tasks)
+
+    def drain() -> None:
+        try:
+            while True:
+                try:
+                    task = waiting.popleft()
+                except IndexError:
+                    return
+                work(task)
+        finally:
+            waiting.clear()  # After an error or Ctrl-C, the others stop at their next task.
+
+    others = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(waiting)) - 1)]
+    drain()
+    for other in others:
+        if not other.cancel():
+            other.result()
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut `range(length)` into slices of `step`; the last may be shorter."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def _usable_cores() -> int:
+    # joblib passes a worker's share of the cores to it in OMP_NUM_THREADS.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores = _quota(os.getpid())
+    if hasattr(os, "sched_getaffinity"):
+        cores = min(cores, len(os.sched_getaffinity(0)))
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) else cores
+
+
+@functools.cache
+def _quota(process: int) -> int:
+    """Cores that the container allows; cached because it reads files."""
+    return int(joblib.cpu_count())
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool for each process: a forked child inherits the parent's without its threads."""
+    return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="nearkin")

@@ -1,0 +1,1 @@
+"""Compiled traversals. Each bounds distances cheaply and offers rows to a shortlist."""

@@ -1,0 +1,102 @@
+"""Building a tree's leaves, and the regions above them."""
+
+import numpy as np
+
+from nearkin.metrics.formulas import Formula
+from nearkin.runtime.compiler import kernel
+from nearkin.runtime.memory import Array, aligned_zeros
+from nearkin.runtime.threads import run_all, spans
+from nearkin.search.descend import Boxes, panel_distances
+from nearkin.search.partition import spatial_order
+from nearkin.simd import LANES, lane_max, larger, load, smaller
+
+_LEAVES_IN_A_TASK = 2048
+
+
+def grow_leaves(points: Array, groups: int, threads: int) -> tuple[Array, Array]:
+    """Return the `panels` and `rows` of a `Tree` with `groups * LANES` rows in a leaf."""
+    order = spatial_order(points, groups * LANES, threads)
+    n_leaves = -(-len(points) // (groups * LANES))
+    rows = aligned_zeros((n_leaves, groups, LANES), np.int32)
+    rows.ravel()[: len(points)] = order
+    rows.ravel()[len(points) :] = order[-1]  # Padding that repeats a row stretches no region.
+    panels = aligned_zeros((n_leaves, groups, points.shape[1], LANES), points.dtype)
+    tasks = spans(n_leaves, _LEAVES_IN_A_TASK)
+    run_all(lambda some: _pack(points, rows[some], panels[some]), tasks, threads)
+    rows.ravel()[len(points) :] = len(points)
+    return panels, rows
+
+
+def level_sizes(n_leaves: int) -> list[int]:
+    """Return how many leaves there are, then how many nodes on each level up to the root."""
+    sizes = [n_leaves, -(-n_leaves // LANES)]
+    while sizes[-1] > 1:
+        sizes.append(-(-sizes[-1] // LANES))
+    return sizes
+
+
+def link_children(n_leaves: int) -> Array:
+    """Return the `children` of a `Tree`."""
+    links, first = [], 0
+    for size in level_sizes(n_leaves)[:-1]:
+        links += [(first + child, min(LANES, size - child)) for child in range(0, size, LANES)]
+        first += size
+    return np.array(links, np.int32)
+
+
+def grow_boxes(panels: Array) -> Boxes:
+    """Return the smallest box around each leaf and node."""
+    sizes = level_sizes(len(panels))[1:]
+    shape = (sum(sizes), panels.shape[2], LANES)
+    boxes = Boxes(aligned_zeros(shape, panels.dtype), aligned_zeros(shape, panels.dtype))
+    lows, highs, first = panels, panels, 0
+    for size in sizes:
+        level = Boxes(boxes.lows[first : first + size], boxes.highs[first : first + size])
+        _enclose(lows, highs, level)
+        lows, highs = (corner.reshape(size, 1, *shape[1:]) for corner in level)
+        first += size
+    return boxes
+
+
+def grow_radii(formula: Formula, panels: Array, centres: Array) -> Array:
+    """Return the distance from each centre to the farthest row beneath it."""
+    radii = aligned_zeros((len(centres), LANES), np.float32)
+    groups = panels.reshape(-1, *panels.shape[2:])
+    first, span = 0, panels.shape[1]
+    for size in level_sizes(len(panels))[1:]:
+        level = slice(first, first + size)
+        points = np.ascontiguousarray(centres[level].transpose(0, 2, 1)).reshape(size * LANES, -1)
+        _farthest(formula, groups, span, points, radii[level].ravel())
+        first, span = first + size, span * LANES
+    return radii
+
+
+@kernel
+def _pack(points: Array, rows: Array, panels: Array) -> None:
+    for leaf in range(len(rows)):
+        for group in range(rows.shape[1]):
+            for column in range(points.shape[1]):
+                for place in range(LANES):
+                    panels[leaf, group, column, place] = points[rows[leaf, group, place], column]
+
+
+@kernel
+def _enclose(lows: Array, highs: Array, parents: Boxes) -> None:
+    """Write each child's corners to its lane in its parent; spare lanes repeat the last child."""
+    for place in range(len(parents.lows) * LANES):
+        child = place if place < len(lows) else len(lows) - 1
+        for column in range(lows.shape[2]):
+            low, high = load(lows[child, 0, column], 0), load(highs[child, 0, column], 0)
+            for group in range(1, lows.shape[1]):
+                low = smaller(low, load(lows[child, group, column], 0))
+                high = larger(high, load(highs[child, group, column], 0))
+            parents.lows[place // LANES, column, place % LANES] = -lane_max(0 - low)
+            parents.highs[place // LANES, column, place % LANES] = lane_max(high)
+
+
+@kernel
+def _farthest(formula: Formula, groups: Array, span: int, centres: Array, radii: Array) -> None:
+    for group in range(len(groups)):
+        ball = group // span
+        distances = panel_distances(formula, groups[group], centres[ball])
+        radii[ball] = larger(lane_max(distances), radii[ball])

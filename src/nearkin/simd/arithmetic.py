@@ -1,0 +1,148 @@
+"""Lane-by-lane arithmetic. A scalar beside a vector stands for itself in every lane."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from numba.core import types
+from numba.extending import lower_builtin, type_callable
+
+from nearkin.simd.vector import (
+    Emit,
+    Emitter,
+    Vector,
+    lane_type,
+    operation,
+    suffix,
+    widest,
+    with_lanes,
+)
+
+
+def _is_float(value_type: Any) -> bool:
+    return isinstance(lane_type(value_type), types.Float)
+
+
+def _define_operator(function: Callable[..., Any], emitter: Emitter, result: Any = None) -> None:
+    """Give a binary Python operator its meaning on vectors."""
+
+    def resolve(a: Any, b: Any) -> Any:
+        common = widest(a, b)
+        return with_lanes(common, result or common.dtype) if isinstance(common, Vector) else None
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emit, common = Emit(context, builder, signature), widest(*signature.args)
+        a, b = (emit.cast(*pair, common) for pair in zip(values, emit.types, strict=True))
+        return emitter(builder, common.dtype, a, b)
+
+    type_callable(function)(lambda _: resolve)
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(function, *operands)(generate)
+
+
+def _arithmetic(name: str) -> Emitter:
+    def emitter(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+        if not _is_float(dtype):
+            return getattr(builder, name)(a, b)
+        # float32 only feeds bounds, which allow for fusing. float64 gives reference
+        # distances, which must not depend on whether the CPU can fuse.
+        return getattr(builder, f"f{name}")(a, b, flags=["contract"] * (dtype == types.float32))
+
+    return emitter
+
+
+def _comparison(symbol: str) -> Emitter:
+    def emitter(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+        if not _is_float(dtype):
+            return builder.icmp_signed(symbol, a, b)
+        return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, a, b)
+
+    return emitter
+
+
+for _name, _instruction in {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}.items():
+    _define_operator(getattr(operator, _name), _arithmetic(_instruction))
+for _name, _symbol in {"le": "<=", "gt": ">", "eq": "==", "ne": "!="}.items():
+    _define_operator(getattr(operator, _name), _comparison(_symbol), types.boolean)
+
+
+def _llvm(emit: Emit, name: str, *values: Any) -> Any:
+    return emit.call(f"llvm.{name}.{suffix(values[0].type)}", values[0].type, *values)
+
+
+type_callable(abs)(lambda _: lambda a: a if isinstance(a, Vector) else None)
+lower_builtin(abs, Vector)(lambda *state: _llvm(Emit(*state[:3]), "fabs", *state[3]))
+
+
+def _as_result(emit: Emit, *values: Any) -> list[Any]:
+    """Cast the operation's last arguments to its result type."""
+    sources = emit.types[-len(values) :]
+    return [emit.cast(*pair, emit.result) for pair in zip(values, sources, strict=True)]
+
+
+@operation(widest)
+def sqrt(emit: Emit, a: Any) -> Any:
+    return _llvm(emit, "sqrt", a)
+
+
+@operation(widest)
+def rint(emit: Emit, a: Any) -> Any:
+    return _llvm(emit, "rint", a)
+
+
+@operation(widest)
+def power(emit: Emit, a: Any, exponent: Any) -> Any:
+    return _llvm(emit, "pow", *_as_result(emit, a, exponent))
+
+
+@operation(widest)
+def larger(emit: Emit, a: Any, b: Any) -> Any:
+    """The larger of two floats, or `b` if either is NaN."""
+    a, b = _as_result(emit, a, b)
+    return emit.builder.select(emit.builder.fcmp_ordered(">", a, b), a, b)
+
+
+@operation(widest)
+def smaller(emit: Emit, a: Any, b: Any) -> Any:
+    """The smaller of two floats, or `b` if either is NaN."""
+    a, b = _as_result(emit, a, b)
+    return emit.builder.select(emit.builder.fcmp_ordered("<", a, b), a, b)
+
+
+@operation(lambda mask, a, b: widest(a, b))
+def where(emit: Emit, mask: Any, a: Any, b: Any) -> Any:
+    return emit.builder.select(mask, *_as_result(emit, a, b))
+
+
+@operation(lambda model, value: model)
+def like(emit: Emit, model: Any, value: Any) -> Any:
+    """`value` in the type and in every lane of `model`."""
+    return _as_result(emit, value)[0]
+
+
+@operation(lambda a, dtype: with_lanes(a, dtype.dtype))
+def convert(emit: Emit, a: Any, dtype: Any) -> Any:
+    """Each lane as `dtype`, or as the elements of an array given in its place.
+
+    Integers are signed, and a float must fit the integer that it becomes.
+    """
+    source, target = lane_type(emit.types[0]), lane_type(emit.result)
+    if source == target:
+        return a
+    if _is_float(source) != _is_float(target):
+        name = "fptosi" if _is_float(source) else "sitofp"
+    elif source.bitwidth > target.bitwidth:
+        name = "fptrunc" if _is_float(source) else "trunc"
+    else:
+        name = "fpext" if _is_float(source) else "sext"
+    return getattr(emit.builder, name)(a, emit.context.get_value_type(emit.result))
+
+
+@operation(widest)
+def ones_in_common(emit: Emit, a: Any, b: Any) -> Any:
+    """How many truths `a` and `b` share: an integer packs one in each bit, a float holds one."""
+    builder = emit.builder
+    if not _is_float(emit.result):
+        return _llvm(emit, "ctpop", builder.and_(a, b))
+    truths = [builder.fcmp_ordered("!=", value, value.type(None)) for value in (a, b)]
+    return builder.uitofp(builder.and_(*truths), a.type)

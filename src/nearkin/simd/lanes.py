@@ -1,0 +1,83 @@
+"""Operations that cross lanes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+
+from nearkin.simd.vector import I32, I64, Emit, Vector, operation
+
+
+def _reduce(emit: Emit, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """Combine halves until one lane is left: the same order on every CPU."""
+    while vector.type.count > 1:
+        vector = combine(*emit.split(vector, vector.type.count // 2))
+    return emit.builder.extract_element(vector, I32(0))
+
+
+def _each_dtype(vectors: Any) -> Any:
+    if isinstance(vectors, Vector):
+        return vectors.dtype
+    return types.BaseTuple.from_types([vector.dtype for vector in vectors])
+
+
+@operation(_each_dtype)
+def lane_sum(emit: Emit, vectors: Any) -> Any:
+    """The sum of a vector's lanes, or that of each float vector in a tuple."""
+    builder = emit.builder
+    if isinstance(emit.types[0], Vector):
+        is_float = isinstance(emit.result, types.Float)
+        return _reduce(emit, vectors, builder.fadd if is_float else builder.add)
+    parts = [builder.extract_value(vectors, i) for i in range(len(emit.result))]
+    sums = [_reduce(emit, part, builder.fadd) for part in parts]
+    return emit.context.make_tuple(builder, emit.result, sums)
+
+
+@operation(_each_dtype)
+def lane_max(emit: Emit, vector: Any) -> Any:
+    builder = emit.builder
+    return _reduce(emit, vector, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+
+@operation(lambda vector: types.int64)
+def least_lane(emit: Emit, vector: Any) -> Any:
+    """The lane with about the least of some non-negative float32 values; NaN counts as most.
+
+    Such floats are ordered like their bits, and the last few bits can carry the lane.
+    """
+    builder, lanes = emit.builder, vector.type.count
+    integers = ir.VectorType(I32, lanes)
+    keys = builder.and_(builder.bitcast(vector, integers), integers([-lanes] * lanes))
+    keys = builder.or_(keys, integers(list(range(lanes))))
+    least = emit.call(f"llvm.vector.reduce.umin.v{lanes}i32", I32, keys)
+    return builder.zext(builder.and_(least, I32(lanes - 1)), I64)
+
+
+@operation(lambda vector, index: vector.dtype)
+def lane(emit: Emit, vector: Any, index: Any) -> Any:
+    return emit.builder.extract_element(vector, index)
+
+
+@operation(lambda model: Vector(types.int32, model.lanes))
+def lane_numbers(emit: Emit, model: Any) -> Any:
+    """0, 1, 2 and so on, in as many lanes as `model` has."""
+    return ir.VectorType(I32, model.type.count)(list(range(model.type.count)))
+
+
+@operation(lambda before, vector: vector)
+def shift_in(emit: Emit, before: Any, vector: Any) -> Any:
+    """`vector` moved up one lane, with the last lane of `before` in front."""
+    lanes = vector.type.count
+    return emit.pick(before, range(lanes - 1, 2 * lanes - 1), vector)
+
+
+@operation(lambda mask: types.int64)
+def bits(emit: Emit, mask: Any) -> Any:
+    """A comparison's result with one bit for each lane."""
+    return emit.builder.zext(emit.builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
+
+
+@operation(lambda word: types.int64)
+def lowest_bit(emit: Emit, word: Any) -> Any:
+    return emit.builder.cttz(word, ir.IntType(1)(0))
