@@ -1,0 +1,1 @@
+"""Race nearkin against its peers: `python -m benchmarks --help`."""
