@@ -1,3 +1,5 @@
+from .diagnosis.checkup import diagnose as diagnose
+from .diagnosis.labels import find_label_issues as find_label_issues
 from .estimators.classifiers import KNeighborsClassifier as KNeighborsClassifier
 from .estimators.classifiers import KNNClassifier as KNNClassifier
 from .estimators.classifiers import RadiusNeighborsClassifier as RadiusNeighborsClassifier
@@ -14,5 +16,19 @@ from .estimators.trees import BallTree as BallTree
 from .estimators.trees import KDTree as KDTree
 from .metrics.catalogue import VALID_METRICS as VALID_METRICS
 from .metrics.catalogue import VALID_METRICS_SPARSE as VALID_METRICS_SPARSE
+from .storage.files import load as load
+from .storage.files import save as save
+from .tables.reading import read_table as read_table
+from .tasks.imputer import KNNImputer as KNNImputer
+from .tasks.outliers import KNNOutlierDetector as KNNOutlierDetector
+from .tasks.outliers import LocalOutlierFactor as LocalOutlierFactor
+from .tasks.recommender import KNNRecommender as KNNRecommender
+from .tasks.samplers import SMOTE as SMOTE
+from .tasks.samplers import NeighborhoodCleaner as NeighborhoodCleaner
+from .tasks.samplers import RandomOverSampler as RandomOverSampler
+from .tuning.auto import AutoKNNClassifier as AutoKNNClassifier
+from .tuning.auto import AutoKNNRegressor as AutoKNNRegressor
+from .tuning.cv import KNeighborsClassifierCV as KNeighborsClassifierCV
+from .tuning.cv import KNeighborsRegressorCV as KNeighborsRegressorCV
 
 __version__: str
