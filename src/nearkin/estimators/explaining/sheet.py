@@ -1,0 +1,142 @@
+"""What an explanation shows, as rows of text that are not yet escaped for any display."""
+
+import datetime
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from nearkin.estimators.columns import is_missing
+from nearkin.runtime.memory import Array
+
+if TYPE_CHECKING:
+    from nearkin.estimators.explaining.explanation import Explanation
+
+_MOST_COLUMNS = 24
+_MOST_CLASSES = 4
+
+
+class Column(NamedTuple):
+    """A heading, and cells for the query, each neighbour shown, the rest if any, and the shares."""
+
+    cells: list[str]
+    place: int = 0  # In X.
+    share: float | None = None
+    heat: tuple[float, ...] = ()  # Its share of the distance to each neighbour shown.
+
+
+class Sheet(NamedTuple):
+    headline: str
+    facts: list[Column]  # The row, its target, its weight and its distance.
+    values: list[Column]  # Some columns of X, largest share first.
+    n_columns: int  # How many X has.
+    notes: tuple[str, ...]
+
+
+def lay_out(
+    explanation: "Explanation", row_names: Callable[[int], Any] | None = None, title: str = "row"
+) -> Sheet:
+    """Choose the neighbours and the columns to show, and write out their cells."""
+    shown, headline = explanation.heaviest, _headline(explanation)
+    if not len(shown):
+        return Sheet(headline, [], [], 0, explanation.notes)
+    rest = np.setdiff1d(np.arange(len(explanation.rows)), shown)
+    shares = explanation.column_shares
+    shares = shares if shares is not None and shares.any() else None
+
+    def cells(head: str, query: str, body: Any, others: str = "", foot: str = "") -> list[str]:
+        return [head, query, *body, *[others] * bool(len(rest)), *[foot] * (shares is not None)]
+
+    names = [str((row_names or int)(row)) for row in explanation.rows[shown].tolist()]
+    weights, targets = explanation.weights, explanation.targets
+    facts = [
+        cells(title, "query", names, f"{len(rest):,} more", "share"),
+        cells("target", "", map(written, targets[shown]), _rest_target(explanation, rest)),
+        cells("weight", "", map(_weight, weights[shown]), _weight(weights[rest].sum(axis=0))),
+        cells("distance", "", (written(gap, 4) for gap in explanation.distances[shown])),
+    ]
+    width = len(explanation.columns)
+    places = (np.arange(width) if shares is None else np.argsort(-shares, kind="stable"))[
+        :_MOST_COLUMNS
+    ]
+    values = _block(explanation.values, shown, places)
+    heats = None if shares is None else _block(explanation.shares, shown, places)
+    columns = []
+    for order, place in enumerate(places.tolist()):
+        name, query = column_title(explanation.columns[place]), written(explanation.query[place])
+        share = None if shares is None else float(shares[place])
+        texts = cells(name, query, map(written, values[:, order]), foot=percent(share or 0))
+        columns.append(Column(texts, place, share, () if heats is None else tuple(heats[:, order])))
+    return Sheet(headline, [Column(each) for each in facts], columns, width, explanation.notes)
+
+
+def written(value: Any, digits: int = 6) -> str:
+    """Return a cell as a person would write it."""
+    if isinstance(value, np.ndarray):
+        return ", ".join(written(each, digits) for each in value)
+    if is_missing(value):
+        return "(missing)"
+    if isinstance(value, np.datetime64 | datetime.datetime):
+        text = np.datetime_as_string(value, "s") if isinstance(value, np.datetime64) else str(value)
+        return text.replace("T", " ").removesuffix(" 00:00:00")
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        number = float(value)
+        return f"{number:.0f}" if 10**digits <= abs(number) < 1e15 else f"{number:.{digits}g}"
+    return str(value)
+
+
+def column_title(name: Any) -> str:
+    """Return a column's name. A bare number would pass for one of its values."""
+    return f"[{name}]" if isinstance(name, numbers.Integral) else str(name)
+
+
+def percent(share: float) -> str:
+    """Return a share in whole percent, without rounding it to none or to all."""
+    if 0 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
+
+
+def counted(number: int, noun: str) -> str:
+    """Return "1 row" or "2 rows"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _headline(explanation: "Explanation") -> str:
+    headline = f"Predicted {written(explanation.prediction)}"
+    if not len(explanation.rows):
+        alone = "No training row is near enough to vote"
+        if explanation.probabilities is None:
+            return f"{alone}, so the prediction is NaN."
+        return (
+            f"{alone}, so the prediction is the outlier label, {written(explanation.prediction)}."
+        )
+    headline += f" from {counted(len(explanation.rows), 'neighbour')}"
+    if not isinstance(explanation.probabilities, dict):
+        return f"{headline}."
+    ranked = sorted(explanation.probabilities.items(), key=lambda item: -item[1])
+    votes = [f"{percent(share)} for {written(label)}" for label, share in ranked if share > 0]
+    votes[_MOST_CLASSES:] = ["..."] * (len(votes) > _MOST_CLASSES)
+    return f"{headline}. The vote: {', '.join(votes)}."
+
+
+def _weight(weights: Any) -> str:
+    """Outputs weigh a neighbour alike, unless their class weights differ."""
+    texts = [f"{weight:.1%}" for weight in np.atleast_1d(weights)]
+    return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
+
+
+def _rest_target(explanation: "Explanation", rest: Array) -> str:
+    """Sum up the neighbours that are not shown, so that the table still gives the prediction."""
+    weights, targets = explanation.weights[rest], explanation.targets[rest]
+    if explanation.probabilities is not None:
+        labels = {written(target) for target in targets}
+        return labels.pop() if len(labels) == 1 else "(mixed)"
+    total = weights.sum(axis=0)
+    return written((weights * targets).sum(axis=0) / total) if np.all(total) else ""
+
+
+def _block(table: Any, rows: Array, columns: Array) -> Array:
+    block = table[rows][:, columns]
+    return block if isinstance(block, np.ndarray) else block.toarray()
