@@ -1,5 +1,6 @@
 """A table's columns: their names, and the codes that stand for categories under Gower."""
 
+import datetime
 import numbers
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,8 @@ from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
 
 _UNSEEN = -1.0  # Differs from every category in the training rows.
+_CONTENTS = {"M": "dates", "m": "durations"}
+_EPOCH = np.datetime64(0, "s")
 
 
 def column_names(X: Any) -> tuple[Any, ...] | None:
@@ -18,7 +21,9 @@ def column_names(X: Any) -> tuple[Any, ...] | None:
     names = getattr(X, "columns", None)
     if names is None:
         return None
-    return tuple(names.tolist() if hasattr(names, "tolist") else names)
+    if hasattr(names, "tolist"):
+        return tuple(names.tolist())
+    return tuple(getattr(X, "column_names", names))  # Arrow's `columns` are the data itself.
 
 
 def check_unnamed_order(fitted: tuple[Any, ...], given: tuple[Any, ...]) -> None:
@@ -40,41 +45,61 @@ def is_missing(value: Any) -> bool:
 class CategoryCodes(Record):
     """Turns a mixed table into floats: a category's place, a date's seconds, NaN for a gap."""
 
-    categories: tuple[tuple[Any, ...] | None, ...]  # None for a column of numbers or dates.
+    categories: tuple[tuple[Any, ...] | None, ...]  # None for a column that is not categorical.
+    contents: tuple[str, ...]  # Each is "categories", "numbers", "dates" or "durations".
 
     @classmethod
     def fit(cls, X: Any, categorical: Any) -> "CategoryCodes":
-        """`categorical` names or numbers the columns that are categories despite their type."""
-        columns, names = _columns(X), column_names(X) or ()
-        chosen = {names.index(name) if name in names else name for name in categorical}
-        if unknown := chosen - set(range(len(columns))):
-            raise ValueError(
-                f"metric_params['categorical'] holds {unknown.pop()!r}, which is not a column "
-                "of X. Use column names, or positions counted from 0."
-            )
-        return cls(
-            tuple(
-                _distinct(column) if place in chosen or _is_categorical(column) else None
-                for place, column in enumerate(columns)
-            )
+        """`categorical` picks out the columns that are categories despite their type."""
+        columns = columns_of(X)
+        chosen = _places(categorical, column_names(X) or (), len(columns))
+        contents = tuple(
+            "categories" if place in chosen else _content(column)
+            for place, column in enumerate(columns)
         )
+        categories = tuple(
+            _distinct(column) if content == "categories" else None
+            for column, content in zip(columns, contents, strict=True)
+        )
+        return cls(categories, contents)
+
+    def verify(self) -> None:
+        if len(self.categories) != len(self.contents):
+            raise ValueError("the categories and the contents are of different columns")
 
     @property
     def categorical(self) -> list[int]:
         return [place for place, known in enumerate(self.categories) if known is not None]
 
     def encode(self, X: Any) -> Array:
-        columns = _columns(X)
+        columns = columns_of(X)
         if len(columns) != len(self.categories):
             return np.zeros((len(columns[0]), len(columns)))  # The caller refuses its width.
         coded = [
-            _numbers(column, place) if known is None else _codes(column, known)
+            _numbers(column, place, self.contents[place])
+            if known is None
+            else _codes(column, known)
             for place, (column, known) in enumerate(zip(columns, self.categories, strict=True))
         ]
         return np.column_stack(coded)
 
+    def decode(self, rows: Array) -> Array:
+        """Return coded rows as objects. A gap is None, and a date in a time zone is in UTC."""
+        cells = np.full(rows.shape, None, object)
+        for (row, place), value in np.ndenumerate(rows):
+            known, content = self.categories[place], self.contents[place]
+            if known is not None:
+                cells[row, place] = known[int(value)] if value >= 0 else None
+            elif content == "numbers":
+                cells[row, place] = None if np.isnan(value) else float(value)
+            elif not np.isnan(value):
+                since = np.timedelta64(round(value * 1e6), "us")
+                cells[row, place] = _EPOCH + since if content == "dates" else since
+        return cells
 
-def _columns(X: Any) -> list[Any]:
+
+def columns_of(X: Any) -> list[Any]:
+    """Return the columns of a DataFrame, an array or a list of rows, each in its own type."""
     if hasattr(X, "columns") and X.shape[1]:
         return [column_of(X, place) for place in range(X.shape[1])]
     table = X if isinstance(X, np.ndarray) else np.array(X, object)
@@ -86,17 +111,55 @@ def _columns(X: Any) -> list[Any]:
     return list(table.T)
 
 
-def _is_categorical(column: Any) -> bool:
+def _places(choice: Any, names: tuple[Any, ...], width: int) -> set[int]:
+    """Return the positions of columns given by name, by position or by a flag for each."""
+    picks = [choice] if isinstance(choice, str | numbers.Integral) else list(choice)
+    if any(isinstance(pick, bool | np.bool_) for pick in picks):
+        if len(picks) != width:
+            raise ValueError(
+                f"metric_params['categorical'] has {len(picks)} flags, but X has {width} columns. "
+                "Give one for each, or use column names."
+            )
+        return set(np.flatnonzero(picks).tolist())
+    places = {names.index(pick) if pick in names else pick for pick in picks}
+    if unknown := places - set(range(width)):
+        raise ValueError(
+            f"metric_params['categorical'] holds {unknown.pop()!r}, which is not a column "
+            "of X. Use column names, or positions counted from 0."
+        )
+    return places
+
+
+def _content(column: Any) -> str:
     if str(column.dtype).lower().startswith(("categ", "enum", "str", "bool")):
-        return True
-    values = np.asarray(column)
-    if values.dtype.kind != "O" or _is_zoned(column):
-        return values.dtype.kind in "US"
-    return not all(isinstance(value, numbers.Number) or is_missing(value) for value in values)
+        return "categories"
+    values = _values(column)
+    if values.dtype.kind == "O":
+        is_numeric = all(isinstance(value, numbers.Number) for value in values)
+        return "numbers" if is_numeric else "categories"
+    return (
+        "categories" if values.dtype.kind in "US" else _CONTENTS.get(values.dtype.kind, "numbers")
+    )
 
 
-def _is_zoned(column: Any) -> bool:
-    return getattr(column.dtype, "tz", None) is not None
+def _values(column: Any) -> Array:
+    """Return a column as an array, with times in NumPy's types and NaN for a gap in objects."""
+    is_zoned = getattr(column.dtype, "tz", None) is not None
+    values = np.asarray(column.dt.tz_convert(None) if is_zoned else column)
+    if values.dtype.kind != "O":
+        return values
+    cells = [None if is_missing(value) else value for value in values]
+    kinds = {type(cell) for cell in cells if cell is not None}
+    if kinds and all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
+        return np.array([_in_utc(cell) for cell in cells], "datetime64[us]")
+    if kinds and all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in kinds):
+        return np.array(cells, "timedelta64[us]")
+    return np.fromiter((np.nan if cell is None else cell for cell in cells), object, len(cells))
+
+
+def _in_utc(moment: Any) -> Any:
+    is_zoned = getattr(moment, "tzinfo", None) is not None
+    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if is_zoned else moment
 
 
 def _distinct(column: Any) -> tuple[Any, ...]:
@@ -114,17 +177,19 @@ def _codes(column: Any, known: tuple[Any, ...]) -> Array:
     return np.fromiter(map(codes.__getitem__, cells), np.float64, len(cells))
 
 
-def _numbers(column: Any, place: int) -> Array:
-    values = np.asarray(column.dt.tz_convert(None) if _is_zoned(column) else column)
-    if values.dtype.kind in "Mm":
-        since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-        return since / np.timedelta64(1, "s")
-    if values.dtype.kind == "O":
-        values = np.array([np.nan if is_missing(value) else value for value in values], object)
+def _numbers(column: Any, place: int, content: str) -> Array:
+    values = _values(column)
+    given = _CONTENTS.get(values.dtype.kind, "numbers")
     try:
-        return values.astype(np.float64)
+        if given == "numbers":
+            coded = values.astype(np.float64)
+        else:
+            coded = (values - _EPOCH if given == "dates" else values) / np.timedelta64(1, "s")
+        if given != content and not np.isnan(coded).all():
+            raise TypeError(f"it holds {given}")
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"Column {getattr(column, 'name', place)!r} held numbers or dates at fit, but does "
-            f"not now ({error}). Convert it to the type that it had."
+            f"Column {getattr(column, 'name', place)!r} held {content} at fit, but does not "
+            f"now ({error}). Convert it to the type that it had."
         ) from None
+    return coded

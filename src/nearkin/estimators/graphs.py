@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.neighbors import sort_graph_by_row_values as sort_graph_by_row_values
 
 from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase, Queries
@@ -54,6 +53,18 @@ def radius_neighbors_graph(
     )
     queries = _own_queries(search, mode, include_self)
     return as_graph(search._within(queries, radius, by_distance=False), queries, mode)
+
+
+def sort_graph_by_row_values(
+    graph: Any, copy: bool = False, warn_when_not_sorted: bool = True
+) -> Any:
+    """Return a sparse graph as CSR, with each row's entries in order of distance.
+
+    scikit-learn's estimators want that order. nearkin's take a graph in any.
+    """
+    import sklearn.neighbors  # Slow to import, and needed for nothing else.
+
+    return sklearn.neighbors.sort_graph_by_row_values(graph, copy, warn_when_not_sorted)
 
 
 def _search_of(X: Any, kind: type, n_jobs: int | None, **settings: Any) -> Any:

@@ -1,5 +1,6 @@
 """The one door for rows: whatever the caller has becomes an array that kernels can read."""
 
+import datetime
 import math
 from typing import Any, NoReturn
 
@@ -80,15 +81,25 @@ def _each_chunk(rows: Array, work: Any, n_jobs: int | None) -> None:
 def _as_array(X: Any) -> Array:
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         return np.ma.filled(X.astype(np.float64), np.nan)
-    rows = X.to_numpy() if hasattr(X, "columns") and hasattr(X, "to_numpy") else np.asarray(X)
-    # Beside a float column, a frame's integers have just been rounded.
-    if hasattr(X, "dtypes") and rows.ndim == 2 and rows.dtype.kind in "fO":
-        for place, dtype in enumerate(X.dtypes):
-            if "int64" in str(dtype).lower():
-                _check_integers(np.asarray(column_of(X, place)))
-            elif str(dtype).lower().startswith(("date", "time", "duration")):
-                _refuse_column(X, place, dtype)
-    return np.asarray(rows)
+    is_frame = hasattr(X, "columns") and hasattr(X, "to_numpy")
+    return np.asarray(_from_frame(X) if is_frame else X)
+
+
+def _from_frame(frame: Any) -> Array:
+    """Look at the columns' types first: joining them rounds integers and makes dates numbers."""
+    dtypes = list(frame.dtypes)
+    names = {dtype: str(dtype).lower() for dtype in set(dtypes)}
+    for dtype, name in names.items():
+        if name.startswith(("date", "time", "duration")):
+            _refuse_column(frame, dtypes.index(dtype), dtype)
+        if "int64" in name and (len(names) > 1 or not isinstance(dtype, np.dtype)):
+            for place in (place for place, each in enumerate(dtypes) if each == dtype):
+                _check_integers(np.asarray(column_of(frame, place)))
+    kinds = {getattr(dtype, "kind", "O") for dtype in names}
+    nullable = not all(isinstance(dtype, np.dtype) for dtype in names)
+    if kinds <= set("fiub") and (nullable or kinds > {"b"}):  # pandas would make these objects.
+        return frame.to_numpy(np.float64, na_value=np.nan)
+    return frame.to_numpy()
 
 
 def column_of(frame: Any, place: int) -> Any:
@@ -104,15 +115,17 @@ def _convert(X: Any, rows: Array) -> Array:
             f"Found array with 0 {what} (shape={rows.shape}) while a minimum of 1 is required. "
             "Check the step that loaded or filtered X: it left nothing."
         )
-    if rows.ndim == 2 and rows.dtype.kind in "OUSMm":
-        for place in range(rows.shape[1]):
-            for value in rows[:, place] if rows.dtype.kind == "O" else rows[:1, place]:
-                if isinstance(value, str | bytes | np.datetime64) and not _is_numeral(value):
-                    _refuse_column(
-                        X, place, repr(value.item() if hasattr(value, "item") else value)
-                    )
+    if rows.ndim == 2 and rows.dtype.kind in "Mm":
+        _refuse_column(X, 0, rows.dtype)
     source = X if hasattr(X, "iloc") else rows
-    return check_array(source, dtype=np.float64, ensure_all_finite=False, input_name="X")
+    try:
+        return check_array(source, dtype=np.float64, ensure_all_finite=False, input_name="X")
+    except (TypeError, ValueError):
+        for place, column in enumerate(rows.T if rows.ndim == 2 else ()):
+            for value in column.tolist():
+                if isinstance(value, str | bytes | datetime.date) and not _is_numeral(value):
+                    _refuse_column(X, place, repr(value))
+        raise
 
 
 def _is_numeral(text: Any) -> bool:
@@ -188,4 +201,4 @@ def _refuse_column(X: Any, place: int, content: Any) -> NoReturn:
     raise ValueError(
         f"Column {name} of X holds {content}, which is not a number. Drop or encode that "
         "column, or use metric='gower' on a DataFrame that mixes numbers, categories and dates."
-    )
+    ) from None

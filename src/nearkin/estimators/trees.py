@@ -5,7 +5,10 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from nearkin.estimators.inputs import as_rows
 from nearkin.estimators.nearest import NearestNeighbors
+from nearkin.estimators.parameters import check_count
+from nearkin.metrics.base import Rows
 from nearkin.metrics.catalogue import VALID_METRICS
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.memory import Array
@@ -48,9 +51,17 @@ class _Tree:
     ) -> Any:
         """Return (distances, rows), or the rows alone, of each query's `k` nearest.
 
-        They are always sorted. `dualtree` and `breadth_first` are accepted and have no effect.
+        X is shaped (..., n_features), and the results (..., k). They are always sorted.
+        `dualtree` and `breadth_first` are accepted and have no effect.
         """
-        return self._search.kneighbors(_without_names(X), k, return_distance)
+        (queries, shape), n_rows = _flattened(X), self._search.n_samples_fit_
+        if check_count("k", k) > n_rows:
+            raise ValueError(
+                f"k must be less than or equal to the number of training points, but k={k} and "
+                f"the tree has {n_rows}. Lower k."
+            )
+        distances, rows = (part.reshape(*shape, k) for part in self._search.kneighbors(queries, k))
+        return (distances, rows) if return_distance else rows
 
     def query_radius(
         self,
@@ -66,16 +77,20 @@ class _Tree:
         """
         if count_only and return_distance:
             raise ValueError("count_only and return_distance cannot both be true. Drop one.")
+        queries, shape = _flattened(X)
         if count_only:
-            return np.concatenate([found.counts for found in self._batches(X, r)])
-        found = self._search.radius_neighbors(_without_names(X), r, return_distance, sort_results)
-        return found[::-1] if return_distance else found
+            counts = [found.counts for found in self._batches(queries, r)]
+            return np.concatenate(counts).reshape(shape)
+        found = self._search.radius_neighbors(queries, r, return_distance, sort_results)
+        if return_distance:
+            return found[1].reshape(shape), found[0].reshape(shape)
+        return found.reshape(shape)
 
     def two_point_correlation(self, X: Any, r: Any, dualtree: bool = False) -> Array:
         """Return, for each radius in `r`, how many (query, row) pairs lie within it."""
         radii = np.atleast_1d(np.asarray(r, np.float64))
         counts = np.zeros(len(radii), np.intp)
-        for found in self._batches(X, radii.max()):
+        for found in self._batches(_flattened(X)[0], radii.max()):
             counts += np.searchsorted(np.sort(found.distances), radii, side="right")
         return counts
 
@@ -84,8 +99,8 @@ class _Tree:
             "nearkin does not estimate densities. Use sklearn.neighbors.KernelDensity."
         )
 
-    def _batches(self, X: Any, radius: Any) -> Iterator[Neighbors]:
-        queries = self._search._queries(_without_names(X))
+    def _batches(self, rows: Rows, radius: Any) -> Iterator[Neighbors]:
+        queries = self._search._queries(rows)
         request = self._search._radius_request(queries, radius)
         return queries.fitted.index.batches(queries.rows, request, None)
 
@@ -128,4 +143,11 @@ class BallTree(_Tree):
 
 def _without_names(X: Any) -> Any:
     """Trees match columns by position, as scikit-learn's do."""
-    return np.asarray(X) if hasattr(X, "columns") else X
+    return as_rows(X) if hasattr(X, "columns") else X
+
+
+def _flattened(X: Any) -> tuple[Rows, tuple[int, ...]]:
+    """Return queries shaped (..., n_features) as a table, and the shape that they came in."""
+    X = _without_names(X)
+    shape = np.shape(X)
+    return as_rows(np.reshape(X, (-1, shape[-1])) if len(shape) > 2 else X), shape[:-1]

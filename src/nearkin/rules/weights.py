@@ -50,7 +50,10 @@ def weigh(neighbors: Neighbors, portions: Array, weighting: Weighting, ragged: b
         weights = np.empty(len(portions))
         _inverse_distances(neighbors, portions, weights)
         return Ballot(neighbors, portions, weights)
-    raw = _call_ragged(weighting, neighbors) if ragged else _call_on_table(weighting, neighbors)
+    if ragged:
+        raw = _call_ragged(weighting, neighbors)
+    else:
+        raw = _call_on_table(weighting, neighbors, portions)
     return Ballot(neighbors, portions, _checked(raw, neighbors, portions))
 
 
@@ -59,10 +62,14 @@ def totals(neighbors: Neighbors, values: Array) -> Array:
     return np.bincount(neighbors.owners, values, neighbors.n_queries)
 
 
-def _call_on_table(function: Callable[[Array], Any], neighbors: Neighbors) -> Array:
+def _call_on_table(
+    function: Callable[[Array], Any], neighbors: Neighbors, portions: Array
+) -> Array:
     counts = neighbors.counts[:, None]
     places = np.arange(counts.max())
-    table = neighbors.distances[neighbors.starts[:-1, None] + np.minimum(places, counts - 1)]
+    # A kernel takes its width from the last column, so the last voter's distance fills the row.
+    last_voters = np.maximum(totals(neighbors, portions > 0).astype(np.int64) - 1, 0)
+    table = neighbors.distances[neighbors.starts[:-1, None] + np.minimum.outer(last_voters, places)]
     weights = np.asarray(function(table), np.float64)
     if weights.shape != table.shape:
         raise ValueError(
