@@ -1,7 +1,7 @@
 """Fitting, and the checks on queries, that every neighbour estimator shares."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,14 @@ from sklearn.utils.validation import validate_data
 from nearkin.estimators import parameters
 from nearkin.estimators.columns import CategoryCodes, check_unnamed_order, column_names
 from nearkin.estimators.inputs import as_rows, check_finite, own_rows
+from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.base import Index
-from nearkin.indexes.choose import build_index
+from nearkin.indexes.updates import Recipe, count_live, live_rows
 from nearkin.metrics.base import Rows
 from nearkin.metrics.catalogue import make_metric
 from nearkin.metrics.given import Precomputed
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import Record, expect, expect_within
 
 _GAP_METRICS = ("nan_euclidean", "gower")
 
@@ -33,6 +34,21 @@ class Fitted(Record):
     codes: CategoryCodes | None
     targets: Any = None  # Whatever the estimator's `_read_targets` returns.
     multiplicities: Array | None = None
+    recipe: Recipe = field(default_factory=Recipe)
+    metric_name: Any = None  # With `metric_params`, the metric as scikit-learn describes it.
+    metric_params: dict[str, Any] = field(default_factory=dict)
+
+    def verify(self) -> None:
+        count, width = self.index.rows.shape
+        for each in (self.names, self.codes and self.codes.categories):
+            if each is not None and len(each) != width:
+                raise ValueError(f"{len(each)} columns are described, but the rows have {width}")
+        if self.multiplicities is not None:
+            expect(self.multiplicities, np.float64, (count,), "sample_weight")
+            expect_within(self.multiplicities, 0, 1e100, "sample_weight")
+        for output in self.targets if isinstance(self.targets, tuple) else [self.targets]:
+            if isinstance(output, Labels | Numbers) and output.n_rows != count:
+                raise ValueError(f"there are {output.n_rows} targets for {count} rows")
 
 
 class Queries(NamedTuple):
@@ -56,8 +72,11 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
         self.metric, self.p, self.metric_params = metric, p, metric_params
 
-    def _fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> None:
-        """Nothing is assigned until all is built, so that a failed fit changes nothing."""
+    def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> None:
+        self._adopt(self._build(X, y, sample_weight, **options))
+
+    def _build(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Fitted:
+        """Return a fitted state. Nothing is assigned, so that a failed fit changes nothing."""
         parameters.check_parameters(self)
         name, params = parameters.effective_metric(self.metric, self.p, self.metric_params)
         parameters.check_algorithm(self.algorithm, name)
@@ -69,47 +88,47 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         elif name == "precomputed":
             _check_graph_format(X)
         rows = as_rows(X)
-        targets, multiplicities = self._read_targets(y, sample_weight, rows.shape[0])
+        targets, multiplicities = self._read_targets(y, sample_weight, rows.shape[0], **options)
         rows = own_rows(X, rows, name in _GAP_METRICS, self.n_jobs)
         metric = make_metric(name, settings, rows)
         if self.algorithm.endswith("_tree") and scipy.sparse.issparse(rows):
-            warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=3)
-        k = getattr(self, "n_neighbors", None) or 10
-        index = build_index(rows, metric, self.algorithm, int(k), self.n_jobs)
-        self._adopt(Fitted(index, names, codes, targets, multiplicities))
-        self.effective_metric_, self.effective_metric_params_ = name, params
+            warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
+        recipe = Recipe(self.algorithm, int(getattr(self, "n_neighbors", None) or 10))
+        index = recipe.build(rows, metric, self.n_jobs)
+        return Fitted(index, names, codes, targets, multiplicities, recipe, name, params)
 
     def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:
         return None, None
 
     def _adopt(self, fitted: Fitted) -> None:
         """Take on a fitted state, and show it in scikit-learn's attributes."""
-        self._fitted = fitted
-        self.n_samples_fit_, self.n_features_in_ = fitted.index.rows.shape
-        self.algorithm_ = fitted.index.algorithm
-        if fitted.names and all(isinstance(name, str) for name in fitted.names):
-            self.feature_names_in_ = np.array(fitted.names, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+        self._fitted, index = fitted, fitted.index
+        self.n_samples_fit_, self.algorithm_ = count_live(index), index.algorithm
+        self.effective_metric_ = fitted.metric_name
+        self.effective_metric_params_ = fitted.metric_params
+        show_columns(self, fitted.names, index.metric.width)
 
-    def _queries(self, X: Any) -> Queries:
-        """Validate queries; None stands for each training row against the others."""
+    def _require_fitted(self) -> Fitted:
         try:
-            fitted = self._fitted
+            return self._fitted
         except AttributeError:
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with the "
                 "training data first."
             ) from None
+
+    def _queries(self, X: Any) -> Queries:
+        """Validate queries; None stands for each training row against the others."""
+        fitted = self._require_fitted()
         index, metric = fitted.index, fitted.index.metric
         if self.n_jobs is not None:
             parameters.check_n_jobs(self.n_jobs)
         if X is None:
-            return Queries(fitted, index.rows, np.arange(index.rows.shape[0]))
+            return Queries(fitted, *live_rows(index))
         if isinstance(metric, Precomputed):
             _check_graph_format(X)
-        elif (names := column_names(X)) != fitted.names:
-            self._check_names(X, names, fitted.names)
+        elif column_names(X) != fitted.names:
+            check_names(self, X, fitted.names)
         rows = as_rows(X if fitted.codes is None else fitted.codes.encode(X))
         if rows.shape[1] != metric.width:
             raise ValueError(
@@ -120,15 +139,6 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         metric.check(rows)
         return Queries(fitted, rows, None)
 
-    def _check_names(self, X: Any, given: Any, fitted: Any) -> None:
-        if hasattr(self, "feature_names_in_") or all(
-            isinstance(name, str) for name in given or [0]
-        ):
-            # ensure_2d=False leaves the width to the caller, whose message has the cure.
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-        elif given and fitted and len(given) == len(fitted):
-            check_unnamed_order(fitted, given)
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
@@ -138,6 +148,28 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.input_tags.allow_nan = self.metric in _GAP_METRICS
         return tags
+
+
+def show_columns(estimator: Any, names: tuple[Any, ...] | None, width: int) -> None:
+    """Set scikit-learn's attributes that describe the training columns."""
+    estimator.n_features_in_ = width
+    if names and all(isinstance(name, str) for name in names):
+        estimator.feature_names_in_ = np.array(names, object)
+    elif hasattr(estimator, "feature_names_in_"):
+        del estimator.feature_names_in_
+
+
+def check_names(estimator: Any, X: Any, fitted: tuple[Any, ...] | None) -> None:
+    """Warn or raise, as scikit-learn does, if X lacks the column names that were fitted."""
+    if (given := column_names(X)) == fitted:
+        return
+    if hasattr(estimator, "feature_names_in_") or all(
+        isinstance(name, str) for name in given or [0]
+    ):
+        # ensure_2d=False leaves the width to the caller, whose message has the cure.
+        validate_data(estimator, X, reset=False, skip_check_array=True, ensure_2d=False)
+    elif given and fitted and len(given) == len(fitted):
+        check_unnamed_order(fitted, given)
 
 
 def _rows_inside(X: Any) -> Any:

@@ -1,22 +1,40 @@
 """Classification by the neighbours' vote."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
 from nearkin.estimators.base import Fitted, Queries
-from nearkin.estimators.targets import Labels, read_labels, read_multiplicities
-from nearkin.estimators.voting import KVoting, RadiusVoting, Voting
+from nearkin.estimators.explaining.mixins import ExplainedClassifier
+from nearkin.estimators.ledger import extend_labels, forget_labels
+from nearkin.estimators.targets import (
+    Labels,
+    check_outputs,
+    each_class_weight,
+    read_labels,
+    read_multiplicities,
+)
+from nearkin.estimators.voting import KVoting, RadiusVoting
+from nearkin.indexes.updates import live_numbers
 from nearkin.rules.votes import Electorate, vote_shares, winners
 from nearkin.rules.weights import Weighting
 from nearkin.runtime.memory import Array
 
 
-class _Classifier(ClassifierMixin, Voting):
+class _Classifier(ClassifierMixin, ExplainedClassifier):
     class_weight: Any
     ties: str
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add a copy of some rows under the next row numbers, or fit a new model.
+
+        New classes may appear in y at any time. `classes` can name some in advance, so that
+        `predict_proba` has their columns from the start. The other parameters are those of `fit`.
+        """
+        self._partial_fit(X, y, sample_weight, classes=classes)
+        return self
 
     def predict(self, X: Any) -> Array:
         """Return each query's class, shaped (n_queries,) or (n_queries, n_outputs).
@@ -49,13 +67,33 @@ class _Classifier(ClassifierMixin, Voting):
     def _complete(self, fitted: Fitted, shares: list[Array]) -> list[Array]:
         return shares
 
-    def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int, classes: Any = None
+    ) -> tuple[Any, Array | None]:
         multiplicities = read_multiplicities(sample_weight, n_rows)
-        return read_labels(y, n_rows, self.class_weight, multiplicities), multiplicities
+        return read_labels(y, n_rows, self.class_weight, multiplicities, classes), multiplicities
+
+    def _extend_targets(
+        self, fitted: Fitted, y: Any, sample_weight: Any, n_rows: int, classes: Any = None
+    ) -> tuple[Any, Array | None]:
+        multiplicities = read_multiplicities(sample_weight, n_rows, alone=False)
+        new = read_labels(y, n_rows, None, multiplicities, classes)
+        check_outputs(len(new), len(fitted.targets))
+        choices = each_class_weight(self.class_weight, len(new))
+        return tuple(map(extend_labels, fitted.targets, new, choices)), multiplicities
+
+    def _forget_targets(self, fitted: Fitted, numbers: Array) -> Any:
+        live, outputs = live_numbers(fitted.index), fitted.targets
+        return tuple(
+            forget_labels(labels, numbers, live, fitted.multiplicities, choice)
+            for labels, choice in zip(
+                outputs, each_class_weight(self.class_weight, len(outputs)), strict=True
+            )
+        )
 
     def _adopt(self, fitted: Fitted) -> None:
-        super()._adopt(fitted)
         classes = [labels.classes.copy() for labels in fitted.targets]
+        super()._adopt(fitted)
         self.outputs_2d_ = len(classes) > 1
         self.classes_ = classes if self.outputs_2d_ else classes[0]
 
@@ -175,19 +213,20 @@ class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
         """Return (output, label) for queries without neighbours, if there are any."""
         if not alone.any():
             return []
-        if self.outlier_label_ is None:
+        chosen = _outlier_labels(self.outlier_label, fitted)  # Of this fit, even during an update.
+        if chosen is None:
             raise ValueError(
                 f"No neighbors found for test samples {np.flatnonzero(alone)!r} within "
                 f"radius={self.radius}. Use a larger radius, or set outlier_label."
             )
-        for labels, label in zip(fitted.targets, self.outlier_label_, strict=True):
+        for labels, label in zip(fitted.targets, chosen, strict=True):
             if label not in labels.classes:
                 warnings.warn(
                     f"Outlier label {label} is not in training classes. All class probabilities "
                     "of outliers will be assigned with 0.",
                     stacklevel=4,
                 )
-        return list(enumerate(self.outlier_label_))
+        return list(enumerate(chosen))
 
 
 def _outlier_labels(choice: Any, fitted: Fitted) -> list[Any] | None:
@@ -195,8 +234,7 @@ def _outlier_labels(choice: Any, fitted: Fitted) -> list[Any] | None:
     if choice is None:
         return None
     if isinstance(choice, str) and choice == "most_frequent":
-        sizes = (np.bincount(labels.codes, fitted.multiplicities) for labels in outputs)
-        return [labels.classes[each.argmax()] for labels, each in zip(outputs, sizes, strict=True)]
+        return [labels.classes[labels.sizes.argmax()] for labels in outputs]
     chosen = (
         list(choice) if isinstance(choice, list | tuple | np.ndarray) else [choice] * len(outputs)
     )

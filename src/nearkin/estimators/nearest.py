@@ -3,9 +3,10 @@
 from typing import Any, Self
 
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin
+from nearkin.estimators.updating import UpdatableSearch
 
 
-class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
+class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
     """Exact nearest-neighbour and radius search.
 
     Parameters
@@ -35,6 +36,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin):
     feature_names_in_ : ndarray of str
         Only when the columns of X have names.
     n_samples_fit_ : int
+        How many rows the model holds.
+    row_numbers_ : ndarray of shape (n_samples_fit_,)
+        Their numbers, which `partial_fit` continues and `remove` leaves gaps in.
 
     Examples
     --------

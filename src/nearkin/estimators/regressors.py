@@ -1,19 +1,30 @@
 """Regression by the neighbours' mean."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from nearkin.estimators.targets import Numbers, read_multiplicities, read_numbers
-from nearkin.estimators.voting import KVoting, RadiusVoting, Voting
+from nearkin.estimators.base import Fitted
+from nearkin.estimators.explaining.mixins import ExplainedRegressor
+from nearkin.estimators.targets import Numbers, check_outputs, read_multiplicities, read_numbers
+from nearkin.estimators.voting import KVoting, RadiusVoting
+from nearkin.indexes.growth import appended, blanked
 from nearkin.rules.means import weighted_deviations, weighted_means
 from nearkin.rules.weights import Ballot, Weighting
 from nearkin.runtime.memory import Array
 
 
-class _Regressor(RegressorMixin, Voting):
+class _Regressor(RegressorMixin, ExplainedRegressor):
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a copy of some rows under the next row numbers, or fit a new model.
+
+        The parameters are those of `fit`.
+        """
+        self._partial_fit(X, y, sample_weight)
+        return self
+
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the weighted mean of each query's neighbours' targets.
 
@@ -50,6 +61,22 @@ class _Regressor(RegressorMixin, Voting):
 
     def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:
         return read_numbers(y, n_rows), read_multiplicities(sample_weight, n_rows)
+
+    def _extend_targets(
+        self, fitted: Fitted, y: Any, sample_weight: Any, n_rows: int
+    ) -> tuple[Any, Array | None]:
+        old, new = fitted.targets, read_numbers(y, n_rows)
+        check_outputs(new.values.shape[1], old.values.shape[1])
+        multiplicities = read_multiplicities(sample_weight, n_rows, alone=False)
+        return Numbers(appended(old.values, new.values), old.flat), multiplicities
+
+    def _forget_targets(self, fitted: Fitted, numbers: Array) -> Any:
+        return Numbers(blanked(fitted.targets.values, numbers), fitted.targets.flat)
+
+    def _adopt(self, fitted: Fitted) -> None:
+        if not isinstance(fitted.targets, Numbers):  # Only a file could be so wrong.
+            raise ValueError("a regressor has no table of targets")
+        super()._adopt(fitted)
 
 
 class KNeighborsRegressor(_Regressor, KVoting):

@@ -8,6 +8,7 @@ import sklearn
 
 from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase, Queries
+from nearkin.indexes.updates import count_live
 from nearkin.neighbors import Neighbors, Request
 
 
@@ -56,7 +57,7 @@ class KNeighborsMixin(NeighborsBase):
         k = parameters.check_count(
             "n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors
         )
-        n_rows, leaves_one_out = queries.fitted.index.rows.shape[0], queries.own_rows is not None
+        n_rows, leaves_one_out = count_live(queries.fitted.index), queries.own_rows is not None
         if k + leaves_one_out > n_rows:
             reason = " (a row cannot be its own neighbour)" * leaves_one_out
             raise ValueError(

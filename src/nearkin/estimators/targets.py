@@ -1,5 +1,6 @@
 """The door for what is to be predicted, and for the weights of rows and classes."""
 
+import contextlib
 import math
 import numbers
 import warnings
@@ -13,7 +14,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from nearkin.estimators.columns import is_missing
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import Record, expect, expect_within
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,19 @@ class Labels(Record):
     classes: Array  # Ascending.
     codes: Array  # Each row's place in `classes`.
     class_weights: Array
+    sizes: Array  # Each class's rows, counted by their multiplicities.
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.codes)
+
+    def verify(self) -> None:
+        (n_classes,) = self.classes.shape
+        expect(self.codes, np.int64, (self.n_rows,), "the list of labels")
+        expect_within(self.codes, 0, n_classes - 1, "the list of labels")
+        for name, values in (("class_weight", self.class_weights), ("class sizes", self.sizes)):
+            expect(values, np.float64, (n_classes,), name)
+            expect_within(values, 0, np.finfo(np.float64).max, name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +45,14 @@ class Numbers(Record):
 
     values: Array  # (n_rows, n_outputs) float64
     flat: bool  # Whether y had one dimension.
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values)
+
+    def verify(self) -> None:
+        n_outputs = 1 if self.flat else max(1, self.values.shape[-1])
+        expect(self.values, np.float64, (self.n_rows, n_outputs), "the table of targets")
 
 
 def read_numbers(y: Any, n_rows: int) -> Numbers:
@@ -49,30 +71,67 @@ def read_numbers(y: Any, n_rows: int) -> Numbers:
 
 
 def read_labels(
-    y: Any, n_rows: int, class_weight: Any, multiplicities: Array | None
+    y: Any, n_rows: int, class_weight: Any, multiplicities: Array | None, classes: Any = None
 ) -> tuple[Labels, ...]:
-    """Return the labels of each output."""
+    """Return the labels of each output. `classes` may name some that y lacks."""
     table = _as_table(y, n_rows)
     if table.shape[1:] == (1,):
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Please change the shape "
             "of y to (n_samples,), for example using ravel().",
             DataConversionWarning,
-            stacklevel=4,
+            stacklevel=6,
         )
     columns = table.reshape(n_rows, -1).T
-    choices = class_weight if isinstance(class_weight, list) else [class_weight] * len(columns)
-    if len(choices) != len(columns):
+    choices, outputs = each_class_weight(class_weight, len(columns)), []
+    for column, choice, more in zip(
+        columns, choices, _declared(classes, len(columns)), strict=True
+    ):
+        names, codes = encode_labels(column)
+        if more is not None:
+            names, _, places = unite_classes(more, names)
+            codes = places[codes]
+        sizes = np.bincount(codes, multiplicities, len(names)).astype(np.float64)
+        _check_class_names(choice, names)
+        outputs.append(Labels(names, codes, class_weights(choice, names, sizes), sizes))
+    return tuple(outputs)
+
+
+def each_class_weight(class_weight: Any, n_outputs: int) -> list[Any]:
+    """Return the parameter `class_weight` as a choice for each output."""
+    choices = class_weight if isinstance(class_weight, list) else [class_weight] * n_outputs
+    if len(choices) != n_outputs:
         raise ValueError(
-            f"class_weight lists {len(choices)} dicts, but y has {len(columns)} outputs. "
+            f"class_weight lists {len(choices)} dicts, but y has {n_outputs} outputs. "
             "Give one for each."
         )
-    outputs = []
-    for column, choice in zip(columns, choices, strict=True):
-        classes, codes = encode_labels(column)
-        weights = _class_weights(choice, classes, np.bincount(codes, multiplicities))
-        outputs.append(Labels(classes, codes, weights))
-    return tuple(outputs)
+    return choices
+
+
+def check_outputs(given: int, fitted: int) -> None:
+    if given != fitted:
+        raise ValueError(
+            f"y has {given} outputs, but the model was fitted on {fitted}. Pass the same columns."
+        )
+
+
+def unite_classes(old: Array, new: Array) -> tuple[Array, Array | None, Array]:
+    """Return the classes of two sorted lists, and the places in it of the old and of the new.
+
+    The old places are None if no class is new.
+    """
+    kinds = {"i" if each.dtype.kind in "biuf" else each.dtype.kind for each in (old, new)}
+    if len(kinds - {"O"}) > 1:
+        raise ValueError(
+            f"y holds labels such as {new.tolist()[0]!r}, but the classes so far are such as "
+            f"{old.tolist()[0]!r}. Convert them all to one type."
+        )
+    with contextlib.suppress(TypeError):  # Objects may have no order.
+        places = old.searchsorted(new)
+        if old.take(places, mode="clip").tolist() == new.tolist():
+            return old, None, places
+    classes, places = encode_labels(np.concatenate([old, new]))
+    return classes, places[: len(old)], places[len(old) :]
 
 
 def encode_labels(labels: Array) -> tuple[Array, Array]:
@@ -87,8 +146,11 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
     return classes, np.searchsorted(classes, labels)
 
 
-def read_multiplicities(sample_weight: Any, n_rows: int) -> Array | None:
-    """Return `sample_weight` as float64, or None if every row counts once."""
+def read_multiplicities(sample_weight: Any, n_rows: int, *, alone: bool = True) -> Array | None:
+    """Return `sample_weight` as float64, or None if every row counts once.
+
+    `alone` says that the model has no other rows.
+    """
     if sample_weight is None:
         return None
     weights = np.array(sample_weight, np.float64)
@@ -104,9 +166,21 @@ def read_multiplicities(sample_weight: Any, n_rows: int) -> Array | None:
             f"sample_weight is {weights[bad[0]]} at row {bad[0]}. A weight says how many times "
             "its row counts: use finite numbers of 0 or more."
         )
-    if not weights.any():
+    if alone and not weights.any():
         raise ValueError("Every sample_weight is zero, so no row can vote. Make one above zero.")
     return None if (weights == 1).all() else weights
+
+
+def _declared(classes: Any, n_outputs: int) -> list[Array | None]:
+    if classes is None:
+        return [None] * n_outputs
+    lists = [classes] if n_outputs == 1 else classes
+    if len(lists) != n_outputs or any(np.ndim(each) != 1 or not len(each) for each in lists):
+        raise ValueError(
+            f"classes={classes!r} does not list the labels{' of each output' * (n_outputs > 1)}. "
+            "Pass it as classes_ would be, or leave it out: classes are added as they appear."
+        )
+    return [encode_labels(_as_table(each, len(each)))[0] for each in lists]
 
 
 def _as_table(y: Any, n_rows: int) -> Array:
@@ -171,7 +245,8 @@ def _encode_objects(labels: Array) -> tuple[Array, Array]:
     return np.array(distinct) if is_numeric else classes, codes
 
 
-def _class_weights(choice: Any, classes: Array, sizes: Array) -> Array:
+def class_weights(choice: Any, classes: Array, sizes: Array) -> Array:
+    """Return what each class's votes are multiplied by."""
     if choice is None:
         return np.ones(len(classes))
     if isinstance(choice, str) and choice == "balanced":
@@ -182,12 +257,17 @@ def _class_weights(choice: Any, classes: Array, sizes: Array) -> Array:
             f"class_weight={choice!r} is not known. Use None, 'balanced' or a dict such as "
             f"{{{classes.tolist()[0]!r}: 2.0}}."
         )
+    for name, weight in choice.items():
+        if not (isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf):
+            raise ValueError(f"class_weight gives {name!r} {weight!r}. Use a number of 0 or more.")
+    return np.array([choice.get(name, 1.0) for name in classes.tolist()], np.float64)
+
+
+def _check_class_names(choice: Any, classes: Array) -> None:
+    if not isinstance(choice, Mapping):
+        return
     names = classes.tolist()
     unknown = [name for name in choice if name not in names]
     # A fold may lack a class, so a spare name is a mistake only if some class has no weight.
     if unknown and len(choice) - len(unknown) < len(names):
         raise ValueError(f"class_weight names {unknown[0]!r}, but the classes in y are {names}.")
-    for name, weight in choice.items():
-        if not (isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf):
-            raise ValueError(f"class_weight gives {name!r} {weight!r}. Use a number of 0 or more.")
-    return np.array([choice.get(name, 1.0) for name in names], np.float64)

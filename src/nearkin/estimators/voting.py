@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import NeighborsBase, Queries
+from nearkin.estimators.base import Queries
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin
+from nearkin.estimators.updating import Updatable
 from nearkin.indexes.base import Index
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import TOLERANCE, Neighbors, Request, assemble
@@ -17,7 +18,7 @@ from nearkin.rules.weights import Ballot, Weighting, portions, totals, weigh
 from nearkin.runtime.memory import Array
 
 
-class Voting(NeighborsBase):
+class Voting(Updatable):
     weights: Weighting
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
