@@ -1,0 +1,177 @@
+"""The bytes of a model file: a preamble, a JSON header and aligned arrays, all under checksums.
+
+docs/saving.md gives the format.
+"""
+
+import json
+import math
+import mmap
+import os
+import re
+import struct
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import xxhash
+
+from nearkin.runtime.memory import Array, aligned_zeros, check_fits, frozen
+from nearkin.runtime.threads import run_all, spans, thread_count
+
+MAGIC = b"\x89NEARKIN"
+FORMAT = 1
+ALIGNMENT = 64
+PIECE_BYTES = 1 << 24  # Each piece of an array has its own checksum, so threads can share one.
+_EMPTY_CELLS = 1 << 20
+
+# Magic, format, the file's size and the header's; then a checksum of these and the header.
+_FIELDS, _CHECKSUM = struct.Struct("<8sQQQ"), struct.Struct("<Q")
+_PREAMBLE_BYTES = _FIELDS.size + _CHECKSUM.size
+_DTYPES = re.compile(r"\|[biu]1|<([iuf][248]|c8|c16|[Mm]8(\[\d*[A-Za-z]+\])?)|(\|S|<U)[1-9]\d{0,8}")
+
+
+class ModelFileError(ValueError):
+    """A file is foreign, truncated, altered, or from a newer version of nearkin."""
+
+
+class Contents(NamedTuple):
+    header: dict[str, Any]
+    arrays: list[Array]
+    size: int  # Of the file, in bytes.
+
+
+def is_portable(dtype: np.dtype[Any]) -> bool:
+    """Whether values of this type are plain bytes that mean the same on every machine."""
+    return bool(_DTYPES.fullmatch(dtype.newbyteorder("<").str))
+
+
+def parse_dtype(text: str) -> np.dtype[Any]:
+    if not _DTYPES.fullmatch(text):
+        raise ValueError(f"an array has the type {text!r}")
+    return np.dtype(text)
+
+
+def checked_text(array: Array) -> Array:
+    """Return an array, unless it is text with codes beyond Unicode, which NumPy does not check."""
+    if array.dtype.kind == "U" and _bytes_of(array).view("<u4").max(initial=0) > 0x10FFFF:
+        raise ValueError("an array of text holds something else")
+    return array
+
+
+def write(file: BinaryIO, header: dict[str, Any], arrays: Sequence[Array]) -> None:
+    """Write a header, to which the table of the arrays is added, and the arrays."""
+    arrays = [array.astype(array.dtype.newbyteorder("<"), "C", copy=False) for array in arrays]
+    table = [
+        {"dtype": array.dtype.str, "shape": array.shape, "checksums": _checksums(array)}
+        for array in arrays
+    ]
+    text = json.dumps({**header, "arrays": table}, allow_nan=False, separators=(",", ":")).encode()
+    text += b" " * (-(_PREAMBLE_BYTES + len(text)) % ALIGNMENT)
+    size = _PREAMBLE_BYTES + len(text) + sum(_padded(array.nbytes) for array in arrays)
+    fields = _FIELDS.pack(MAGIC, FORMAT, size, len(text))
+    file.write(fields + _CHECKSUM.pack(xxhash.xxh3_64_intdigest(fields + text)) + text)
+    for array in arrays:
+        file.write(_bytes_of(array).data)
+        file.write(bytes(-array.nbytes % ALIGNMENT))
+
+
+def read(file: BinaryIO, mapped: bool) -> Contents:
+    """Return a file's header and its read-only arrays, which are not yet checked: see `check`.
+
+    Raises ModelFileError, or any error for a header that is malformed under a right checksum.
+    """
+    size = os.fstat(file.fileno()).st_size
+    header = json.loads(_read_header(file, size))
+    entries = [_parse(entry, size) for entry in header["arrays"]]
+    lengths = [math.prod(shape) * dtype.itemsize for dtype, shape in entries]
+    if file.tell() + sum(map(_padded, lengths)) != size:
+        raise ValueError("its arrays do not add up to its size")
+    if mapped:
+        whole = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    else:
+        check_fits(size, "The model", "Pass mmap=True to use it from the disk.")
+    arrays = []
+    for (dtype, shape), length in zip(entries, lengths, strict=True):
+        if mapped:
+            data = whole[file.tell() :][:length]
+            file.seek(length, os.SEEK_CUR)
+        else:
+            data = aligned_zeros((length,), np.uint8)
+            file.readinto(data)  # type: ignore[attr-defined]
+        if any(file.read(-length % ALIGNMENT)):
+            raise ValueError("the gap after an array is not blank")
+        native = data.view(dtype).astype(dtype.newbyteorder("="), copy=False)
+        arrays.append(frozen(native.reshape(shape)))
+    return Contents(header, arrays, size)
+
+
+def check(contents: Contents, number: int) -> None:
+    """Raise ValueError unless an array is as it was written."""
+    array = contents.arrays[number]
+    array = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    if _checksums(array) != contents.header["arrays"][number]["checksums"]:
+        raise ValueError(f"array {number} does not match its checksum")
+    checked_text(array)
+
+
+def _read_header(file: BinaryIO, size: int) -> bytes:
+    preamble = file.read(_PREAMBLE_BYTES)
+    if not MAGIC.startswith(preamble[: len(MAGIC)]):
+        raise ModelFileError(
+            "is not a nearkin model file. nearkin.load opens only what nearkin.save wrote, and "
+            "never a pickle or joblib file."
+        )
+    if len(preamble) < _PREAMBLE_BYTES:
+        raise _truncated(f"it has only {size} bytes")
+    _, version, whole_size, header_size = _FIELDS.unpack_from(preamble)
+    if version > FORMAT:
+        raise ModelFileError(
+            f"is in format {version}, which is newer than the format {FORMAT} that this version "
+            "of nearkin reads. Upgrade nearkin."
+        )
+    if _PREAMBLE_BYTES + header_size > whole_size:
+        raise ValueError("its header is longer than the whole")
+    # A whole header is checked first, since the size that it claims may be what was altered.
+    text = file.read(min(header_size, size))
+    checksum = _CHECKSUM.pack(xxhash.xxh3_64_intdigest(preamble[: _FIELDS.size] + text))
+    if len(text) == header_size and checksum != preamble[_FIELDS.size :]:
+        raise ValueError("its header does not match its checksum")
+    if size < whole_size:
+        raise _truncated(f"it has {size:,} of its {whole_size:,} bytes")
+    if size > whole_size:
+        raise ValueError(f"it has {size:,} bytes, but was written with {whole_size:,}")
+    return text
+
+
+def _truncated(detail: str) -> ModelFileError:
+    return ModelFileError(f"is truncated: {detail}. Copy it again, or save the model again.")
+
+
+def _parse(entry: dict[str, Any], size: int) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    shape = tuple(entry["shape"])
+    # An empty array takes no bytes whatever its other sides, but a loop over it takes time.
+    if not all(type(side) is int and side >= 0 for side in shape) or (
+        math.prod(side or 1 for side in shape) > max(size, _EMPTY_CELLS)
+    ):
+        raise ValueError(f"an array has the shape {shape}")
+    return parse_dtype(entry["dtype"]), shape
+
+
+def _checksums(array: Array) -> list[str]:
+    data = _bytes_of(array)
+    pieces = spans(len(data), PIECE_BYTES)
+    checksums = [""] * len(pieces)
+
+    def add_up(piece: int) -> None:
+        checksums[piece] = xxhash.xxh3_64_hexdigest(data[pieces[piece]].data)
+
+    run_all(add_up, range(len(pieces)), thread_count(None, len(data) / 10))
+    return checksums
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _padded(length: int) -> int:
+    return length + -length % ALIGNMENT

@@ -1,0 +1,166 @@
+"""From a file's tree and arrays to a model, trusting nothing that the file says."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from nearkin.estimators.trees import BallTree, KDTree
+from nearkin.indexes.base import Index
+from nearkin.indexes.choose import MOST_ROWS
+from nearkin.indexes.updates import Recipe, renumbered
+from nearkin.metrics.base import Metric, Rows
+from nearkin.metrics.given import Precomputed
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import expect, expect_within
+from nearkin.storage import container
+from nearkin.storage.encoding import LAYOUT
+from nearkin.storage.fields import check_field
+from nearkin.storage.names import UnknownNameError, model_named, record_named
+from nearkin.storage.scalars import SCALARS
+
+_SPARSE = ("csr_matrix", "csr_array", "csc_matrix", "csc_array")
+_ROW_TYPES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
+# Indexes may share their rows, but not so often that a small file makes endless work.
+_MOST_REBUILDS = 100
+
+
+class Decoder:
+    """Raises UnknownNameError for what only a newer version has, and any error for the rest."""
+
+    def __init__(self, contents: container.Contents) -> None:
+        self._arrays = contents.arrays
+        self._bytes_to_rebuild = _MOST_REBUILDS * contents.size
+        self._readers: dict[str, Callable[[Any], Any]] = {
+            "tuple": lambda items: tuple(self._each(items)),
+            "set": lambda items: set(self._each(items)),
+            "dict": lambda items: dict(self._each(items)),
+            "array": self._arrays.__getitem__,
+            "scalar": _scalar,
+            "objects": lambda body: self._objects(*body),
+            "strings": lambda body: self._objects(*body).astype(np.dtypes.StringDType()),
+            "sparse": lambda body: _sparse(*self._each(body)),
+            "record": lambda body: self._record(*body),
+            "index": self._index,
+            "model": self._model,
+        }
+
+    def decode(self, node: Any) -> Any:
+        if not isinstance(node, dict):
+            return self._each(node) if isinstance(node, list) else node
+        ((tag, body),) = node.items()
+        if tag in SCALARS:
+            return SCALARS[tag].join(*self._each(body))
+        if tag not in self._readers:
+            raise UnknownNameError(f"a kind of value called {tag!r}")
+        return self._readers[tag](body)
+
+    def _each(self, nodes: list[Any]) -> list[Any]:
+        return [self.decode(node) for node in nodes]
+
+    def _objects(self, shape: list[int], items: list[Any]) -> Array:
+        return np.fromiter(self._each(items), object, len(items)).reshape(shape)
+
+    def _record(self, name: str, nodes: dict[str, Any], *, is_cache: bool = False) -> Any:
+        """A field added since the file was written takes its default, except in a cache."""
+        kind = record_named(name)
+        names = {field.name for field in dataclasses.fields(kind)}
+        if unknown := nodes.keys() - names:
+            raise UnknownNameError(f"a field of {name} called {min(unknown)!r}")
+        if issubclass(kind, Index) and not (is_cache and nodes.keys() == names):
+            raise ValueError(f"{name} is not laid out as an index")
+        values = {key: self.decode(node) for key, node in nodes.items()}
+        for key, value in values.items():
+            check_field(kind, key, value)
+        record = kind(**values)
+        record.verify()
+        return record
+
+    def _index(self, node: dict[str, Any]) -> Index:
+        rows, metric, recipe = self._each([node["rows"], node["metric"], node["recipe"]])
+        if not (isinstance(metric, Metric) and isinstance(recipe, Recipe)):
+            raise ValueError("an index lacks its metric or its settings")
+        _check_rows(rows, metric)
+        index = self._cached(node) or self._rebuilt(rows, metric, recipe)
+        if "numbers" not in node:
+            return index
+        numbers, count = self.decode(node["numbers"]), node["count"]
+        expect(numbers, np.int64, rows.shape[:1], "the list of row numbers")
+        expect_within(numbers, 0, count - 1, "the list of row numbers")
+        if type(count) is not int or count > 2**62 or (numbers[1:] <= numbers[:-1]).any():
+            raise ValueError("the row numbers do not count upwards")
+        return renumbered(index, numbers, count, recipe)
+
+    def _cached(self, node: dict[str, Any]) -> Index | None:
+        """Return the index as it was built, or None if this version lays it out differently."""
+        if node.get("layout") != LAYOUT:
+            return None
+        name, fields = node["cache"]["record"]
+        if (fields.get("rows"), fields.get("metric")) != (node["rows"], node["metric"]):
+            return None
+        try:
+            return self._record(name, fields, is_cache=True)
+        except (ValueError, TypeError):
+            return None
+
+    def _rebuilt(self, rows: Rows, metric: Metric, recipe: Recipe) -> Index:
+        dense = isinstance(rows, np.ndarray)
+        self._bytes_to_rebuild -= rows.nbytes if dense else rows.data.nbytes + rows.indptr.nbytes
+        if self._bytes_to_rebuild < 0:
+            raise ValueError("it holds more indexes than its size allows")
+        metric.check(rows)
+        return recipe.build(rows, metric)
+
+    def _model(self, node: dict[str, Any]) -> Any:
+        """A parameter added since the file was written takes its default."""
+        kind, fitted = model_named(node["name"]), self.decode(node["fitted"])
+        params = {key: self.decode(value) for key, value in node["params"].items()}
+        if unknown := params.keys() - inspect.signature(kind).parameters.keys():
+            raise UnknownNameError(f"a parameter of {kind.__name__} called {min(unknown)!r}")
+        if kind in (KDTree, BallTree):
+            tree = kind.__new__(kind)
+            tree.sample_weight, tree._search = params["sample_weight"], fitted
+            fitted._queries(None)
+            return tree
+        model = kind(**params)
+        if fitted is not None:
+            check_field(kind, "_fitted", fitted)
+            model._adopt(fitted)
+        return model.set_output(transform=node["output"]) if "output" in node else model
+
+
+def _scalar(body: list[str]) -> np.generic:
+    dtype = container.parse_dtype(body[0])
+    (value,) = container.checked_text(np.frombuffer(bytes.fromhex(body[1]), dtype))
+    return value
+
+
+def _sparse(name: str, values: Array, places: Array, starts: Array, shape: tuple[int, int]) -> Rows:
+    if name not in _SPARSE or not all(
+        part.dtype.str[1:] in ("i4", "i8") for part in (places, starts)
+    ):
+        raise ValueError(f"{name!r} with indices of {places.dtype} is not a sparse matrix")
+    if type(shape) is not tuple:
+        raise ValueError("a sparse matrix has no shape")
+    matrix = getattr(scipy.sparse, name)((values, places, starts), shape)
+    # SciPy's own full check skips the starts of a matrix that claims to be empty.
+    if matrix.ndim != 2 or (starts[1:] < starts[:-1]).any():
+        raise ValueError("a sparse matrix has rows of negative length")
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _check_rows(rows: Rows, metric: Metric) -> None:
+    if scipy.sparse.issparse(rows):
+        if rows.format != "csr" or not rows.has_canonical_format:
+            raise ValueError("the sparse rows are out of order")
+    elif not isinstance(rows, np.ndarray):
+        raise ValueError("an index has no rows")
+    size, width = rows.shape
+    if rows.dtype.str[1:] not in _ROW_TYPES or not (0 < size <= MOST_ROWS and width > 0):
+        raise ValueError(f"the rows are {rows.dtype} {rows.shape}")
+    if width != metric.width or (isinstance(metric, Precomputed) and width != size):
+        raise ValueError(f"the rows have shape {rows.shape}, but the metric takes {metric.width}")

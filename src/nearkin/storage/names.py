@@ -1,0 +1,76 @@
+"""The only classes that a file can name: the public estimators, and the records listed here.
+
+Files hold these names, so a name never changes. A class that is renamed or moved keeps its key.
+An index with an unlisted record in it is saved without its cache, and is rebuilt when loaded.
+"""
+
+import importlib
+from typing import Any
+
+import nearkin
+
+RECORDS = {
+    # Metrics
+    "Boolean": "metrics.columnwise.Boolean",
+    "BrayCurtis": "metrics.columnwise.BrayCurtis",
+    "Canberra": "metrics.columnwise.Canberra",
+    "Cosine": "metrics.angles.Cosine",
+    "Gower": "metrics.columnwise.Gower",
+    "Hamming": "metrics.columnwise.Hamming",
+    "Haversine": "metrics.angles.Haversine",
+    "Mahalanobis": "metrics.norms.Mahalanobis",
+    "Minkowski": "metrics.norms.Minkowski",
+    "NanEuclidean": "metrics.columnwise.NanEuclidean",
+    "Precomputed": "metrics.given.Precomputed",
+    "SquaredEuclidean": "metrics.norms.SquaredEuclidean",
+    # Indexes
+    "Recipe": "indexes.updates.Recipe",
+    "BallTree": "indexes.tree.BallTree",
+    "BoxTree": "indexes.tree.BoxTree",
+    "Inverted": "indexes.inverted.Inverted",
+    "Lookup": "indexes.lookup.Lookup",
+    "Repeats": "indexes.repeats.Repeats",
+    "Scan": "indexes.scan.Scan",
+    "Bits": "indexes.coding.Bits",
+    "Doubles": "indexes.coding.Doubles",
+    "GridBytes": "indexes.coding.GridBytes",
+    "ScaledBytes": "indexes.coding.ScaledBytes",
+    "Singles": "indexes.coding.Singles",
+    # Estimators
+    "CategoryCodes": "estimators.columns.CategoryCodes",
+    "Fitted": "estimators.base.Fitted",
+    "Labels": "estimators.targets.Labels",
+    "Numbers": "estimators.targets.Numbers",
+    # Tuning
+    #
+    # Tasks
+}
+_KEYS = {f"nearkin.{place}": name for name, place in RECORDS.items()}
+
+
+class UnknownNameError(ValueError):
+    """A file names a class, a field or a parameter that this version does not have."""
+
+
+def record_name(kind: type) -> str | None:
+    return _KEYS.get(f"{kind.__module__}.{kind.__qualname__}")
+
+
+def record_named(name: str) -> Any:
+    if name not in RECORDS:
+        raise UnknownNameError(f"a record called {name!r}")
+    module, _, attribute = RECORDS[name].rpartition(".")
+    return getattr(importlib.import_module(f"nearkin.{module}"), attribute)
+
+
+def model_name(kind: type) -> str | None:
+    name = kind.__name__
+    is_public = kind.__module__.startswith("nearkin.") and name in nearkin.__all__
+    return name if is_public and getattr(nearkin, name) is kind else None
+
+
+def model_named(name: str) -> Any:
+    kind = getattr(nearkin, name) if name in nearkin.__all__ else None
+    if not isinstance(kind, type):
+        raise UnknownNameError(f"an estimator called {name!r}")
+    return kind
