@@ -42,7 +42,15 @@ RECORDS = {
     "Labels": "estimators.targets.Labels",
     "Numbers": "estimators.targets.Numbers",
     # Tuning
-    #
+    "Blend": "tuning.blending.blend.Blend",
+    "Choices": "tuning.blending.blend.Choices",
+    "Encoder": "tuning.preparing.features.Encoder",
+    "Flags": "tuning.preparing.flags.Flags",
+    "Measures": "tuning.preparing.measures.Measures",
+    "Panel": "tuning.blending.blend.Panel",
+    "Space": "tuning.preparing.space.Space",
+    "Table": "tuning.preparing.table.Table",
+    "Vote": "tuning.blending.votes.Vote",
     # Tasks
 }
 _KEYS = {f"nearkin.{place}": name for name, place in RECORDS.items()}

@@ -1,0 +1,1 @@
+"""Estimators that choose their own settings from the training rows."""

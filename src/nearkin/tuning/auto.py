@@ -1,0 +1,207 @@
+"""Estimators that take a raw table and choose everything themselves."""
+
+import copy
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import column_or_1d
+
+from nearkin.estimators.targets import Labels, Numbers, read_labels, read_numbers
+from nearkin.runtime.memory import Array
+from nearkin.tuning.automatic import Automatic
+from nearkin.tuning.blending.blend import Blend
+from nearkin.tuning.blending.objective import starting_class_weight
+
+_MOST_CLASSES = 2000
+
+
+class AutoKNNClassifier(ClassifierMixin, Automatic):
+    """Classifies a raw table by a blend of neighbours' votes, which it tunes itself.
+
+    It tries several ways to scale, weight and compare the columns, and several votes in each, on
+    held-out rows, and blends those that help most. `print(model)` shows what it chose.
+
+    Parameters
+    ----------
+    scoring : str or scorer, default="balanced_accuracy"
+        What to do well on. The class weights follow from it; see `predict_proba`.
+    n_neighbors : int, default=None
+        Fixes k.
+    metric : {"manhattan", "euclidean", "cosine"}, default=None
+        Fixes the metric.
+    class_weight : dict or "balanced", default=None
+        Fixes what each class's votes are multiplied by. With two classes, {a: 1, b: 4} calls a
+        row b when more than a fifth of its neighbours' weight is.
+    time_budget : float, default=None
+        Seconds after which no more spaces are tried. One always is, and all rows are indexed.
+        A budget that binds makes the model depend on the machine's speed.
+    random_state : int, RandomState or None, default=0
+        Draws the folds and, from a large table, the sample to tune on.
+    progress : bool or callable, default=False
+        True draws a bar on standard error. A function is called with the fraction done.
+    n_jobs : int, default=None
+        Threads for searching. None uses all cores.
+
+    Attributes
+    ----------
+    members_ : tuple of (share, space, metric, n_neighbors, vote)
+        The blend, space by space, heaviest first.
+    columns_ : tuple of (name, kind, treatment, weight)
+        A column's weight is its mean share of the distance between two rows.
+    n_neighbors_ : int
+        The first member's k.
+    k_scores_ : (n_neighbors, mean, std)
+        The first member's held-out score against k. It was used for choosing, so it flatters:
+        judge the model on other rows.
+    classes_ : ndarray
+    class_weight_ : dict
+    row_numbers_ : ndarray
+        Of the training rows that have not been removed.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from nearkin import AutoKNNClassifier
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> AutoKNNClassifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.95
+    True
+    """
+
+    _default_scoring = "balanced_accuracy"
+    score = Automatic.score  # The mixin's would ignore `scoring`.
+
+    def __init__(
+        self,
+        scoring: Any = "balanced_accuracy",
+        *,
+        n_neighbors: int | None = None,
+        metric: str | None = None,
+        class_weight: Any = None,
+        time_budget: float | None = None,
+        random_state: Any = 0,
+        progress: Any = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.scoring, self.n_neighbors, self.metric = scoring, n_neighbors, metric
+        self.class_weight, self.time_budget = class_weight, time_budget
+        self.random_state, self.progress, self.n_jobs = random_state, progress, n_jobs
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Add a copy of some rows under the next row numbers, or fit a new model.
+
+        The tuned choices stay as they are. New classes may appear in y at any time, so
+        scikit-learn's `classes` is not needed, and is ignored.
+        """
+        return super().partial_fit(X, y)
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's class: the one with the largest share in `predict_proba`."""
+        blend, table = self._read(X)
+        assert isinstance(blend.targets, Labels)
+        return blend.targets.classes[blend.predict(table, self.n_jobs).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's share of the weighted vote, in the order of `classes_`.
+
+        Votes are multiplied by `class_weight_`. Under balanced accuracy, the shares are thus the
+        probabilities that would hold if all classes were equally common, and overstate a rare
+        one. For plain probabilities, fit with scoring="neg_log_loss" or "accuracy".
+        """
+        blend, table = self._read(X)
+        return blend.predict(table, self.n_jobs)
+
+    def _class_weight(self, scoring: Any) -> Any:
+        chosen = self.class_weight
+        return starting_class_weight(scoring) if chosen is None else copy.copy(chosen)
+
+    def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Labels:
+        return read_labels(_one_output(y), n_rows, class_weight, None)[0]
+
+    def _check_rows(self, targets: Any, n_rows: int) -> None:
+        super()._check_rows(targets, n_rows)
+        if len(targets.classes) == 1:
+            raise ValueError(
+                f"y has only one class, {targets.classes.tolist()[0]!r}, so there is nothing to "
+                "tell apart. Pass rows of at least two classes."
+            )
+        if len(targets.classes) > _MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(targets.classes):,} classes; automatic mode takes up to "
+                f"{_MOST_CLASSES:,}. If y is an amount, use AutoKNNRegressor. Otherwise use "
+                "KNeighborsClassifierCV."
+            )
+        if not targets.class_weights.any():
+            raise ValueError("class_weight is 0 for every class. Make one above 0.")
+
+    def _adopt(self, blend: Blend) -> None:
+        if not isinstance(labels := blend.targets, Labels):
+            raise ValueError("a classifier's targets must be classes")
+        super()._adopt(blend)
+        self.classes_ = labels.classes.copy()
+        self.class_weight_ = dict(
+            zip(labels.classes.tolist(), labels.class_weights.tolist(), strict=True)
+        )
+
+
+class AutoKNNRegressor(RegressorMixin, Automatic):
+    """Predicts numbers from a raw table by a blend of neighbours, which it tunes itself.
+
+    The parameters and attributes not listed here are those of `AutoKNNClassifier`.
+
+    Parameters
+    ----------
+    scoring : str or scorer, default="r2"
+        The blend is chosen by absolute error if the name has "absolute" in it, and otherwise by
+        squared error.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from nearkin import AutoKNNRegressor
+    >>> X, y = make_friedman1(600, random_state=0)
+    >>> AutoKNNRegressor().fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.95
+    True
+    """
+
+    _default_scoring = "r2"
+    score = Automatic.score
+
+    def __init__(
+        self,
+        scoring: Any = "r2",
+        *,
+        n_neighbors: int | None = None,
+        metric: str | None = None,
+        time_budget: float | None = None,
+        random_state: Any = 0,
+        progress: Any = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.scoring, self.n_neighbors, self.metric = scoring, n_neighbors, metric
+        self.time_budget, self.random_state = time_budget, random_state
+        self.progress, self.n_jobs = progress, n_jobs
+
+    def predict(self, X: Any) -> Array:
+        """Return a number for each row, within the range of the training targets."""
+        blend, table = self._read(X)
+        return blend.predict(table, self.n_jobs)
+
+    def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Numbers:
+        return read_numbers(_one_output(y), n_rows)
+
+    def _adopt(self, blend: Blend) -> None:
+        if not isinstance(blend.targets, Numbers):
+            raise ValueError("a regressor's targets must be numbers")
+        super()._adopt(blend)
+
+
+def _one_output(y: Any) -> Any:
+    shape = np.asarray(y).shape
+    if len(shape) != 2:
+        return y
+    if shape[1] != 1:
+        raise ValueError(
+            f"y has {shape[1]} columns, but automatic mode predicts one. Fit a model for each."
+        )
+    return column_or_1d(np.asarray(y), warn=True)

@@ -1,0 +1,257 @@
+"""What the automatic classifier and regressor share."""
+
+import math
+import numbers
+import time
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.estimators import parameters
+from nearkin.estimators.base import check_names, show_columns
+from nearkin.estimators.explaining.explanation import Explanations
+from nearkin.estimators.updating import one_at_a_time
+from nearkin.indexes import updates
+from nearkin.neighbors import Request
+from nearkin.runtime.memory import Array
+from nearkin.tuning import describing
+from nearkin.tuning.blending import stocking
+from nearkin.tuning.blending.blend import Blend
+from nearkin.tuning.blending.choosing import Wishes, choose
+from nearkin.tuning.blending.explaining import explain_row
+from nearkin.tuning.blending.objective import Objective
+from nearkin.tuning.blending.trial import Trial
+from nearkin.tuning.blending.votes import Targets
+from nearkin.tuning.curves import Curve, plot_curves
+from nearkin.tuning.folds import read_keys
+from nearkin.tuning.preparing.reading import as_source, read_columns
+from nearkin.tuning.preparing.space import METRICS, place_rows
+from nearkin.tuning.preparing.table import Table
+from nearkin.tuning.progress import reporting
+from nearkin.tuning.scoring import check_scoring
+
+
+class Automatic(BaseEstimator):
+    _fitted: Blend
+    _default_scoring: str
+    _unsaved_parameters = ("progress",)
+
+    scoring: Any
+    n_neighbors: int | None
+    metric: str | None
+    time_budget: float | None
+    random_state: Any
+    progress: Any
+    n_jobs: int | None
+
+    def fit(self, X: Any, y: Any, groups: Any = None, times: Any = None) -> Self:
+        """Choose how to compare rows and how their neighbours vote, and index a copy of the rows.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            Numbers, booleans, dates, categories and short texts, with or without gaps.
+        y : array-like of shape (n_samples,)
+        groups : array-like of shape (n_samples,), default=None
+            Tune for rows from new groups, such as new patients: a group is held out whole.
+        times : array-like of shape (n_samples,), default=None
+            Tune for rows from the future: held-out rows are predicted from earlier ones.
+        """
+        began, scoring = time.monotonic(), self._check_parameters()
+        table = read_columns(X)
+        class_weight = self._class_weight(scoring)
+        targets = self._read_targets(y, len(table), class_weight)
+        self._check_rows(targets, len(table))
+        groups = None if groups is None else read_keys(groups, "groups", len(table))
+        times = None if times is None else read_keys(times, "times", len(table))
+        objective = Objective(scoring, targets)
+        objective.check()
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        trial = Trial(table, objective, (groups, times), rng, self.n_jobs)
+        deadline = began + (self.time_budget or math.inf)
+        tunes = objective.tunes_class_weights and getattr(self, "class_weight", None) is None
+        with reporting(self.progress) as report:
+            wishes = Wishes(self.n_neighbors, self.metric, class_weight, tunes, deadline, report)
+            choices = choose(trial, table.fingerprints, groups, wishes)
+            del trial  # Free the sample's features before the indexes are built.
+            blend = stocking.stock(choices, table, targets, self.n_jobs)
+            report(1.0)
+        self._adopt(blend)
+        return self
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Add a copy of some rows under the next row numbers, or fit a new model.
+
+        The tuned choices stay as they are. New classes may appear in y at any time.
+        """
+        with one_at_a_time(self):
+            if not hasattr(self, "_fitted"):
+                return self.fit(X, y)
+            blend, table = self._read(X)
+            new = self._read_targets(y, len(table), None)
+            self._adopt(stocking.with_rows(blend, table, new, self.n_jobs))
+        return self
+
+    def remove(self, rows: Any) -> Self:
+        """Delete the training rows with these numbers for good. The others keep their numbers.
+
+        A removed row is in no later result, saved file or pickle. What `fit` learned from it,
+        such as the columns' quantiles and weights, stays until the next `fit`.
+        """
+        with one_at_a_time(self):
+            blend = self._blend()
+            if len(doomed := updates.check_removal(blend.indexes[0], rows)):
+                self._adopt(stocking.without_rows(blend, doomed, self.n_jobs))
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the score that `scoring` names, on these rows."""
+        options = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(get_scorer(self.scoring or self._default_scoring)(self, X, y, **options))
+
+    def explain(self, X: Any) -> Explanations:
+        """Return, for each query, one weighted list of the training rows that make its prediction.
+
+        Distances, and each column's share of them, are those of the heaviest space.
+        """
+        (blend, table), n_jobs = self._read(X), self.n_jobs
+        return Explanations(
+            len(table), lambda row: explain_row(blend, table.take(slice(row, row + 1)), n_jobs)
+        )
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find each query's nearest training rows in the heaviest space.
+
+        The arguments and results are those of `NearestNeighbors.kneighbors`.
+        """
+        if X is None:
+            blend = self._blend()
+            points, own_rows = updates.live_rows(blend.indexes[0])
+        else:
+            blend, table = self._read(X)
+            space, own_rows = blend.choices.panels[0].space, None
+            (points,) = place_rows(blend.choices.encoder, [space], table)
+        on_offer = updates.count_live(blend.indexes[0]) - (X is None)
+        k = min(self.n_neighbors_, on_offer) if n_neighbors is None else n_neighbors
+        if parameters.check_count("n_neighbors", k) > on_offer:
+            raise ValueError(
+                f"n_neighbors={k}, but there are only {on_offer} rows to find. Lower it."
+            )
+        found = blend.indexes[0].search(points, Request(int(k), own_rows=own_rows), self.n_jobs)
+        rows = found.rows.reshape(-1, k)
+        return (found.distances.reshape(-1, k), rows) if return_distance else rows
+
+    def coordinates(self, X: Any = None) -> Array:
+        """Return rows as standardised, weighted numbers, for maps and Euclidean distances.
+
+        None stands for the training rows, in the order of `row_numbers_`.
+        """
+        if X is None:
+            blend = self._blend()
+            table = blend.table.take(updates.live_numbers(blend.indexes[0]))
+        else:
+            blend, table = self._read(X)
+        return place_rows(blend.choices.encoder, [blend.choices.overview], table)[0]
+
+    def training_rows(self, rows: Any = None) -> Any:
+        """Return a DataFrame of the training rows with these numbers, or of all of them."""
+        blend = self._blend()
+        live = updates.live_numbers(blend.indexes[0])
+        chosen = live if rows is None else np.ravel(rows)
+        if len(absent := chosen[~np.isin(chosen, live)]):
+            raise ValueError(f"There is no row {absent[0]}. row_numbers_ lists those there are.")
+        chosen, table = chosen.astype(np.int64), blend.table
+        return pd.DataFrame(table.values(chosen), chosen, list(table.headings)).infer_objects()
+
+    def plot_scores(self, ax: Any = None) -> Any:
+        """Draw `k_scores_` on some Matplotlib axes, or on new ones, and return them."""
+        lead, scoring = self.members_[0], self.scoring or self._default_scoring
+        curves = {f"{lead.space}; {lead.vote}": self.k_scores_}
+        return plot_curves(curves, self.n_neighbors_, scoring, ax)
+
+    @property
+    def members_(self) -> tuple[describing.Member, ...]:
+        return describing.list_members(self._blend().choices)
+
+    @property
+    def columns_(self) -> tuple[describing.Column, ...]:
+        return describing.list_columns(self._blend())
+
+    @property
+    def k_scores_(self) -> Curve:
+        ks, means, deviations = self._blend().choices.curve
+        return Curve(ks.astype(np.int64), means, deviations)
+
+    @property
+    def row_numbers_(self) -> Array:
+        return updates.live_numbers(self._blend().indexes[0])
+
+    def __str__(self) -> str:
+        if not hasattr(self, "_fitted"):
+            return repr(self)
+        title = f"{self!r}, fitted on {self.n_samples_fit_:,} rows"
+        return (
+            f"{title}\n\n{describing.summarise(self._fitted, getattr(self, 'class_weight_', None))}"
+        )
+
+    def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
+        raise NotImplementedError
+
+    def _class_weight(self, scoring: Any) -> Any:
+        return None
+
+    def _check_parameters(self) -> Any:
+        """Return the scoring."""
+        parameters.check_parameters(self)
+        if self.metric is not None:
+            parameters.check_choice("metric", self.metric, METRICS, ", or None to have it chosen")
+        budget = self.time_budget
+        if not (budget is None or (isinstance(budget, numbers.Real) and float(budget) > 0)):
+            raise ValueError(f"time_budget={budget!r} is not a time. Use seconds above 0, or None.")
+        return check_scoring(self.scoring, self._default_scoring)
+
+    def _check_rows(self, targets: Targets, n_rows: int) -> None:
+        if n_rows == 1:
+            raise ValueError("X has 1 sample, but tuning has to hold some out. Pass more rows.")
+        if (self.n_neighbors or 0) > n_rows:
+            raise ValueError(
+                f"n_neighbors={self.n_neighbors}, but X has {n_rows} rows. Lower it, or leave it "
+                "None to have it chosen."
+            )
+
+    def _adopt(self, blend: Blend) -> None:
+        self._fitted = blend
+        self.n_samples_fit_ = updates.count_live(blend.indexes[0])
+        self.n_neighbors_ = blend.choices.panels[0].votes[0].k
+        show_columns(self, blend.table.names, len(blend.table.kinds))
+
+    def _blend(self) -> Blend:
+        check_is_fitted(self)
+        return self._fitted
+
+    def _read(self, X: Any) -> tuple[Blend, Table]:
+        """Return the fitted state, read once so that an update cannot split a query, and X."""
+        blend, X = self._blend(), as_source(X)
+        parameters.check_n_jobs(self.n_jobs)
+        check_names(self, X, blend.table.names)
+        if X.shape[1] != len(blend.table.kinds):
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{len(blend.table.kinds)} features as input. Pass the columns it was fitted on."
+            )
+        return blend, read_columns(X, blend.table)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags

@@ -1,0 +1,112 @@
+"""A fitted automatic model, and its predictions."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin.estimators.targets import Labels, Numbers
+from nearkin.indexes.base import Index
+from nearkin.indexes.updates import Recipe, live_rows
+from nearkin.neighbors import Neighbors
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import Record, expect
+from nearkin.tuning.blending.copies import Copies
+from nearkin.tuning.blending.votes import (
+    Vote,
+    class_shares,
+    distinct_points,
+    neighborhoods,
+    tally,
+)
+from nearkin.tuning.preparing.features import Encoder
+from nearkin.tuning.preparing.space import Space, place_rows
+from nearkin.tuning.preparing.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Panel(Record):
+    """The votes taken in one space, heaviest first, and their shares of the whole blend."""
+
+    space: Space
+    votes: tuple[Vote, ...]
+    shares: tuple[float, ...]
+
+    @property
+    def depth(self) -> int:
+        """How many neighbours the votes need."""
+        return max(vote.k for vote in self.votes)
+
+    def weigh(self, found: Neighbors, index: Index, queries: Array) -> Array:
+        """Return each neighbour's weight in the blend."""
+        pairs = zip(self.votes, self.shares, strict=True)
+        return np.sum([share * vote.weigh(found, index, queries) for vote, share in pairs], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Choices(Record):
+    """What tuning decided. Adding and removing rows leaves it as it is."""
+
+    encoder: Encoder
+    panels: tuple[Panel, ...]  # Heaviest first.
+    class_weight: Any  # As the classifiers take it.
+    blend_worth: float  # Against a query's own copies, the blend counts as this many of them.
+    column_weights: Array
+    overview: Space  # For maps: the weighted columns, unclamped.
+    curve: Array  # Three rows: k, and the mean and deviation of its score.
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Record):
+    """Rows keep their numbers: a removed one leaves zeros, or gaps in the table."""
+
+    choices: Choices
+    indexes: tuple[Index, ...]  # One for each panel.
+    recipes: tuple[Recipe, ...]  # How each is built.
+    table: Table
+    fingerprints: Array
+    targets: Labels | Numbers
+    limits: tuple[float, float]  # The least and greatest target, of a regressor.
+
+    def verify(self) -> None:
+        n_rows, panels = len(self.table), self.choices.panels
+        expect(self.fingerprints, np.int64, (n_rows,), "The rows' fingerprints")
+        targets = self.targets.codes if isinstance(self.targets, Labels) else self.targets.values
+        shapes = [(n_rows, panel.space.width) for panel in panels]
+        if len(targets) != n_rows or [index.rows.shape for index in self.indexes] != shapes:
+            raise ValueError("The indexes and targets do not match the table's rows")
+        if any(live_rows(index)[0].dtype != np.float32 for index in self.indexes):
+            raise ValueError("An index does not hold float32 coordinates")
+
+    @functools.cached_property
+    def copies(self) -> Copies:
+        return Copies.of(self.fingerprints)
+
+    def place(self, table: Table) -> list[Array]:
+        """Return rows' coordinates for each panel."""
+        spaces = [panel.space for panel in self.choices.panels]
+        return place_rows(self.choices.encoder, spaces, table)
+
+    def predict(self, table: Table, n_jobs: int | None) -> Array:
+        """Return each row's number, or its share for each class."""
+        searches = zip(self.choices.panels, self.indexes, self.place(table), strict=True)
+        tallies = functools.reduce(np.add, (self._tally(*each, n_jobs) for each in searches))
+        if (worth := self.choices.blend_worth) < math.inf:
+            counts, sums = self.copies.count(table.fingerprints, self.targets)
+            tallies = np.where(counts > 0, (sums + worth * tallies) / (counts + worth), tallies)
+        return self.conclude(tallies)
+
+    def conclude(self, tallies: Array) -> Array:
+        if isinstance(self.targets, Labels):
+            return class_shares(tallies, self.targets.class_weights)
+        return tallies[:, 0].clip(*self.limits)
+
+    def _tally(self, panel: Panel, index: Index, points: Array, n_jobs: int | None) -> Array:
+        queries, places = distinct_points(points)
+        batches = [
+            tally(found, panel.weigh(found, index, queries[span]), self.targets)
+            for span, found in neighborhoods(index, queries, panel.votes, n_jobs)
+        ]
+        return np.concatenate(batches)[places]

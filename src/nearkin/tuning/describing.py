@@ -1,0 +1,106 @@
+"""What an automatic model chose, in words."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.estimators.explaining.display import printable
+from nearkin.tuning.blending.blend import Blend, Choices
+from nearkin.tuning.preparing.measures import CYCLES
+from nearkin.tuning.preparing.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED
+
+_COLUMNS_SHOWN = 30
+
+
+class Member(NamedTuple):
+    """One vote in the blend."""
+
+    share: float
+    space: str
+    metric: str
+    n_neighbors: int
+    vote: str
+
+
+class Column(NamedTuple):
+    name: Any
+    kind: str
+    treatment: str
+    weight: float  # Its share of the distance between rows.
+
+
+def list_members(choices: Choices) -> tuple[Member, ...]:
+    """Return the members, space by space, the heaviest first."""
+    members = []
+    for panel in choices.panels:
+        shares: dict[tuple[int, str], float] = {}  # Planes that differ only in ridge read as one.
+        for vote, share in zip(panel.votes, panel.shares, strict=True):
+            shares[vote.k, vote.title] = shares.get((vote.k, vote.title), 0) + share
+        space = panel.space
+        members += [Member(share, space.title, space.metric, *key) for key, share in shares.items()]
+    return tuple(members)
+
+
+def list_columns(blend: Blend) -> tuple[Column, ...]:
+    table, encoder = blend.table, blend.choices.encoder
+    n_tokens = {flags.source: len(flags.tokens) for flags in encoder.flags}
+    periods: dict[int, set[float]] = {}
+    for source, period in zip(encoder.measures.sources, encoder.measures.periods, strict=True):
+        periods.setdefault(int(source), set()).add(period)
+    return tuple(
+        Column(name, kind, _treatment(kind, periods.get(place), n_tokens.get(place, 0)), weight)
+        for place, (name, kind, weight) in enumerate(
+            zip(table.headings, table.kinds, blend.choices.column_weights.tolist(), strict=True)
+        )
+    )
+
+
+def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
+    """Return the members, the columns and the other choices as lines of text."""
+    members = [
+        (f"{each.share:.0%}", each.space, each.metric, str(each.n_neighbors), each.vote)
+        for each in list_members(blend.choices)
+    ]
+    columns = sorted(list_columns(blend), key=lambda column: -column.weight)
+    shown = [
+        (f"{each.weight:.1%}", printable(str(each.name)), each.kind, each.treatment)
+        for each in columns[:_COLUMNS_SHOWN]
+    ]
+    if rest := columns[_COLUMNS_SHOWN:]:
+        shown.append((f"{sum(each.weight for each in rest):.1%}", f"{len(rest):,} more", "", ""))
+    lines = [
+        *_aligned([("share", "space", "metric", "k", "vote"), *members]),
+        "",
+        *_aligned([("weight", "column", "kind", "treatment"), *shown]),
+    ]
+    notes = []
+    if class_weights and np.ptp(list(class_weights.values())) > 0:
+        listed = [f"{printable(str(name))} {weight:.3g}" for name, weight in class_weights.items()]
+        notes.append(f"Class weights: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
+    if (worth := blend.choices.blend_worth) < math.inf:
+        notes.append(
+            f"A training row identical to the query takes {1 / (1 + worth):.0%} of the vote."
+        )
+    return "\n".join([*lines, "", *notes] if notes else lines)
+
+
+def _treatment(kind: str, periods: set[float] | None, n_tokens: int) -> str:
+    if kind in WORDED:
+        if not n_tokens:
+            return "left out: constant, or no value repeats"
+        return f"{n_tokens} {'words' if kind == TEXT else 'levels'}"
+    if periods is None:
+        return "only its gaps count" if n_tokens else "left out: constant"
+    cycles = [name for name, period in CYCLES.items() if period in periods]
+    treatment = {NUMBER: "scaled", BOOLEAN: "0 or 1", DATE: ", ".join(["time", *cycles])}[kind]
+    return f"{treatment}; gaps flagged and set to the median" if n_tokens else treatment
+
+
+def _aligned(rows: list[Any]) -> list[str]:
+    """The first column, of percentages, goes to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].rjust(widths[0]), *map(str.ljust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    ]

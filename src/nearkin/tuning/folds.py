@@ -1,0 +1,111 @@
+"""Folds that keep a row's copies, and its group, on one side."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
+
+from nearkin.runtime.memory import Array
+
+Split = tuple[Array, Array]  # Training rows, held-out rows.
+
+_LEAST_DISTINCT = 20
+
+
+def copy_numbers(keys: Array, targets: Array) -> Array:
+    """Number the rows in order of first appearance, giving copies one number.
+
+    Rows with equal keys are copies, unless the table only has a few possible rows. That shows
+    in their being few, or in equal rows mostly disagreeing about the target.
+    """
+    _, firsts, sets = np.unique(keys, return_index=True, return_inverse=True)
+    disagrees = (targets != targets[firsts][sets]).reshape(len(keys), -1).any(axis=1)
+    disputed = np.bincount(sets, disagrees) > 0
+    if len(firsts) < _LEAST_DISTINCT or disputed[sets].mean() > 0.5:
+        return np.arange(len(keys))
+    return np.argsort(np.argsort(firsts))[sets]
+
+
+def repeat_numbers(X: Any, y: Any) -> Array:
+    """Return `copy_numbers` for a raw table."""
+    from nearkin.tuning.preparing.reading import read_columns
+
+    return copy_numbers(read_columns(X).fingerprints, np.asarray(y))
+
+
+def read_keys(values: Any, name: str, n_rows: int) -> Array:
+    """Return the rank of each row's group or time among the distinct ones."""
+    import pandas as pd
+
+    if np.shape(values) != (n_rows,):
+        raise ValueError(
+            f"{name} has shape {np.shape(values)}, but X has {n_rows} rows. Give one for each row."
+        )
+    ranks = pd.factorize(pd.Series(np.asarray(values)), sort=True)[0]
+    if (ranks < 0).any():
+        raise ValueError(f"{name} has a gap at row {ranks.argmin()}. Fill it, or drop that row.")
+    return ranks
+
+
+def join_units(repeats: Array, groups: Array | None, n_folds: int) -> Array:
+    """Number the sets of rows that must stay together: groups, joined by the rows they share."""
+    if groups is None:
+        return repeats
+    size = groups.max() + repeats.max() + 2
+    links = np.ones(len(groups), np.bool_), (groups, groups.max() + 1 + repeats)
+    joined = connected_components(scipy.sparse.coo_array(links, (size, size)), False)[1][groups]
+    sizes = np.bincount(joined)
+    # A few chance repeats can chain most groups into one, which no folds could divide.
+    divisible = np.count_nonzero(sizes) >= n_folds and sizes.max() <= len(groups) / 2
+    return joined if divisible else groups
+
+
+def make_folds(
+    n_folds: int,
+    repeats: Array,
+    labels: Any = None,
+    groups: Any = None,
+    times: Any = None,
+    seed: Any = 0,
+) -> list[Split]:
+    """Return up to `n_folds` shuffled splits, with the `labels` spread evenly among them.
+
+    `repeats` gives copies one number. With `times`, each split holds out a period and trains on
+    the earlier rows, less those with a copy or a member of their group in it.
+    """
+    n_rows = len(repeats)
+    groups = None if groups is None else read_keys(groups, "groups", n_rows)
+    units = np.unique(join_units(repeats, groups, n_folds), return_inverse=True)[1]
+    if times is not None:
+        return _forward_folds(n_folds, units, read_keys(times, "times", n_rows))
+    if units.max() == 0:
+        raise ValueError("All the rows are in one group, so none can be held out. Omit groups.")
+    order = np.random.default_rng(seed).permutation(units.max() + 1)
+    if labels is not None:
+        strata = np.empty(len(order), np.int64)
+        strata[units] = read_keys(labels, "y", n_rows)
+        order = order[np.argsort(strata[order], kind="stable")]
+    folds = np.argsort(order)[units] % n_folds
+    return [
+        (np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
+        for fold in range(min(n_folds, len(order)))
+    ]
+
+
+def _forward_folds(n_folds: int, units: Array, times: Array) -> list[Split]:
+    """The later half of the rows is held out, a period at a time; the latest comes first."""
+    shares = np.linspace(0.5, 1, n_folds, endpoint=False)
+    edges = np.unique(np.quantile(times, shares, method="lower").clip(1))
+    splits = []
+    for start, end in zip(edges, [*edges[1:], np.inf], strict=True):
+        held = (times >= start) & (times < end)
+        earlier = (times < start) & ~np.isin(units, units[held])
+        if earlier.any() and held.any():
+            splits.append((np.flatnonzero(earlier), np.flatnonzero(held)))
+    if not splits:
+        raise ValueError(
+            "No row can be predicted from earlier ones: the times are all equal, or every group "
+            "spans them all. Omit times or groups."
+        )
+    return splits[::-1]

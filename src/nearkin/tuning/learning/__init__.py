@@ -1,0 +1,1 @@
+"""Spaces learned from the targets: column weights, effects and projections."""

@@ -1,0 +1,89 @@
+"""The features that are present or absent: a category, a word, or a gap."""
+
+import functools
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse
+
+from nearkin.metrics.base import Rows
+from nearkin.neighbors import starts_of
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import Record
+from nearkin.tuning.preparing.table import TEXT, WORDED, Table, hash_strings
+
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
+_GAP = ""  # No level or word is empty.
+_TOKENS_IN_ALL, _LEAST_TOKENS = 600, 32
+_MOST_COORDINATES = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Flags(Record):
+    """One column's tokens: its categories or its words, and its gap."""
+
+    source: int
+    # Hashes, commonest first, so that a removed row's words do not stay behind in the model.
+    tokens: Array
+
+    def read(self, table: Table) -> Rows:
+        """Return which tokens each row has, as a sparse matrix whose rows have length 1 or 0."""
+        codes, texts = _tokenise(table, self.source)
+        hashes = hash_strings(token for text in texts for token in text).tolist()
+        places = np.array([self._places.get(each, -1) for each in hashes], np.int64)
+        starts = starts_of(places >= 0)[starts_of(np.array([len(text) for text in texts]))]
+        counts = np.diff(starts)
+        values = np.repeat(np.maximum(counts, 1) ** -0.5, counts).astype(np.float32)
+        shape = len(texts), len(self.tokens)
+        return scipy.sparse.csr_array((values, places[places >= 0], starts), shape)[codes]
+
+    @functools.cached_property
+    def folding(self) -> Array:
+        """Maps tokens to coordinates: one each if they are few, or else shared, with signs."""
+        if len(self.tokens) <= 2:
+            return np.array([[1], [-1]], np.float32)[: len(self.tokens)]
+        laps, places = np.divmod(np.arange(len(self.tokens)), _MOST_COORDINATES)
+        folding = np.zeros((len(places), places.max() + 1), np.float32)
+        folding[np.arange(len(places)), places] = 1 - 2 * (laps % 2)
+        return folding
+
+    @functools.cached_property
+    def _places(self) -> dict[int, int]:
+        return {token: place for place, token in enumerate(self.tokens.tolist())}
+
+
+def fit_flags(table: Table) -> tuple[Flags, ...]:
+    """Return the flags of each column in which some token tells training rows apart."""
+    gappy = np.isnan(table.cells).any(axis=0)
+    columns = [each for each, kind in enumerate(table.kinds) if kind in WORDED or gappy[each]]
+    tokens = {column: _telling_tokens(table, column) for column in columns}
+    n_long = sum(len(each) > _LEAST_TOKENS for each in tokens.values())
+    limit = max(_LEAST_TOKENS, _TOKENS_IN_ALL // max(n_long, 1))
+    return tuple(
+        Flags(column, hash_strings(each[:limit])) for column, each in tokens.items() if each
+    )
+
+
+def _telling_tokens(table: Table, column: int) -> list[str]:
+    """A token of one row matches no other row, so identifiers have none."""
+    codes, texts = _tokenise(table, column)
+    counts: Counter[str] = Counter()
+    for text, n_rows in zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True):
+        for token in text:
+            counts[token] += n_rows
+    least = 2 if len(counts) > _MOST_COORDINATES or len(counts) == len(table) > 4 else 1
+    return [token for token, count in counts.most_common() if least <= count < len(table)]
+
+
+def _tokenise(table: Table, column: int) -> tuple[Array, list[list[str]]]:
+    """Return each row's place among the distinct cells, and the tokens of each of those."""
+    kind = table.kinds[column]
+    if kind not in WORDED:
+        return np.isnan(table.cells[:, column]).astype(np.int64), [[], [_GAP]]
+    texts = [
+        list(dict.fromkeys(_WORD.findall(level.casefold()))) if kind == TEXT else [level]
+        for level in table.levels[column]
+    ]
+    return table.codes(column) + 1, [[_GAP], *texts]

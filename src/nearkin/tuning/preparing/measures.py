@@ -1,0 +1,107 @@
+"""The features that are amounts: numbers, booleans, and a date's time and cycles."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import Record
+from nearkin.tuning.preparing.table import DATE, WORDED, Table
+
+_DAY = 86_400.0
+CYCLES = {"season": 365.2425 * _DAY, "weekday": 7 * _DAY, "hour": _DAY}
+_QUANTILES = 65
+_FARTHEST = 1e9  # In deviations. It keeps squares and their sums within float32.
+
+
+@dataclass(frozen=True, eq=False)
+class Measures(Record):
+    """Each array has an entry, or a column, for each measure that varied in training."""
+
+    sources: Array  # The table's column.
+    periods: Array  # In seconds; 0 unless the measure is the sine of a date.
+    phases: Array
+    units: Array  # The largest magnitude. The statistics below are in these units.
+    means: Array
+    deviations: Array
+    quantiles: Array  # (_QUANTILES, n_measures)
+
+    @classmethod
+    def fit(cls, table: Table) -> "Measures":
+        """Learn from training rows."""
+        plans = [
+            (column, period, phase)
+            for column, kind in enumerate(table.kinds)
+            if kind not in WORDED
+            for period, phase in _waves(table.cells[:, column], kind)
+        ]
+        sources, periods, phases = np.array(plans, np.float64).reshape(-1, 3).T
+        values = _read(table, sources.astype(np.int64), periods, phases)
+        varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+        values = np.sort(values[:, varies], axis=0)  # Gaps go last.
+        units = np.fmax.reduce(np.abs(values))
+        values /= units
+        last = np.count_nonzero(~np.isnan(values), axis=0) - 1
+        places = np.rint(np.linspace(0, 1, _QUANTILES)[:, None] * last).astype(np.int64)
+        return cls(
+            sources[varies].astype(np.int64),
+            periods[varies],
+            phases[varies],
+            units,
+            np.nanmean(values, axis=0),
+            np.nanstd(values, axis=0),
+            np.take_along_axis(values, places, axis=0),
+        )
+
+    def read(self, table: Table) -> Array:
+        """Return the measures in their `units`, with the median in each gap."""
+        with np.errstate(over="ignore"):
+            values = _read(table, self.sources, self.periods, self.phases) / self.units
+        values = np.where(np.isnan(values), self.quantiles[_QUANTILES // 2], values)
+        reach = _FARTHEST * self.deviations
+        return np.clip(values, self.means - reach, self.means + reach, out=values)
+
+    def scale(self, values: Array, scaling: str) -> Array:
+        """Return what `read` gave under a scaling, with a typical deviation of about 1."""
+        if scaling == "rank":
+            return (self.rank(values) - 0.5) * math.sqrt(12)
+        if scaling == "z-score":
+            return (values - self.means) / self.deviations
+        if scaling == "min-max":
+            low, high = self.quantiles[[0, -1]]
+            return 3 * (values - low) / (high - low)
+        relative = self.units / self.units.max(initial=0)
+        return values * (relative / (relative * self.deviations).max(initial=0))
+
+    def rank(self, values: Array) -> Array:
+        """Return the share of the training rows below each value; equal ones count half."""
+        ranks = np.empty(values.shape[::-1])
+        for place, (knots, levels) in enumerate(self._ladders):
+            ranks[place] = np.interp(values[:, place], knots, levels)
+        return ranks.T
+
+    @functools.cached_property
+    def _ladders(self) -> list[tuple[Array, Array]]:
+        runs = (np.unique(each, return_index=True, return_counts=True) for each in self.quantiles.T)
+        return [(knots, (firsts + counts / 2) / _QUANTILES) for knots, firsts, counts in runs]
+
+
+def _waves(seconds: Array, kind: str) -> list[tuple[float, float]]:
+    """Return (period, phase) for the value itself, and for each cycle that dates go through."""
+    waves = [(0.0, 0.0)]
+    if kind == DATE and len(known := seconds[~np.isnan(seconds)]):
+        for period in CYCLES.values():
+            if np.ptp(known) > period and np.ptp(known % period) > 0:
+                waves += [(period, 0.0), (period, math.pi / 2)]
+    return waves
+
+
+def _read(table: Table, sources: Array, periods: Array, phases: Array) -> Array:
+    values = table.cells.take(sources, axis=1)
+    if len(cyclic := np.flatnonzero(periods)):
+        turns = values[:, cyclic] % periods[cyclic] / periods[cyclic]
+        # Rounding makes 0 of the sine of half a turn, which scaling would otherwise blow up.
+        values[:, cyclic] = np.sin(2 * math.pi * turns + phases[cyclic]).round(9)
+    return values

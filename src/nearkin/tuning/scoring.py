@@ -1,0 +1,93 @@
+"""Scores of predictions that have already been made."""
+
+import difflib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from nearkin.runtime.memory import Array
+
+Formula = Callable[[Array, Array], Array]
+
+
+def check_scoring(scoring: Any, default: str) -> Any:
+    """Return a scorer's name, or the scorer itself."""
+    if scoring is None:
+        return default
+    if callable(scoring) or (isinstance(scoring, str) and _is_known(scoring)):
+        return scoring
+    close = difflib.get_close_matches(str(scoring), get_scorer_names(), n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    raise ValueError(
+        f"scoring={scoring!r} is not known. {hint}Use one name from "
+        "sklearn.metrics.get_scorer_names(), or a scorer from make_scorer."
+    )
+
+
+def formula_for(scoring: Any, *, classes: bool) -> Formula | None:
+    """Return a function that gives a usual score for many settings at once, if there is one.
+
+    It takes the truth, and predictions with one more axis in front. Classes are given as codes,
+    and numbers with an axis of outputs.
+    """
+    return (_OF_CLASSES if classes else _OF_NUMBERS).get(scoring if type(scoring) is str else "")
+
+
+class Replay(BaseEstimator):
+    """Stands in for an estimator in front of a scorer, with answers that are already known."""
+
+    def __init__(self, predictions: Array, shares: Any = None, classes: Any = None) -> None:
+        self.predictions, self.shares, self.classes = predictions, shares, classes
+
+    @property
+    def classes_(self) -> Array:
+        return self.classes
+
+    def predict(self, X: Any) -> Array:
+        return self.predictions
+
+    def predict_proba(self, X: Any) -> Array:
+        return self.shares
+
+    def score(self, scoring: Any, X: Any, y: Array) -> float:
+        return float(get_scorer(scoring)(self, X, y))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "regressor" if self.classes is None else "classifier"
+        return tags
+
+
+def _is_known(name: str) -> bool:
+    return name in _OF_CLASSES or name in _OF_NUMBERS or name in get_scorer_names()
+
+
+def _accuracy(truth: Array, predicted: Array) -> Array:
+    return (predicted == truth).mean(axis=1)
+
+
+def _balanced_accuracy(truth: Array, predicted: Array) -> Array:
+    sizes = np.bincount(truth)
+    return ((predicted == truth) / sizes[truth]).sum(axis=1) / np.count_nonzero(sizes)
+
+
+def _squared_errors(truth: Array, predicted: Array) -> Array:
+    return np.square(predicted - truth).mean(axis=1)
+
+
+def _r2(truth: Array, predicted: Array) -> Array:
+    errors, variances = _squared_errors(truth, predicted), truth.var(axis=0)
+    # As in scikit-learn, a constant target scores 1 if it is met exactly, and otherwise 0.
+    return (1 - np.divide(errors, variances, out=np.sign(errors), where=variances > 0)).mean(axis=1)
+
+
+_OF_CLASSES: dict[str, Formula] = {"accuracy": _accuracy, "balanced_accuracy": _balanced_accuracy}
+_OF_NUMBERS: dict[str, Formula] = {
+    "r2": _r2,
+    "neg_mean_squared_error": lambda *pair: -_squared_errors(*pair).mean(axis=1),
+    "neg_root_mean_squared_error": lambda *pair: -np.sqrt(_squared_errors(*pair)).mean(axis=1),
+    "neg_mean_absolute_error": lambda truth, predicted: -abs(predicted - truth).mean(axis=(1, 2)),
+}
