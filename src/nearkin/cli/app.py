@@ -1,0 +1,64 @@
+"""The list of commands, and how a failure becomes a message and an exit code."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import nearkin
+from nearkin.cli import terminal
+from nearkin.cli.demo import demo
+from nearkin.cli.outputs import OutputError
+
+BAD_INPUT, BAD_OUTPUT = 1, 3  # A mistyped command line is 2, and Ctrl-C is 130.
+
+_EXAMPLES = """\b
+Examples:
+  nearkin demo
+"""
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (demo,):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"nearkin {nearkin.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _nearkin(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Predict from a table by its nearest neighbours, and see why."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, by default the process's own, and return its exit code."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: terminal.warn(str(message))
+            typer.main.get_command(app).main(arguments, prog_name="nearkin")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except OutputError as error:
+        terminal.fail(str(error))
+        return BAD_OUTPUT
+    except ValueError as error:  # The library's word for input that it cannot use.
+        terminal.fail(str(error))
+        return BAD_INPUT
+    except OSError as error:
+        terminal.fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return BAD_INPUT
+    return 0
