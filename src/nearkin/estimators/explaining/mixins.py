@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.estimators.base import Fitted, Queries
+from nearkin.estimators.columns import CategoryCodes, columns_of
 from nearkin.estimators.explaining.explanation import Explanation, Explanations
 from nearkin.estimators.voting import Voting
 from nearkin.metrics.base import Rows
@@ -123,16 +124,28 @@ def _comparison(queries: Queries, X: Any) -> Callable[[int, Array], dict[str, An
     own = queries.rows if X is None else queries.rows.copy()  # The caller may go on to change X.
     names = fitted.names or range(metric.width)
 
+    decode = (lambda rows: rows) if fitted.codes is None else fitted.codes.decode
+    worded = {} if fitted.codes is None or X is None else _categories(X, fitted.codes)
+
     def compare(query: int, rows: Array) -> dict[str, Any]:
         row, values = own[query : query + 1], fitted.index.rows[rows]
+        given = decode(_dense(row))[0]
+        for place, cells in worded.items():
+            given[place] = cells[query]
         return {
             "columns": names,
-            "query": _dense(row)[0],
-            "values": values,
+            "query": given,
+            "values": decode(values),
             "shares": distance_shares(metric, row, values),
         }
 
     return compare
+
+
+def _categories(X: Any, codes: CategoryCodes) -> dict[int, Array]:
+    """Return the queries' own categories: one that training never saw has no code to decode."""
+    columns = columns_of(X)
+    return {place: np.array(columns[place], object) for place in codes.categorical}
 
 
 def _dense(rows: Rows) -> Array:
