@@ -1,0 +1,80 @@
+"""What `diagnose` returns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from nearkin.estimators.explaining.display import escaped, wrapped
+from nearkin.estimators.explaining.sheet import written
+
+_WIDTH = 100
+_NAMES_LISTED = 4
+_ALL_CLEAR = "No faults found."
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """One fault, with its evidence and its cure.
+
+    Attributes
+    ----------
+    kind : str
+        Which check found it: "leak", "identifier", "shared_rows", "repeats", "scale", "large_k",
+        "one_class", "imbalance", "overlap", "dimensions", "unfamiliar" or "slow".
+    severity : {"warning", "note"}
+        A warning makes predictions or scores wrong. A note is worth knowing.
+    title, evidence, cure : str
+    columns : tuple
+        The names of the columns concerned, or their positions if they have none.
+    rows : tuple of int
+        The positions of the rows concerned: in `X_test` for "shared_rows" and "unfamiliar", and
+        otherwise in `X`.
+    """
+
+    kind: str
+    severity: Literal["warning", "note"]
+    title: str
+    evidence: str
+    cure: str
+    columns: tuple[Any, ...] = ()
+    rows: tuple[int, ...] = ()
+
+    def __repr__(self) -> str:
+        body = (wrapped(text, _WIDTH, "  ") for text in (self.evidence, f"Cure: {self.cure}"))
+        return "\n".join([wrapped(f"{self.severity.capitalize()}: {self.title}", _WIDTH), *body])
+
+    def _repr_html_(self) -> str:
+        colour = "#d9730d" if self.severity == "warning" else "gray"
+        return (
+            f'<p style="border-left:4px solid {colour};padding-left:10px">'
+            f"<b>{self.severity.capitalize()}: {escaped(self.title)}</b><br>"
+            f"{escaped(self.evidence)}<br><i>Cure:</i> {escaped(self.cure)}</p>"
+        )
+
+
+class Diagnosis(tuple[Finding, ...]):
+    """A tuple of findings, warnings first. It is empty, and so false, if all is well."""
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(repr, self)) or _ALL_CLEAR
+
+    def _repr_html_(self) -> str:
+        return "\n".join(finding._repr_html_() for finding in self) or f"<p>{_ALL_CLEAR}</p>"
+
+
+def quoted(name: Any) -> str:
+    """Return a label or a column's name as it should appear in a sentence."""
+    return f"'{name}'" if isinstance(name, str) else written(name)
+
+
+def listed(names: Iterable[Any]) -> str:
+    """Return "'a', 'b' and 'c'", with a count in place of the end of a long list."""
+    texts = [quoted(name) for name in names]
+    if len(texts) > _NAMES_LISTED + 1:
+        texts[_NAMES_LISTED:] = [f"{len(texts) - _NAMES_LISTED:,} more"]
+    return " and ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
+
+
+def columns_named(names: list[Any]) -> str:
+    """Return "column 'a'" or "columns 'a' and 'b'"."""
+    return f"column{'s' * (len(names) > 1)} {listed(names)}"

@@ -1,0 +1,111 @@
+"""Rows whose neighbours contradict their label."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.diagnosis import views
+from nearkin.diagnosis.data import (
+    SAMPLE_ROWS,
+    Data,
+    Target,
+    draw,
+    part,
+    read_data,
+    read_target,
+    shape_of,
+)
+from nearkin.diagnosis.identifiers import identifiers_in, ordinary_columns
+from nearkin.estimators.parameters import check_count
+from nearkin.indexes.base import Index
+from nearkin.runtime.memory import Array
+from nearkin.runtime.threads import spans
+from nearkin.tuning.preparing.table import Table
+
+_CHUNK_CELLS = 1 << 22
+_LEAST_TRUST = 0.1
+
+
+def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
+    """Rank the rows whose neighbours mostly belong to another class.
+
+    Identifier columns are left out, and the others are standardised unless the labels agree
+    better without. Wide sparse rows are compared by cosine.
+
+    Parameters
+    ----------
+    X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+    n_neighbors : int, default=10
+
+    Returns
+    -------
+    DataFrame
+        A line for each contradicted row, most suspect first: its position `row`, its `given`
+        label, the `suggested` one, and a `score` up to 1, which is the suggested label's share
+        of the vote less the given one's.
+
+    Examples
+    --------
+    >>> from nearkin import find_label_issues
+    >>> X = [[0.1], [0.2], [0.3], [0.4], [5.1], [5.2], [5.3]]
+    >>> find_label_issues(X, ["a", "a", "b", "a", "b", "b", "b"], n_neighbors=2)
+       row given suggested  score
+    0    2     b         a    1.0
+    """
+    data = read_data(X)
+    n_rows = shape_of(data)[0]
+    target, k = read_target(y, n_rows, "classification"), check_count("n_neighbors", n_neighbors)
+    if n_rows < 2:
+        raise ValueError("X has one row, so it has no neighbours to consult. Pass more rows.")
+    assert target.classes is not None
+    # Equally near rows are taken in order, so a file sorted by class would favour its first.
+    order = np.random.default_rng(0).permutation(n_rows)
+    found = views.probe(_index(data, target, order), np.arange(n_rows), min(k, n_rows - 1))
+    suggested, scores = np.empty(n_rows, np.int64), np.empty(n_rows)
+    suggested[order], scores[order] = _verdicts(found.rows, target.take(order))
+    rows = np.flatnonzero(scores > 0)
+    rows = rows[np.argsort(-scores[rows], kind="stable")]
+    return pd.DataFrame(
+        {
+            "row": rows,
+            "given": target.classes[target.values[rows]],
+            "suggested": target.classes[suggested[rows]],
+            "score": scores[rows],
+        }
+    )
+
+
+def _index(data: Data, target: Target, order: Array) -> Index:
+    """Index all the rows in this order, scaled in the way that best agrees with the labels."""
+    if not isinstance(data, Table):
+        return views.view(data[order])[0]
+    columns = ordinary_columns(data, identifiers_in(data))
+    rows = draw(order, SAMPLE_ROWS, target, np.random.default_rng(0))
+    sample, labels = part(data, rows, columns), target.take(rows)
+    tries = [views.view(sample, scaling) for scaling in (views.STANDARD, views.UNSCALED)]
+    _, place = max(tries, key=lambda each: views.separation(views.glance(each[0]), labels).skill)
+    chunks = spans(len(order), max(1, _CHUNK_CELLS // len(columns)))
+    points = np.concatenate([place(part(data, order[chunk], columns)) for chunk in chunks])
+    return views.euclidean_index(points)
+
+
+def _verdicts(neighbors: Array, target: Target) -> tuple[Array, Array]:
+    """Return each row's likeliest other class, and by what share of the vote it leads."""
+    codes, sizes, k = target.values, target.sizes, neighbors.shape[1]
+    closeness = 1 / np.sqrt(np.arange(1, k + 1))
+    # A class of three rows can fill only two of its own row's places, and is judged on those.
+    fillable = np.append(0, closeness.cumsum() / closeness.sum())[np.minimum(sizes - 1, k)]
+    agreement = (codes[neighbors] == codes[:, None]) @ closeness / closeness.sum()
+    support = agreement / np.maximum(fillable[codes], 1e-9)
+    trust = support.clip(_LEAST_TRUST, 1)  # A neighbour that is itself suspect counts for less.
+    suggested, scores = np.empty(len(codes), np.int64), np.empty(len(codes))
+    for chunk in spans(len(codes), max(1, _CHUNK_CELLS // max(len(sizes), k))):
+        weights = trust[neighbors[chunk]] * closeness
+        votes = views.class_votes(codes[neighbors[chunk]], len(sizes), weights)
+        votes /= weights.sum(axis=1, keepdims=True)
+        own = np.arange(len(votes)), codes[chunk]
+        given, votes[own] = votes[own] / np.maximum(fillable[codes[chunk]], 1e-9), 0
+        suggested[chunk], scores[chunk] = votes.argmax(axis=1), votes.max(axis=1) - given
+    return suggested, scores

@@ -1,0 +1,140 @@
+"""Columns that give the target away."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import rankdata
+
+from nearkin.diagnosis.data import SAMPLE_ROWS, Data, Target, draw, part, read_data, read_target
+from nearkin.diagnosis.findings import Finding, columns_named, quoted
+from nearkin.diagnosis.identifiers import identifiers_in, ordinary_columns
+from nearkin.diagnosis.repeats import originals
+from nearkin.diagnosis.views import glance, separation, view
+from nearkin.estimators.explaining.sheet import percent
+from nearkin.runtime.memory import Array
+from nearkin.tuning.preparing.table import NUMBER, Table
+
+_LEAST_ROWS, _LEAST_CLASS = 30, 5
+# The share of the target that a column has to account for: to be suspected, and to be a copy.
+_CLASS_LIMITS, _AMOUNT_LIMITS = (0.9, 0.98), (0.98, 0.995)
+_WIDEST_FORMULA = 200
+_CURE = (
+    "Ask whether {} would be known when a prediction is needed. If not, leave {} out: the score "
+    "will fall, to the one that you would really get."
+)
+
+
+def find_leaks(X: Any, y: Any, task: str | None = None) -> list[Finding]:
+    """Return a finding for each column, or set of columns, from which y can be read off.
+
+    `task` is "classification" or "regression", or None to have it guessed from y.
+    """
+    table = read_data(X)
+    if not isinstance(table, Table):
+        return []
+    target = read_target(y, len(table), task)
+    columns = ordinary_columns(table, identifiers_in(table))
+    rows = draw(np.arange(len(table)), SAMPLE_ROWS, target, np.random.default_rng(0))
+    rows = rows[originals(part(table, rows, columns))]
+    return list(check_leaks(part(table, rows, columns), target.take(rows)))
+
+
+def check_leaks(sample: Data, target: Target) -> Iterator[Finding]:
+    """Examine shuffled rows, none of them a copy of another."""
+    if not isinstance(sample, Table) or len(sample) < _LEAST_ROWS or len(sample.kinds) < 2:
+        return
+    powers = np.array([_power(cells, target) for cells in sample.cells.T])
+    places = _giveaways(sample, target, powers)
+    for place in places:
+        name, rivals = sample.headings[place], np.delete(powers, places)
+        evidence = f"On its own it accounts for {percent(powers[place])} of the target's variation"
+        if len(rivals):
+            evidence += f"; the best ordinary column accounts for {percent(max(rivals.max(), 0))}"
+        title = f"Column {quoted(name)} may leak the target"
+        yield Finding("leak", "warning", title, f"{evidence}.", _CURE.format("it", "it"), (name,))
+    if target.classes is None and not places:
+        yield from _formulas(sample, target.values)
+
+
+def _power(cells: Array, target: Target) -> float:
+    """Return how much of the target one column accounts for, by any curve or grouping.
+
+    Sorted by a telling column, the target changes less from row to row than when shuffled.
+    """
+    ordered = target.values[np.argsort(cells, kind="stable")]
+    if target.classes is None:
+        ranks = rankdata(ordered)
+        return float(1 - np.mean(np.diff(ranks) ** 2) / (2 * ranks.var())) if ranks.var() else 0.0
+    sizes = target.sizes
+    judged = sizes >= _LEAST_CLASS
+    if np.count_nonzero(judged) < 2:
+        return 0.0
+    extra_runs = np.bincount(ordered[np.diff(ordered, prepend=-1) != 0], minlength=len(sizes)) - 1
+    if_shuffled = sizes * (len(cells) - sizes + 1) / len(cells) - 1
+    return float(1 - np.mean(extra_runs[judged] / if_shuffled[judged]))
+
+
+def _giveaways(sample: Table, target: Target, powers: Array) -> list[int]:
+    """Return the columns that are the target in disguise, or do far better than all the rest."""
+    suspicious, copied = _AMOUNT_LIMITS if target.classes is None else _CLASS_LIMITS
+    suspects, others = np.flatnonzero(powers >= suspicious), np.flatnonzero(powers < suspicious)
+    if not len(suspects):
+        return []
+    rest_error = 0.0
+    if len(others) >= max(2, len(suspects)):  # Where most columns tell, the task is just easy.
+        index, _ = view(part(sample, slice(None), others.tolist()))
+        rest_error = 1 - max(separation(glance(index), target).skill, 0) ** 2
+
+    def is_copy(place: int) -> bool:
+        # One honest measurement can separate classes. A few values that match them are a copy.
+        is_coded = len(pd.unique(sample.cells[:, place])) <= len(sample) / _LEAST_CLASS
+        return bool(powers[place] >= copied and (target.classes is None or is_coded))
+
+    return [
+        place
+        for place in suspects.tolist()
+        if is_copy(place) or rest_error >= 3 * (1 - powers[place]) + 0.03
+    ]
+
+
+def _formulas(sample: Table, amounts: Array) -> Iterator[Finding]:
+    """Find a target that is the sum, difference, mean, product or ratio of some columns."""
+    numeric = np.array(sample.kinds) == NUMBER
+    places = np.flatnonzero(numeric & (np.isnan(sample.cells).mean(axis=0) < 0.2))
+    complete = ~np.isnan(sample.cells[:, places]).any(axis=1)
+    cells, amounts = sample.cells[complete][:, places], amounts[complete]
+    trials = [("sum or difference", places, cells, amounts)]
+    if len(cells) and amounts.min() > 0:
+        positive = cells.min(axis=0) > 0
+        logs = np.log(cells[:, positive]), np.log(amounts)
+        trials.append(("product or ratio", places[positive], *logs))
+    for formula, columns, terms, total in trials:
+        if names := [sample.headings[place] for place in columns[_terms_of(total, terms)]]:
+            yield Finding(
+                "leak",
+                "warning",
+                f"The target can be worked out from {columns_named(names)}",
+                f"In all {len(total):,} rows examined it follows from their {formula}.",
+                _CURE.format("they", "them"),
+                tuple(names),
+            )
+            return
+
+
+def _terms_of(total: Array, cells: Array) -> list[int]:
+    """Return the columns that add up to `total` with coefficients of one size, if any do."""
+    varied = np.flatnonzero((cells != cells[:1]).any(axis=0))
+    if not 2 <= len(varied) <= min(len(cells) / 3, _WIDEST_FORMULA) or not np.ptp(total):
+        return []
+    terms, goal = (each - each.mean(axis=0) for each in (cells[:, varied], total))
+    units = np.abs(terms).max(axis=0)
+    terms, goal = terms / units, goal / np.abs(goal).max()
+    effects = np.linalg.lstsq(terms, goal)[0]
+    used = np.abs(effects) > 1e-3
+    sizes = np.abs(effects / units)[used]
+    exact = np.abs(goal - terms[:, used] @ effects[used]).max() < 1e-3
+    return (
+        varied[used].tolist() if exact and len(sizes) > 1 and np.ptp(sizes) < sizes[0] / 50 else []
+    )
