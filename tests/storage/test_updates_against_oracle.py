@@ -118,7 +118,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def searches_are_right(self):
-        queries, n_live = self.batch(len(self.X), 3)[0], self.live.sum()
+        queries, n_live = self.batch(len(self.X), 4)[0], self.live.sum()
         table = self.table(queries)
         assert self.model.n_samples_fit_ == n_live
         assert_array_equal(self.model.row_numbers_, np.flatnonzero(self.live))
@@ -149,6 +149,7 @@ class Machine(RuleBasedStateMachine):
 def test_any_sequence_of_updates_equals_the_oracle(index, path, monkeypatch):
     # So few added rows would otherwise always be measured, and never indexed.
     monkeypatch.setattr(updates, "_PAIRS_A_BUILD", 60)
+    monkeypatch.setattr(updates, "_FEW_QUERIES", 4)
     run_state_machine_as_test(
         lambda: Machine(index, path), settings=settings(max_examples=20, stateful_step_count=20)
     )

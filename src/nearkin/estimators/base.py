@@ -40,7 +40,7 @@ class Fitted(Record):
 
     def verify(self) -> None:
         count, width = self.index.rows.shape
-        for each in (self.names, self.codes and self.codes.categories):
+        for each in (self.names, self.codes.categories if self.codes else None):
             if each is not None and len(each) != width:
                 raise ValueError(f"{len(each)} columns are described, but the rows have {width}")
         if self.multiplicities is not None:

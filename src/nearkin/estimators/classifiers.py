@@ -92,6 +92,8 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
         )
 
     def _adopt(self, fitted: Fitted) -> None:
+        if not isinstance(fitted.targets, tuple):  # Only a file could be so wrong.
+            raise ValueError("a classifier has no labels")
         classes = [labels.classes.copy() for labels in fitted.targets]
         super()._adopt(fitted)
         self.outputs_2d_ = len(classes) > 1

@@ -11,13 +11,15 @@ from nearkin.indexes.choose import ALGORITHMS, MOST_ROWS, build_index
 from nearkin.indexes.growth import NumberedRows
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request, merge, starts_of
+from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.record import Record
 
 # The index is rebuilt when this share of its rows has been added, or removed. An added row then
-# costs 32 rows' worth of building, whatever the size of the model.
-_MOST_ADDED, _MOST_REMOVED = 1 / 32, 1 / 8
+# costs 64 rows' worth of building, whatever the size of the model.
+_MOST_ADDED, _MOST_REMOVED = 1 / 64, 1 / 8
 _FEW_ROWS = 32  # Never worth a rebuild.
+_FEW_QUERIES = 16  # Passing on their distances would take longer than it saves.
 # Indexing the added rows takes about as long as measuring this many pairs, and more for each row.
 _PAIRS_A_BUILD, _PAIRS_A_ROW = 4000, 4
 
@@ -68,8 +70,11 @@ class Updated(Index):
         asked = _for_part(request, 0, self.main.rows.shape[0])
         found = self.main.search(queries, asked, n_jobs)
         added = self._search_added(queries, _no_farther(request, found), n_jobs)
-        if asked.whole_ties != request.whole_ties or any(len(part.rows) for part in added):
+        if asked.ragged:
             found = merge([found, *added], request)
+        else:
+            for part in added:
+                _displace(found, part)
         return Neighbors(found.starts, self.rows.numbers_at(found.rows), found.distances)
 
     def rebuilt(self, n_jobs: int | None = None) -> Index:
@@ -91,6 +96,8 @@ class Updated(Index):
 
     def _by_place(self, request: Request) -> Request:
         rows, own_rows, hidden = self.rows, request.own_rows, request.hidden
+        if own_rows is None and hidden is None and rows.removed is None:
+            return request
         if own_rows is not None:
             own_rows = rows.places_of(own_rows)
         if hidden is not None and rows.numbers is not None:
@@ -207,6 +214,8 @@ def _holding(index: Index, rows: NumberedRows, recipe: Recipe, n_jobs: int | Non
 def _for_part(request: Request, first: int, size: int) -> Request:
     """Return the request for an index over `size` places from `first`."""
     own_rows, hidden, on_offer = request.own_rows, request.hidden, size - 1
+    if own_rows is None and hidden is None and request.k <= size:
+        return request
     if own_rows is not None:
         own_rows = np.where((own_rows >= first) & (own_rows < first + size), own_rows - first, -1)
     if hidden is not None:
@@ -218,9 +227,25 @@ def _for_part(request: Request, first: int, size: int) -> Request:
 
 def _no_farther(request: Request, found: Neighbors) -> Request:
     """Narrow a request to the rows that could displace some already found."""
-    if not request.k or found.counts.min() < request.k:
+    if not request.k or found.n_queries < _FEW_QUERIES or found.counts.min() < request.k:
         return request
     return request._replace(radii=found.distances[found.starts[1:] - 1], whole_ties=True)
+
+
+@kernel
+def _displace(found: Neighbors, others: Neighbors) -> None:
+    """Let other rows, in any order, push each query's farthest out of its full list."""
+    rows, distances = found.rows, found.distances
+    for query in range(len(found.starts) - 1):
+        first, end = found.starts[query], found.starts[query + 1]
+        for entry in range(others.starts[query], others.starts[query + 1]):
+            row, distance, place = others.rows[entry], others.distances[entry], end
+            while place > first and (distance, row) < (distances[place - 1], rows[place - 1]):
+                if place < end:
+                    rows[place], distances[place] = rows[place - 1], distances[place - 1]
+                place -= 1
+            if place < end:
+                rows[place], distances[place] = row, distance
 
 
 def _measure(metric: Metric, queries: Rows, rows: Rows, first: int, request: Request) -> Neighbors:

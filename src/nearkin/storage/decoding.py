@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from nearkin.estimators.inputs import check_finite
 from nearkin.estimators.trees import BallTree, KDTree
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import MOST_ROWS
@@ -111,8 +112,11 @@ class Decoder:
         self._bytes_to_rebuild -= rows.nbytes if dense else rows.data.nbytes + rows.indptr.nbytes
         if self._bytes_to_rebuild < 0:
             raise ValueError("it holds more indexes than its size allows")
+        check_finite(rows, metric.allows_nan)
         metric.check(rows)
-        return recipe.build(rows, metric)
+        index = recipe.build(rows, metric)
+        index.verify()  # The rows may be of a kind that the metric does not take.
+        return index
 
     def _model(self, node: dict[str, Any]) -> Any:
         """A parameter added since the file was written takes its default."""

@@ -117,6 +117,7 @@ class Encoder:
         return node
 
     def _model(self, model: Any, name: str) -> dict[str, Any]:
+        fitted: Any
         if isinstance(model, KDTree | BallTree):
             params, fitted = {"sample_weight": model.sample_weight}, model._search
         else:

@@ -53,6 +53,7 @@ RECORDS = {
     "Vote": "tuning.blending.votes.Vote",
     # Tasks
 }
+_PUBLIC = frozenset(vars(nearkin)["__all__"])
 _KEYS = {f"nearkin.{place}": name for name, place in RECORDS.items()}
 
 
@@ -73,12 +74,12 @@ def record_named(name: str) -> Any:
 
 def model_name(kind: type) -> str | None:
     name = kind.__name__
-    is_public = kind.__module__.startswith("nearkin.") and name in nearkin.__all__
+    is_public = kind.__module__.startswith("nearkin.") and name in _PUBLIC
     return name if is_public and getattr(nearkin, name) is kind else None
 
 
 def model_named(name: str) -> Any:
-    kind = getattr(nearkin, name) if name in nearkin.__all__ else None
+    kind = getattr(nearkin, name) if name in _PUBLIC else None
     if not isinstance(kind, type):
         raise UnknownNameError(f"an estimator called {name!r}")
     return kind
