@@ -15,6 +15,8 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("repeatable")
+# After a change to the engine: pytest tests/engine --hypothesis-profile=thorough
+hypothesis.settings.register_profile("thorough", derandomize=False, max_examples=500)
 
 
 @pytest.fixture(scope="session")
@@ -24,3 +26,15 @@ def shared():
     if not folder.is_dir():
         pytest.skip("../shared is absent")
     return folder
+
+
+@pytest.fixture(scope="module")
+def eager_threads():
+    """Start threads for even the smallest job, so that small inputs take the threaded paths."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nearkin.runtime.threads._NANOSECONDS_PER_THREAD", 1)
+        yield
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "portable: run again as compiled for other CPUs")

@@ -49,10 +49,15 @@ class CategoryCodes(Record):
     contents: tuple[str, ...]  # Each is "categories", "numbers", "dates" or "durations".
 
     @classmethod
-    def fit(cls, X: Any, categorical: Any) -> "CategoryCodes":
-        """`categorical` picks out the columns that are categories despite their type."""
+    def fit(
+        cls, X: Any, categorical: Any, parameter: str = "metric_params['categorical']"
+    ) -> "CategoryCodes":
+        """`categorical` picks out the columns that are categories despite their type.
+
+        `parameter` is the name under which the user gave it.
+        """
         columns = columns_of(X)
-        chosen = _places(categorical, column_names(X) or (), len(columns))
+        chosen = _places(categorical, column_names(X) or (), len(columns), parameter)
         contents = tuple(
             "categories" if place in chosen else _content(column)
             for place, column in enumerate(columns)
@@ -111,20 +116,20 @@ def columns_of(X: Any) -> list[Any]:
     return list(table.T)
 
 
-def _places(choice: Any, names: tuple[Any, ...], width: int) -> set[int]:
+def _places(choice: Any, names: tuple[Any, ...], width: int, parameter: str) -> set[int]:
     """Return the positions of columns given by name, by position or by a flag for each."""
-    picks = [choice] if isinstance(choice, str | numbers.Integral) else list(choice)
+    picks: list[Any] = [choice] if isinstance(choice, str | numbers.Integral) else list(choice)
     if any(isinstance(pick, bool | np.bool_) for pick in picks):
         if len(picks) != width:
             raise ValueError(
-                f"metric_params['categorical'] has {len(picks)} flags, but X has {width} columns. "
+                f"{parameter} has {len(picks)} flags, but X has {width} columns. "
                 "Give one for each, or use column names."
             )
         return set(np.flatnonzero(picks).tolist())
     places = {names.index(pick) if pick in names else pick for pick in picks}
     if unknown := places - set(range(width)):
         raise ValueError(
-            f"metric_params['categorical'] holds {unknown.pop()!r}, which is not a column "
+            f"{parameter} holds {unknown.pop()!r}, which is not a column "
             "of X. Use column names, or positions counted from 0."
         )
     return places

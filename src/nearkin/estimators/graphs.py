@@ -9,6 +9,7 @@ from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase, Queries
 from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, as_graph
+from nearkin.estimators.updating import UpdatableSearch
 
 
 def kneighbors_graph(
@@ -88,7 +89,7 @@ def _own_queries(search: NeighborsBase, mode: str, include_self: Any) -> Queries
     return queries._replace(own_rows=None) if include_self else queries
 
 
-class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):
+class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UpdatableSearch):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
         self._fit(X)
@@ -96,7 +97,7 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Neigh
 
     @property
     def _n_features_out(self) -> int:
-        return self.n_samples_fit_
+        return self._require_fitted().index.rows.shape[0]  # Removed rows keep their columns.
 
 
 class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):

@@ -48,7 +48,7 @@ def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
     """Check `rows`, which came from X, and return them in memory that the caller cannot change."""
     if rows.shape[0] > MOST_ROWS:
         raise ValueError(f"X has {rows.shape[0]:,} rows; one index holds up to {MOST_ROWS:,}.")
-    dtype = _stored_dtype(rows.dtype)
+    dtype = stored_dtype(rows.dtype)
     if not isinstance(rows, np.ndarray):
         check_finite(rows, allow_nan)
         return rows.astype(dtype, copy=True)
@@ -67,7 +67,8 @@ def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
     return frozen(owned)
 
 
-def _stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the type in which an index keeps values of this one."""
     if dtype.kind == "f":  # Numba has neither float16 nor long double.
         return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
@@ -187,7 +188,7 @@ def _refuse_cell(value: float, row: int, column: int) -> NoReturn:
     place = f"at row {row}, column {column} (counting from 0)"
     if math.isnan(value):
         raise ValueError(
-            f"Input X contains NaN {place}. Fill the gaps (sklearn.impute.SimpleImputer does), "
+            f"Input X contains NaN {place}. Fill the gaps (nearkin.KNNImputer does), "
             "drop those rows, or use metric='nan_euclidean'."
         )
     raise ValueError(
@@ -197,7 +198,7 @@ def _refuse_cell(value: float, row: int, column: int) -> NoReturn:
 
 
 def _refuse_column(X: Any, place: int, content: Any) -> NoReturn:
-    name = repr(X.columns[place]) if hasattr(X, "columns") else place
+    name = repr(X.columns[place]) if hasattr(X, "dtypes") else place
     raise ValueError(
         f"Column {name} of X holds {content}, which is not a number. Drop or encode that "
         "column, or use metric='gower' on a DataFrame that mixes numbers, categories and dates."

@@ -111,13 +111,14 @@ def effective_metric(metric: Any, p: Any, metric_params: Any) -> tuple[Any, dict
             "Parameter p is found in metric_params. The corresponding parameter from __init__ "
             "is ignored.",
             SyntaxWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
     if ALIASES.get(metric, metric) != "minkowski":
         params.pop("p", None)  # As the parameter p is, this one is for Minkowski alone.
         return metric, params
-    p, w = params.pop("p", 2 if p is None else p), params.pop("w", None)
+    p, w = params.pop("p", p), params.pop("w", None)
     _check_p(p)
+    p = 2 if p is None else p
     if w is None and p in _NAMED_POWERS:
         return _NAMED_POWERS[p], params
     return "minkowski", {**params, "p": p, "w": w}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.metrics import columnwise, fitting
+from nearkin.metrics import columnwise, fitting, variants
 from nearkin.metrics.angles import Cosine, Haversine
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Function, Precomputed
@@ -57,12 +57,35 @@ def _gower(rows: Rows, width: int, categorical: Any = ()) -> Metric:
     return columnwise.Gower(width, factors)
 
 
-def _boolean(name: str) -> Entry:
-    return Entry(
-        lambda rows, width: columnwise.Boolean(width, name),
-        sparse=name == "jaccard",
-        trees=("ball_tree",),
-    )
+def _correlation(rows: Rows, width: int, w: Any = None) -> Metric:
+    if w is None:
+        return Cosine(width, centred=True)
+    return variants.WeightedCorrelation(width, fitting.column_shares(w, width))
+
+
+def _nan_euclidean(
+    rows: Rows, width: int, missing_values: Any = math.nan, squared: Any = False, copy: Any = True
+) -> Metric:
+    # The marker is rounded as the rows were when it was written into them.
+    marker = float(rows.dtype.type(missing_values) if rows.dtype.kind == "f" else missing_values)
+    if math.isnan(marker) and not squared:
+        return columnwise.NanEuclidean(width)
+    return variants.MarkedGaps(width, marker, bool(squared))
+
+
+def _counting(name: str, **traits: Any) -> Entry:
+    """Return the entry for Hamming or for one of the boolean family."""
+
+    def make(rows: Rows, width: int, w: Any = None) -> Metric:
+        if w is None and name == "hamming":
+            return columnwise.Hamming(width, columnwise.is_binary(rows))
+        if w is None:
+            return columnwise.Boolean(width, name)
+        if not isinstance(rows, np.ndarray):
+            raise ValueError(f"metric={name!r} takes `w` for dense input alone. Pass X.toarray().")
+        return variants.WeightedCounts(width, fitting.column_shares(w, width), name)
+
+    return Entry(make, ("w",), **traits)
 
 
 METRICS: dict[str, Entry] = {
@@ -74,13 +97,16 @@ METRICS: dict[str, Entry] = {
     "seuclidean": Entry(_seuclidean, ("V",)),
     "mahalanobis": Entry(_mahalanobis, ("V", "VI")),
     "cosine": Entry(lambda rows, width: Cosine(width), sparse=True),
-    "correlation": Entry(lambda rows, width: Cosine(width, centred=True)),
+    "correlation": Entry(_correlation, ("w",)),
     "haversine": Entry(_haversine),
     "canberra": Entry(lambda rows, width: columnwise.Canberra(width)),
     "braycurtis": Entry(lambda rows, width: columnwise.BrayCurtis(width)),
-    "hamming": Entry(lambda rows, width: columnwise.Hamming(width, columnwise.is_binary(rows))),
-    **{name: _boolean(name) for name in (*columnwise.OVERLAPS, "yule")},
-    "nan_euclidean": Entry(lambda rows, width: columnwise.NanEuclidean(width), trees=()),
+    "hamming": _counting("hamming"),
+    **{
+        name: _counting(name, sparse=name == "jaccard", trees=("ball_tree",))
+        for name in (*columnwise.OVERLAPS, "yule")
+    },
+    "nan_euclidean": Entry(_nan_euclidean, ("missing_values", "squared", "copy"), trees=()),
     "gower": Entry(_gower, ("categorical",), trees=()),
     "precomputed": Entry(_precomputed, sparse=True, trees=()),
 }
@@ -130,7 +156,7 @@ def make_metric(metric: Any, params: dict[str, Any], rows: Rows) -> Metric:
             f"{', '.join(valid_metrics('brute', sparse=True))}."
         )
     if unknown := sorted(set(params) - set(entry.params)):
-        takes = f"takes only {' and '.join(entry.params)}" if entry.params else "takes none"
+        takes = f"takes only {', '.join(entry.params)}" if entry.params else "takes none"
         raise ValueError(
             f"metric_params holds {unknown[0]!r}, but metric={metric!r} {takes}. Remove it."
         )

@@ -13,6 +13,15 @@ def column_factors(weights: Any, p: float, width: int) -> Array:
     return np.where(weights > 0, weights ** (1 / p), 0.0)
 
 
+def column_shares(weights: Any, width: int) -> Array:
+    """Return the weights `w` as shares of their total."""
+    weights = _parameter("w", weights, (width,), negative=False)
+    if not weights.any():
+        raise ValueError("Every weight in metric_params['w'] is zero. Make one above zero.")
+    weights /= weights.max()
+    return weights / weights.sum()
+
+
 def standardising_factors(variances: Any, rows: Array) -> Array:
     """Return one over each column's deviation, and 0 for a column that does not vary."""
     if variances is None:
@@ -77,7 +86,12 @@ def _inverse(sizes: Array) -> Array:
 
 
 def _parameter(name: str, value: Any, shape: tuple[int, ...], negative: bool = True) -> Array:
-    array = np.array(value, np.float64)
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"metric_params[{name!r}] is {value!r}. Use an array of numbers."
+        ) from None
     if array.shape != shape:
         raise ValueError(
             f"metric_params[{name!r}] has shape {array.shape}, but X has {shape[0]} columns. "

@@ -19,10 +19,13 @@ RECORDS = {
     "Hamming": "metrics.columnwise.Hamming",
     "Haversine": "metrics.angles.Haversine",
     "Mahalanobis": "metrics.norms.Mahalanobis",
+    "MarkedGaps": "metrics.variants.MarkedGaps",
     "Minkowski": "metrics.norms.Minkowski",
     "NanEuclidean": "metrics.columnwise.NanEuclidean",
     "Precomputed": "metrics.given.Precomputed",
     "SquaredEuclidean": "metrics.norms.SquaredEuclidean",
+    "WeightedCorrelation": "metrics.variants.WeightedCorrelation",
+    "WeightedCounts": "metrics.variants.WeightedCounts",
     # Indexes
     "Recipe": "indexes.updates.Recipe",
     "BallTree": "indexes.tree.BallTree",
