@@ -1,0 +1,48 @@
+"""One search down each compiled path. test_other_cpus.py runs these again, so they stay few."""
+
+import awkward
+import numpy as np
+import pytest
+import scipy.sparse
+
+pytestmark = [pytest.mark.portable, pytest.mark.usefixtures("eager_threads")]
+
+
+@pytest.mark.parametrize(
+    ("metric", "algorithm"),
+    [
+        ("euclidean", "brute"),  # Byte products, or floats where bytes prune badly.
+        ("manhattan", "brute"),  # Byte gaps, or floats.
+        ("euclidean", "kd_tree"),
+        ("euclidean", "ball_tree"),
+        ("cosine", "auto"),
+        ("jaccard", "brute"),  # Bits.
+    ],
+)
+@pytest.mark.parametrize("kind", awkward.KINDS)
+def test_dense_search_is_exact(kind, metric, algorithm):
+    for n_rows, n_queries, width, k in [(700, 13, 21, 3), (65, 5, 8, 65), (300, 50, 3, 17)]:
+        rows, queries = awkward.rows_and_queries(kind, n_rows, n_queries, width)
+        table = awkward.checked_table(queries, rows, metric)
+        index = awkward.index_of(rows, metric, algorithm)
+        for turn, request in enumerate(awkward.varied_requests(table, k)):
+            awkward.assert_exact(index, queries, table, request, n_jobs=1 + turn % 2)
+
+
+def test_the_largest_bytes_do_not_saturate():
+    rows = np.sign(awkward.rows_and_queries("tight clusters", 400, 0, 64)[0])
+    rows[:, ::7] *= np.random.default_rng(0).choice([-1, 1], rows[:, ::7].shape)
+    table = awkward.checked_table(rows[:20], rows)
+
+    for request in awkward.varied_requests(table, k=5):
+        awkward.assert_exact(awkward.index_of(rows, algorithm="brute"), rows[:20], table, request)
+
+
+def test_sparse_search_is_exact():
+    rows, queries = map(
+        scipy.sparse.csr_array, awkward.rows_and_queries("mostly zero", 2100, 9, 30)
+    )
+    table = awkward.checked_table(queries, rows)
+
+    for request in awkward.varied_requests(table, k=5):
+        awkward.assert_exact(awkward.index_of(rows), queries, table, request)

@@ -1,0 +1,160 @@
+"""Each vector operation alone, against NumPy."""
+
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from nearkin import simd
+from nearkin.simd import LANES
+
+pytestmark = pytest.mark.portable
+
+A, B = np.random.default_rng(0).normal(0, 9, size=(2, LANES))
+
+
+@numba.njit
+def lane_by_lane(a_values, b_values, out):
+    a, b = simd.load(a_values, 0), simd.load(b_values, 0)
+    results = (
+        a + b,
+        2 - a,
+        a * b,
+        a / b,
+        simd.sqrt(abs(a)),
+        simd.rint(a),
+        simd.larger(a, b),
+        simd.smaller(a, b),
+        simd.where(a > b, a, 7),
+        simd.like(a, 3),
+        simd.shift_in(a, b),
+    )
+    for index, result in enumerate(results):
+        simd.store(out[index], 0, result)
+    return simd.bits(a <= b), simd.bits(a != b), simd.lane(a, 5), simd.lane_max(b)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_arithmetic_rounds_as_numpy_does_and_nan_gives_way(dtype):
+    a, b, out = A.astype(dtype), B.astype(dtype), np.empty((11, LANES), dtype)
+    a[:3] = np.nan, b[1], 2.5
+
+    at_most, differ, sixth, largest = lane_by_lane(a, b, out)
+
+    assert_array_equal(out[:6], [a + b, 2 - a, a * b, a / b, np.sqrt(abs(a)), np.rint(a)])
+    assert_array_equal(out[6:9], [np.fmax(a, b), np.fmin(a, b), np.where(a > b, a, 7)])
+    assert_array_equal(out[9:], [np.full(LANES, 3), np.r_[a[-1], b[:-1]]])
+    assert [at_most, differ] == [mask @ 2 ** np.arange(LANES) for mask in (a <= b, a != b)]
+    assert (sixth, largest) == (a[5], b.max())
+
+
+@numba.njit
+def sum_of_products(a, b):
+    x, y = simd.load(a, 0), simd.load(b, 0)
+    return simd.lane_sum(x * y + x)
+
+
+def test_float64_is_never_fused_and_is_summed_by_halves():
+    """A reference distance depends on both to be the same on every CPU."""
+    for a, b in np.random.default_rng(0).normal(size=(50, 2, LANES)):
+        terms = a * b + a
+        while len(terms) > 1:
+            terms = np.add(*np.split(terms, 2))
+        assert sum_of_products(a, b) == terms[0]
+
+
+@numba.njit
+def copy_some(source, count, whole, part):
+    simd.store(whole, 0, simd.load_some(source, 1, count))
+    simd.store_some(part, 1, count, simd.load(source, 1))
+
+
+def test_partial_loads_and_stores_stop_at_their_count():
+    source = np.arange(1.0, LANES + 4)
+    for count in range(LANES + 3):
+        whole, part, moved = np.empty(LANES), np.zeros(LANES + 3), min(count, LANES)
+        copy_some(source, count, whole, part)
+        assert_array_equal(whole, np.pad(source[1 : 1 + moved], (0, LANES - moved)))
+        assert_array_equal(part, np.pad(source[1 : 1 + moved], (1, LANES + 2 - moved)))
+
+
+@numba.njit
+def least(values):
+    return simd.least_lane(simd.load(values, 0))
+
+
+def test_least_lane_passes_over_nan():
+    for lane in range(LANES):
+        values = np.resize(np.float32([np.nan, np.inf, 1.001, 7]), LANES)
+        values[lane] = 1
+        assert least(values) == lane
+
+
+@numba.njit
+def add_products(total, unsigned, signed):
+    sums = simd.add_byte_products(simd.load(total, 0), simd.load(unsigned, 0), simd.load(signed, 0))
+    simd.store(total, 0, sums)
+
+
+@numba.njit
+def add_gaps(total, first, second):
+    sums = simd.add_byte_gaps(simd.load(total, 0), simd.load(first, 0), simd.load(second, 0))
+    simd.store(total, 0, sums)
+
+
+@numba.njit
+def count_common(out, first, second):
+    simd.store(out, 0, simd.ones_in_common(simd.load(first, 0), simd.load(second, 0)))
+
+
+def test_byte_products_are_exact_up_to_the_limit():
+    rng, limit = np.random.default_rng(0), simd.SIGNED_LIMIT
+    unsigned = rng.integers(256, size=(LANES, 4), dtype=np.uint8)
+    signed = rng.integers(-limit, limit + 1, size=(LANES, 4), dtype=np.int8)
+    unsigned[:2], signed[0], signed[1] = 255, limit, -limit
+    total = np.full(LANES, -9, np.int32)
+
+    add_products(total, unsigned.view(np.int32), signed.view(np.int32))
+
+    assert_array_equal(total, (unsigned.astype(int) * signed).sum(axis=1) - 9)
+
+
+def test_byte_gaps_and_common_bits():
+    first, second = np.random.default_rng(0).integers(256, size=(2, LANES, 8), dtype=np.uint8)
+    first[:2], second[0], second[1] = 255, 0, 255
+    gaps, common = np.full((2, LANES), 9, np.int64)
+
+    add_gaps(gaps, first.view(np.int64), second.view(np.int64))
+    count_common(common, first.view(np.int64), second.view(np.int64))
+
+    assert_array_equal(gaps, abs(first.astype(int) - second).sum(axis=1) + 9)
+    assert_array_equal(common, np.bitwise_count(first & second).sum(axis=1))
+
+
+@numba.njit
+def rough_powers(values, p, out):
+    for at in range(0, len(values), LANES):
+        simd.store(out, at, simd.rough_power(simd.load(values, at), p))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("p", [0.001, 1 / 12, 0.5, 0.999, 1.001, 3.0, 7.3, 12.0])
+def test_rough_power_keeps_its_bound(p, dtype):
+    reach = 120 / max(p, 1)
+    exponents = np.r_[np.linspace(-reach, reach, 2**16), np.linspace(-1, 1, 2**16)]
+    values = np.exp2(exponents).astype(dtype)
+    out = np.empty_like(values)
+
+    rough_powers(values, p, out)
+
+    error = np.abs(np.log(out / values.astype(np.float64) ** p)).max()
+    assert error <= np.log1p(simd.ROUGH_ERROR) * max(p, 1)
+
+
+def test_rough_power_keeps_zero_and_stays_finite():
+    values, out = np.resize(np.float32([0, 1e-45, 1e-30, 3e38]), LANES), np.empty(LANES, np.float32)
+
+    rough_powers(values, 12.0, out)
+
+    assert out[0] == 0
+    assert out[1:3].max() <= 2.0**-120 < 2.0**120 <= out[3] < np.inf
