@@ -63,7 +63,7 @@ def answers(model):
     """Return, as lists, what each of a model's methods says of some rows."""
     name = type(model).__name__
     if name == "KNNRecommender":
-        return {"recommend": plain(model.recommend(3))}
+        return {"recommend": model.recommend(3).to_csv()}
     X = questions(name)
     return {each: plain(getattr(model, each)(X)) for each in METHODS if hasattr(model, each)}
 

@@ -55,6 +55,12 @@ RECORDS = {
     "Table": "tuning.preparing.table.Table",
     "Vote": "tuning.blending.votes.Vote",
     # Tasks
+    "Densities": "tasks.outliers.Densities",
+    "Donated": "tasks.imputer.Donated",
+    "Oddness": "tasks.outliers.Oddness",
+    "Ratings": "tasks.ratings.Ratings",
+    "Resampling": "tasks.samplers.Resampling",
+    "Tastes": "tasks.recommender.Tastes",
 }
 _PUBLIC = frozenset(vars(nearkin)["__all__"])
 _KEYS = {f"nearkin.{place}": name for name, place in RECORDS.items()}

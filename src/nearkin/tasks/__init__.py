@@ -1,0 +1,1 @@
+"""The other jobs of neighbours: anomalies, gaps, rare classes and recommendations."""

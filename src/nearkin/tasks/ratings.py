@@ -1,0 +1,192 @@
+"""Who has met which item, and what they thought of it."""
+
+import functools
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from nearkin.estimators.columns import column_names, columns_of
+from nearkin.neighbors import starts_of
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import Record
+
+# An average is pulled towards the overall one as if by this many ordinary ratings.
+_PRIOR_RATINGS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Ratings(Record):
+    users: Array  # Their ids, ascending.
+    items: Array  # The most liked first.
+    table: Any  # CSR, users by items. NaN is an item met but not rated.
+    min_rating: float  # The lowest that is a like.
+
+    @classmethod
+    def read(cls, X: Any, y: Any, min_rating: Any) -> "Ratings":
+        """A pair that is repeated counts once, with the mean of its ratings."""
+        user_ids, item_ids, values = _read_columns(X, y)
+        (user_codes, users), (item_codes, items) = (
+            _encode(user_ids, "user"),
+            _encode(item_ids, "item"),
+        )
+        pairs, places = np.unique(item_codes * len(users) + user_codes, return_inverse=True)
+        rated = ~np.isnan(values)
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(places, np.where(rated, values, 0)) / np.bincount(places, rated)
+        threshold = _least_like(min_rating, values[rated])
+        item_codes, user_codes = np.divmod(pairs, len(users))
+        order = np.argsort(-np.bincount(item_codes, ~(means < threshold)), kind="stable")
+        by_item = scipy.sparse.csr_array((means, user_codes, starts_of(np.bincount(item_codes))))
+        return cls(users, items[order], by_item[order].T.tocsr(), threshold)
+
+    def verify(self) -> None:
+        table = self.table
+        if not (scipy.sparse.issparse(table) and table.format == "csr" and table.dtype == float):
+            raise ValueError("the ratings are not a CSR matrix of floats")
+        if table.shape != self.users.shape + self.items.shape:
+            raise ValueError("the ratings are not of the users and items that are listed")
+
+    @functools.cached_property
+    def likes(self) -> Any:
+        """A CSR matrix with a 1 for each like. Meeting an item without rating it is one."""
+        liked = ~(self.table.data < self.min_rating)
+        starts = starts_of(liked)[self.table.indptr]
+        cells = np.ones(starts[-1]), self.table.indices[liked], starts
+        return scipy.sparse.csr_array(cells, self.table.shape)
+
+    def user_numbers(self, ids: Array) -> Array:
+        """Return the place of each id, or -1 for one that is unknown."""
+        return self._lookups[0].get_indexer(ids)
+
+    def item_numbers(self, ids: Array) -> Array:
+        return self._lookups[1].get_indexer(ids)
+
+    def given(self, users: Array, items: Array) -> tuple[Array, Array]:
+        """Return whether each user has met each item, and the rating or NaN; both broadcast."""
+        keys = users * len(self.items) + items
+        places = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+        met = self._keys[places] == keys
+        return met, np.where(met, self.table.data[places], np.nan)
+
+    def expected(self, users: Array, items: Array) -> Array:
+        """Return the mean rating plus each user's and item's lean. -1 is one that has none."""
+        mean, user_leans, item_leans = self._baseline
+        return mean + user_leans[users] + item_leans[items]
+
+    @functools.cached_property
+    def scale(self) -> tuple[float, float]:
+        """The lowest and the highest rating, or NaN if there are none."""
+        return float(np.fmin.reduce(self.table.data)), float(np.fmax.reduce(self.table.data))
+
+    @functools.cached_property
+    def _lookups(self) -> tuple[Any, Any]:
+        return pd.Index(self.users), pd.Index(self.items)
+
+    @functools.cached_property
+    def _keys(self) -> Array:
+        firsts = np.arange(len(self.users)) * len(self.items)
+        return np.repeat(firsts, np.diff(self.table.indptr)) + self.table.indices
+
+    @functools.cached_property
+    def _baseline(self) -> tuple[float, Array, Array]:
+        rated = ~np.isnan(self.table.data)
+        users, items = np.divmod(self._keys[rated], len(self.items))
+        mean = float(self.table.data[rated].mean())
+        offsets, user_leans = self.table.data[rated] - mean, np.zeros(len(self.users) + 1)
+        for _ in range(3):
+            item_leans = _leans(items, offsets - user_leans[users], len(self.items))
+            user_leans = _leans(users, offsets - item_leans[items], len(self.users))
+        return mean, user_leans, item_leans
+
+
+def _leans(owners: Array, offsets: Array, count: int) -> Array:
+    """Return each owner's cautious mean offset, and a last 0 for the unknown owner -1."""
+    sizes = np.bincount(owners, minlength=count + 1)
+    return np.bincount(owners, offsets, count + 1) / (sizes + _PRIOR_RATINGS)
+
+
+def read_pairs(X: Any) -> list[Array]:
+    """Return the columns of a table of user, item and perhaps rating."""
+    if scipy.sparse.issparse(X):
+        cells = X.tocoo()
+        return [cells.row, cells.col, cells.data]
+    shape = X.shape if hasattr(X, "shape") else np.array(X, object).shape
+    if len(shape) != 2 or shape[1] not in (2, 3) or not shape[0]:
+        raise ValueError(
+            f"X has shape {shape}, but needs a row for each time a user met an item, with the "
+            "columns user, item and, if there is one, rating. Select those, in that order: "
+            "table[['user', 'item', 'rating']]."
+        )
+    names = [str(name).lower() for name in column_names(X) or ()]
+    for word, place in (("user", 0), ("rating", 2)):
+        if (found := [word in name for name in names]).count(True) == 1 and found.index(
+            True
+        ) != place:
+            raise ValueError(
+                f"X has the columns {list(X.columns)}, but needs user, item and, if there is one, "
+                "rating, in that order. Reorder them."
+            )
+    return [as_ids(column) for column in columns_of(X)]
+
+
+def as_ids(ids: Any) -> Array:
+    """Return one id, or several, as a 1-D array in which numbers stay numbers."""
+    if not pd.api.types.is_list_like(ids):
+        ids = [ids]
+    values = np.asarray(ids) if hasattr(ids, "dtype") else np.fromiter(ids, object)
+    if values.ndim != 1:
+        raise ValueError(f"The ids have shape {values.shape}. Pass one, or a flat list of them.")
+    if values.dtype != object or pd.api.types.infer_dtype(values) == "string":
+        return values
+    return pd.Series(values, dtype=object).infer_objects().to_numpy()
+
+
+def _read_columns(X: Any, y: Any) -> tuple[Array, Array, Array]:
+    users, items, *ratings = read_pairs(X)
+    if y is not None:
+        if ratings:
+            raise ValueError("Both y and the third column of X give ratings. Pass only one.")
+        ratings = [as_ids(y)]
+    try:
+        values = (
+            np.asarray(pd.to_numeric(*ratings), float) if ratings else np.full(len(users), np.nan)
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Ratings must be numbers ({error}). Convert them, or pass only user and item."
+        ) from None
+    if ratings and ratings[0].dtype.kind in "Mm":
+        raise ValueError(
+            "The ratings are times. Pass only user, item and, if there is one, rating."
+        )
+    if len(values) != len(users) or not len(users):
+        raise ValueError(f"X has {len(users)} rows and {len(values)} ratings. Give one for each.")
+    if len(huge := np.flatnonzero(np.abs(values) > 1e100)):
+        raise ValueError(f"The rating at row {huge[0]} is {values[huge[0]]}. Correct or drop it.")
+    return users, items, values
+
+
+def _encode(ids: Array, what: str) -> tuple[Array, Array]:
+    codes, distinct = pd.factorize(ids, sort=True)
+    if codes.min() < 0:
+        raise ValueError(f"Row {codes.argmin()} of X has no {what}. Drop such rows.")
+    return codes, distinct
+
+
+def _least_like(min_rating: Any, ratings: Array) -> float:
+    if isinstance(min_rating, numbers.Real) and not math.isnan(min_rating):
+        return float(min_rating)
+    if min_rating != "auto":
+        raise ValueError(f"min_rating={min_rating!r} is not a rating. Use a number, or 'auto'.")
+    if not len(ratings):
+        return 0.0
+    middle = (min(ratings.min(), 1) + ratings.max()) / 2  # No scale starts above 1.
+    positive = ratings[ratings > 0]
+    # Few counts come near the largest, and even one play or purchase is a like.
+    are_counts = 4 * np.count_nonzero(positive >= middle) < len(positive)
+    return float(positive.min() if are_counts else middle)

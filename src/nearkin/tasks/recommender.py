@@ -1,0 +1,257 @@
+"""Recommending items from what similar items, or similar users, have in common."""
+
+import difflib
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.estimators import parameters
+from nearkin.indexes.base import Index
+from nearkin.indexes.choose import build_index
+from nearkin.metrics.angles import Cosine
+from nearkin.neighbors import Request
+from nearkin.rules.likeness import nearest_by_likes
+from nearkin.rules.suggestions import Links, Paths, suggest
+from nearkin.runtime.memory import Array, check_fits
+from nearkin.runtime.record import Record, expect, expect_within
+from nearkin.runtime.threads import spans
+from nearkin.tasks.ratings import Ratings, as_ids, read_pairs
+
+_PRIOR_WEIGHT = 0.3  # What the baseline counts for in a predicted rating, beside the neighbours.
+_CHUNK_PAIRS = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class Tastes(Record):
+    ratings: Ratings
+    by_item: bool
+    neighbors: Array  # (items or users, k)
+    weights: Array  # The same shape; 0 where there is no neighbour.
+
+    def verify(self) -> None:
+        count = len(self.ratings.items if self.by_item else self.ratings.users)
+        expect(self.neighbors, np.int64, (count, self.neighbors.size // count), "the neighbours")
+        expect(self.weights, np.float64, self.neighbors.shape, "the neighbours' weights")
+        expect_within(self.neighbors, 0, count - 1, "the neighbours")
+        if not np.all((self.weights == 0) | ((self.weights > 1e-100) & (self.weights <= 1))):
+            raise ValueError("a neighbour's weight is not between 0 and 1")
+
+    @functools.cached_property
+    def paths(self) -> Paths:
+        ratings, (count, k) = self.ratings, self.neighbors.shape
+        cells = self.weights.flatten(), self.neighbors.flatten(), k * np.arange(count + 1)
+        graph = scipy.sparse.csr_array(cells, (count, count))
+        graph.eliminate_zeros()
+        steps = (ratings.likes, graph.T.tocsr()) if self.by_item else (graph, ratings.likes)
+        return Paths(
+            Links.of(steps[0]), Links.of(steps[1]), Links.of(ratings.table), len(ratings.items)
+        )
+
+    @functools.cached_property
+    def item_index(self) -> Index:
+        fans = self.ratings.likes.T.tocsr()
+        return build_index(fans, Cosine(fans.shape[1]))
+
+    def witnesses(self, users: Array, items: Array) -> tuple[Array, Array, Array]:
+        """Return the (user, item) pairs that bear on each given pair, and their weights."""
+        users, items = users[:, None], items[:, None]
+        owners = (items if self.by_item else users)[:, 0]
+        weights = self.weights[owners] * ((users >= 0) & (items >= 0))
+        near = self.neighbors[owners]
+        return (users, near, weights) if self.by_item else (near, items, weights)
+
+    def reasons(self, users: Array, vias: Array) -> Array:
+        """Return the liked item that each path stands on, or -1 where there is no path.
+
+        Through a similar user, that is the rarest item that both like, which says the most.
+        """
+        if self.by_item:
+            return vias
+        reasons, likes = vias.copy(), self.ratings.likes
+        real = np.flatnonzero(vias >= 0)
+        for span in spans(len(real), _CHUNK_PAIRS):
+            shared = likes[users[real[span]]].multiply(likes[vias[real[span]]])
+            reasons[real[span]] = shared.indices[shared.indptr[1:] - 1]
+        return reasons
+
+
+class KNNRecommender(BaseEstimator):
+    """Recommends items that are liked by the same users, or by similar ones.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=20
+    based_on : {"item", "user"}, default="item"
+        "item" scores an item by those of its neighbours that the user likes. "user" scores it by
+        those of the user's neighbours who like it.
+    min_rating : "auto" or float, default="auto"
+        The lowest rating that is a like. "auto" is the middle of the scale; if under a quarter
+        of the positive ratings reach that, it takes them for counts, and all for likes. A row
+        without a rating is always a like.
+    n_jobs : int, default=None
+
+    Attributes
+    ----------
+    users_ : ndarray
+    items_ : ndarray
+        The most liked first.
+    min_rating_ : float
+
+    Examples
+    --------
+    >>> from nearkin import KNNRecommender
+    >>> bought = [("Ann", "tea"), ("Ann", "jam"), ("Bo", "tea"), ("Cy", "oil")]
+    >>> KNNRecommender().fit(bought).recommend("Bo").drop(columns="score")
+      user item because  popular
+    0   Bo  jam     tea    False
+    1   Bo  oil    <NA>     True
+    """
+
+    _fitted: Tastes
+
+    def __init__(
+        self,
+        n_neighbors: int = 20,
+        *,
+        based_on: str = "item",
+        min_rating: float | str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors, self.based_on = n_neighbors, based_on
+        self.min_rating, self.n_jobs = min_rating, n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from a table with the columns user, item and, optionally, rating.
+
+        The ratings may come as `y` instead, and X may be a sparse matrix of users by items. A
+        repeated pair counts once, with its mean rating.
+        """
+        parameters.check_parameters(self)
+        parameters.check_choice("based_on", self.based_on, ("item", "user"))
+        k = parameters.check_count("n_neighbors", self.n_neighbors)
+        ratings, by_item = Ratings.read(X, y, self.min_rating), self.based_on == "item"
+        if not ratings.likes.nnz:
+            raise ValueError(
+                f"No rating reaches min_rating={self.min_rating!r}, so nobody likes anything. "
+                f"Lower it: the highest rating is {ratings.scale[1]:g}."
+            )
+        likes = ratings.likes.T.tocsr() if by_item else ratings.likes
+        self._adopt(Tastes(ratings, by_item, *nearest_by_likes(likes, k, self.n_jobs)))
+        return self
+
+    def recommend(self, users: Any = None, n: int = 10) -> pd.DataFrame:
+        """Return up to `n` items that each user has not met, best first.
+
+        `users` is one id or a list; None is everybody. The columns are `user`, `item`, `score`,
+        `because`, the liked item that counted most, and `popular`. That is true where the
+        neighbours have nothing more to offer, as for an unknown user, and the item is merely
+        among the most liked.
+        """
+        tastes, n = self._tastes(), parameters.check_count("n", n)
+        ratings = tastes.ratings
+        ids = ratings.users if users is None else as_ids(users)
+        size = len(ids) * min(n, len(ratings.items))
+        check_fits(100 * size, f"{size:,} recommendations", "Lower n, or pass fewer users.")
+        numbers = ratings.user_numbers(ids)
+        found = suggest(tastes.paths, numbers, n, self.n_jobs)
+        reasons = tastes.reasons(numbers[found.askers], found.vias)
+        because = pd.array(ratings.items[reasons])
+        because[reasons < 0] = None
+        return _frame(
+            user=ids[found.askers],
+            item=ratings.items[found.items],
+            score=found.scores,
+            because=because,
+            popular=found.vias < 0,
+        )
+
+    def similar_items(self, item: Any, n: int = 10) -> pd.DataFrame:
+        """Return up to `n` items that share fans with this one, with the cosine `similarity`."""
+        tastes, n = self._tastes(), parameters.check_count("n", n)
+        own, index = _known(item, tastes.ratings), tastes.item_index
+        k = min(n, len(tastes.ratings.items) - 1)
+        rows, similarities = own[:0], np.empty(0)
+        if k and index.rows[own].nnz:
+            _, rows, distances = index.search(
+                index.rows[own], Request(k, own_rows=own), self.n_jobs
+            )
+            rows, similarities = rows[distances < 1], 1 - distances[distances < 1]
+        return _frame(item=tastes.ratings.items[rows], similarity=similarities)
+
+    def predict(self, X: Any) -> Array:
+        """Return the likely rating for each (user, item) row of X.
+
+        It is the mean rating, plus the user's and the item's usual lean, plus how far the
+        neighbours' ratings departed from theirs. An unknown user or item adds no lean.
+        """
+        tastes = self._tastes()
+        ratings = tastes.ratings
+        if math.isnan(ratings.scale[0]):
+            raise ValueError(
+                "The recommender was fitted without ratings, so it has none to predict. Use "
+                "recommend, or fit on user, item and rating."
+            )
+        user_ids, item_ids, *_ = read_pairs(X)
+        users, items = ratings.user_numbers(user_ids), ratings.item_numbers(item_ids)
+        predictions = ratings.expected(users, items)
+        for span in spans(len(users), _CHUNK_PAIRS):
+            *pairs, weights = tastes.witnesses(users[span], items[span])
+            surprises = ratings.given(*pairs)[1] - ratings.expected(*pairs)
+            weights *= ~np.isnan(surprises)
+            total = np.nansum(weights * surprises, axis=1)
+            predictions[span] += total / (weights.sum(axis=1) + _PRIOR_WEIGHT)
+        return np.clip(predictions, *ratings.scale)
+
+    def explain(self, user: Any, item: Any) -> pd.DataFrame:
+        """Return the neighbours behind an item's score and predicted rating, heaviest first.
+
+        Each row is a `rating` that a `user` gave an `item`: this user on a neighbouring item, or
+        a neighbouring user on this item. The `weight`s of those that are `liked` total the score.
+        """
+        tastes = self._tastes()
+        ratings = tastes.ratings
+        pair = ratings.user_numbers(as_ids([user])), _known(item, ratings)
+        users, items, weights = (each[0] for each in np.broadcast_arrays(*tastes.witnesses(*pair)))
+        met, given = ratings.given(users, items)
+        shown = np.argsort(-weights * met, kind="stable")[: np.count_nonzero(weights * met)]
+        return _frame(
+            user=ratings.users[users[shown]],
+            item=ratings.items[items[shown]],
+            rating=given[shown],
+            liked=~(given[shown] < ratings.min_rating),
+            weight=weights[shown],
+        )
+
+    def _tastes(self) -> Tastes:
+        check_is_fitted(self)
+        parameters.check_n_jobs(self.n_jobs)
+        return self._fitted
+
+    def _adopt(self, fitted: Tastes) -> None:
+        self._fitted = fitted
+        self.users_, self.items_ = fitted.ratings.users, fitted.ratings.items
+        self.min_rating_ = fitted.ratings.min_rating
+
+
+def _known(item: Any, ratings: Ratings) -> Array:
+    """Return an item's number, in an array of one."""
+    if pd.api.types.is_list_like(item):
+        raise ValueError(f"{item!r} is several items. Pass one at a time.")
+    numbers = ratings.item_numbers(as_ids(item))
+    if numbers[0] < 0:
+        names = {str(name): name for name in ratings.items[:50_000].tolist()}
+        close = difflib.get_close_matches(str(item), names, n=1)
+        hint = f"Did you mean {names[close[0]]!r}? " if close else ""
+        raise ValueError(f"The item {item!r} is unknown. {hint}items_ lists the known ones.")
+    return numbers
+
+
+def _frame(**columns: Any) -> pd.DataFrame:
+    return pd.DataFrame(columns, copy=False)

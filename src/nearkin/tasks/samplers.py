@@ -1,0 +1,338 @@
+"""Evening out the classes, with imbalanced-learn's interface."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin
+from sklearn.utils import check_random_state
+
+from nearkin.estimators import parameters
+from nearkin.estimators.base import show_columns
+from nearkin.estimators.columns import column_names
+from nearkin.estimators.targets import read_labels
+from nearkin.rules.blends import Parents
+from nearkin.rules.votes import Electorate, winners
+from nearkin.rules.weights import Ballot
+from nearkin.runtime.memory import Array, check_fits, frozen
+from nearkin.runtime.record import Record
+from nearkin.tasks.quotas import Direction, target_sizes
+from nearkin.tasks.specimens import Specimens, as_table, take
+
+
+@dataclass(frozen=True, eq=False)
+class Resampling(Record):
+    names: tuple[Any, ...] | None
+    width: int
+    quotas: dict[Any, int]  # Rows to add to each class, or to keep of it.
+    sources: Array | None = None  # The row of X that each row of the result is.
+
+
+class _Class(NamedTuple):
+    label: Any
+    members: Array
+    quota: int
+
+
+class _Job(NamedTuple):
+    """A resampling, checked and ready to run."""
+
+    shape: tuple[int, int]
+    codes: Array  # Each row's class.
+    classes: list[_Class]  # Those to resample.
+
+
+class _Sampler(OneToOneFeatureMixin, BaseEstimator):
+    _fitted: Resampling
+    sampling_strategy: Any
+
+    @property
+    def _direction(self) -> Direction:
+        return "grow"
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Check X and y, and work out `sampling_strategy_`."""
+        self._record(X, self._plan(X, y))
+        return self
+
+    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """Return the resampled X and y, each in the kind of container and the dtypes it came in."""
+        job = self._plan(X, y)
+        rows, renumber = self._choose(X, job), self._direction == "grow"
+        resampled = take(X, rows, renumber=renumber), take(y, rows, renumber=renumber)
+        self._record(X, job, rows)
+        return resampled
+
+    def _choose(self, X: Any, job: _Job) -> Array:
+        """Return the numbers of the rows that make up the result."""
+        raise NotImplementedError
+
+    def _plan(self, X: Any, y: Any) -> _Job:
+        parameters.check_parameters(self)
+        n_rows, width = as_table(X).shape
+        labels, codes = _read_classes(y, n_rows)
+        sizes = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
+        quotas = target_sizes(self.sampling_strategy, y, sizes, self._direction)
+        if self._direction == "grow":
+            quotas = {label: target - sizes[label] for label, target in quotas.items()}
+            n_new = sum(quotas.values())
+            values_a_row = X.nnz / n_rows if hasattr(X, "nnz") else width
+            check_fits(
+                n_new * (40 + values_a_row * getattr(getattr(X, "dtype", None), "itemsize", 8)),
+                f"{n_new:,} new rows",
+                "Ask for fewer with sampling_strategy.",
+            )
+        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(list(sizes.values())))
+        classes = [
+            _Class(label, rows, quotas[label])
+            for label, rows in zip(labels, members, strict=False)
+            if label in quotas
+        ]
+        return _Job((n_rows, width), codes, classes)
+
+    def _record(self, X: Any, job: _Job, sources: Array | None = None) -> None:
+        quotas = {each.label: each.quota for each in job.classes}
+        self._adopt(Resampling(column_names(X), job.shape[1], quotas, sources))
+
+    def _adopt(self, fitted: Resampling) -> None:
+        self._fitted = fitted
+        show_columns(self, fitted.names, fitted.width)
+        self.sampling_strategy_ = dict(fitted.quotas)
+        if fitted.sources is None:
+            vars(self).pop("sample_indices_", None)
+        else:
+            self.sample_indices_ = fitted.sources.copy()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type = "sampler"
+        tags.target_tags.required = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+
+class RandomOverSampler(_Sampler):
+    """Adds copies of rows of the rare classes, picked at random. X may hold anything.
+
+    Parameters
+    ----------
+    sampling_strategy : str, float, dict or callable, default="auto"
+        As in `SMOTE`.
+    random_state : int or RandomState, default=None
+
+    Attributes
+    ----------
+    sampling_strategy_ : dict
+        How many rows were added to each class.
+    sample_indices_ : ndarray
+        The row of X that each row of the result is.
+
+    Examples
+    --------
+    >>> from nearkin import RandomOverSampler
+    >>> RandomOverSampler().fit_resample([[1], [2], [9]], ["a", "a", "b"])
+    ([[1], [2], [9], [9]], ['a', 'a', 'b', 'b'])
+    """
+
+    def __init__(self, *, sampling_strategy: Any = "auto", random_state: Any = None) -> None:
+        self.sampling_strategy, self.random_state = sampling_strategy, random_state
+
+    def _choose(self, X: Any, job: _Job) -> Array:
+        random = check_random_state(self.random_state)
+        copies = [random.choice(each.members, each.quota) for each in job.classes]
+        return np.concatenate([np.arange(len(job.codes)), *copies])
+
+
+class SMOTE(_Sampler):
+    """Adds rows to the rare classes, each between a row and one of its neighbours in the class.
+
+    Floats are interpolated, and integers and booleans are rounded as well. Categories, text and
+    dates are those of the nearer of the two rows; a table that has any is searched by Gower's
+    distance. On floats, the same `random_state` gives the same rows as in imbalanced-learn.
+
+    Parameters
+    ----------
+    sampling_strategy : str, float, dict or callable, default="auto"
+        "auto" brings every class to the size of the largest; "minority", "not minority",
+        "not majority" and "all" choose the classes. A float is the rare class's size over the
+        common one's. A dict, or a function of y that returns one, gives each class's size.
+    random_state : int or RandomState, default=None
+    k_neighbors : int, default=5
+        A class with too few rows uses all that it has.
+    borderline : bool, default=False
+        Start only from rows with at least half, but not all, of their `m_neighbors` nearest in
+        other classes.
+    m_neighbors : int, default=10
+    categorical_features : list, default=None
+        The names, positions or mask of columns whose numbers stand for categories. Text and
+        categorical columns need no listing.
+    n_jobs : int, default=None
+
+    Attributes
+    ----------
+    sampling_strategy_ : dict
+        How many rows were added to each class.
+
+    Examples
+    --------
+    >>> from nearkin import SMOTE
+    >>> SMOTE(random_state=0).fit_resample([[1], [2], [3], [10], [20]], list("aaabb"))
+    ([[1], [2], [3], [10], [20], [16]], ['a', 'a', 'a', 'b', 'b', 'b'])
+    """
+
+    def __init__(
+        self,
+        *,
+        sampling_strategy: Any = "auto",
+        random_state: Any = None,
+        k_neighbors: int = 5,
+        borderline: bool = False,
+        m_neighbors: int = 10,
+        categorical_features: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.sampling_strategy, self.random_state = sampling_strategy, random_state
+        self.k_neighbors, self.borderline, self.m_neighbors = k_neighbors, borderline, m_neighbors
+        self.categorical_features, self.n_jobs = categorical_features, n_jobs
+
+    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """Return X and y followed by the new rows, in the containers and dtypes they came in."""
+        job = self._plan(X, y)
+        specimens = Specimens.read(X, self.categorical_features, self.n_jobs)
+        families = [self._pair(specimens, job.codes, each) for each in job.classes if each.quota]
+        nobody = Parents(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+        parents = Parents(*map(np.concatenate, zip(nobody, *families, strict=True)))
+        sources = np.concatenate([np.arange(len(job.codes)), parents.firsts])
+        resampled = specimens.with_blends(parents), take(y, sources, renumber=True)
+        self._record(X, job)
+        return resampled
+
+    def _pair(self, specimens: Specimens, codes: Array, rare: _Class) -> Parents:
+        k = min(parameters.check_count("k_neighbors", self.k_neighbors), len(rare.members) - 1)
+        if k:
+            starts = self._on_border(specimens, codes, rare) if self.borderline else rare.members
+            partners = specimens.neighbors(k, starts, rare.members).rows
+        else:
+            _warn(f"Class {rare.label!r} has one row, and SMOTE needs two: it is only copied.")
+            k, starts, partners = 1, rare.members, rare.members
+        random = check_random_state(self.random_state)
+        picks = random.randint(len(partners), size=rare.quota)
+        return Parents(starts[picks // k], partners[picks], random.random_sample(rare.quota))
+
+    def _on_border(self, specimens: Specimens, codes: Array, rare: _Class) -> Array:
+        m = min(parameters.check_count("m_neighbors", self.m_neighbors), len(codes) - 1)
+        around = codes[specimens.neighbors(m, rare.members).rows].reshape(-1, m)
+        strangers = (around != codes[rare.members[0]]).sum(axis=1)
+        on_border = (2 * strangers >= m) & (strangers < m)
+        if on_border.any():
+            return rare.members[on_border]
+        _warn(f"No row of class {rare.label!r} is on a border, so SMOTE starts from all of them.")
+        return rare.members
+
+
+class NeighborhoodCleaner(_Sampler):
+    """Removes rows of the common classes. Those that stay keep their order and their index.
+
+    Parameters
+    ----------
+    method : {"edited", "tomek", "random"}, default="edited"
+        "edited" removes rows that their neighbours disagree with. "tomek" removes a row if it and
+        a row of another class are each other's nearest. "random" cuts classes down to a size.
+    sampling_strategy : str, list, float, dict or callable, default="auto"
+        "auto" takes rows from every class but the smallest; "majority", "not minority",
+        "not majority" and "all" choose the classes, and so does a list. For "random", a float or
+        a dict sets sizes, as in `SMOTE`.
+    n_neighbors : int, default=3
+    kind_sel : {"all", "mode"}, default="all"
+        For "edited": whether a row needs all its neighbours in its class, or only their vote.
+    categorical_features, random_state, n_jobs
+        As in `SMOTE`.
+
+    Attributes
+    ----------
+    sampling_strategy_ : dict
+        The classes that may lose rows and, for "random", how many each keeps.
+    sample_indices_ : ndarray
+        The rows of X that were kept.
+
+    Examples
+    --------
+    >>> from nearkin import NeighborhoodCleaner
+    >>> NeighborhoodCleaner("tomek").fit_resample([[1], [2], [8], [9], [20]], list("aaabb"))
+    ([[1], [2], [9], [20]], ['a', 'a', 'b', 'b'])
+    """
+
+    def __init__(
+        self,
+        method: str = "edited",
+        *,
+        sampling_strategy: Any = "auto",
+        n_neighbors: int = 3,
+        kind_sel: str = "all",
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.method, self.sampling_strategy = method, sampling_strategy
+        self.n_neighbors, self.kind_sel = n_neighbors, kind_sel
+        self.categorical_features = categorical_features
+        self.random_state, self.n_jobs = random_state, n_jobs
+
+    @property
+    def _direction(self) -> Direction:
+        parameters.check_choice("method", self.method, ("edited", "tomek", "random"))
+        return "shrink" if self.method == "random" else "clean"
+
+    def _choose(self, X: Any, job: _Job) -> Array:
+        kept = np.ones(len(job.codes), np.bool_)
+        if self.method == "random":
+            random = check_random_state(self.random_state)
+            for each in job.classes:
+                kept[random.permutation(each.members)[each.quota :]] = False
+            return np.flatnonzero(kept)
+        specimens = Specimens.read(X, self.categorical_features, self.n_jobs)
+        unwanted = (self._outvoted if self.method == "edited" else _linked)(specimens, job.codes)
+        for each in job.classes:
+            if unwanted[each.members].all():
+                _warn(f"Cleaning would remove all of class {each.label!r}, so it is left whole.")
+            else:
+                kept[each.members] = ~unwanted[each.members]
+        return np.flatnonzero(kept)
+
+    def _outvoted(self, specimens: Specimens, codes: Array) -> Array:
+        parameters.check_choice("kind_sel", self.kind_sel, ("all", "mode"))
+        k = min(parameters.check_count("n_neighbors", self.n_neighbors), len(codes) - 1)
+        found = specimens.neighbors(k, np.arange(len(codes)))
+        if self.kind_sel == "all":
+            return (codes[found.rows].reshape(-1, k) != codes[:, None]).any(axis=1)
+        votes = np.ones(len(found.rows))
+        electorate = Electorate(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
+        return winners(Ballot(found, votes, votes), electorate) != codes
+
+
+def _linked(specimens: Specimens, codes: Array) -> Array:
+    """Return whether each row is in a Tomek link."""
+    everyone = np.arange(len(codes))
+    nearest = specimens.neighbors(1, everyone).rows
+    return (nearest[nearest] == everyone) & (codes[nearest] != codes)
+
+
+def _read_classes(y: Any, n_rows: int) -> tuple[list[Any], Array]:
+    """Return the labels, and each row's place among them. One-hot rows stand for positions."""
+    if len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1:
+        flags = np.asarray(y)
+        if np.isin(flags, (0, 1)).all() and (flags.sum(axis=1) == 1).all():
+            y = flags.argmax(axis=1)
+    labels, *others = read_labels(y, n_rows, None, None)
+    if others:
+        raise ValueError("y has several labels for a row. Resample by one column of it.")
+    if len(labels.classes) < 2:
+        raise ValueError(
+            f"y has only one class, {labels.classes.tolist()[0]!r}, so there is nothing to "
+            "balance. Pass rows of more than 1 class."
+        )
+    return labels.classes.tolist(), labels.codes
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=4)

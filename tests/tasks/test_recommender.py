@@ -1,0 +1,191 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from nearkin import KNNRecommender
+from nearkin.rules import suggestions
+
+BASES = ["item", "user"]
+
+
+def two_camps(n_users=60, n_items=30, seed=0):
+    """Even users love even items and hate odd ones; odd users do the opposite."""
+    users, items = np.nonzero(np.random.default_rng(seed).random((n_users, n_items)) < 0.5)
+    ratings = np.where(users % 2 == items % 2, 5.0, 1.0)
+    return pd.DataFrame({"user": users, "item": items, "rating": ratings})
+
+
+def naive_weights(sets, k):
+    """Return {(owner, neighbour): weight}, given each owner's set of likes, in order."""
+    leaders = {frozenset(likes): owner for owner, likes in reversed(sets.items()) if likes}
+    weights = {}
+    for owner, likes in sets.items():
+        others = [o for o in sets if o in leaders.values() and sets[o] != likes and sets[o] & likes]
+        squares = {o: len(likes & sets[o]) ** 2 / (len(likes) * len(sets[o])) for o in others}
+        for other in sorted(others, key=lambda o: -squares[o])[:k]:
+            shared = len(likes & sets[other])
+            weights[owner, other] = squares[other] ** 0.5 * shared / (shared + 10)
+    return weights
+
+
+def naive_scores(table, based_on, k):
+    """Return {(user, item): score} for every pair that has not met."""
+    liked = table[table.rating >= 3]
+    likes = {user: set(liked.item[liked.user == user]) for user in sorted(set(table.user))}
+    fans = {item: set(liked.user[liked.item == item]) for item in sorted(set(table.item))}
+    fans = dict(sorted(fans.items(), key=lambda each: -len(each[1])))
+    weights = naive_weights(fans if based_on == "item" else likes, k)
+    seen = set(zip(table.user, table.item, strict=True))
+    return {
+        (user, item): sum(weights.get((item, other), 0) for other in likes[user])
+        if based_on == "item"
+        else sum(weights.get((user, other), 0) for other in fans[item])
+        for user in likes
+        for item in fans
+        if (user, item) not in seen
+    }
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 999), st.sampled_from(BASES), st.integers(1, 20), st.integers(1, 15))
+def test_recommendations_match_the_oracle(seed, based_on, k, n):
+    table = two_camps(9, 14, seed)
+    scores = naive_scores(table, based_on, k)
+    found = KNNRecommender(k, based_on=based_on, min_rating=3).fit(table).recommend(n=n)
+    assert not found.duplicated(["user", "item"]).any()
+    expected = [scores[pair] for pair in zip(found.user, found.item, strict=True)]
+    assert_allclose(found.score, expected)
+    assert (found.popular == (found.score == 0)).all()
+    for user in set(table.user):
+        best = sorted((s for (asker, _), s in scores.items() if asker == user), reverse=True)
+        assert_allclose(found.score[found.user == user], best[:n])
+
+
+@pytest.mark.parametrize("based_on", BASES)
+def test_every_recommendation_has_a_true_reason(based_on):
+    table = two_camps()
+    model = KNNRecommender(based_on=based_on).fit(table)
+    liked = set(table[table.rating == 5][["user", "item"]].itertuples(index=False, name=None))
+    for user, item, score, because, _ in model.recommend([0, 1, 2], 3).itertuples(index=False):
+        assert item % 2 == user % 2
+        assert (user, because) in liked
+        evidence = model.explain(user, item)
+        assert len(evidence.merge(table)) == len(evidence)
+        assert evidence.weight[evidence.liked].sum() == pytest.approx(score)
+        heaviest = evidence[evidence.liked].to_dict("records")[0]
+        assert (heaviest["user"], because) in liked
+        assert based_on == "user" or heaviest["item"] == because
+
+
+@pytest.mark.parametrize("based_on", BASES)
+def test_predicted_ratings_follow_taste_where_averages_cannot(based_on):
+    table = two_camps()
+    held_out = table[::7]
+    model = KNNRecommender(10, based_on=based_on).fit(table.drop(held_out.index))
+    assert np.abs(model.predict(held_out) - held_out.rating).mean() < 1  # The mean is 2 away.
+
+
+def test_strangers_get_averages():
+    table = [(user, item, rating) for user in range(99) for item, rating in (("a", 5), ("b", 1))]
+    model = KNNRecommender().fit(table)
+    predictions = model.predict([("new", "a"), ("new", "b"), (0, "new"), ("new", "new")])
+    assert_allclose(predictions, [5, 1, 3, 3], atol=0.1)
+
+
+def test_an_unknown_user_gets_the_most_liked_items_marked_as_such():
+    table = two_camps()
+    found = KNNRecommender().fit(table).recommend("stranger", 5)
+    counts = table[table.rating == 5].item.value_counts()
+    assert counts[found.item].tolist() == counts[:5].tolist()
+    assert found.popular.all()
+    assert found.because.isna().all()
+
+
+@pytest.mark.parametrize("based_on", BASES)
+def test_similar_items_are_the_nearest_by_cosine(based_on):
+    table = two_camps()
+    likes = pd.crosstab(table.item, table.user, table.rating == 5, aggfunc="sum").fillna(0)
+    units = likes.div(np.linalg.norm(likes, axis=1), axis=0)
+    cosines = (units @ units.loc[4]).drop(4)
+    found = KNNRecommender(based_on=based_on).fit(table).similar_items(4, 99)
+    assert_allclose(found.similarity, sorted(cosines[cosines > 0], reverse=True))
+    assert_allclose(found.similarity, cosines[found.item])
+
+
+def test_the_form_and_order_of_the_table_do_not_matter(monkeypatch):
+    table = two_camps()
+    expected = KNNRecommender().fit(table).recommend()
+    monkeypatch.setattr(suggestions, "_BLOCK_CANDIDATES", 100)
+    forms = [
+        (table.sample(frac=1, random_state=0),),
+        (pd.concat([table.assign(rating=table.rating + step) for step in (0, 0.5, -0.5)]),),
+        (table[["user", "item"]].to_numpy(), table.rating.tolist()),
+        (list(table.itertuples(index=False)),),
+        (pl.from_pandas(table),),
+        (scipy.sparse.csr_array((table.rating, (table.user, table.item))),),
+    ]
+    for form in forms:
+        found = KNNRecommender().fit(*form).recommend()
+        pd.testing.assert_frame_equal(found, expected, check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    ("ratings", "likes"),
+    [
+        ([1, 2, 3, 4, 5], 3),
+        ([0, 0, 0, 0, 1], 1),
+        ([-1, -1, 1, 1, 1], 3),
+        ([1, 1, 1, 2, 900], 5),
+        ([4, 4, 4, 4, 4], 5),
+        ([4, 4, 5, 5, 5], 5),
+        ([1, 5, None, None, 1], 3),
+    ],
+)
+def test_likes_are_read_from_any_scale(ratings, likes):
+    table = [(user, "shared", None) for user in range(5)] + [("asker", "shared", None)]
+    table += [(user, f"item {user}", rating) for user, rating in enumerate(ratings)]
+    assert (~KNNRecommender().fit(table).recommend("asker").popular).sum() == likes
+
+
+@pytest.mark.parametrize("based_on", BASES)
+def test_one_pair_is_enough(based_on):
+    model = KNNRecommender(based_on=based_on).fit([("Ann", "tea", 4)])
+    assert model.recommend("Ann").empty
+    assert model.recommend([]).empty
+    assert model.similar_items("tea").empty
+    assert model.explain("Ann", "tea").empty
+    assert model.recommend("Bo").item.tolist() == ["tea"]
+    assert model.predict([("Ann", "tea")]).tolist() == [4]
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (two_camps().assign(time=0), "Select those, in that order"),
+        (two_camps()[["item", "user", "rating"]], "Reorder"),
+        (two_camps()[["user", "rating"]], "Reorder"),
+        (two_camps().assign(rating=pd.Timestamp("2020")), "ratings are times"),
+        ([], "needs a row"),
+        ([("Ann", "tea"), (None, "jam")], "Row 1 of X has no user"),
+        ([("Ann", "tea", "good")], "must be numbers"),
+        ([("Ann", "tea", np.inf)], "row 0 is inf"),
+    ],
+)
+def test_a_bad_table_is_told_the_cure(X, message):
+    with pytest.raises(ValueError, match=message):
+        KNNRecommender().fit(X)
+
+
+def test_questions_without_an_answer_are_told_the_cure():
+    model = KNNRecommender().fit([("Ann", "green tea"), ("Ann", "jam")])
+    with pytest.raises(ValueError, match="Did you mean 'green tea'"):
+        model.similar_items("Green tea")
+    with pytest.raises(ValueError, match="without ratings"):
+        model.predict([("Ann", "jam")])
+    with pytest.raises(ValueError, match="highest rating is 5"):
+        KNNRecommender(min_rating=6).fit(two_camps())
