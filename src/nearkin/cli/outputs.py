@@ -1,9 +1,12 @@
 """Where results go. No input is overwritten, and a failed command leaves no half-written file."""
 
 import contextlib
+import io
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 
 class OutputError(Exception):
@@ -33,8 +36,30 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.filename not in (None, str(path)):
+            raise
         reason = error.strerror or error
         raise OutputError(f"Cannot write {path}: {reason}. Choose another path.") from error
+
+
+@contextlib.contextmanager
+def text_output(path: Path | None) -> Iterator[TextIO]:
+    """Yield a UTF-8 file that appears at `path` once it is whole, or else standard output."""
+    from nearkin.storage.atomic import replacing
+
+    if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", newline="")
+        yield sys.stdout
+        sys.stdout.flush()
+        return
+    is_device = path.exists() and not path.is_file()  # Such as /dev/null, which must stay one.
+    with writing(path), path.open("wb") if is_device else replacing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        try:
+            yield text
+        finally:
+            text.detach()
 
 
 def _same_file(one: Path, other: Path) -> bool:

@@ -3,7 +3,10 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nearkin.tables.source import Note
 
 _MAX_WIDTH = 100
 
@@ -29,6 +32,16 @@ def heading(text: str) -> None:
 
 def warn(text: str) -> None:
     _console(stderr=True).print(f"Note: {printable(text)}", style="yellow", soft_wrap=True)
+
+
+def with_flag(note: "Note") -> str:
+    """Return a note on how a file was read, with the option that overrides it."""
+    return note.text + f" [--{note.option.replace('_', '-')}]" * bool(note.option)
+
+
+def warn_all(notes: Iterable["Note"]) -> None:
+    for note in notes:
+        warn(with_flag(note))
 
 
 def fail(text: str) -> None:

@@ -1,0 +1,197 @@
+"""What a column means: numbers, dates, booleans or text."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.tables import dates, labels, numbers
+from nearkin.tables.cells import GAPS, as_text, spell, tidy
+from nearkin.tables.source import TEXT, Array
+
+_NUMBERS_PER_STRAY = 5  # Fewer, and the column is categories such as 1, 2, 3+.
+_SAMPLE = 200
+_CODE = re.compile(r"^(0\d|\d{16})", re.MULTILINE)  # A number would lose digits of these.
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """How a column was read. Given to the reader, it reads new rows in the same way."""
+
+    kind: str  # "number", "date", "boolean" or "text".
+    style: str = ""  # The decimal mark, or whether the "day" or the "month" comes first.
+    unit: str | None = None
+    gaps: tuple[str, ...] = ("",)  # Of text.
+    spellings: tuple[str, ...] = ()  # Of text: labels that stand for their variants.
+
+    def spell(self, value: Any) -> str:
+        """Return a value as a cell of this column, with the column's decimal mark."""
+        if self.kind != "number":
+            return spell(value)
+        return spell(value).replace(".", self.style or ".") + "%" * (self.unit == "%")
+
+
+@dataclass
+class Habits:
+    """What the rest of the file shows, for a column that cannot be read from its own cells."""
+
+    separator: str | None
+    styles: dict[str, str] = field(default_factory=dict)  # By kind.
+    gaps: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Column:
+    values: Any
+    type: ColumnType
+    strays: Array = field(default_factory=lambda: np.empty(0, np.intp))  # Rows read as gaps.
+    gaps: set[str] = field(default_factory=set)  # The spellings of its true gaps.
+    shown: str = ""  # The style that its own cells prove.
+    ambiguous: bool = False  # Its cells fit either style.
+    guessed: bool = False  # And nothing else settled which.
+    respelled: tuple[int, ...] = ()
+    not_number: int | None = None  # The first row that keeps text from being numbers.
+
+
+class _Cells:
+    """A column's distinct texts, so that each is read once."""
+
+    def __init__(self, cells: Array) -> None:
+        texts, self.codes = cells.tolist(), np.arange(len(cells))
+        if len(set(texts[: 10 * _SAMPLE])) < 9 * _SAMPLE:  # Else there is little to save.
+            places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+            self.codes = np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
+            texts = list(places)
+        joined = "".join(texts)
+        clean = joined.isascii() and joined.isprintable()
+        self.texts = list(map(str.strip if clean else tidy, texts))
+        self.is_gap = np.fromiter(map(GAPS.__contains__, self.texts), bool, len(texts))
+        self.filled = [text for text in self.texts if text not in GAPS]
+
+    def mostly(self, test: Callable[[str], bool]) -> bool:
+        sample = self.filled[:: len(self.filled) // _SAMPLE + 1]
+        return 2 * sum(map(test, sample)) >= len(sample)
+
+    def column(self, read: Array, type_: ColumnType) -> Column:
+        """Spread the values read from `filled` over the rows."""
+        values = np.full(len(self.texts), None, read.dtype)
+        values[~self.is_gap] = np.where(np.isfinite(read), read, np.array(None, read.dtype))
+        strays = np.flatnonzero((np.isnan(values) & ~self.is_gap)[self.codes])
+        gaps = {self.texts[place] for place in np.flatnonzero(self.is_gap)}
+        return Column(values[self.codes], type_, strays, gaps)
+
+    def few_strays(self, column: Column) -> bool:
+        if not len(column.strays):
+            return True
+        strays = {self.texts[code] for code in np.unique(self.codes[column.strays])}
+        return len(set(self.filled)) >= (_NUMBERS_PER_STRAY + 1) * len(strays)
+
+
+def read_column(cells: Array, known: ColumnType | None, habits: Habits) -> Column:
+    """Read a column as the type that is known, or else as the type that fits."""
+    kind = {"M": "date", "f": "number", "i": "number", "u": "number"}.get(cells.dtype.kind)
+    if kind and (known is None or known.kind == kind):
+        return _as_typed(cells, known or ColumnType(kind))
+    distinct = _Cells(cells if cells.dtype == TEXT else as_text(cells))
+    if known is None:
+        return _as_fits(distinct, habits)
+    return _READERS[known.kind](distinct, known, habits)
+
+
+def _as_fits(cells: _Cells, habits: Habits) -> Column:
+    not_number = None
+    if cells.filled and all(text.lower() in _TRUTH for text in cells.filled):
+        return _as_booleans(cells, ColumnType("boolean"), habits)
+    if cells.filled and cells.mostly(dates.is_date):
+        if cells.few_strays(column := _as_dates(cells, ColumnType("date"), habits)):
+            return column
+    elif cells.mostly(numbers.is_number) and not _are_codes(cells.filled):
+        if cells.few_strays(column := _as_numbers(cells, ColumnType("number"), habits)):
+            return column
+        not_number = int(column.strays[0]) if len(cells.filled) > 20 else None
+    gaps = labels.gap_words(cells.texts, habits.gaps)
+    spellings = labels.usual_spellings(cells.texts, np.bincount(cells.codes))
+    column = _as_text(cells, ColumnType("text", gaps=gaps, spellings=spellings), habits)
+    return replace(column, not_number=not_number)
+
+
+def _are_codes(texts: list[str]) -> bool:
+    """Whether these are whole numbers such as 007, whose every digit matters."""
+    joined = "\n".join(texts)
+    return "." not in joined and "," not in joined and _CODE.search(joined) is not None
+
+
+def _as_typed(values: Array, type_: ColumnType) -> Column:
+    strays = np.flatnonzero(np.isinf(values))
+    if len(strays):
+        values = np.where(np.isinf(values), np.nan, values)
+    return Column(values, type_, strays)
+
+
+def _as_numbers(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
+    by_mark, unit = numbers.read_numbers(cells.filled, known.unit)
+    column = _choose(
+        cells,
+        by_mark,
+        replace(known, unit=unit),
+        habits,
+        lambda: numbers.likelier_mark(cells.filled, habits.separator),
+    )
+    if habits.separator == "," and column.guessed:
+        column.guessed = False  # Where commas separate cells, points are decimal points.
+    values, pointed = (
+        column.values,
+        column.type.style and column.type.style in "".join(cells.filled),
+    )
+    if not pointed and (np.abs(values) <= 2**53).all() and (values == values.round()).all():
+        column.values = values.astype(np.int64)
+    return column
+
+
+def _as_dates(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
+    def likelier() -> str:
+        return dates.likelier_order(cells.filled, habits.styles.get("number", ""))
+
+    return _choose(cells, dates.read_dates(cells.filled), known, habits, likelier)
+
+
+def _choose(
+    cells: _Cells,
+    by_style: dict[str, Array],
+    known: ColumnType,
+    habits: Habits,
+    likelier: Callable[[], str],
+) -> Column:
+    """Go by the cells themselves, then by the rest of the file, then by the earlier file."""
+    ambiguous, settled = len(by_style) > 1, habits.styles.get(known.kind) or known.style
+    style = (settled or likelier()) if ambiguous else next(iter(by_style))
+    column = cells.column(by_style[style], replace(known, style=style or known.style))
+    if ambiguous:
+        return replace(column, ambiguous=True, guessed=not settled)
+    return replace(column, shown=style)
+
+
+def _as_booleans(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
+    truth = _TRUTH | {"1": 1.0, "0": 0.0}
+    column = cells.column(
+        np.array([truth.get(text.lower()) for text in cells.filled], float), known
+    )
+    whole = not np.isnan(column.values).any()
+    column.values = column.values == 1 if whole else pd.array(column.values, dtype="boolean")
+    return column
+
+
+def _as_text(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
+    texts = np.array(cells.texts, object)
+    usual = np.array(labels.respell(cells.texts, known.spellings), object)
+    is_gap = np.fromiter(map(set(known.gaps).__contains__, cells.texts), bool, len(texts))
+    respelled = np.flatnonzero(((usual != texts) & ~is_gap)[cells.codes])
+    usual[is_gap] = None
+    return Column(usual[cells.codes], known, respelled=tuple(respelled))
+
+
+_READERS = {"number": _as_numbers, "date": _as_dates, "boolean": _as_booleans, "text": _as_text}

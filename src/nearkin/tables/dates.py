@@ -1,0 +1,70 @@
+"""Dates as people write them: 2024-01-31, 31/01/2024, 1/31/24, 31 Jan 2024, 2024年1月31日."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from nearkin.tables.source import Array
+
+_DATE = re.compile(
+    r"(\d{4}([-/.年])\d\d?(\2|月)\d\d?日?|\d\d?([-/])\d\d?\4\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    r"|\d\d\.\d\d\.\d\d|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d(\d\d)?|[A-Za-z]{3,9} \d\d?,? \d{4})"
+    r"([ T]\d\d?:\d\d[-+:.\d APMZapm]{0,24})?"
+)
+_YEAR_LAST = [f"{{}}{mark}{{}}{mark}{year}" for mark in "/.-" for year in ("%Y", "%y")]
+_CLEAR = [
+    *(
+        f"%d{mark}{month}{mark}{year}"
+        for mark in " -"
+        for month in ("%b", "%B")
+        for year in ("%Y", "%y")
+    ),
+    *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
+    "%Y年%m月%d日",
+]
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_ORDERS = {"day": ("%d", "%m"), "month": ("%m", "%d")}
+
+
+def is_date(text: str) -> bool:
+    return _DATE.fullmatch(text) is not None
+
+
+def read_dates(texts: list[str]) -> dict[str, Array]:
+    """Return the dates under each order ("day" or "month" first) that fits best; NaT if unread.
+
+    The key is "" if the order does not matter. Times with a zone become UTC.
+    """
+    dated = np.array([text if is_date(text) else None for text in texts], object)
+    year_first = [text if text and text[:4].isdigit() else None for text in dated]
+    clear = _fill(_parse(np.array(year_first, object), "ISO8601"), dated, _CLEAR)
+    day, month = (
+        _fill(clear.copy(), dated, [pattern.format(*order) for pattern in _YEAR_LAST])
+        for order in _ORDERS.values()
+    )
+    if lead := np.isnat(month).sum() - np.isnat(day).sum():
+        return {"day": day} if lead > 0 else {"month": month}
+    return {"": day} if np.array_equal(day, month, equal_nan=True) else {"day": day, "month": month}
+
+
+def likelier_order(texts: list[str], decimal: str) -> str:
+    """Return the order of dates that could go either way, such as 01/02/2024."""
+    return "day" if decimal == "," or "." in texts[0][:3] else "month"
+
+
+def _fill(dates: Array, texts: Array, patterns: list[str]) -> Array:
+    """Read those texts that are still unread, by each pattern that fits some of them."""
+    left = np.flatnonzero(np.isnat(dates) & texts.astype(bool))
+    clocks = _CLOCKS if any(":" in text for text in texts[left]) else _CLOCKS[:1]
+    for pattern in (pattern + clock for clock in clocks for pattern in patterns):
+        sample = texts[left[:: len(left) // 200 + 1]]
+        if len(left) and not np.isnat(_parse(sample, pattern)).all():
+            dates[left] = _parse(texts[left], pattern)
+            left = left[np.isnat(dates[left])]
+    return dates
+
+
+def _parse(texts: Array, pattern: str) -> Array:
+    parsed = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True, cache=False)
+    return parsed.tz_localize(None).to_numpy().astype("datetime64[us]")

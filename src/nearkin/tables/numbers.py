@@ -1,0 +1,97 @@
+"""Numbers as people write them: 1,234.5, 1.234,5, (12), 12-, $5, 12 kg."""
+
+import contextlib
+import re
+import unicodedata
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.tables.source import Array
+
+_CURRENCY = "[$€£¥₹₩₽]"
+_FIGURE = re.compile(
+    rf"(?P<bracket>\()?(?P<sign>[-+]?)(?:(?P<currency>{_CURRENCY}) ?(?P<late_sign>-)?)?"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:[eE][-+]?\d+)?)(?P<last_sign>-)?"
+    # A capital straight after the digits makes a code, such as 12B.
+    rf"(?P<unit> ?(?:%|{_CURRENCY}|°[CF]?)|(?: |(?![A-Z]))[^\W\d_]{{1,8}}(?:/\w{{1,4}})?)?"
+    r"(?(bracket)\))"
+)
+_DIGITS = {
+    ".": re.compile(r"(?:[1-9]\d{0,2}(?:,\d\d)*(?:[,' ]\d{3})+|\d*)(?:\.\d*)?(?:[eE].*)?"),
+    ",": re.compile(r"(?:[1-9]\d{0,2}(?:[.' ]\d{3})+|\d*)(?:,\d*)?(?:[eE].*)?"),
+}
+_TO_PLAIN = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+_TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+
+
+class Numbers(NamedTuple):
+    by_mark: dict[str, Array]  # The values under each decimal mark that fits best; NaN if unread.
+    unit: str = ""
+
+
+def is_number(text: str) -> bool:
+    return _figure(text) is not None
+
+
+def read_numbers(texts: list[str], unit: str | None = None) -> Numbers:
+    """Read texts that carry no unit or the column's own, which by default is the usual one."""
+    if unit != "%" and (plain := _read_plain(texts)):
+        return plain._replace(unit=unit or "")
+    figures = [_figure(text) for text in texts]
+    if not unit:
+        units = Counter(_unit(figure) for figure in figures if figure).most_common(1)
+        unit = units[0][0] if units and unit is None else ""
+    # Beside 12%, a bare number could be a percentage or a fraction.
+    allowed = {unit} if unit == "%" else {unit, ""}
+    figures = [figure if figure and _unit(figure) in allowed else None for figure in figures]
+    point, comma = (np.array([_value(each, mark) for each in figures], float) for mark in ".,")
+    lead = np.isfinite(point).sum() - np.isfinite(comma).sum()
+    if lead:
+        return Numbers({".": point} if lead > 0 else {",": comma}, unit)
+    same = np.array_equal(point, comma, equal_nan=True)
+    return Numbers({"": point} if same else {".": point, ",": comma}, unit)
+
+
+def likelier_mark(texts: list[str], separator: str | None) -> str:
+    """Return the decimal mark of a column that could go either way, such as 1.234 and 5.678."""
+    seen = "." if any("." in text for text in texts) else ","
+    if separator == ",":
+        return "."
+    # Whoever writes 79 and not 79.000 would also write 1.5, so beside it 1.234 has thousands.
+    if any(seen not in text and text != "0" for text in texts):
+        return "," if seen == "." else "."
+    return seen if separator == ";" else "."
+
+
+def _read_plain(texts: list[str]) -> Numbers | None:
+    """The quick way, for a column as a program writes it."""
+    joined = "".join(texts)
+    if joined.encode().translate(None, b"0123456789+-.eE"):
+        return None
+    if "." in joined and all("." not in text or _THOUSANDS.fullmatch(text) for text in texts):
+        return None
+    with contextlib.suppress(ValueError):
+        values = np.fromiter(map(float, texts), float, len(texts))
+        return Numbers({"." if "." in joined else "": values})
+    return None
+
+
+def _figure(text: str) -> re.Match[str] | None:
+    if not text.isascii() and not re.search(r"\d[²³¹½¼¾]", text):  # NFKC would turn 10² into 102.
+        text = unicodedata.normalize("NFKC", text).translate(_TO_ASCII)
+    return _FIGURE.fullmatch(text)
+
+
+def _unit(figure: re.Match[str]) -> str:
+    return (figure["currency"] or "") + (figure["unit"] or "").strip()
+
+
+def _value(figure: re.Match[str] | None, mark: str) -> float:
+    if figure is None or not _DIGITS[mark].fullmatch(figure["digits"]):
+        return np.nan
+    size = float(figure["digits"].translate(_TO_PLAIN[mark]))
+    negative = figure["sign"] == "-" or any(figure.group("bracket", "late_sign", "last_sign"))
+    return -size if negative else size

@@ -1,0 +1,100 @@
+"""Reading a whole table, with its types inferred."""
+
+import os
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from nearkin.tables.columns import ColumnType
+from nearkin.tables.formats import open_source
+from nearkin.tables.source import (
+    MAX_CELLS,
+    Block,
+    Reading,
+    Source,
+    TableError,
+    TableWarning,
+)
+from nearkin.tables.table import Table, find_column, read_block
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    sep: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    skip: int | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    text: Collection[str] = (),
+    number: Collection[str] = (),
+) -> pd.DataFrame:
+    """Read a CSV, TSV, Excel, Parquet, npy or npz file, as it was saved, into a DataFrame.
+
+    Whatever is left as None is worked out from the file. Anything skipped or guessed raises a
+    `TableWarning`, and a file that cannot be read a `TableError`, which is a ValueError.
+
+    Parameters
+    ----------
+    path : str or path
+    sep : str
+        The character between cells.
+    encoding : str
+    header : bool
+        Whether the first row names the columns. Without it they are called "0", "1", ...
+    skip : int
+        The number of lines above the table.
+    sheet : str
+        By default, a workbook's largest.
+    decimal : {".", ","}
+        Settles numbers that can be read either way, such as 1.234.
+    day_first : bool
+        Settles dates that can be read either way, such as 01/02/2024.
+    text : list of str
+        Columns to keep as written, in which only an empty cell is a gap.
+    number : list of str
+        Columns to read as numbers, in which any other cell is a gap.
+    """
+    text, number = ([names] if isinstance(names, str) else names for names in (text, number))
+    reading = Reading(sep, encoding, header, skip, sheet, decimal, day_first, text, number)
+    table = load_table(Path(path), reading)
+    for note in table.notes:
+        cure = f" To change that, set {note.option}=." if note.option else ""
+        warnings.warn(f"{path}: {note.text}{cure}", TableWarning, stacklevel=2)
+    return table.frame
+
+
+def load_table(path: Path, reading: Reading) -> Table:
+    """Return a file's rows, with their line numbers and the notes on how they were read."""
+    source = open_source(path, reading)
+    block = _whole(source)
+    given = {name: ColumnType(kind) for name, kind in source.kinds.items()}
+    for kind, names in (("text", reading.text), ("number", reading.number)):
+        given |= {find_column(source, str(name), source.names): ColumnType(kind) for name in names}
+    wanted = {
+        name: given.get(name)
+        for name, cells in zip(source.names, block.columns, strict=True)
+        # A separator at the end of each line makes a column with no name and no cells.
+        if name not in source.nameless or np.strings.strip(cells).any()
+    }
+    return read_block(source, block, wanted, reading)
+
+
+def _whole(source: Source) -> Block:
+    blocks, n_cells = [], 0
+    for block in source.blocks:
+        blocks.append(block)
+        if (n_cells := n_cells + len(block.lines) * len(source.names)) > MAX_CELLS:
+            raise TableError(
+                f"{source.path} has more than {MAX_CELLS:,} cells, the limit for a table that is "
+                "read whole. Use a sample of its rows."
+            )
+    if not n_cells:
+        raise source.no_rows()
+    lines, parts = zip(*blocks, strict=True)
+    return Block(np.concatenate(lines), [np.concatenate(each) for each in zip(*parts, strict=True)])

@@ -1,0 +1,122 @@
+"""What every format's reader is told, and what it gives back."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+Row = tuple[int, list[str]]  # The line that it starts on, and its cells.
+
+TEXT = np.dtypes.StringDType()  # A quarter of the memory of Python's strings.
+MAX_COLUMNS = 100_000
+MAX_CELLS = 200_000_000  # In a table that is read whole.
+_BLOCK_CELLS = 250_000
+
+
+class TableError(ValueError):
+    """A file cannot be read as a table. The message names the file, the place and the cure."""
+
+
+class TableWarning(UserWarning):
+    """A file was read, but something in it was skipped or had to be guessed."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Overrides for what is otherwise guessed. `read_table` describes them."""
+
+    sep: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip: int | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    text: Collection[str] = ()
+    number: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
+            raise TableError(f"{self.sep!r} cannot separate cells. Give one character, such as ;")
+        if self.decimal not in (None, ".", ","):
+            raise TableError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
+
+
+class Note(NamedTuple):
+    """Something decided while reading, and the field of `Reading` that overrides it."""
+
+    text: str
+    option: str = ""
+
+
+class Block(NamedTuple):
+    lines: Array
+    columns: list[Array]  # TEXT as written, or the numbers and dates of a format that has types.
+
+
+@dataclass
+class Source:
+    """An open table. `notes` and `other_rows` are complete once `blocks` is exhausted."""
+
+    path: Path
+    facts: list[Note]  # The format, separator and so on.
+    unit: str = "row"  # What the numbers in `Block.lines` count.
+    separator: str | None = None
+    decimal: str | None = None  # Where the format fixes it.
+    has_header: bool = True
+    names: list[str] = field(default_factory=list)
+    nameless: set[str] = field(default_factory=set)  # The names that had to be made up.
+    kinds: dict[str, str] = field(default_factory=dict)  # Where the format declares them.
+    blocks: Iterator[Block] = field(default_factory=lambda: iter(()))
+    notes: list[Note] = field(default_factory=list)
+    other_rows: dict[int, list[str]] = field(default_factory=dict)  # Titles, header, totals.
+
+    def name_columns(self, header: Sequence[str]) -> None:
+        """Name blank and repeated headings as pandas does, or else number the columns from 0."""
+        self.check_width(len(header))
+        repeats = dict.fromkeys(header, -1)
+        for place, heading in enumerate(header):
+            name = stem = heading or (f"Unnamed: {place}" if self.has_header else str(place))
+            repeats[stem] = repeats.get(stem, -1) + 1
+            while repeats[stem] and (name := f"{stem}.{repeats[stem]}") in repeats:
+                repeats[stem] += 1
+            self.names.append(name)
+            if not heading:
+                self.nameless.add(name)
+
+    def check_width(self, width: int) -> None:
+        if width > MAX_COLUMNS:
+            raise TableError(
+                f"{self.path} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
+                "Put each example in a row, not a column."
+            )
+
+    def no_rows(self) -> TableError:
+        return TableError(f"{self.path} has no rows of data. Check that it was saved in full.")
+
+    @property
+    def block_rows(self) -> int:
+        return max(64, _BLOCK_CELLS // max(1, len(self.names)))
+
+    def at(self, lines: Sequence[int] | Array) -> str:
+        """Return a place for a message, such as "lines 3, 8, 9 and 14 more"."""
+        return self.unit + "s" * (len(lines) > 1) + " " + listed(lines, 3)
+
+
+def listed(things: Sequence[Any] | Array, most: int = 8) -> str:
+    """Return the first few things, and how many are left."""
+    rest = len(things) - most
+    return ", ".join(map(str, things[:most])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def quoted(text: str) -> str:
+    """Return a cell for a message: in quotes, and not too long."""
+    return repr(text if len(text) <= 40 else f"{text[:37]}...")
+
+
+def flag(option: str) -> str:
+    """Return how to set an option, for a message that either kind of user may read."""
+    return f"--{option.replace('_', '-')} ({option}= in Python)"

@@ -1,0 +1,138 @@
+"""Rows that have been read: their values, their cells as written, and their line numbers."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nearkin.tables.cells import as_text, name_key, tidy
+from nearkin.tables.columns import Column, ColumnType, Habits, read_column
+from nearkin.tables.source import Array, Block, Note, Reading, Source, TableError, listed, quoted
+
+_STYLES = {
+    ",": Note("decimal commas", "decimal"),
+    "day": Note("dates with the day first", "day_first"),
+    "month": Note("dates with the month first", "day_first"),
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    source: Source
+    lines: Array  # Where each row starts in the file, counted from 1.
+    cells: dict[str, Array]  # Every column of the file.
+    columns: dict[str, Column]  # Those that were asked for.
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame({name: column.values for name, column in self.columns.items()})
+
+    @property
+    def types(self) -> dict[str, ColumnType]:
+        return {name: column.type for name, column in self.columns.items()}
+
+    def find(self, name: str) -> str:
+        """Return the column that the user means, or raise an error that suggests one."""
+        return find_column(self.source, name, list(self.columns))
+
+    def written(self, name: str) -> list[str]:
+        """Return a column's cells as they were written."""
+        return as_text(self.cells[name]).tolist()
+
+    def labels(self, name: str) -> Array:
+        """Return a column as classes: text as written, one spelling for each, None for a gap."""
+        column = self.columns[name]
+        if column.type.kind == "text":
+            return column.values
+        codes, cells = pd.factorize(column.values)[0], as_text(self.cells[name])
+        present, firsts = np.unique(codes, return_index=True)
+        labels = np.array([*map(tidy, cells[firsts[present >= 0]]), None], object)[codes]
+        labels[column.strays] = [tidy(cell) for cell in cells[column.strays]]
+        return labels
+
+    @property
+    def facts(self) -> list[Note]:
+        """How the file was read."""
+        styles = {column.type.style for column in self.columns.values()}
+        return self.source.facts + [note for style, note in _STYLES.items() if style in styles]
+
+    @property
+    def notes(self) -> list[Note]:
+        """Whatever was skipped, changed or guessed."""
+        return self.source.notes + [note for name in self.columns for note in self.doubts(name)]
+
+    def doubts(self, name: str) -> Iterator[Note]:
+        column, kind = self.columns[name], self.columns[name].type.kind
+
+        def cell(row: int) -> str:
+            return quoted(as_text(self.cells[name][row : row + 1])[0])
+
+        def cells(rows: Sequence[int] | Array) -> str:
+            return f"{quoted(name)}, {self.source.at(self.lines[np.array(rows)])}: {cell(rows[0])}"
+
+        if len(column.strays):
+            yield Note(f"{cells(column.strays)} is not a {kind}, so it counts as empty.", "text")
+        if column.respelled:
+            usual = quoted(column.values[column.respelled[0]])
+            yield Note(f"{cells(column.respelled)} is taken to mean {usual}.", "text")
+        if column.not_number is not None:
+            text = f"{cells([column.not_number])} is not a number, so the column is read as text."
+            yield Note(text, "number")
+        if column.guessed:
+            filled = np.flatnonzero(pd.notna(column.values))[:50]
+            row = max(filled, key=lambda row: len(cell(row)))
+            meaning = as_text(column.values[row : row + 1])[0]
+            text = f"{cells([row])} can be read in two ways, and is taken as {meaning}."
+            yield Note(text, "decimal" if kind == "number" else "day_first")
+
+
+def read_block(
+    source: Source, block: Block, wanted: Mapping[str, ColumnType | None], reading: Reading
+) -> Table:
+    """Read each column from its own cells, and again if the other columns could change that."""
+    cells = dict(zip(source.names, block.columns, strict=True))
+    habits = Habits(source.separator)
+    if decimal := source.decimal or reading.decimal:
+        habits.styles["number"] = decimal
+    if reading.day_first is not None:
+        habits.styles["date"] = "day" if reading.day_first else "month"
+    columns = {name: read_column(cells[name], known, habits) for name, known in wanted.items()}
+    for kind in ("number", "date"):
+        alike = [column for column in columns.values() if column.type.kind == kind]
+        habits.gaps.update(*(column.gaps for column in alike))
+        shown = {column.shown for column in alike} - {""}
+        if len(shown) == 1:
+            habits.styles.setdefault(kind, shown.pop())
+    for name, column in columns.items():
+        has_gap_words = column.type.kind == "text" and not habits.gaps <= set(column.type.gaps)
+        if column.ambiguous or (has_gap_words and wanted[name] is None):
+            columns[name] = read_column(cells[name], wanted[name], habits)
+    return Table(source, block.lines, cells, columns)
+
+
+def match_column(name: str, names: Sequence[str]) -> str | None:
+    """Return the one column with this name, allowing for case and spacing if need be."""
+    if name in names:
+        return name
+    alike = [each for each in names if name_key(each) == name_key(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def nearest_name(name: str, names: Sequence[str]) -> str | None:
+    keys = {name_key(each): each for each in names}
+    return next((keys[key] for key in difflib.get_close_matches(name_key(name), keys, 1)), None)
+
+
+def find_column(source: Source, name: str, names: Sequence[str]) -> str:
+    if (found := match_column(name, names)) is not None:
+        return found
+    if not source.has_header:
+        cure = f"It has no header, so its columns are numbered from 0 to {names[-1]}."
+    elif near := nearest_name(name, names):
+        cure = f"Did you mean {near!r}?"
+    else:
+        cure = f"Its columns are {listed([quoted(each) for each in names], 30)}."
+    raise TableError(f"{source.path} has no column {name!r}. {cure}")
