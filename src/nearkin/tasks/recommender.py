@@ -24,7 +24,7 @@ from nearkin.runtime.record import Record, expect, expect_within
 from nearkin.runtime.threads import spans
 from nearkin.tasks.ratings import Ratings, as_ids, read_pairs
 
-_PRIOR_WEIGHT = 0.3  # What the baseline counts for in a predicted rating, beside the neighbours.
+_PRIOR_WEIGHT = 1.0  # What the baseline counts for in a predicted rating, beside the neighbours.
 _CHUNK_PAIRS = 1 << 14
 
 
