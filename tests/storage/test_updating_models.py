@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import naive
 import numpy as np
 import pandas as pd
+import public_models
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.exceptions import NotFittedError
 
 import nearkin
@@ -47,6 +48,28 @@ def test_an_updated_model_predicts_as_a_fresh_fit(model, y):
 
     assert_array_equal(model.predict(QUERIES), fresh.predict(QUERIES))
     assert_array_equal(model.predict(None), fresh.predict(None))
+
+
+UPDATABLE = ("Classifier", "Regressor", "Transformer", "NearestNeighbors")
+
+
+@pytest.mark.parametrize("name", [name for name in nearkin.__all__ if name.endswith(UPDATABLE)])
+def test_every_neighbour_and_automatic_estimator_gains_and_loses_rows(name, reloaded, path):
+    model, added = public_models.fitted(name), public_models.table(2, start=70) + 0.123456789
+    before = public_models.answers(model)
+    y = [0.5, 0.5] if is_regressor(model) else ["Zebedee", "Zebedee"]
+
+    model.partial_fit(added, y)
+    if hasattr(model, "kneighbors"):
+        assert reloaded(model).kneighbors(added, 1)[1].tolist() == [[60], [61]]
+    loaded = reloaded(model.remove([60, 61]))
+
+    for data in (path.read_bytes(), pickle.dumps(model)):
+        for trace in (added.to_numpy()[0, 0].tobytes(), b"Zebedee", "Zebedee".encode("utf-32-le")):
+            assert trace not in data
+    for method, answer in public_models.answers(loaded).items():
+        spare = [0, 0] * (method == "transform")  # A graph keeps a column for each removed row.
+        assert_equal(answer, [row + spare for row in before[method]] if spare else before[method])
 
 
 def test_rows_keep_their_numbers_in_graphs_and_explanations():
@@ -175,6 +198,7 @@ def test_what_cannot_be_updated_says_so():
         NearestNeighbors().remove(0)
     with pytest.raises(ValueError, match="precomputed"):
         NearestNeighbors(metric="precomputed").fit(np.eye(3)).remove(0)
+    assert not hasattr(NearestNeighbors(metric="precomputed"), "partial_fit")
     with pytest.raises(ValueError, match="n_samples_fit = 4"):
         NearestNeighbors().fit(X[:6]).remove([0, 1]).kneighbors(QUERIES)
 

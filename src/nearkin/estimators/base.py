@@ -130,12 +130,12 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         elif column_names(X) != fitted.names:
             check_names(self, X, fitted.names)
         rows = as_rows(X if fitted.codes is None else fitted.codes.encode(X))
+        check_finite(rows, metric.allows_nan, self.n_jobs)
         if rows.shape[1] != metric.width:
             raise ValueError(
                 f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{metric.width} features as input. Pass {_expected_columns(metric)}."
             )
-        check_finite(rows, metric.allows_nan, self.n_jobs)
         metric.check(rows)
         return Queries(fitted, rows, None)
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import Fitted, Queries
 from nearkin.estimators.explaining.mixins import ExplainedClassifier
@@ -16,6 +17,7 @@ from nearkin.estimators.targets import (
     read_labels,
     read_multiplicities,
 )
+from nearkin.estimators.updating import can_grow
 from nearkin.estimators.voting import KVoting, RadiusVoting
 from nearkin.indexes.updates import live_numbers
 from nearkin.rules.votes import Electorate, vote_shares, winners
@@ -27,6 +29,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
     class_weight: Any
     ties: str
 
+    @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 

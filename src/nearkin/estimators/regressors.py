@@ -5,10 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import Fitted
 from nearkin.estimators.explaining.mixins import ExplainedRegressor
 from nearkin.estimators.targets import Numbers, check_outputs, read_multiplicities, read_numbers
+from nearkin.estimators.updating import can_grow
 from nearkin.estimators.voting import KVoting, RadiusVoting
 from nearkin.indexes.growth import appended, blanked
 from nearkin.rules.means import weighted_deviations, weighted_means
@@ -17,6 +19,7 @@ from nearkin.runtime.memory import Array
 
 
 class _Regressor(RegressorMixin, ExplainedRegressor):
+    @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 

@@ -61,9 +61,9 @@ class KNeighborsMixin(NeighborsBase):
         if k + leaves_one_out > n_rows:
             reason = " (a row cannot be its own neighbour)" * leaves_one_out
             raise ValueError(
-                f"Expected n_neighbors {'<' if leaves_one_out else '<='} n_samples_fit{reason}, "
+                f"Expected n_neighbors {'<' if leaves_one_out else '<='} n_samples_fit, "
                 f"but n_neighbors = {k}, n_samples_fit = {n_rows}, n_samples = "
-                f"{queries.rows.shape[0]}. Lower n_neighbors or fit on more rows."
+                f"{queries.rows.shape[0]}{reason}. Lower n_neighbors or fit on more rows."
             )
         return k
 
@@ -132,7 +132,8 @@ class RadiusNeighborsMixin(NeighborsBase):
 def as_graph(found: Neighbors, queries: Queries, mode: str) -> Any:
     """Return neighbours as the kind of CSR matrix that scikit-learn is set to give."""
     as_array = sklearn.get_config().get("sparse_interface") == "sparray"
-    kind = scipy.sparse.csr_array if as_array else scipy.sparse.csr_matrix
     values = found.distances if mode == "distance" else np.ones(len(found.rows))
     shape = found.n_queries, queries.fitted.index.rows.shape[0]
-    return kind((values, found.rows, found.starts), shape=shape)
+    # A csr_matrix narrows its indices to int32, without which some of scikit-learn refuses it.
+    graph = scipy.sparse.csr_matrix((values, found.rows, found.starts), shape=shape)
+    return scipy.sparse.csr_array(graph) if as_array else graph

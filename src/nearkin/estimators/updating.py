@@ -6,11 +6,18 @@ import weakref
 from dataclasses import replace
 from typing import Any, Self
 
+from sklearn.utils.metaestimators import available_if
+
 from nearkin.estimators import ledger
 from nearkin.estimators.base import Fitted, NeighborsBase
 from nearkin.indexes import updates
 from nearkin.metrics.given import Precomputed
 from nearkin.runtime.memory import Array
+
+_FIXED_ROWS = (
+    "A model with metric='precomputed' cannot gain or lose rows, since each row is also a column "
+    "of every other. Fit it again on the new matrix."
+)
 
 # Kept outside the models, which must pickle and copy.
 _LOCKS: weakref.WeakKeyDictionary[Any, threading.RLock] = weakref.WeakKeyDictionary()
@@ -24,6 +31,13 @@ def one_at_a_time(model: Any) -> threading.RLock:
     Queries never take it.
     """
     return _LOCKS.get(model) or _LOCKS.setdefault(model, threading.RLock())
+
+
+def can_grow(model: Any) -> bool:
+    """Decide whether a model has `partial_fit`, which tools find out with `hasattr`."""
+    if model.metric == "precomputed":
+        raise ValueError(_FIXED_ROWS)  # `available_if` shows it as the cause.
+    return True
 
 
 class Updatable(NeighborsBase):
@@ -94,16 +108,14 @@ class Updatable(NeighborsBase):
     def _updatable(self) -> Fitted:
         fitted = self._require_fitted()
         if isinstance(fitted.index.metric, Precomputed):
-            raise ValueError(
-                "A model with metric='precomputed' cannot gain or lose rows, since each row is "
-                "also a column of every other. Fit it again on the new matrix."
-            )
+            raise ValueError(_FIXED_ROWS)
         return fitted
 
 
 class UpdatableSearch(Updatable):
     """For the estimators that have no targets."""
 
+    @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a copy of X under the next row numbers, or fit a new model. `y` is ignored."""
         self._partial_fit(X)
