@@ -12,9 +12,11 @@ import numpy as np
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, aligned_zeros, frozen
+from nearkin.runtime.threads import run_all, spans, thread_count
 from nearkin.simd import LANES, convert, lane_sum, larger, load, load_some, smaller, store
 
 MOST_SLOPES = 2 * LANES
+_QUERIES_A_TASK = 128
 _MEAN, _LOW, _HIGH, _GAP, _SLOPE = range(MOST_SLOPES, MOST_SLOPES + 5)  # After the scatter's rows.
 
 
@@ -27,7 +29,12 @@ class _Cloud(NamedTuple):
 
 
 def plane_weights(
-    neighbors: Neighbors, weights: Array, points: Array, queries: Array, ridge: float
+    neighbors: Neighbors,
+    weights: Array,
+    points: Array,
+    queries: Array,
+    ridge: float,
+    n_jobs: int | None = None,
 ) -> Array:
     """Return the weights that give the height, at each query, of a plane through its neighbours.
 
@@ -36,10 +43,16 @@ def plane_weights(
     flattens it, as a share of the neighbours' total variance. It is not followed beyond the box
     that holds the neighbours.
     """
-    work = aligned_zeros((_SLOPE + 1, MOST_SLOPES), np.float64)
-    cloud = _Cloud(frozen(np.ascontiguousarray(points)), min(points.shape[1], MOST_SLOPES), work)
-    tilted = weights.copy()
-    _tilt(neighbors, tilted, cloud, frozen(np.ascontiguousarray(queries)), float(ridge))
+    points, queries = (frozen(np.ascontiguousarray(each)) for each in (points, queries))
+    tilted, n_slopes = weights.copy(), min(points.shape[1], MOST_SLOPES)
+
+    def tilt(span: slice) -> None:
+        cloud = _Cloud(points, n_slopes, aligned_zeros((_SLOPE + 1, MOST_SLOPES), np.float64))
+        part = neighbors._replace(starts=neighbors.starts[span.start :])
+        _tilt(part, tilted, cloud, queries[span], float(ridge))
+
+    threads = thread_count(n_jobs, 3 * n_slopes * len(weights))
+    run_all(tilt, spans(len(queries), _QUERIES_A_TASK), threads)
     return tilted
 
 

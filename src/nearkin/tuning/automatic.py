@@ -7,8 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.metrics import get_scorer
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,6 +18,7 @@ from nearkin.indexes import updates
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
 from nearkin.tuning import describing
+from nearkin.tuning.base import SelfTuning
 from nearkin.tuning.blending import stocking
 from nearkin.tuning.blending.blend import Blend
 from nearkin.tuning.blending.choosing import Wishes, choose
@@ -33,15 +32,12 @@ from nearkin.tuning.preparing.reading import as_source, read_columns
 from nearkin.tuning.preparing.space import METRICS, place_rows
 from nearkin.tuning.preparing.table import Table
 from nearkin.tuning.progress import reporting
-from nearkin.tuning.scoring import check_scoring
 
 
-class Automatic(BaseEstimator):
+class Automatic(SelfTuning):
     _fitted: Blend
-    _default_scoring: str
     _unsaved_parameters = ("progress",)
 
-    scoring: Any
     n_neighbors: int | None
     metric: str | None
     time_budget: float | None
@@ -109,11 +105,6 @@ class Automatic(BaseEstimator):
                 self._adopt(stocking.without_rows(blend, doomed, self.n_jobs))
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the score that `scoring` names, on these rows."""
-        options = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(get_scorer(self.scoring or self._default_scoring)(self, X, y, **options))
-
     def explain(self, X: Any) -> Explanations:
         """Return, for each query, one weighted list of the training rows that make its prediction.
 
@@ -172,7 +163,7 @@ class Automatic(BaseEstimator):
 
     def plot_scores(self, ax: Any = None) -> Any:
         """Draw `k_scores_` on some Matplotlib axes, or on new ones, and return them."""
-        lead, scoring = self.members_[0], self.scoring or self._default_scoring
+        lead, scoring = self.members_[0], self._scoring()
         curves = {f"{lead.space}; {lead.vote}": self.k_scores_}
         return plot_curves(curves, self.n_neighbors_, scoring, ax)
 
@@ -215,7 +206,7 @@ class Automatic(BaseEstimator):
         budget = self.time_budget
         if not (budget is None or (isinstance(budget, numbers.Real) and float(budget) > 0)):
             raise ValueError(f"time_budget={budget!r} is not a time. Use seconds above 0, or None.")
-        return check_scoring(self.scoring, self._default_scoring)
+        return self._scoring()
 
     def _check_rows(self, targets: Targets, n_rows: int) -> None:
         if n_rows == 1:
@@ -247,9 +238,6 @@ class Automatic(BaseEstimator):
                 f"{len(blend.table.kinds)} features as input. Pass the columns it was fitted on."
             )
         return blend, read_columns(X, blend.table)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

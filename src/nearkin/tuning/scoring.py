@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,28 +37,36 @@ def formula_for(scoring: Any, *, classes: bool) -> Formula | None:
     return (_OF_CLASSES if classes else _OF_NUMBERS).get(scoring if type(scoring) is str else "")
 
 
+@dataclass(eq=False, repr=False)
 class Replay(BaseEstimator):
-    """Stands in for an estimator in front of a scorer, with answers that are already known."""
+    """Stands in for an estimator in front of a scorer, with the answers for some rows."""
 
-    def __init__(self, predictions: Array, shares: Any = None, classes: Any = None) -> None:
-        self.predictions, self.shares, self.classes = predictions, shares, classes
-
-    @property
-    def classes_(self) -> Array:
-        return self.classes
+    rows: Any
+    predictions: Array
+    shares: Any = None
+    classes_: Any = None
+    refit: Callable[[], Any] | None = None  # Gives the real estimator, to ask about other rows.
 
     def predict(self, X: Any) -> Array:
-        return self.predictions
+        return self.predictions if X is self.rows else self._real().predict(X)
 
     def predict_proba(self, X: Any) -> Array:
-        return self.shares
+        return self.shares if X is self.rows else self._real().predict_proba(X)
 
-    def score(self, scoring: Any, X: Any, y: Array) -> float:
-        return float(get_scorer(scoring)(self, X, y))
+    def judge(self, scoring: Any, y: Array) -> float:
+        return float(get_scorer(scoring)(self, self.rows, y))
+
+    def _real(self) -> Any:
+        if self.refit is None:
+            raise TypeError(
+                "Here a scorer can only ask for predictions of the X that it is given. Build it "
+                "with sklearn.metrics.make_scorer, from a function of y and the predictions."
+            )
+        return self.refit()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.estimator_type = "regressor" if self.classes is None else "classifier"
+        tags.estimator_type = "regressor" if self.classes_ is None else "classifier"
         return tags
 
 

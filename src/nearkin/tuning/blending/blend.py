@@ -14,13 +14,8 @@ from nearkin.neighbors import Neighbors
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
 from nearkin.tuning.blending.copies import Copies
-from nearkin.tuning.blending.votes import (
-    Vote,
-    class_shares,
-    distinct_points,
-    neighborhoods,
-    tally,
-)
+from nearkin.tuning.blending.votes import Vote, class_shares, neighborhoods, tally
+from nearkin.tuning.folds import distinct_rows
 from nearkin.tuning.preparing.features import Encoder
 from nearkin.tuning.preparing.space import Space, place_rows
 from nearkin.tuning.preparing.table import Table
@@ -39,10 +34,12 @@ class Panel(Record):
         """How many neighbours the votes need."""
         return max(vote.k for vote in self.votes)
 
-    def weigh(self, found: Neighbors, index: Index, queries: Array) -> Array:
+    def weigh(self, found: Neighbors, index: Index, queries: Array, n_jobs: int | None) -> Array:
         """Return each neighbour's weight in the blend."""
-        pairs = zip(self.votes, self.shares, strict=True)
-        return np.sum([share * vote.weigh(found, index, queries) for vote, share in pairs], axis=0)
+        weights = np.zeros(len(found.rows))
+        for vote, share in zip(self.votes, self.shares, strict=True):
+            weights += share * vote.weigh(found, index, queries, n_jobs)
+        return weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +101,11 @@ class Blend(Record):
         return tallies[:, 0].clip(*self.limits)
 
     def _tally(self, panel: Panel, index: Index, points: Array, n_jobs: int | None) -> Array:
-        queries, places = distinct_points(points)
+        # Where a space has few distinct points, each has thousands of tied neighbours to weigh.
+        firsts, places = distinct_rows(points)
+        queries = points[firsts]
         batches = [
-            tally(found, panel.weigh(found, index, queries[span]), self.targets)
+            tally(found, panel.weigh(found, index, queries[span], n_jobs), self.targets)
             for span, found in neighborhoods(index, queries, panel.votes, n_jobs)
         ]
         return np.concatenate(batches)[places]

@@ -71,7 +71,7 @@ def _weigh_rows(
     lists = []
     for panel, index, point in zip(blend.choices.panels, blend.indexes, placed, strict=True):
         _, found = next(neighborhoods(index, point, panel.votes, n_jobs))
-        lists.append((found.rows, panel.weigh(found, index, point)))
+        lists.append((found.rows, panel.weigh(found, index, point, n_jobs)))
     if (worth := blend.choices.blend_worth) < math.inf:
         copies = blend.copies.find(query.fingerprints).rows
         lists.append((copies, np.full(len(copies), 1 / worth)))

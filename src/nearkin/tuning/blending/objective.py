@@ -126,13 +126,13 @@ class Objective:
             weights = targets.class_weights if class_weights is None else class_weights
             shares, truth = class_shares(tallies, weights), targets.codes[rows]
             predicted = shares.argmax(axis=1)
-            replay = Replay(targets.classes[predicted], shares, targets.classes)
+            replay = Replay(rows, targets.classes[predicted], shares, targets.classes)
             y = targets.classes[truth]
         else:
             predicted, truth = tallies.clip(*self._limits), targets.values[rows]
-            replay, y = Replay(predicted[:, 0]), truth[:, 0]
+            replay, y = Replay(rows, predicted[:, 0]), truth[:, 0]
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")  # About classes that a fold or a setting lacks.
             if formula:
                 return float(formula(truth, predicted[None])[0])
-            return replay.score(self.scoring, rows[:, None], y)
+            return replay.judge(self.scoring, y)

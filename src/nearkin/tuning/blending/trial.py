@@ -13,8 +13,8 @@ from nearkin.estimators.targets import Labels
 from nearkin.neighbors import Request, select
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.objective import Objective
-from nearkin.tuning.blending.votes import Vote, distinct_points, neighborhoods, tally
-from nearkin.tuning.folds import copy_numbers, make_folds
+from nearkin.tuning.blending.votes import Vote, neighborhoods, tally
+from nearkin.tuning.folds import copy_numbers, distinct_rows, make_folds
 from nearkin.tuning.indexing import index_points, trial_recipe
 from nearkin.tuning.learning.lesson import Lesson
 from nearkin.tuning.preparing.features import Encoder, Features
@@ -85,15 +85,16 @@ class Trial:
         deepest = sorted(range(len(votes)), key=lambda place: -votes[place].k)
         depth = votes[deepest[0]].k
         index = index_points(points[lesson.rows], space.metric, trial_recipe(depth), self.n_jobs)
-        queries, places = distinct_points(points[held])
-        batches = []
+        firsts, places = distinct_rows(points[held])
+        queries, batches = points[held[firsts]], []
         for span, deep in neighborhoods(index, queries, votes, self.n_jobs):
             found, k, sums = deep, depth, {}
             for place in deepest:
                 if votes[place].k < k:
                     k = votes[place].k
                     found = select(found, Request(k, whole_ties=True))
-                sums[place] = tally(found, votes[place].weigh(found, index, queries[span]), targets)
+                weights = votes[place].weigh(found, index, queries[span], self.n_jobs)
+                sums[place] = tally(found, weights, targets)
             batches.append([sums[place] for place in range(len(votes))])
         return np.concatenate(batches, axis=1)[:, places]
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.base import Index
-from nearkin.indexes.repeats import group_rows
 from nearkin.neighbors import Neighbors, Request
 from nearkin.rules.planes import plane_weights
 from nearkin.rules.weights import portions, weigh
-from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
 
 Targets = Labels | Numbers
@@ -31,7 +30,7 @@ class Vote(Record):
     def title(self) -> str:
         return "local linear" if self.ridge else self.weighting
 
-    def weigh(self, found: Neighbors, index: Index, queries: Array) -> Array:
+    def weigh(self, found: Neighbors, index: Index, queries: Array, n_jobs: int | None) -> Array:
         """Return a weight for each neighbour; each query's total 1."""
         weights, firsts, counts = (
             portions(found, self.k, None, True),
@@ -52,7 +51,7 @@ class Vote(Record):
         if not isinstance(points, np.ndarray):  # An updated index only hands out rows by number.
             rows, places = np.unique(found.rows, return_inverse=True)
             points, found = points[rows], found._replace(rows=places)
-        return plane_weights(found, weights, points, queries, self.ridge)
+        return plane_weights(found, weights, points, queries, self.ridge, n_jobs)
 
 
 def tally(found: Neighbors, weights: Array, targets: Targets) -> Array:
@@ -72,17 +71,6 @@ def class_shares(tallies: Array, class_weights: Array) -> Array:
     # Where only classes of weight 0 are near, they still beat those with no vote.
     votes = np.where(votes.any(axis=-1, keepdims=True), votes, plain)
     return votes / votes.sum(axis=-1, keepdims=True)
-
-
-def distinct_points(points: Array) -> tuple[Array, Array]:
-    """Return the distinct rows, and each row's place among them.
-
-    Where a space has few distinct points, each has thousands of tied neighbours to weigh.
-    """
-    starts, members = group_rows(frozen(points))
-    places = np.empty(len(points), np.int64)
-    places[members] = np.arange(len(starts) - 1).repeat(np.diff(starts))
-    return points[members[starts[:-1]]], places
 
 
 def neighborhoods(

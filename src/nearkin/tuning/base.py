@@ -1,0 +1,45 @@
+"""What every self-tuning estimator shares."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import get_scorer
+from sklearn.utils import column_or_1d
+
+from nearkin.runtime.memory import Array
+from nearkin.tuning.scoring import check_scoring
+
+
+class SelfTuning(BaseEstimator):
+    scoring: Any
+    _default_scoring: str
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the score that `scoring` names, on these rows."""
+        options = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(get_scorer(self._scoring())(self, X, y, **options))
+
+    def _scoring(self) -> Any:
+        return check_scoring(self.scoring, self._default_scoring)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
+
+
+def one_output(y: Any) -> Any:
+    """Refuse a y of several columns."""
+    shape = np.asarray(y).shape
+    if len(shape) != 2:
+        return y
+    if shape[1] != 1:
+        raise ValueError(f"y has {shape[1]} columns, but one is tuned for. Fit a model for each.")
+    return column_or_1d(np.asarray(y), warn=True)
+
+
+def check_two_classes(classes: Array) -> None:
+    if len(classes) == 1:
+        raise ValueError(
+            f"y has only one class, {classes.tolist()[0]!r}, so there is nothing to tell apart. "
+            "Pass rows of at least two classes."
+        )

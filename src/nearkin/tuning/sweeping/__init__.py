@@ -1,0 +1,1 @@
+"""Cross-validation in which one search scores every k and weighting."""

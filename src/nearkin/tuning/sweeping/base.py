@@ -1,0 +1,233 @@
+"""What the cross-validated classifier and regressor share."""
+
+import copy
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import get_tags, indexable
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin.estimators.base import show_columns
+from nearkin.estimators.columns import column_names
+from nearkin.estimators.explaining.explanation import Explanations
+from nearkin.estimators.inputs import as_rows, check_finite
+from nearkin.estimators.targets import Labels, Numbers
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import Record, expect
+from nearkin.tuning.base import SelfTuning
+from nearkin.tuning.curves import Curve, plot_curves
+from nearkin.tuning.folds import Split
+from nearkin.tuning.sweeping import grid as grids
+from nearkin.tuning.sweeping.splits import LeaveOut, plan_splits
+from nearkin.tuning.sweeping.sweep import Sweep, with_setting
+
+_TUNABLE = "class_weight", "metric", "n_neighbors", "p", "preprocessor", "weights"
+_FIXED = "algorithm", "metric_params", "n_jobs", "ties"
+_ANY_CELLS = "gower", "nan_euclidean"
+_EDGE, _GROWTH = 0.8, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned(Record):
+    grid: dict[str, tuple[Any, ...]]  # Of the parameters that were given as lists.
+    means: Array  # For each setting.
+    parts: Array  # For each setting and fold.
+    preprocessor: Any  # Fitted, or None.
+    model: Any
+    names: tuple[Any, ...] | None
+    width: int
+
+    def verify(self) -> None:
+        n_settings = int(np.prod([len(options) for options in self.grid.values()]))
+        expect(self.means, np.float64, (n_settings,), "The list of scores")
+        expect(self.parts, np.float64, (n_settings, self.parts.shape[-1]), "The table of scores")
+
+
+class CrossValidated(SelfTuning):
+    _fitted: Tuned
+    _plain: type
+
+    n_neighbors: Any
+    metric: Any
+    preprocessor: Any
+    cv: Any
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Score every setting on held-out rows, and fit the best on all rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        groups : array-like of shape (n_samples,), default=None
+            Passed to the splitter. With a number of folds, each group is held out whole.
+        """
+        scoring = self._scoring()
+        given = {name: getattr(self, name, None) for name in _TUNABLE}
+        given["n_neighbors"] = 1 if self.n_neighbors is None else self.n_neighbors
+        grid = {name: grids.read_options(name, value) for name, value in given.items()}
+        names, X = column_names(X), _read_rows(X, grid)
+        y, targets = self._read_targets(y, len(X) if isinstance(X, list) else X.shape[0], grid)
+        truth = targets.codes if isinstance(targets, Labels) else targets.values
+        plan = plan_splits(self.cv, X, truth, y, groups)
+        sweep = Sweep(self._template(), X, y, targets, scoring, grid)
+        search = _sweep_widening if self.n_neighbors is None else _sweep_given
+        grid, means, parts = search(sweep, plan)
+
+        best = grids.settings(grid)[_best(means)]
+        preprocessor = clone(best["preprocessor"], safe=False)
+        rows = X if preprocessor is None else preprocessor.fit_transform(X, y)
+        model = with_setting(sweep.template, best).fit(rows, y)
+        listed = {n: grid[n] for n in grid if n == "n_neighbors" or grids.is_list(given[n])}
+        width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 1
+        self._adopt(Tuned(listed, means, parts, preprocessor, model, names, width))
+        return self
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Return `best_estimator_.kneighbors` of the preprocessed rows."""
+        model, rows = self._prepare(X)
+        return model.kneighbors(rows, n_neighbors, return_distance)
+
+    def explain(self, X: Any) -> Explanations:
+        """Return, for each query, the training rows that make its prediction.
+
+        After a preprocessor, the values and columns shown are those that it gives.
+        """
+        model, rows = self._prepare(X)
+        explanations, preprocessor = model.explain(rows), self.best_preprocessor_
+        if preprocessor is None:
+            return explanations
+        note = f"Values are as {type(preprocessor).__name__} gives them."
+        columns = _output_names(preprocessor)
+
+        def one(query: int) -> Any:
+            plain = explanations[query]
+            return replace(plain, columns=columns or plain.columns, notes=(*plain.notes, note))
+
+        return Explanations(len(explanations), one)
+
+    @property
+    def k_scores_(self) -> Curve:
+        return next(iter(self._curves().values()))
+
+    def plot_scores(self, ax: Any = None) -> Any:
+        """Draw score against k, for each weighting, on some Matplotlib axes or on new ones."""
+        return plot_curves(self._curves(), self.n_neighbors_, self._scoring(), ax)
+
+    def _curves(self) -> dict[str, Curve]:
+        """Return a curve for each weighting, the best first, with all else at its best."""
+        check_is_fitted(self)
+        tuned = self._fitted
+        places = np.arange(len(tuned.means)).reshape([len(each) for each in tuned.grid.values()])
+        best = np.unravel_index(self.best_index_, places.shape)
+        free = [name in ("n_neighbors", "weights") for name in tuned.grid]
+        ks, order = np.unique(tuned.grid["n_neighbors"], return_index=True)
+        table = places[tuple(slice(None) if f else at for f, at in zip(free, best, strict=True))]
+        lines = table.reshape(len(table), -1)[order].T
+        weightings = tuned.grid.get("weights", (tuned.model.weights,))
+        pairs = sorted(
+            zip(weightings, lines, strict=True), key=lambda p: self.best_index_ not in p[1]
+        )
+        return {
+            f"weights: {getattr(each, '__name__', each)}": Curve(
+                ks, tuned.means[line], tuned.parts[line].std(axis=1)
+            )
+            for each, line in pairs
+        }
+
+    def _template(self) -> Any:
+        """Return the plain estimator, with the settings that are not tuned."""
+        return self._plain(**{name: getattr(self, name) for name in _FIXED})
+
+    def _read_targets(
+        self, y: Any, n_rows: int, grid: grids.Grid
+    ) -> tuple[Array, Labels | Numbers]:
+        raise NotImplementedError
+
+    def _adopt(self, tuned: Tuned) -> None:
+        if type(tuned.model) is not self._plain or "n_neighbors" not in tuned.grid:
+            raise ValueError("the refitted model is not of the kind that was tuned")
+        self._fitted, self.best_index_ = tuned, _best(tuned.means)
+        self.cv_results_ = grids.tabulate(tuned.grid, tuned.means, tuned.parts)
+        self.best_params_ = dict(self.cv_results_["params"][self.best_index_])
+        self.best_score_ = float(tuned.means[self.best_index_])
+        self.best_estimator_, self.best_preprocessor_ = tuned.model, tuned.preprocessor
+        self.n_neighbors_ = self.best_params_["n_neighbors"]
+        show_columns(self, tuned.names, tuned.width)
+
+    def _prepare(self, X: Any) -> tuple[Any, Any]:
+        """Return the refitted model, and X as it takes it."""
+        check_is_fitted(self)
+        tuned = self._fitted
+        as_given = X is None or tuned.preprocessor is None
+        return tuned.model, X if as_given else tuned.preprocessor.transform(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        metric = self.metric[0] if grids.is_list(self.metric) and len(self.metric) else self.metric
+        plain = with_setting(self._template(), {"metric": metric})
+        first = self.preprocessor if hasattr(self.preprocessor, "__sklearn_tags__") else plain
+        tags.input_tags = copy.copy(get_tags(first).input_tags)
+        return tags
+
+
+def _read_rows(X: Any, grid: grids.Grid) -> Any:
+    """Return X in a form that can be split. A bad cell is named by its place in X, not a fold."""
+    if grid["preprocessor"] == (None,) and not any(each in _ANY_CELLS for each in grid["metric"]):
+        rows = as_rows(X)
+        check_finite(rows, allow_nan=False)
+        return X if hasattr(X, "columns") else rows
+    return indexable(X)[0]
+
+
+def _most_k(plan: list[Split] | LeaveOut) -> int:
+    if isinstance(plan, LeaveOut):
+        return len(plan.units) - int(np.bincount(plan.units).max())
+    return min(len(train) for train, _ in plan)
+
+
+def _sweep_widening(sweep: Sweep, plan: list[Split] | LeaveOut) -> tuple[grids.Grid, Array, Array]:
+    """Try a range of k that suits the rows, and wider ones while the best is near its end."""
+    most = min(_most_k(plan), grids.MOST_DEFAULT_K)
+    reach = min(grids.first_reach(len(sweep.y)), most)
+    while True:
+        grid = {**sweep.grid, "n_neighbors": grids.ks_up_to(reach)}
+        means, parts = replace(sweep, grid=grid).run(plan)
+        if reach == most or grids.settings(grid)[_best(means)]["n_neighbors"] < _EDGE * reach:
+            return grid, means, parts
+        reach = min(_GROWTH * reach, most)
+
+
+def _sweep_given(sweep: Sweep, plan: list[Split] | LeaveOut) -> tuple[grids.Grid, Array, Array]:
+    most, ks = _most_k(plan), sweep.grid["n_neighbors"]
+    grid = {**sweep.grid, "n_neighbors": tuple(int(k) for k in ks if k <= most)}
+    if not grid["n_neighbors"]:
+        raise ValueError(
+            f"n_neighbors={min(ks)}, but a fold has only {most} rows to train on. Lower it, or "
+            "leave it None to have the range follow the rows."
+        )
+    if max(ks) > most:
+        message = f"A fold has only {most} rows to train on, so no larger n_neighbors is tried."
+        warnings.warn(message, stacklevel=3)
+    return grid, *replace(sweep, grid=grid).run(plan)
+
+
+def _best(means: Array) -> int:
+    if np.isnan(means).all():
+        raise ValueError(
+            "Every setting scored NaN. The score may be undefined on some fold, as R² is on one "
+            "row, or AUC on one class. Use fewer folds, cv='loo', or another scoring."
+        )
+    return int(np.nanargmax(means))
+
+
+def _output_names(preprocessor: Any) -> list[str] | None:
+    try:
+        return list(preprocessor.get_feature_names_out())
+    except AttributeError:  # It, or a step of it, does not name its columns.
+        return None
