@@ -154,6 +154,19 @@ def test_gower_shows_categories_dates_and_gaps_as_they_were_given():
     assert_allclose(explanation.shares, [[0, 0, 1], [0.4, 0.4, 0.2]])
 
 
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_explanations_follow_added_and_removed_rows(container):
+    X, y, queries, _ = tied_data(0)
+    live = np.setdiff1d(np.arange(30), [3, 4, 27])
+    model = KNNClassifier().fit(container(X[:25]), y[:25])
+    model.partial_fit(container(X[25:]), y[25:]).remove([3, 4, 27])
+    fresh = KNNClassifier().fit(container(X[live]), y[live])
+
+    for asked in (container(queries), None):
+        for found, expected in zip(model.explain(asked), fresh.explain(asked), strict=True):
+            assert found.text() == expected.text(row_names=live.__getitem__)
+
+
 def test_explanations_outlive_changes_to_the_queries_and_the_model():
     X, y, queries, _ = tied_data(0)
     model = KNNClassifier().fit(X, y)

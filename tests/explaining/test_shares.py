@@ -73,6 +73,25 @@ def test_worked_examples(name, query, row, expected):
     assert_allclose(shares, [expected], atol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["correlation", "hamming", "jaccard", "russellrao", "yule"])
+def test_a_column_of_weight_two_has_the_share_of_that_column_twice(name):
+    sources = np.array([0, 0, 1, 2, 3, 3, 3, 5])
+    repeated = ROWS[:, sources]
+
+    shares = shares_of(name, ROWS[0], ROWS, w=np.bincount(sources))
+
+    expected = pool_shares(shares_of(name, repeated[0], repeated), sources, 6)
+    assert_allclose(shares, expected, atol=1e-12)
+
+
+def test_a_number_that_marks_a_gap_has_no_share():
+    rows = np.array([[1.0, -1, 3]])
+
+    assert_allclose(
+        shares_of("nan_euclidean", np.zeros(3), rows, missing_values=-1), [[0.1, 0, 0.9]]
+    )
+
+
 def test_bytes_do_not_wrap_around():
     rows = np.array([[0, 4]], np.uint8)
 

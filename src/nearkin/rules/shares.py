@@ -2,16 +2,16 @@
 
 import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
 
-from nearkin.metrics import columnwise
+from nearkin.metrics import columnwise, variants
 from nearkin.metrics.angles import Cosine, Haversine
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Function, Precomputed
 from nearkin.metrics.norms import Mahalanobis, Minkowski, SquaredEuclidean
-from nearkin.metrics.references import to_directions
 from nearkin.neighbors import starts_of
 from nearkin.runtime.memory import Array
 
@@ -59,7 +59,8 @@ def _sparse_shares(metric: Metric, query: Rows, rows: Rows) -> Rows:
         pair[0, used.searchsorted(query.indices)] = query.data
         pair[1, used.searchsorted(rows.indices[first:end])] = rows.data[first:end]
         places.append(used)
-        shares.append(_fractions(_terms(metric, pair[0], pair[1:]))[0, :-1])
+        terms = _terms(replace(metric, width=pair.shape[1]), pair[0], pair[1:])
+        shares.append(_fractions(terms)[0, :-1])
     starts = starts_of(np.array([len(used) for used in places[1:]], np.int64))
     cells = np.concatenate(shares), np.concatenate(places), starts
     return scipy.sparse.csr_array(cells, shape=rows.shape)
@@ -93,7 +94,8 @@ def _powers(metric: Minkowski, query: Array, rows: Array) -> Array:
 def _squares(
     metric: SquaredEuclidean | columnwise.NanEuclidean, query: Array, rows: Array
 ) -> Array:
-    return _by_peak(rows - query) ** 2
+    both, _ = metric.prepare(np.vstack([query, rows]))  # A number that marks a gap becomes NaN.
+    return _by_peak(both[1:] - both[0]) ** 2
 
 
 @_terms.register
@@ -102,11 +104,9 @@ def _whitened(metric: Mahalanobis, query: Array, rows: Array) -> Array:
 
 
 @_terms.register
-def _chords(metric: Cosine, query: Array, rows: Array) -> Array:
+def _chords(metric: Cosine | variants.WeightedCorrelation, query: Array, rows: Array) -> Array:
     """One minus the cosine is half the squared distance between the two unit vectors."""
-    both = np.vstack([query, rows])
-    directions = np.empty((len(both), len(query) + 1))
-    to_directions(both, metric.centred, directions)
+    directions, _ = metric.prepare(np.vstack([query, rows]))
     return (directions[1:, :-1] - directions[0, :-1]) ** 2
 
 
@@ -138,11 +138,16 @@ def _mismatches(metric: columnwise.Hamming, query: Array, rows: Array) -> Array:
 
 
 @_terms.register
-def _disagreements(metric: columnwise.Boolean, query: Array, rows: Array) -> Array:
+def _disagreements(
+    metric: columnwise.Boolean | variants.WeightedCounts, query: Array, rows: Array
+) -> Array:
+    weights = metric.shares if isinstance(metric, variants.WeightedCounts) else 1.0
     ours, theirs = query != 0, rows != 0
+    if metric.name == "hamming":
+        return (rows != query) * weights
     if metric.name == "russellrao":
-        return ~(ours & theirs)
+        return ~(ours & theirs) * weights
     if metric.name == "yule":  # It multiplies the two kinds of mismatch, so each has half.
-        lost, gained = _fractions(ours & ~theirs), _fractions(theirs & ~ours)
+        lost, gained = (_fractions(each * weights) for each in (ours & ~theirs, theirs & ~ours))
         return (lost + gained) * (lost.any(axis=1) & gained.any(axis=1))[:, None]
-    return ours != theirs
+    return (ours != theirs) * weights

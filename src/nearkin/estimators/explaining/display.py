@@ -9,6 +9,8 @@ from nearkin.estimators.explaining.sheet import Column, Sheet, counted, percent
 _WIDEST_CELL = 24
 _GUTTER = "  "
 _HTML_COLUMNS = 12
+_SHARES = "share of the distance"
+_SHADING = "The darker a value, the more of that neighbour's distance is due to it."
 # Characters that would move the cursor, recolour or reorder the line, or fail to encode.
 _UNSAFE = ("Cc", "Cs", "Zl", "Zp")
 _REORDERING = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
@@ -40,6 +42,8 @@ def as_text(sheet: Sheet, width: int) -> str:
         chosen.append(column)
     columns = map(_aligned, sheet.facts + _ordered(sheet, chosen))
     lines = [_GUTTER.join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    if sheet.has_shares:  # Its label runs under all the facts, which are blank on that line.
+        lines[-1] = _SHARES + lines[-1][len(_SHARES) :]
     notes = [wrapped(note, width) for note in _notes(sheet, chosen)]
     return "\n".join([wrapped(sheet.headline, width), *lines, *notes])
 
@@ -48,12 +52,17 @@ def as_html(sheet: Sheet) -> str:
     """Return a table in which each value is shaded by its share of that neighbour's distance."""
     chosen = sheet.values[:_HTML_COLUMNS]
     columns = map(_html_cells, sheet.facts + _ordered(sheet, chosen))
-    lines = [f"<tr>{''.join(cells)}</tr>" for cells in zip(*columns, strict=True)]
+    rows = [list(cells) for cells in zip(*columns, strict=True)]
+    remarks = _notes(sheet, chosen)
+    if sheet.has_shares:
+        rows[-1][: len(sheet.facts)] = [f'<td colspan="{len(sheet.facts)}">{_SHARES}</td>']
+        remarks = (_SHADING, *remarks)
+    lines = [f"<tr>{''.join(cells)}</tr>" for cells in rows]
     table = (
         '<div style="overflow-x:auto"><table style="border-collapse:collapse">'
         f"<thead>{''.join(lines[:1])}</thead><tbody>{''.join(lines[1:])}</tbody></table></div>"
     )
-    notes = "".join(f"<p><small>{escaped(note)}</small></p>" for note in _notes(sheet, chosen))
+    notes = f"<p><small>{escaped(' '.join(remarks))}</small></p>"
     return f"<div><p><b>{escaped(sheet.headline)}</b></p>{table * bool(lines)}{notes}</div>"
 
 
@@ -67,7 +76,7 @@ def _notes(sheet: Sheet, chosen: list[Column]) -> tuple[str, ...]:
     if len(chosen) == sheet.n_columns:
         return sheet.notes
     note = f"Not shown: {counted(sheet.n_columns - len(chosen), 'column')}"
-    if chosen[0].share is not None:
+    if sheet.has_shares:
         rest = round(1 - sum(column.share or 0 for column in chosen), 12)
         note += f", with {percent(abs(rest))} of the distance"
     return (f"{note}.", *sheet.notes)
@@ -77,13 +86,15 @@ def _html_cells(column: Column) -> list[str]:
     cells = []
     for line, text in enumerate(column.cells):
         tag, style, tip = "th" if line == 0 else "td", "padding:2px 8px;text-align:right", ""
+        if line:
+            style += ";white-space:nowrap"
         if line == 1:
             style += ";font-weight:bold;border-bottom:1px solid gray"
         if 0 <= line - 2 < len(column.heat):
             heat = column.heat[line - 2]
             style += f";background:rgba(230,130,30,{0.7 * heat:.2f})"
             tip = f' title="{html.escape(percent(heat))} of this distance"'
-        cells.append(f'<{tag} style="{style}"{tip}>{escaped(_clipped(text, 80))}</{tag}>')
+        cells.append(f'<{tag} style="{style}"{tip}>{escaped(_clipped(text, 40))}</{tag}>')
     return cells
 
 

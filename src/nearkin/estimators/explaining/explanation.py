@@ -140,7 +140,7 @@ class Explanations(Sequence[Explanation]):
         return Explanations, (len(self), list(self).__getitem__)
 
     def __repr__(self) -> str:
-        return "\n\n".join(self._parts(repr, "Query {}. {}"))
+        return "\n\n".join(self._parts(repr, "Query {}\n{}"))
 
     def _repr_html_(self) -> str:
         return "\n".join(self._parts(Explanation._repr_html_, "<h4>Query {}</h4>{}"))

@@ -33,6 +33,10 @@ class Sheet(NamedTuple):
     n_columns: int  # How many X has.
     notes: tuple[str, ...]
 
+    @property
+    def has_shares(self) -> bool:
+        return bool(self.values) and self.values[0].share is not None
+
 
 def lay_out(
     explanation: "Explanation", row_names: Callable[[int], Any] | None = None, title: str = "row"
@@ -51,7 +55,7 @@ def lay_out(
     names = [str((row_names or int)(row)) for row in explanation.rows[shown].tolist()]
     weights, targets = explanation.weights, explanation.targets
     facts = [
-        cells(title, "query", names, f"{len(rest):,} more", "share"),
+        cells(title, "query", names, f"{len(rest):,} more"),
         cells("target", "", map(written, targets[shown]), _rest_target(explanation, rest)),
         cells("weight", "", map(_weight, weights[shown]), _weight(weights[rest].sum(axis=0))),
         cells("distance", "", (written(gap, 4) for gap in explanation.distances[shown])),
