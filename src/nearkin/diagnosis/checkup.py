@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, get_tags
 
 from nearkin.diagnosis import geometry, repeats, views, voting
 from nearkin.diagnosis.data import SAMPLE_ROWS, Data, draw, part, read_data, read_target, shape_of
 from nearkin.diagnosis.familiarity import Familiarity
 from nearkin.diagnosis.findings import Diagnosis, Finding
 from nearkin.diagnosis.identifiers import identifiers_in, ordinary_columns
-from nearkin.diagnosis.leaks import check_leaks
+from nearkin.diagnosis.leaks import check_leaks, has_telling_column
 from nearkin.diagnosis.models import Lens, lens_of, unwrap
 from nearkin.estimators.base import Queries
 from nearkin.estimators.columns import column_names
@@ -31,6 +30,7 @@ from nearkin.tuning.automatic import Automatic
 from nearkin.tuning.preparing.reading import as_source, read_columns
 from nearkin.tuning.preparing.table import Table
 
+_TASKS = {"classifier": "classification", "regressor": "regression"}
 _UNSCALED_METRICS = Minkowski | SquaredEuclidean | NanEuclidean | Cosine | BrayCurtis
 
 
@@ -85,10 +85,9 @@ class _Checkup:
         self.estimator = None if model is None else unwrap(model)[0]
         self.data = read_data(self._as_table(X))
         self.n_rows = shape_of(self.data)[0]
-        if task is None and model is not None and is_classifier(self.estimator):
-            task = "classification"
-        elif task is None and model is not None and is_regressor(self.estimator):
-            task = "regression"
+        if model is not None:
+            self.lens.look(_rows_of(X, np.arange(1)))  # The model refuses columns not its own.
+            task = task or _TASKS.get(get_tags(self.estimator).estimator_type)
         self.target = None if y is None else read_target(y, self.n_rows, task)
         self.identifiers = identifiers_in(self.data)
         self.columns = ordinary_columns(self.data, self.identifiers)
@@ -127,11 +126,11 @@ class _Checkup:
         if self.model is None:
             return
         lens, estimator = self.lens, self.estimator
-        if k := getattr(estimator, "n_neighbors", None):
+        k = getattr(estimator, "n_neighbors", None)
+        if k and len(lens.numbers) == estimator.n_samples_fit_:  # A sample would distort k.
             yield from voting.check_k(lens, k, self.rng)
         if lens.target is not None and lens.target.classes is not None and len(lens.numbers) > 1:
             yield from voting.check_predictions(self._predictions(), lens.target.take(lens.numbers))
-        # A radius may find nothing for a row, which is an error, but never for a training row.
         if hasattr(self.model, "predict"):
             yield from voting.check_speed(self._predict, self.n_rows, lens)
 
@@ -172,24 +171,25 @@ class _Checkup:
             return
         # The fault is the data's only if no plain way of measuring does better than the model's.
         best = result
-        scalings = [views.STANDARD] * (self.model is not None) + [views.UNSCALED]
-        for scaling in scalings if not result or result.skill < geometry.GOOD_SKILL else []:
+        for scaling in [views.STANDARD] * (self.model is not None) + [views.UNSCALED]:
+            if best is not None and best.skill >= geometry.GOOD_SKILL:
+                break
             other = views.separation(views.glance(views.view(self.sample, scaling)[0]), target)
             best = other if best is None or other.skill > best.skill else best
-        if best is not None:
+        if best is not None and not has_telling_column(self.sample, target):
             yield from geometry.check_overlap(best, lens.target if best is result else target)
 
     def _predictions(self) -> Array:
         """Predict some training rows, each left out of its own vote where the model allows."""
-        lens, size = self.lens, self.lens.affordable(views.PROBES // 2)
-        size = min(size, max(50, (1 << 21) // (getattr(self.estimator, "n_neighbors", 1) or 1)))
+        lens, k = self.lens, getattr(self.estimator, "n_neighbors", None) or 1
+        size = voting.votes_affordable(lens, k)
         if isinstance(self.estimator, Automatic):
             return self._predict(size)
         own = draw(lens.numbers, size, None, self.rng)
-        leaves_enough = getattr(self.estimator, "n_neighbors", 0) < len(lens.numbers)
-        queries = Queries(
-            self.estimator._fitted, lens.index.rows[own], own if leaves_enough else None
-        )
+        fitted = self.estimator._fitted
+        counts = fitted.multiplicities
+        others = len(lens.numbers) - 1 if counts is None else counts.sum() - counts.max()
+        queries = Queries(fitted, lens.index.rows[own], own if k <= others else None)
         (codes,) = self.estimator._count(queries, winners)
         return self.estimator.classes_[codes[codes >= 0]]
 

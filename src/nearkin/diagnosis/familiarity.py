@@ -56,14 +56,16 @@ class Familiarity:
         distances, strays, unfamiliar = self._judge(X)
         rows, expected = np.flatnonzero(unfamiliar), _RARE + 1 / (len(self._spacings) + 1)
         too_many = binom.sf(len(rows) - 1, len(distances), expected) < 1e-3
-        if not (too_many or distances.max() > _REMOTE * max(self._spacings.max(), self.reach)):
+        remote = distances.max() > _REMOTE * max(self._spacings.max(), self.reach)
+        if not (too_many or remote):
             return
-        evidence = (
-            f"That is so for {len(rows):,} of the {len(distances):,} examined "
-            f"({percent(unfamiliar.mean())}). Their nearest training row is typically "
-            f"{np.median(distances[rows]):.3g} away, against {np.median(self._spacings):.3g} "
-            "between training rows."
-        )
+        share, far = percent(unfamiliar.mean()), distances[distances > self.reach]
+        evidence = f"{len(rows):,} of the {len(distances):,} examined ({share}) stand out."
+        if len(far) >= len(rows) / 2:
+            evidence += (
+                f" Their nearest training row is typically {np.median(far):.3g} away, against "
+                f"{np.median(self._spacings):.3g} between training rows."
+            )
         names, counts = [], strays.sum(axis=0)
         if self._lens.table is not None and counts.any():
             places = np.flatnonzero(counts >= counts.max() / 4)
@@ -96,8 +98,10 @@ class _Limits:
         lows, highs = (each.reduce(table.cells).astype(np.float64) for each in (np.fmin, np.fmax))
         # With few rows to a column, most new rows would set a record in one column or another.
         bounded = ~np.isin(table.kinds, WORDED) & (len(table) >= _ROWS_PER_COLUMN * len(lows))
-        margins = np.where(bounded, highs - lows, np.inf)
-        self.lows, self.highs = lows - margins, highs + margins
+        means = pd.DataFrame(table.cells[spread_sample(len(table), PROBES)], dtype=float).mean()
+        # Each side has room for twice the tail that training showed.
+        self.lows = np.where(bounded, lows - (means.clip(lows, highs) - lows), -np.inf)
+        self.highs = np.where(bounded, highs + (highs - means.clip(lows, highs)), np.inf)
         self.known = {}
         for place in (place for place, kind in enumerate(table.kinds) if kind == CATEGORY):
             counts = np.bincount(table.codes(place) + 1, minlength=len(table.levels[place]) + 1)

@@ -100,7 +100,9 @@ def check_overlap(best: Separation, target: Target) -> Iterator[Finding]:
         yield Finding(
             "overlap",
             "warning",
-            "The classes do not separate" if classes else "Neighbours do not have like targets",
+            "The classes do not separate well"
+            if classes
+            else "Neighbours say little of the target",
             f"Predicting {len(best.truths):,} rows from their neighbours gives at best "
             f"{_score(best, target)}, where guessing gives {_figure(0, target)}.",
             cure,

@@ -12,13 +12,14 @@ from nearkin.runtime.memory import Array
 from nearkin.tuning.preparing.table import NUMBER, WORDED, Table
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_DATE = re.compile(r"\d+([/.-])\w+\1\d+")
 _NAMING_WORDS = frozenset(
     {"id", "uuid", "guid", "key", "index", "idx", "no", "nr", "number", "unnamed", "rownames"}
 )
 _TIME_WORDS = frozenset({"year", "yr", "date", "time", "timestamp", "age", "day", "week", "month"})
 _LEAST_ROWS, _LEAST_ROWS_IF_NAMED = 20, 8
 _LEAST_DISTINCT = 0.4  # Of the rows. With fewer values, a column names groups, which may matter.
-_PROSE_WORDS = 5
+_DISTINCT_NAMES, _PROSE_WORDS = 0.7, 5
 
 
 def find_identifiers(X: Any) -> list[Finding]:
@@ -38,7 +39,8 @@ def identifiers_in(data: Data) -> dict[int, Finding]:
             f"Column {quoted(name)} looks like an identifier",
             f"{evidence} Rows that are close in it need not be alike, and if it follows the order "
             "of the file it can give the target away.",
-            "Leave it out.",
+            "Leave it out."
+            + " If it holds dates, convert it to dates." * _resembles_dates(data, place),
             columns=(name,),
         )
         for place, name in enumerate(data.headings)
@@ -71,7 +73,7 @@ def _evidence(table: Table, place: int) -> str | None:
     counts = f"{n_distinct:,} different values in {n_rows:,} rows"
     if table.kinds[place] in WORDED:
         lengths = [len(level.split()) for level in table.levels[place][:SAMPLE_ROWS]]
-        is_name = n_distinct > n_rows / 2 and np.mean(lengths) < _PROSE_WORDS
+        is_name = n_distinct > _DISTINCT_NAMES * n_rows and np.mean(lengths) < _PROSE_WORDS
         return f"It has {counts}." if named or is_name else None
     if table.kinds[place] != NUMBER or (_TIME_WORDS.intersection(words) and not named):
         return None
@@ -84,6 +86,10 @@ def _evidence(table: Table, place: int) -> str | None:
     if named and (n_distinct == n_rows or words[-1] not in ("number", "index") or _runs(cells)):
         return f"Its name suggests one, and it has {counts}."
     return None
+
+
+def _resembles_dates(table: Table, place: int) -> bool:
+    return place in table.levels and bool(_DATE.match(table.levels[place][0]))
 
 
 def _runs(cells: Array) -> bool:

@@ -1,5 +1,6 @@
 """Columns that give the target away."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ from nearkin.tuning.preparing.table import NUMBER, Table
 _LEAST_ROWS, _LEAST_CLASS = 30, 5
 # The share of the target that a column has to account for: to be suspected, and to be a copy.
 _CLASS_LIMITS, _AMOUNT_LIMITS = (0.9, 0.98), (0.98, 0.995)
-_WIDEST_FORMULA = 200
+_TIGHT, _MOST_RIVALS, _WIDEST_FORMULA = 0.02, 3, 200
 _CURE = (
     "Ask whether {} would be known when a prediction is needed. If not, leave {} out: the score "
     "will fall, to the one that you would really get."
@@ -45,7 +46,7 @@ def check_leaks(sample: Data, target: Target) -> Iterator[Finding]:
     """Examine shuffled rows, none of them a copy of another."""
     if not isinstance(sample, Table) or len(sample) < _LEAST_ROWS or len(sample.kinds) < 2:
         return
-    powers = np.array([_power(cells, target) for cells in sample.cells.T])
+    powers = _powers(sample, target)
     places = _giveaways(sample, target, powers)
     for place in places:
         name, rivals = sample.headings[place], np.delete(powers, places)
@@ -58,11 +59,22 @@ def check_leaks(sample: Data, target: Target) -> Iterator[Finding]:
         yield from _formulas(sample, target.values)
 
 
-def _power(cells: Array, target: Target) -> float:
-    """Return how much of the target one column accounts for, by any curve or grouping.
+def has_telling_column(sample: Data, target: Target) -> bool:
+    """Whether one column predicts the target, even if neighbours, led by the others, do not."""
+    if not isinstance(sample, Table):
+        return False
+    classes = target.classes is not None
+    n_rows = 2 * np.median(target.sizes[target.sizes > 0]) if classes else len(sample)
+    return bool(_powers(sample, target).max() > 0.1 + 4 / np.sqrt(n_rows))
 
-    Sorted by a telling column, the target changes less from row to row than when shuffled.
-    """
+
+def _powers(sample: Table, target: Target) -> Array:
+    """Return how much of the target each column accounts for, by any curve or grouping."""
+    return np.array([_power(cells, target) for cells in sample.cells.T])
+
+
+def _power(cells: Array, target: Target) -> float:
+    """Sorted by a telling column, the target changes less from row to row than when shuffled."""
     ordered = target.values[np.argsort(cells, kind="stable")]
     if target.classes is None:
         ranks = rankdata(ordered)
@@ -79,24 +91,38 @@ def _power(cells: Array, target: Target) -> float:
 def _giveaways(sample: Table, target: Target, powers: Array) -> list[int]:
     """Return the columns that are the target in disguise, or do far better than all the rest."""
     suspicious, copied = _AMOUNT_LIMITS if target.classes is None else _CLASS_LIMITS
-    suspects, others = np.flatnonzero(powers >= suspicious), np.flatnonzero(powers < suspicious)
-    if not len(suspects):
-        return []
-    rest_error = 0.0
-    if len(others) >= max(2, len(suspects)):  # Where most columns tell, the task is just easy.
-        index, _ = view(part(sample, slice(None), others.tolist()))
-        rest_error = 1 - max(separation(glance(index), target).skill, 0) ** 2
+    suspects, found = np.flatnonzero(powers >= suspicious).tolist(), []
+    # Two leaks must not cover for each other. But where many columns tell, the task is just easy.
+    few = 5 * len(suspects) <= len(powers)
 
-    def is_copy(place: int) -> bool:
-        # One honest measurement can separate classes. A few values that match them are a copy.
-        is_coded = len(pd.unique(sample.cells[:, place])) <= len(sample) / _LEAST_CLASS
-        return bool(powers[place] >= copied and (target.classes is None or is_coded))
+    @functools.cache
+    def error_without(*places: int) -> float:
+        """Return what the other columns leave unexplained: all together, or the best alone."""
+        rest = np.delete(np.arange(len(powers)), places)
+        index, _ = view(part(sample, slice(None), rest.tolist()))
+        return 1 - max(max(separation(glance(index), target).skill, 0) ** 2, powers[rest].max())
 
-    return [
-        place
-        for place in suspects.tolist()
-        if is_copy(place) or rest_error >= 3 * (1 - powers[place]) + 0.03
-    ]
+    for place in suspects:
+        blur = _blur(sample.cells[:, place], target)
+        luck = 0 if blur < _TIGHT else 4 / len(sample)  # A few rows fewer can hide an overlap.
+        if powers[place] >= copied and blur < _TIGHT / 10:
+            found.append(place)
+        elif len(powers) > 2 and (few or len(suspects) <= _MOST_RIVALS):
+            rest_error = error_without(*suspects) if few else error_without(place)
+            if rest_error >= 3 * (1 - powers[place] + luck) + 0.04:
+                found.append(place)
+    return found
+
+
+def _blur(cells: Array, target: Target) -> float:
+    """Return the share of a column's variance that is within classes, or 0 if it holds codes.
+
+    One honest measurement can separate classes, but it also varies within them.
+    """
+    if target.classes is None or len(pd.unique(cells)) <= len(cells) / 10:
+        return 0.0
+    values = pd.Series(cells / np.nanmax(np.abs(cells)))
+    return (values - values.groupby(target.values).transform("mean")).var() / values.var()
 
 
 def _formulas(sample: Table, amounts: Array) -> Iterator[Finding]:

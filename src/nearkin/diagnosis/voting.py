@@ -1,5 +1,6 @@
 """Faults in how the neighbours vote, and in how long they take."""
 
+import contextlib
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -27,7 +28,8 @@ def check_balance(target: Target, weighted: bool) -> Iterator[Finding]:
     if target.classes is None:
         return
     sizes = target.sizes
-    (rare, common), n_rows = (quoted(target.classes[at]) for at in _extremes(sizes)), sizes.sum()
+    rare, common = map(quoted, target.classes[[sizes.argmin(), sizes.argmax()]])
+    n_rows = len(target.values)
     if sizes.max() == n_rows:
         evidence, cure = f"Every row is of class {common}.", "Add rows of the other classes."
         yield Finding("one_class", "warning", "There is only one class", evidence, cure)
@@ -49,7 +51,7 @@ def check_predictions(predictions: Array, target: Target) -> Iterator[Finding]:
     """Report predictions that are nearly all one class, where the training rows are not."""
     assert target.classes is not None
     counts = np.array([np.count_nonzero(predictions == label) for label in target.classes])
-    predicted = counts.max() / len(predictions)
+    predicted = counts.max() / max(len(predictions), 1)
     actual = target.sizes[counts.argmax()] / len(target.values)
     if predicted >= _NEARLY_ALL and 1 - predicted < (1 - actual) / 2:
         label = quoted(target.classes[counts.argmax()])
@@ -63,14 +65,18 @@ def check_predictions(predictions: Array, target: Target) -> Iterator[Finding]:
         )
 
 
+def votes_affordable(lens: Lens, k: int) -> int:
+    """Return for how many rows a vote of k neighbours can be taken in a moment."""
+    return lens.affordable(min(_K_PROBES, max(30, _MOST_NEIGHBORS // k)))
+
+
 def check_k(lens: Lens, k: int, rng: np.random.Generator) -> Iterator[Finding]:
     """Report a k that takes in half the rows, or that predicts much worse than a smaller one."""
     n_rows, target = len(lens.numbers), lens.target
     if k <= _SMALL_K or target is None or n_rows < 3:
         return
     depth = min(k, n_rows - 1)
-    n_probes = lens.affordable(min(_K_PROBES, max(30, _MOST_NEIGHBORS // depth)))
-    found = probe(lens.index, draw(lens.numbers, n_probes, target, rng), depth)
+    found = probe(lens.index, draw(lens.numbers, votes_affordable(lens, k), target, rng), depth)
     errors = {
         each: _squared_error(target, found.own, found.rows[:, :each])
         for each in (1, 3, 5, 10, 20, 50, 100, depth)
@@ -118,13 +124,10 @@ def check_speed(predict: Callable[[int], Any], n_rows: int, lens: Lens) -> Itera
 
 def _timed(predict: Callable[[int], Any], size: int) -> float:
     began = time.process_time()
-    with warnings.catch_warnings(action="ignore"):
+    # A radius that finds nothing for some row complains, but only after the search.
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
         predict(size)
     return time.process_time() - began
-
-
-def _extremes(sizes: Array) -> tuple[int, int]:
-    return int(sizes.argmin()), int(sizes.argmax())
 
 
 def _squared_error(target: Target, own: Array, neighbors: Array) -> float:
