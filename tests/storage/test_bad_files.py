@@ -187,7 +187,7 @@ def test_an_index_in_another_layout_is_rebuilt(change, data, opened):
     elif change == "more fields":
         cache[1]["future"] = 1
     else:
-        del cache[1]["coding"]
+        del cache[1]["coding"]["record"][1]["blur"]  # Its default must not stand in for it.
 
     assert_equal(
         opened(forgery.put_together(header, arrays)).kneighbors(X), opened(data).kneighbors(X)

@@ -1,6 +1,7 @@
 """Replacing a file in one step, so that a failure or a kill leaves the old one whole."""
 
 import contextlib
+import errno
 import os
 import secrets
 import stat
@@ -15,6 +16,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))  # A link goes on pointing at the model.
     if target.exists() and not target.is_file():
         raise ValueError(f"{os.fspath(path)!r} is a folder or a device. Give the name of a file.")
+    if target.exists() and not os.access(target, os.W_OK):  # A rename would not ask.
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
     try:

@@ -35,6 +35,7 @@ class Decoder:
     def __init__(self, contents: container.Contents) -> None:
         self._arrays = contents.arrays
         self._bytes_to_rebuild = _MOST_REBUILDS * contents.size
+        self._open_caches = 0
         self._readers: dict[str, Callable[[Any], Any]] = {
             "tuple": lambda items: tuple(self._each(items)),
             "set": lambda items: set(self._each(items)),
@@ -65,14 +66,16 @@ class Decoder:
     def _objects(self, shape: list[int], items: list[Any]) -> Array:
         return np.fromiter(self._each(items), object, len(items)).reshape(shape)
 
-    def _record(self, name: str, nodes: dict[str, Any], *, is_cache: bool = False) -> Any:
+    def _record(self, name: str, nodes: dict[str, Any]) -> Any:
         """A field added since the file was written takes its default, except in a cache."""
         kind = record_named(name)
         names = {field.name for field in dataclasses.fields(kind)}
         if unknown := nodes.keys() - names:
             raise UnknownNameError(f"a field of {name} called {min(unknown)!r}")
-        if issubclass(kind, Index) and not (is_cache and nodes.keys() == names):
+        if issubclass(kind, Index) and not self._open_caches:
             raise ValueError(f"{name} is not laid out as an index")
+        if self._open_caches and nodes.keys() != names and not issubclass(kind, Metric | Recipe):
+            raise ValueError(f"{name} has other fields now")
         values = {key: self.decode(node) for key, node in nodes.items()}
         for key, value in values.items():
             check_field(kind, key, value)
@@ -102,10 +105,14 @@ class Decoder:
         name, fields = node["cache"]["record"]
         if (fields.get("rows"), fields.get("metric")) != (node["rows"], node["metric"]):
             return None
+        self._open_caches += 1
         try:
-            return self._record(name, fields, is_cache=True)
+            index = self._record(name, fields)
         except (ValueError, TypeError):
             return None
+        finally:
+            self._open_caches -= 1
+        return index if isinstance(index, Index) else None
 
     def _rebuilt(self, rows: Rows, metric: Metric, recipe: Recipe) -> Index:
         dense = isinstance(rows, np.ndarray)
