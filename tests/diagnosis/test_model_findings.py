@@ -1,7 +1,7 @@
 """The findings that need a model, for each kind of model."""
 
 import itertools
-import time
+import types
 
 import numpy as np
 import pandas as pd
@@ -67,7 +67,8 @@ def test_predictions_nearly_all_one_class(weights):
 
 @pytest.mark.parametrize(("seconds", "expected"), [(2, ["slow"]), (1e-4, [])])
 def test_slow_prediction(monkeypatch, seconds, expected):
-    monkeypatch.setattr(time, "process_time", itertools.count(0, seconds).__next__)
+    clock = types.SimpleNamespace(perf_counter=itertools.count(0, seconds).__next__)
+    monkeypatch.setattr("nearkin.diagnosis.voting.time", clock)
 
     assert kinds(KNNClassifier(), *IRIS) == expected
 
@@ -80,6 +81,7 @@ def test_slow_prediction(monkeypatch, seconds, expected):
         nearkin.NearestNeighbors(),
         KNNClassifier(metric="gower"),
         KNNClassifier(metric=lambda a, b: abs(a - b).sum()),
+        nearkin.KNeighborsClassifierCV(preprocessor=PCA(2)),
         GridSearchCV(KNNClassifier(), {"n_neighbors": [5]}, cv=2),
     ],
 )

@@ -82,7 +82,7 @@ def diagnose(
 class _Checkup:
     def __init__(self, X: Any, y: Any, model: Any, task: str | None, rng: Any) -> None:
         self.X, self.model, self.rng = X, model, rng
-        self.estimator = None if model is None else unwrap(model)[0]
+        self.estimator: Any = None if model is None else unwrap(model)[0]
         self.data = read_data(self._as_table(X))
         self.n_rows = shape_of(self.data)[0]
         if model is not None:
@@ -176,8 +176,10 @@ class _Checkup:
                 break
             other = views.separation(views.glance(views.view(self.sample, scaling)[0]), target)
             best = other if best is None or other.skill > best.skill else best
-        if best is not None and not has_telling_column(self.sample, target):
-            yield from geometry.check_overlap(best, lens.target if best is result else target)
+        assert best is not None
+        if best.is_guesswork and has_telling_column(self.sample, target):
+            return
+        yield from geometry.check_overlap(best, (best is result and lens.target) or target)
 
     def _predictions(self) -> Array:
         """Predict some training rows, each left out of its own vote where the model allows."""

@@ -7,7 +7,16 @@ import numpy as np
 
 from nearkin.diagnosis.data import Target, part
 from nearkin.diagnosis.findings import Finding, columns_named, quoted
-from nearkin.diagnosis.views import STANDARD, UNSCALED, Probe, Separation, glance, separation, view
+from nearkin.diagnosis.views import (
+    STANDARD,
+    UNSCALED,
+    Probe,
+    Separation,
+    glance,
+    is_guesswork,
+    separation,
+    view,
+)
 from nearkin.estimators.explaining.sheet import percent, written
 from nearkin.indexes.base import Index
 from nearkin.metrics.given import Function
@@ -18,7 +27,6 @@ from nearkin.tuning.preparing.table import NUMBER, Table
 _LEAST_ROWS = 20
 _DROWNING = 10  # A column this many times narrower than another has a hundredth of its say.
 _MANY_COLUMNS, _ALIKE, GOOD_SKILL = 30, 0.77, 0.8
-_LEAST_SKILL = 0.15
 _MOST_PAIRED = 50  # Classes.
 
 
@@ -95,7 +103,7 @@ def check_overlap(best: Separation, target: Target) -> Iterator[Finding]:
     if len(best.truths) < _LEAST_ROWS or best.noise >= 1 or not np.ptp(target.values):
         return
     cure = "Add columns that bear on the target, drop those that do not, and check the targets."
-    if _is_guesswork(best.skill, best.noise):
+    if best.is_guesswork:
         classes = target.classes is not None
         yield Finding(
             "overlap",
@@ -130,12 +138,8 @@ def _confused_pairs(best: Separation) -> Iterator[tuple[float, int, int]]:
         noise = (1 / len(leads[0]) + 1 / len(leads[1])) ** 0.5 / 2
         # Two classes that are both lost among others are not thereby alike.
         mixed = votes[a][:, b].mean() > votes[a][:, a].mean() / 2
-        if mixed and _is_guesswork(skill, noise):
+        if mixed and is_guesswork(skill, noise):
             yield skill, a, b
-
-
-def _is_guesswork(skill: float, noise: float) -> bool:
-    return skill < _LEAST_SKILL + 1.5 * noise
 
 
 def _usual_step(cells: Array) -> float:
@@ -149,5 +153,5 @@ def _score(result: Separation, target: Target) -> str:
 
 
 def _figure(skill: float, target: Target) -> str:
-    guess = 0 if target.classes is None else 1 / max(np.count_nonzero(target.sizes > 1), 1)
+    guess = 0 if target.classes is None else 1 / (np.count_nonzero(target.sizes > 1) or 1)
     return f"{guess + (1 - guess) * skill:.2f}"

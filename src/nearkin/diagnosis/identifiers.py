@@ -36,15 +36,15 @@ def identifiers_in(data: Data) -> dict[int, Finding]:
         place: Finding(
             "identifier",
             "warning",
-            f"Column {quoted(name)} looks like an identifier",
+            f"Column {quoted(data.headings[place])} looks like an identifier",
             f"{evidence} Rows that are close in it need not be alike, and if it follows the order "
             "of the file it can give the target away.",
             "Leave it out."
             + " If it holds dates, convert it to dates." * _resembles_dates(data, place),
-            columns=(name,),
+            columns=(data.headings[place],),
         )
-        for place, name in enumerate(data.headings)
-        if _could_name_rows(glance[:, place]) and (evidence := _evidence(data, place))
+        for place in _could_name_rows(glance)
+        if (evidence := _evidence(data, place))
     }
     return found if len(found) < len(data.kinds) else {}
 
@@ -54,10 +54,15 @@ def ordinary_columns(data: Data, identifiers: dict[int, Finding]) -> list[int]:
     return [place for place in range(shape_of(data)[1]) if place not in identifiers]
 
 
-def _could_name_rows(cells: Array) -> bool:
-    """Whether a column is mostly filled with whole numbers, or codes, that seldom repeat."""
-    filled = cells[~np.isnan(cells)]
-    return bool((filled % 1 == 0).all()) and len(np.unique(filled)) > _LEAST_DISTINCT * len(cells)
+def _could_name_rows(cells: Array) -> list[int]:
+    """Return the columns mostly filled with whole numbers, or codes, that seldom repeat."""
+    least = _LEAST_DISTINCT * len(cells)
+    roomy = np.fmax.reduce(cells) >= np.fmin.reduce(cells) + (least - 1)
+    return [
+        place
+        for place in np.flatnonzero(roomy).tolist()
+        if len(values := np.unique(cells[:, place])) > least and not np.nansum(values % 1)
+    ]
 
 
 def _evidence(table: Table, place: int) -> str | None:

@@ -17,14 +17,16 @@ from nearkin.diagnosis.data import (
     shape_of,
 )
 from nearkin.diagnosis.identifiers import identifiers_in, ordinary_columns
+from nearkin.estimators.inputs import own_rows
 from nearkin.estimators.parameters import check_count
 from nearkin.indexes.base import Index
 from nearkin.runtime.memory import Array
 from nearkin.runtime.threads import spans
-from nearkin.tuning.preparing.table import Table
+from nearkin.tuning.preparing.table import NUMBER, Table
 
 _CHUNK_CELLS = 1 << 22
 _LEAST_TRUST = 0.1
+_GLANCE, _GOOD_AS_GIVEN = 256, 0.9  # Numbers that predict this well need no trial of scalings.
 
 
 def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
@@ -63,16 +65,16 @@ def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
     # Equally near rows are taken in order, so a file sorted by class would favour its first.
     order = np.random.default_rng(0).permutation(n_rows)
     found = views.probe(_index(data, target, order), np.arange(n_rows), min(k, n_rows - 1))
-    suggested, scores = np.empty(n_rows, np.int64), np.empty(n_rows)
-    suggested[order], scores[order] = _verdicts(found.rows, target.take(order))
-    rows = np.flatnonzero(scores > 0)
-    rows = rows[np.argsort(-scores[rows], kind="stable")]
+    suggested, scores = _verdicts(found.rows, target.take(order))
+    # Of two rows that are equally outvoted, the one nearer its neighbours is the surer mistake.
+    ranked = np.lexsort((found.distances.mean(axis=1), -scores))
+    ranked = ranked[scores[ranked] > 0]
     return pd.DataFrame(
         {
-            "row": rows,
-            "given": target.classes[target.values[rows]],
-            "suggested": target.classes[suggested[rows]],
-            "score": scores[rows],
+            "row": order[ranked],
+            "given": target.classes[target.values[order[ranked]]],
+            "suggested": target.classes[suggested[ranked]],
+            "score": scores[ranked],
         }
     )
 
@@ -82,6 +84,11 @@ def _index(data: Data, target: Target, order: Array) -> Index:
     if not isinstance(data, Table):
         return views.view(data[order])[0]
     columns = ordinary_columns(data, identifiers_in(data))
+    if set(data.kinds) == {NUMBER} and not np.isnan(points := data.cells[order][:, columns]).any():
+        index = views.euclidean_index(own_rows(None, points, False, None))
+        found = views.probe(index, np.arange(min(len(order), _GLANCE)), min(5, len(order) - 1))
+        if views.separation(found, target.take(order)).skill >= _GOOD_AS_GIVEN:
+            return index
     rows = draw(order, SAMPLE_ROWS, target, np.random.default_rng(0))
     sample, labels = part(data, rows, columns), target.take(rows)
     tries = [views.view(sample, scaling) for scaling in (views.STANDARD, views.UNSCALED)]
@@ -108,4 +115,4 @@ def _verdicts(neighbors: Array, target: Target) -> tuple[Array, Array]:
         own = np.arange(len(votes)), codes[chunk]
         given, votes[own] = votes[own] / np.maximum(fillable[codes[chunk]], 1e-9), 0
         suggested[chunk], scores[chunk] = votes.argmax(axis=1), votes.max(axis=1) - given
-    return suggested, scores
+    return suggested, scores.round(9)  # Scores that are equal on paper should tie.

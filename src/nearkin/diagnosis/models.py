@@ -1,7 +1,8 @@
 """One face for every kind of fitted model: plain, in a Pipeline, cross-validated or automatic."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
@@ -24,7 +25,8 @@ _AUTOMATIC_ROWS = 20_000
 _FUNCTION_CALLS = 400_000
 
 
-class Lens(NamedTuple):
+@dataclass(frozen=True)
+class Lens:
     """How a model sees rows."""
 
     index: Index
@@ -50,7 +52,9 @@ def unwrap(model: Any) -> tuple[Any, list[Any]]:
             step for _, step in model.steps[:-1] if hasattr(step, "transform")
         ] + inner
     if hasattr(model, "best_estimator_"):
-        return unwrap(model.best_estimator_)
+        estimator, inner = unwrap(model.best_estimator_)
+        first = getattr(model, "best_preprocessor_", None)
+        return estimator, inner if first is None else [first, *inner]
     if not isinstance(model, Automatic | NeighborsBase):
         kind = f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
         raise TypeError(
@@ -70,7 +74,7 @@ def lens_of(model: Any) -> Lens:
             X = step.transform(X)
         return lens.look(X)
 
-    return lens._replace(look=look)
+    return replace(lens, look=look)
 
 
 def _plain_lens(estimator: Any, steps: list[Any]) -> Lens:

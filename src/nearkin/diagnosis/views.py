@@ -17,6 +17,7 @@ from nearkin.tuning.preparing.table import Table
 
 STANDARD, UNSCALED = "z-score", "none"
 PROBES, DEPTH = 2000, 20
+_LEAST_SKILL = 0.15
 _SHALLOW = 3  # Enough for small classes, which DEPTH neighbours would swamp.
 
 
@@ -35,6 +36,15 @@ class Separation(NamedTuple):
     noise: float  # Its standard error when there is nothing to find.
     truths: Array
     votes: Array  # For each row, its score for each class, or its predicted rank.
+
+    @property
+    def is_guesswork(self) -> bool:
+        return is_guesswork(self.skill, self.noise)
+
+
+def is_guesswork(skill: float, noise: float) -> bool:
+    """Whether a skill is too slight to be of use, or may well be luck."""
+    return skill < _LEAST_SKILL + 1.5 * noise
 
 
 def view(sample: Data, scaling: str = STANDARD) -> tuple[Index, Callable[[Data], Rows]]:

@@ -12,15 +12,15 @@ from nearkin.diagnosis.data import Target, draw
 from nearkin.diagnosis.findings import Finding, quoted
 from nearkin.diagnosis.models import Lens
 from nearkin.diagnosis.views import class_votes, probe
-from nearkin.estimators.explaining.sheet import counted, percent
+from nearkin.estimators.explaining.sheet import percent
 from nearkin.metrics.given import Function
 from nearkin.runtime.memory import Array
 
 _IMBALANCE = 4
 _NEARLY_ALL = 0.95
 _SMALL_K, _K_PROBES, _MOST_NEIGHBORS, _K_LOSS = 10, 1000, 1 << 21, 0.1
-_SLOW_SECONDS = 0.002  # Of processor time, for a row.
-_TIMED_BATCHES, _LONG_ENOUGH = (4, 32, 256), 0.1
+_SLOW_SECONDS = 0.001  # For a row.
+_TIMED_BATCHES, _LONG_ENOUGH = (4, 32, 256), 0.25
 
 
 def check_balance(target: Target, weighted: bool) -> Iterator[Finding]:
@@ -98,7 +98,7 @@ def check_k(lens: Lens, k: int, rng: np.random.Generator) -> Iterator[Finding]:
 
 
 def check_speed(predict: Callable[[int], Any], n_rows: int, lens: Lens) -> Iterator[Finding]:
-    """Time `predict` on up to `n_rows` rows. Processor time is not swayed by other programs."""
+    """Time `predict` on up to `n_rows` rows. A small batch is mostly overhead, so it grows."""
     best = np.inf
     for size in dict.fromkeys(min(size, n_rows) for size in _TIMED_BATCHES):
         seconds = min(_timed(predict, size) for _ in range(2))  # The first may have to compile.
@@ -116,18 +116,17 @@ def check_speed(predict: Callable[[int], Any], n_rows: int, lens: Lens) -> Itera
         "slow",
         "note",
         "Prediction is slow",
-        f"A row takes {best * 1000:,.1f} ms of processor time, so a million would take "
-        f"{counted(round(best * 1e6 / 3600) or 1, 'hour')}.",
+        f"A row takes {best * 1000:,.1f} ms, so a million would take {best * 1e6 / 3600:,.1f} hours.",
         cure,
     )
 
 
 def _timed(predict: Callable[[int], Any], size: int) -> float:
-    began = time.process_time()
+    began = time.perf_counter()
     # A radius that finds nothing for some row complains, but only after the search.
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
         predict(size)
-    return time.process_time() - began
+    return time.perf_counter() - began
 
 
 def _squared_error(target: Target, own: Array, neighbors: Array) -> float:

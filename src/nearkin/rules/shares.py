@@ -149,5 +149,5 @@ def _disagreements(
         return ~(ours & theirs) * weights
     if metric.name == "yule":  # It multiplies the two kinds of mismatch, so each has half.
         lost, gained = (_fractions(each * weights) for each in (ours & ~theirs, theirs & ~ours))
-        return (lost + gained) * (lost.any(axis=1) & gained.any(axis=1))[:, None]
+        return (lost + gained) * (lost.max(axis=1) * gained.max(axis=1) > 0)[:, None]
     return (ours != theirs) * weights
