@@ -203,6 +203,15 @@ def test_a_numba_function_is_not_called_from_python(monkeypatch):
     assert search.kneighbors(queries)[1][-3:, 0].tolist() == [0, 1, 2]
 
 
+def test_a_numba_function_declared_for_float32():
+    rows, queries = (X.astype(np.float32) for X in sample("euclidean", n_rows=20))
+    first_gap = numba.njit("f4(f4[::1], f4[::1])")(lambda a, b: abs(a[0] - b[0]))
+
+    found = NearestNeighbors(metric=first_gap).fit(rows).kneighbors(queries)
+
+    naive.assert_nearest(found, naive.distances(queries[:, :1], rows[:, :1]), 5)
+
+
 def test_a_function_of_sparse_rows():
     rows, queries = (scipy.sparse.csr_matrix(X) for X in sample("jaccard", n_rows=20))
 

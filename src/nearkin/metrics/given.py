@@ -51,7 +51,7 @@ class Function(Metric):
         arguments = inspect.signature(self.function).bind(None, None, **self.params)
         arguments.apply_defaults()
         table = np.empty(shape)
-        _fill_table(self.function, arguments.args[2:], queries, rows, table)
+        _fill_table(_open_to_float64(self.function), arguments.args[2:], queries, rows, table)
         return self._checked(table)
 
     def _checked(self, distances: Array) -> Array:
@@ -69,6 +69,12 @@ def each_row(rows: Rows) -> list[Any]:
     if isinstance(rows, np.ndarray):
         return list(rows.astype(np.float64))
     return [rows[index : index + 1] for index in range(rows.shape[0])]
+
+
+@functools.lru_cache(maxsize=16)
+def _open_to_float64(function: Any) -> Any:
+    """A Numba function declared with signatures, often float32 ones, accepts no other types."""
+    return function if function._can_compile else numba.njit(function.py_func)
 
 
 @numba.njit(nogil=True)  # Compiled anew for each function, so there is nothing to keep on disk.
