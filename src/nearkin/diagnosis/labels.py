@@ -26,7 +26,7 @@ from nearkin.tuning.preparing.table import NUMBER, Table
 
 _CHUNK_CELLS = 1 << 22
 _LEAST_TRUST = 0.1
-_GLANCE, _GOOD_AS_GIVEN = 256, 0.9  # Numbers that predict this well need no trial of scalings.
+_GOOD_AS_GIVEN = 0.9  # Numbers that predict this well need no trial of scalings.
 
 
 def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
@@ -64,7 +64,7 @@ def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
     assert target.classes is not None
     # Equally near rows are taken in order, so a file sorted by class would favour its first.
     order = np.random.default_rng(0).permutation(n_rows)
-    found = views.probe(_index(data, target, order), np.arange(n_rows), min(k, n_rows - 1))
+    found = _neighbors(data, target, order, min(k, n_rows - 1))
     suggested, scores = _verdicts(found.rows, target.take(order))
     # Of two rows that are equally outvoted, the one nearer its neighbours is the surer mistake.
     ranked = np.lexsort((found.distances.mean(axis=1), -scores))
@@ -79,16 +79,23 @@ def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
     )
 
 
-def _index(data: Data, target: Target, order: Array) -> Index:
-    """Index all the rows in this order, scaled in the way that best agrees with the labels."""
+def _neighbors(data: Data, target: Target, order: Array, k: int) -> views.Probe:
+    """Find the neighbours of all the rows, which are numbered by their places in `order`."""
+    everyone = np.arange(len(order))
     if not isinstance(data, Table):
-        return views.view(data[order])[0]
+        return views.probe(views.view(data[order])[0], everyone, k)
     columns = ordinary_columns(data, identifiers_in(data))
-    if set(data.kinds) == {NUMBER} and not np.isnan(points := data.cells[order][:, columns]).any():
+    if set(data.kinds) == {NUMBER} and not np.isnan(data.cells.min()):
+        points = data.cells.take(order, axis=0).take(columns, axis=1)
         index = views.euclidean_index(own_rows(None, points, False, None))
-        found = views.probe(index, np.arange(min(len(order), _GLANCE)), min(5, len(order) - 1))
-        if views.separation(found, target.take(order)).skill >= _GOOD_AS_GIVEN:
-            return index
+        first = views.probe(index, everyone[: views.PROBES], k)
+        if views.separation(first, target.take(order)).skill >= _GOOD_AS_GIVEN:
+            return first if len(first.own) == len(order) else views.probe(index, everyone, k)
+    return views.probe(_scaled_index(data, columns, target, order), everyone, k)
+
+
+def _scaled_index(data: Table, columns: list[int], target: Target, order: Array) -> Index:
+    """Index the rows in this order, scaled in the way that best agrees with the labels."""
     rows = draw(order, SAMPLE_ROWS, target, np.random.default_rng(0))
     sample, labels = part(data, rows, columns), target.take(rows)
     tries = [views.view(sample, scaling) for scaling in (views.STANDARD, views.UNSCALED)]

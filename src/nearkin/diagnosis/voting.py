@@ -112,13 +112,9 @@ def check_speed(predict: Callable[[int], Any], n_rows: int, lens: Lens) -> Itera
         cure = "Use a built-in metric, or compile your own with numba.njit."
     else:
         cure = "Use fewer columns (PCA) or a smaller k, or accept algorithm='approximate'."
-    yield Finding(
-        "slow",
-        "note",
-        "Prediction is slow",
-        f"A row takes {best * 1000:,.1f} ms, so a million would take {best * 1e6 / 3600:,.1f} hours.",
-        cure,
-    )
+    hours = best * 1e6 / 3600
+    evidence = f"A row takes {best * 1000:,.1f} ms, so a million would take {hours:,.1f} hours."
+    yield Finding("slow", "note", "Prediction is slow", evidence, cure)
 
 
 def _timed(predict: Callable[[int], Any], size: int) -> float:
