@@ -8,7 +8,7 @@ import scipy.sparse
 from sklearn.utils import _safe_indexing
 
 from nearkin.estimators.columns import CategoryCodes, columns_of
-from nearkin.estimators.inputs import as_rows, check_finite
+from nearkin.estimators.inputs import as_rows, check_finite, stored_dtype
 from nearkin.indexes.choose import build_index
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.catalogue import make_metric
@@ -36,7 +36,7 @@ class Specimens:
             return cls(X, rows, make_metric("euclidean", {}, rows), None, n_jobs)
         if scipy.sparse.issparse(table):
             raise ValueError("A sparse X cannot have categorical_features. Pass X.toarray().")
-        codes = CategoryCodes.fit(table, declared)
+        codes = CategoryCodes.fit(table, declared, "categorical_features")
         points, is_number = codes.encode(table), np.array(codes.contents) == "numbers"
         # A missing category or date is copied like any other, but a missing number has no blend.
         _check_complete(X, np.where(is_number, points, 0), n_jobs)
@@ -58,7 +58,7 @@ class Specimens:
     def neighbors(self, k: int, of: Array, among: Array | None = None) -> Neighbors:
         """Return the k nearest other rows to some rows, among all or an ascending superset."""
         rows = self.points if among is None else self.points[among]
-        rows = rows.astype(_searchable(rows.dtype), copy=False)
+        rows = rows.astype(stored_dtype(rows.dtype), copy=False)
         rows = np.ascontiguousarray(rows) if isinstance(rows, np.ndarray) else rows
         own_rows = of if among is None else among.searchsorted(of)
         index = build_index(rows, self.metric, "auto", k, self.n_jobs)
@@ -131,10 +131,6 @@ def _check_complete(X: Any, rows: Rows, n_jobs: int | None) -> None:
 def _has_one_number_type(table: Any) -> bool:
     first, *others = set(table.dtypes) if hasattr(table, "columns") else [table.dtype]
     return not others and isinstance(first, np.dtype) and first.kind in "fiubc"
-
-
-def _searchable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return dtype if dtype.isnative and dtype.char not in "eg" else np.dtype(np.float64)
 
 
 def _typed(column: Any) -> Array:

@@ -1,0 +1,82 @@
+"""`nearkin impute`: the same table with its gaps filled."""
+
+import heapq
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nearkin.cli import terminal
+from nearkin.cli.options import Drop, Out, Raw, TableFile, reads_table
+from nearkin.cli.outputs import check_output, text_output
+
+if TYPE_CHECKING:
+    from nearkin.tables.source import Reading
+    from nearkin.tables.table import Table
+
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COL", help="Use a column although it looks like an identifier."),
+]
+Neighbors = Annotated[
+    int | None,
+    typer.Option("--k", "-k", min=1, metavar="N", help="How many neighbours.  [default: up to 10]"),
+]
+
+
+@reads_table
+def impute(
+    file: TableFile,
+    reading: "Reading",
+    out: Out = None,
+    k: Neighbors = None,
+    drop: Drop = None,
+    keep: Keep = None,
+    raw: Raw = False,
+) -> None:
+    """Fill a table's empty cells from the most similar rows.
+
+    A number gets their mean, and a category their vote. Every other cell is written back as it
+    was, and so are the gaps in identifiers, in free text and in any column given to --drop.
+
+    \b
+    Example:
+      nearkin impute survey.csv --out filled.csv
+    """
+    from nearkin.cli.comparing import Comparison
+    from nearkin.tables.reading import load_table
+    from nearkin.tables.writing import write_rows
+
+    check_output(out, file)
+    table = load_table(file, reading)
+    terminal.warn_all(table.notes)
+    comparison = Comparison.of(table, reading, drop or [], keep or [])
+    with terminal.progress("Filling gaps"):
+        filled = comparison.filled(k)
+    columns, counts = {name: table.written(name) for name in table.source.names}, {}
+    for place, name in enumerate(comparison.names):
+        rows = comparison.gaps(place)
+        for row, cell in zip(rows, comparison.spell(place, filled[rows, place]), strict=True):
+            columns[name][row] = cell
+        counts[name] = len(rows)
+    with text_output(out) as stream:
+        rows_out = _with_other_rows(table, zip(*columns.values(), strict=True))
+        write_rows(stream, rows_out, separator=table.source.separator or ",", raw=raw)
+    (terminal.say if out else terminal.warn)(_summary(counts) + (f" Wrote {out}." if out else ""))
+
+
+def _with_other_rows(table: "Table", rows: Iterable[Iterable[str]]) -> Iterable[Iterable[str]]:
+    """Put the header, and any titles and totals, back in their places."""
+    source = table.source
+    others = source.other_rows or ({0: source.names} if source.has_header else {})
+    numbered = sorted(others.items()), zip(table.lines.tolist(), rows, strict=True)
+    return (cells for _, cells in heapq.merge(*numbered, key=lambda each: each[0]))
+
+
+def _summary(counts: dict[str, int]) -> str:
+    from nearkin.tables.source import listed, quoted
+
+    if not (total := sum(counts.values())):
+        return "There were no gaps to fill."
+    each = [f"{count:,} in {quoted(name)}" for name, count in counts.items() if count]
+    return f"Filled {total:,} gap{'s' * (total > 1)}: {listed(each)}."
