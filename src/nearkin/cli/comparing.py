@@ -21,6 +21,7 @@ from nearkin.tuning.preparing import table as typed
 from nearkin.tuning.preparing.reading import read_columns
 
 _MOST_NEIGHBORS = 10
+_REMARKS_EMPTINESS = 0.75
 _MOST_CODES, _ROWS_A_CODE = 10, 5
 
 
@@ -34,16 +35,12 @@ class Comparison:
         """Choose the columns, and say which are left out."""
         frame = table.frame.astype({table.find(name): "category" for name in reading.text})
         frame = frame.drop(columns=[*map(table.find, drop)])
-        empty = frame.columns[frame.isna().all()].tolist()
-        _left_out(empty, "there are no values.")
-        frame = frame.drop(columns=empty)
         if frame.shape[1]:
-            data, kept = read_columns(frame), set(map(table.find, keep))
-            prose = [name for name, kind in zip(frame, data.kinds, strict=True) if kind == typed.TEXT]
-            named = {frame.columns[place] for place in identifiers_in(data)} - kept - set(prose)
-            _left_out(prose, "free text cannot be compared. [--text]")
-            _left_out([name for name in frame if name in named], "it only names rows. [--keep]")
-            frame = frame.drop(columns=[*prose, *named])
+            unfit = _unfit_columns(read_columns(frame), {*map(table.find, keep)})
+            for reason in dict.fromkeys(unfit.values()):
+                names = [quoted(name) for name in unfit if unfit[name] == reason]
+                terminal.warn(f"Left out {listed(names)}: {reason}")
+            frame = frame.drop(columns=list(unfit))
         if not frame.shape[1]:
             raise ValueError(
                 f"{table.source.path} has no column left to compare rows by. Keep at least one "
@@ -80,11 +77,12 @@ class Comparison:
                 cells[:, place] = distinct[cells[:, place].astype(np.int64)]
         return cells
 
-    def typical(self, place: int, values: Array) -> str:
-        """Return the cell that best stands for some of a column's values."""
+    def usual(self, place: int, values: Array, odd: float) -> str:
+        """Return the cell that best stands for some of a column's values, against an odd one."""
         ordered = np.sort(values)
-        usual = statistics.mode(ordered) if place in self.data.levels else ordered[len(values) // 2]
-        return self.spell(place, np.array([usual]))[0]
+        if place in self.data.levels and (ordered != odd).any():
+            return self.spell(place, np.array([statistics.mode(ordered[ordered != odd])]))[0]
+        return self.spell(place, ordered[[len(values) // 2]])[0]
 
     def spell(self, place: int, values: Array) -> list[str]:
         """Return values as cells that look like the column's own."""
@@ -95,7 +93,9 @@ class Comparison:
         if kind.kind == "text" and place in self.data.levels:
             return self.data.levels[place][values.astype(np.int64)].tolist()
         if kind.kind == "number" and place not in self._codes:
-            return [kind.spell(value + 0.0) for value in _rounded_like(cells[rows], values).tolist()]
+            return [
+                kind.spell(value + 0.0) for value in _rounded_like(cells[rows], values).tolist()
+            ]
         # The nearest cell in the file is sure to be in the file's style.
         distinct, firsts = np.unique(cells[rows], return_index=True)
         nearest = np.searchsorted(distinct[:-1] + np.diff(distinct) / 2, values)
@@ -123,9 +123,20 @@ class Comparison:
         return found
 
 
-def _left_out(names: list[str], reason: str) -> None:
-    if names:
-        terminal.warn(f"Left out {listed([*map(quoted, names)])}: {reason}")
+def _unfit_columns(data: typed.Table, kept: set[str]) -> dict[str, str]:
+    """Return the columns that would mislead a search, each with the reason and the override."""
+    identifiers, unfit = identifiers_in(data), {}
+    for place, (name, kind) in enumerate(zip(data.headings, data.kinds, strict=True)):
+        emptiness = np.isnan(data.cells[:, place]).mean()
+        if emptiness == 1:
+            unfit[name] = "there are no values."
+        elif kind == typed.TEXT:
+            unfit[name] = "free text cannot be compared. [--text]"
+        elif name not in kept and place in identifiers:
+            unfit[name] = "an identifier does not say how alike rows are. [--keep]"
+        elif name not in kept and kind == typed.CATEGORY and emptiness > _REMARKS_EMPTINESS:
+            unfit[name] = "text that is mostly empty looks like remarks. [--keep]"
+    return unfit
 
 
 def _rounded_like(examples: Array, values: Array) -> Array:

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 
 Keep = Annotated[
     list[str] | None,
-    typer.Option(metavar="COL", help="Use a column although it looks like an identifier."),
+    typer.Option(metavar="COL", help="Use a column that looks like an identifier or remarks."),
 ]
 Neighbors = Annotated[
     int | None,
-    typer.Option("--k", "-k", min=1, metavar="N", help="How many neighbours.  [default: up to 10]"),
+    typer.Option("--k", "-k", min=1, metavar="N", help="How many similar rows to go by."),
 ]
 
 
@@ -37,7 +37,7 @@ def impute(
     """Fill a table's empty cells from the most similar rows.
 
     A number gets their mean, and a category their vote. Every other cell is written back as it
-    was, and so are the gaps in identifiers, in free text and in any column given to --drop.
+    was, and so are the gaps in identifiers, remarks and any column given to --drop.
 
     \b
     Example:

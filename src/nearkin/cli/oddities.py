@@ -20,7 +20,7 @@ _CHUNK_VALUES = 1 << 20
 
 class Reason(NamedTuple):
     place: int  # The column's, in the comparison.
-    share: float  # Of the squared distances to the neighbours.
+    share: float  # Of the squared distance to the neighbours' median.
 
 
 @dataclass(frozen=True)
@@ -71,15 +71,15 @@ class Oddities:
         return [each for span in spans(len(rows), size) for each in self._reasons(rows[span])]
 
     def _reasons(self, rows: Array) -> list[list[Reason]]:
-        width, n_columns = self.points.shape[1], self.cells.shape[1]
-        gaps = (self.points[self.neighbors(rows)] - self.points[rows, None]).reshape(-1, width)
+        width, k = self.points.shape[1], self.detector.n_neighbors_
+        gaps = self.points[rows] - np.sort(self.points[self.neighbors(rows)], axis=1)[:, k // 2]
         each = np.asarray(distance_shares(Minkowski(width, 2.0), np.zeros(width), gaps))
-        shares = pool_shares(each.reshape(len(rows), -1, width).mean(axis=1), self.sources, n_columns)
+        shares = pool_shares(each, self.sources, self.cells.shape[1])
         shares[np.isnan(self.comparison.data.cells[rows])] = 0
         places = np.argsort(-shares, axis=1, kind="stable")[:, :_MOST_NAMED]
         largest = np.take_along_axis(shares, places, axis=1)
         return [
-            [Reason(*pair) for pair in zip(line, sizes, strict=True) if pair[1] > sizes[0] / 2]
+            [Reason(*pair) for pair in zip(line, sizes, strict=True) if pair[1] > sizes[0] / 3]
             for line, sizes in zip(places.tolist(), largest.tolist(), strict=True)
         ]
 

@@ -16,7 +16,7 @@ from nearkin.cli.outputs import check_output, text_output
 if TYPE_CHECKING:
     from nearkin.cli.oddities import Oddities
     from nearkin.runtime.memory import Array
-    from nearkin.tables.source import Reading
+    from nearkin.tables.source import Reading, Source
 
 
 class Method(enum.StrEnum):
@@ -71,21 +71,23 @@ def outliers(
     if as_json:
         print(json.dumps(report, indent=2))
     else:
-        _show(report, table.source.unit, out)
+        _show(report, table.source, out)
 
 
 def _report(oddities: "Oddities", rows: "Array", method: Method) -> dict[str, Any]:
     from nearkin.tables.cells import as_text, tidy
 
     comparison, table, scores = oddities.comparison, oddities.comparison.table, oddities.scores
-    usual, oddest = oddities.neighbors(rows), []
-    for row, near, reasons in zip(rows, usual, oddities.reasons(rows), strict=True):
+    cells, oddest = oddities.cells, []
+    for row, near, reasons in zip(
+        rows, oddities.neighbors(rows), oddities.reasons(rows), strict=True
+    ):
         columns = [
             {
                 "column": comparison.names[place],
                 "share": round(share, 3),
                 "value": tidy(as_text(table.cells[comparison.names[place]][row : row + 1])[0]),
-                "neighbors": comparison.typical(place, oddities.cells[near, place]),
+                "neighbors": comparison.usual(place, cells[near, place], cells[row, place]),
             }
             for place, share in reasons
         ]
@@ -103,10 +105,13 @@ def _report(oddities: "Oddities", rows: "Array", method: Method) -> dict[str, An
     }
 
 
-def _show(report: dict[str, Any], unit: str, out: Path | None) -> None:
+def _show(report: dict[str, Any], source: "Source", out: Path | None) -> None:
     count, k = report["outliers"], report["k"]
+    prefix = "" if source.has_header else "column "
     verb = "stands" if count <= 1 else "stand"
-    terminal.say(f"{f'{count:,}' if count else 'None'} of {report['rows']:,} rows {verb} out.", "bold")
+    terminal.say(
+        f"{f'{count:,}' if count else 'None'} of {report['rows']:,} rows {verb} out.", "bold"
+    )
     terminal.say()
     rows = [
         (
@@ -114,12 +119,15 @@ def _show(report: dict[str, Any], unit: str, out: Path | None) -> None:
             _figure(row["score"]),
             "yes" if row["outlier"] else "no",
             "; ".join(
-                f"{each['column']}: {each['value']} ({each['neighbors']})" for each in row["why"]
+                f"{prefix}{each['column']} = {each['value']} ({each['neighbors']})"
+                for each in row["why"]
             ),
         )
         for row in report["oddest"]
     ]
-    terminal.table(rows, (unit, "score", "outlier", "what is odd (and usual in similar rows)"), "rr")
+    terminal.table(
+        rows, (source.unit, "score", "outlier", "what is odd (and usual in similar rows)"), "rr"
+    )
     meaning = (
         f"how many times sparser a row's surroundings are than those of its {k} nearest"
         if report["method"] == Method.lof
