@@ -1,4 +1,4 @@
-"""Outliers, gaps, rare classes and recommendations, each against the library that its users know."""
+"""Outliers, gaps, rare classes and recommendations, each against the usual library."""
 
 from collections.abc import Callable
 from functools import partial

@@ -64,7 +64,7 @@ def test_a_column_in_large_units_does_not_decide_who_is_similar(run):
     table = pd.DataFrame({"noise": 1e9 * random.random(400), "small": small, "twice": 2 * small})
     table.loc[:19, "twice"] = np.nan
     filled = read(run("impute", table).out).astype(float)
-    assert np.abs(filled.twice - 2 * small).max() < 0.2
+    assert np.abs(filled.twice - 2 * small)[:20].mean() < 0.15  # By noise alone, about 0.5.
 
 
 def test_everything_else_is_written_back_as_it_was(run):

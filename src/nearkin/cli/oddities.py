@@ -1,5 +1,6 @@
 """A file's rows ranked by how odd they are, and the columns that make them so."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from nearkin.runtime.memory import Array
 from nearkin.runtime.threads import spans
 from nearkin.tasks.outliers import KNNOutlierDetector, LocalOutlierFactor
 from nearkin.tuning.preparing.features import Encoder, Features
-from nearkin.tuning.preparing.table import DATE, NUMBER
+from nearkin.tuning.preparing.table import DATE, NUMBER, Table
 
 _MOST_NAMED = 3
 _CHUNK_VALUES = 1 << 20
@@ -41,22 +42,25 @@ class Oddities:
                 f"{path} has {n_rows} row{'s' * (n_rows > 1)}, too few to tell which are odd."
                 + (f" Use --k {n_rows - 1} or less." if n_rows >= 3 else " Give it more.")
             )
-        cells = comparison.filled()
-        points, sources = _coordinates(comparison, cells)
+        # As plain numbers, dates get no extra coordinates for their season and weekday.
+        kinds = tuple(NUMBER if kind == DATE else kind for kind in comparison.data.kinds)
+        data = replace(comparison.data, kinds=kinds, cells=comparison.filled())
+        # Ties go to the lower row. Sorted by content, the order in the file does not matter.
+        order = np.argsort(data.fingerprints)
+        points, sources = _coordinates(data.take(order))
         if not points.size:
             raise ValueError(f"The rows of {path} are all the same, so none is odd.")
-        # LOF gives a tie to the lower row; sorted first, the order in the file does not matter.
-        order = np.lexsort(points.T) if local else np.arange(n_rows)
-        detector = (LocalOutlierFactor if local else KNNOutlierDetector)(k).fit(points[order])
-        return cls(comparison, cells, points, sources, detector, order)
+        detector = (LocalOutlierFactor if local else KNNOutlierDetector)(k).fit(points)
+        return cls(comparison, data.cells, points[np.argsort(order)], sources, detector, order)
 
-    @property
+    @functools.cached_property
     def scores(self) -> Array:
         return self.detector.outlier_scores_[np.argsort(self.order)].astype(np.float64)
 
     @property
     def threshold(self) -> float:
-        return -self.detector.offset_
+        """Within one deviation of its neighbours, a row is ordinary however tight the rest are."""
+        return max(-self.detector.offset_, 1.0)
 
     def neighbors(self, rows: Array) -> Array:
         """Return each row's nearest, without itself."""
@@ -84,11 +88,8 @@ class Oddities:
         ]
 
 
-def _coordinates(comparison: Comparison, cells: Array) -> tuple[Array, Array]:
+def _coordinates(data: Table) -> tuple[Array, Array]:
     """Return rows in deviations of each column, and the column behind each coordinate."""
-    # As plain numbers, dates get no extra coordinates for their season and weekday.
-    kinds = tuple(NUMBER if kind == DATE else kind for kind in comparison.data.kinds)
-    data = replace(comparison.data, kinds=kinds, cells=cells)
     encoder = Encoder.fit(data)
     points, measures = Features(encoder, data)["z-score"].astype(np.float64), encoder.measures
     # One wild value would inflate the deviation and hide the rest, so it is that of the middle.

@@ -53,7 +53,7 @@ class Donors:
         incomplete = np.flatnonzero(gaps.any(axis=1))
         chunks = spans(len(incomplete), max(1, _CHUNK_CELLS // gaps.shape[1]))
         fills = [self._fill(queries[incomplete[span]], gaps[incomplete[span]]) for span in chunks]
-        return np.concatenate(fills or [[]])
+        return np.concatenate(fills) if fills else np.empty(0)
 
     def _fill(self, queries: Array, gaps: Array) -> Array:
         """Identical queries are searched once, as they are the ones with long ties."""

@@ -71,7 +71,8 @@ def suggest(paths: Paths, users: Array, n: int, n_jobs: int | None) -> Suggestio
         offers = Neighbors(
             np.empty(len(askers) + 1, np.int64), np.empty(room, np.int64), np.empty(room)
         )
-        tally = _Tally(*np.zeros((2, paths.n_items)), np.empty(paths.n_items, np.int64))
+        totals, strongest = np.zeros((2, paths.n_items))
+        tally = _Tally(totals, strongest, np.empty(paths.n_items, np.int64))
         size = _offer(paths, users[askers], n, tally, offers)
         best = select(Neighbors(offers.starts, *(each[:size] for each in offers[1:])), Request(n))
         items, vias = np.divmod(best.rows, 1 << 32)

@@ -58,9 +58,9 @@ RECORDS = {
     # Tasks
     "Densities": "tasks.outliers.Densities",
     "Donated": "tasks.imputer.Donated",
-    "Oddness": "tasks.outliers.Oddness",
+    "Oddness": "tasks.detecting.Oddness",
     "Ratings": "tasks.ratings.Ratings",
-    "Resampling": "tasks.samplers.Resampling",
+    "Resampling": "tasks.resampling.Resampling",
     "Tastes": "tasks.recommender.Tastes",
 }
 _PUBLIC = frozenset(vars(nearkin)["__all__"])

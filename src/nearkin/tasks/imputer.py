@@ -106,8 +106,8 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         elif callable(metric):
             metric = functools.partial(_call_metric, metric, self.missing_values)
         index = build_index(rows, make_metric(metric, settings, rows), "auto", k, self.n_jobs)
-        typical = typical_values(rows, _voted(codes))
-        self._adopt(Donated(index, column_names(X), codes, typical, np.isnan(rows).any(axis=0)))
+        typical, had_gaps = typical_values(rows, _voted(codes)), np.isnan(rows.max(axis=0))
+        self._adopt(Donated(index, column_names(X), codes, typical, had_gaps))
         return self
 
     def transform(self, X: Any) -> Array:

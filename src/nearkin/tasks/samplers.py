@@ -1,117 +1,22 @@
 """Evening out the classes, with imbalanced-learn's interface."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import check_random_state
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import show_columns
-from nearkin.estimators.columns import column_names
-from nearkin.estimators.targets import read_labels
 from nearkin.rules.blends import Parents
 from nearkin.rules.votes import Electorate, winners
 from nearkin.rules.weights import Ballot
-from nearkin.runtime.memory import Array, check_fits, frozen
-from nearkin.runtime.record import Record
-from nearkin.tasks.quotas import Direction, target_sizes
-from nearkin.tasks.specimens import Specimens, as_table, take
+from nearkin.runtime.memory import Array, frozen
+from nearkin.tasks.quotas import Direction
+from nearkin.tasks.resampling import Group, Job, Sampler
+from nearkin.tasks.specimens import Specimens, take
 
 
-@dataclass(frozen=True, eq=False)
-class Resampling(Record):
-    names: tuple[Any, ...] | None
-    width: int
-    quotas: dict[Any, int]  # Rows to add to each class, or to keep of it.
-    sources: Array | None = None  # The row of X that each row of the result is.
-
-
-class _Class(NamedTuple):
-    label: Any
-    members: Array
-    quota: int
-
-
-class _Job(NamedTuple):
-    """A resampling, checked and ready to run."""
-
-    shape: tuple[int, int]
-    codes: Array  # Each row's class.
-    classes: list[_Class]  # Those to resample.
-
-
-class _Sampler(OneToOneFeatureMixin, BaseEstimator):
-    _fitted: Resampling
-    sampling_strategy: Any
-
-    @property
-    def _direction(self) -> Direction:
-        return "grow"
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Check X and y, and work out `sampling_strategy_`."""
-        self._record(X, self._plan(X, y))
-        return self
-
-    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """Return the resampled X and y, each in the kind of container and the dtypes it came in."""
-        job = self._plan(X, y)
-        rows, renumber = self._choose(X, job), self._direction == "grow"
-        resampled = take(X, rows, renumber=renumber), take(y, rows, renumber=renumber)
-        self._record(X, job, rows)
-        return resampled
-
-    def _choose(self, X: Any, job: _Job) -> Array:
-        """Return the numbers of the rows that make up the result."""
-        raise NotImplementedError
-
-    def _plan(self, X: Any, y: Any) -> _Job:
-        parameters.check_parameters(self)
-        n_rows, width = as_table(X).shape
-        labels, codes = _read_classes(y, n_rows)
-        sizes = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
-        quotas = target_sizes(self.sampling_strategy, y, sizes, self._direction)
-        if self._direction == "grow":
-            quotas = {label: target - sizes[label] for label, target in quotas.items()}
-            n_new = sum(quotas.values())
-            values_a_row = X.nnz / n_rows if hasattr(X, "nnz") else width
-            check_fits(
-                n_new * (40 + values_a_row * getattr(getattr(X, "dtype", None), "itemsize", 8)),
-                f"{n_new:,} new rows",
-                "Ask for fewer with sampling_strategy.",
-            )
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(list(sizes.values())))
-        classes = [
-            _Class(label, rows, quotas[label])
-            for label, rows in zip(labels, members, strict=False)
-            if label in quotas
-        ]
-        return _Job((n_rows, width), codes, classes)
-
-    def _record(self, X: Any, job: _Job, sources: Array | None = None) -> None:
-        quotas = {each.label: each.quota for each in job.classes}
-        self._adopt(Resampling(column_names(X), job.shape[1], quotas, sources))
-
-    def _adopt(self, fitted: Resampling) -> None:
-        self._fitted = fitted
-        show_columns(self, fitted.names, fitted.width)
-        self.sampling_strategy_ = dict(fitted.quotas)
-        if fitted.sources is None:
-            vars(self).pop("sample_indices_", None)
-        else:
-            self.sample_indices_ = fitted.sources.copy()
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.estimator_type = "sampler"
-        tags.target_tags.required = tags.input_tags.sparse = tags.input_tags.string = True
-        return tags
-
-
-class RandomOverSampler(_Sampler):
+class RandomOverSampler(Sampler):
     """Adds copies of rows of the rare classes, picked at random. X may hold anything.
 
     Parameters
@@ -137,13 +42,13 @@ class RandomOverSampler(_Sampler):
     def __init__(self, *, sampling_strategy: Any = "auto", random_state: Any = None) -> None:
         self.sampling_strategy, self.random_state = sampling_strategy, random_state
 
-    def _choose(self, X: Any, job: _Job) -> Array:
+    def _choose(self, X: Any, job: Job) -> Array:
         random = check_random_state(self.random_state)
-        copies = [random.choice(each.members, each.quota) for each in job.classes]
+        copies = [random.choice(each.members, each.quota) for each in job.groups]
         return np.concatenate([np.arange(len(job.codes)), *copies])
 
 
-class SMOTE(_Sampler):
+class SMOTE(Sampler):
     """Adds rows to the rare classes, each between a row and one of its neighbours in the class.
 
     Floats are interpolated, and integers and booleans are rounded as well. Categories, text and
@@ -199,7 +104,7 @@ class SMOTE(_Sampler):
         """Return X and y followed by the new rows, in the containers and dtypes they came in."""
         job = self._plan(X, y)
         specimens = Specimens.read(X, self.categorical_features, self.n_jobs)
-        families = [self._pair(specimens, job.codes, each) for each in job.classes if each.quota]
+        families = [self._pair(specimens, job.codes, each) for each in job.groups if each.quota]
         nobody = Parents(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
         parents = Parents(*map(np.concatenate, zip(nobody, *families, strict=True)))
         sources = np.concatenate([np.arange(len(job.codes)), parents.firsts])
@@ -207,7 +112,7 @@ class SMOTE(_Sampler):
         self._record(X, job)
         return resampled
 
-    def _pair(self, specimens: Specimens, codes: Array, rare: _Class) -> Parents:
+    def _pair(self, specimens: Specimens, codes: Array, rare: Group) -> Parents:
         k = min(parameters.check_count("k_neighbors", self.k_neighbors), len(rare.members) - 1)
         if k:
             starts = self._on_border(specimens, codes, rare) if self.borderline else rare.members
@@ -219,7 +124,7 @@ class SMOTE(_Sampler):
         picks = random.randint(len(partners), size=rare.quota)
         return Parents(starts[picks // k], partners[picks], random.random_sample(rare.quota))
 
-    def _on_border(self, specimens: Specimens, codes: Array, rare: _Class) -> Array:
+    def _on_border(self, specimens: Specimens, codes: Array, rare: Group) -> Array:
         m = min(parameters.check_count("m_neighbors", self.m_neighbors), len(codes) - 1)
         around = codes[specimens.neighbors(m, rare.members).rows].reshape(-1, m)
         strangers = (around != codes[rare.members[0]]).sum(axis=1)
@@ -230,7 +135,7 @@ class SMOTE(_Sampler):
         return rare.members
 
 
-class NeighborhoodCleaner(_Sampler):
+class NeighborhoodCleaner(Sampler):
     """Removes rows of the common classes. Those that stay keep their order and their index.
 
     Parameters
@@ -283,16 +188,16 @@ class NeighborhoodCleaner(_Sampler):
         parameters.check_choice("method", self.method, ("edited", "tomek", "random"))
         return "shrink" if self.method == "random" else "clean"
 
-    def _choose(self, X: Any, job: _Job) -> Array:
+    def _choose(self, X: Any, job: Job) -> Array:
         kept = np.ones(len(job.codes), np.bool_)
         if self.method == "random":
             random = check_random_state(self.random_state)
-            for each in job.classes:
+            for each in job.groups:
                 kept[random.permutation(each.members)[each.quota :]] = False
             return np.flatnonzero(kept)
         specimens = Specimens.read(X, self.categorical_features, self.n_jobs)
         unwanted = (self._outvoted if self.method == "edited" else _linked)(specimens, job.codes)
-        for each in job.classes:
+        for each in job.groups:
             if unwanted[each.members].all():
                 _warn(f"Cleaning would remove all of class {each.label!r}, so it is left whole.")
             else:
@@ -315,23 +220,6 @@ def _linked(specimens: Specimens, codes: Array) -> Array:
     everyone = np.arange(len(codes))
     nearest = specimens.neighbors(1, everyone).rows
     return (nearest[nearest] == everyone) & (codes[nearest] != codes)
-
-
-def _read_classes(y: Any, n_rows: int) -> tuple[list[Any], Array]:
-    """Return the labels, and each row's place among them. One-hot rows stand for positions."""
-    if len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1:
-        flags = np.asarray(y)
-        if np.isin(flags, (0, 1)).all() and (flags.sum(axis=1) == 1).all():
-            y = flags.argmax(axis=1)
-    labels, *others = read_labels(y, n_rows, None, None)
-    if others:
-        raise ValueError("y has several labels for a row. Resample by one column of it.")
-    if len(labels.classes) < 2:
-        raise ValueError(
-            f"y has only one class, {labels.classes.tolist()[0]!r}, so there is nothing to "
-            "balance. Pass rows of more than 1 class."
-        )
-    return labels.classes.tolist(), labels.codes
 
 
 def _warn(message: str) -> None:
