@@ -1,5 +1,6 @@
 """What a search is asked for and what it finds."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -7,16 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.runtime.compiler import inline, kernel
-from nearkin.runtime.memory import Array
+from nearkin.runtime.compiler import Step, inline, kernel
+from nearkin.runtime.memory import Array, frozen
+from nearkin.simd import LANES, bits, count_bits, load_some, prefetch
 
 # Totals over neighbours that are this close are equal: sums that tie on paper can differ in
 # their last bits.
 TOLERANCE = 2.0**-40
+NO_RADII = frozen(np.empty(0))
+
+_FEW_ENTRIES = 63  # Up to this many, comparing all with all is the fastest sort.
+_QUERIES_AHEAD = 8
 
 
 class Request(NamedTuple):
-    """Which rows to return for each query: the `k` nearest, or all within `radii`."""
+    """Which rows to return for each query: the `k` nearest, all within `radii`, or both."""
 
     k: int = 0  # 0 asks for a radius search.
     radii: Array | None = None  # One for each query.
@@ -28,7 +34,12 @@ class Request(NamedTuple):
     @property
     def ragged(self) -> bool:
         """Whether queries may get different numbers of rows."""
-        return self.whole_ties or not self.k
+        return self.whole_ties or self.radii is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it names no query's radius and no row."""
+        return self.radii is None and self.own_rows is None and self.hidden is None
 
     def take(self, queries: Array | slice) -> "Request":
         """Return the request for some of the queries."""
@@ -62,6 +73,16 @@ class Neighbors(NamedTuple):
     def owners(self) -> Array:
         """The query that each entry belongs to."""
         return np.repeat(np.arange(self.n_queries), self.counts)
+
+    def trimmed(self) -> "Neighbors":
+        """Return these neighbours without any spare room after the last."""
+        size = self.starts[-1]
+        return Neighbors(self.starts, self.rows[:size], self.distances[:size])
+
+    def copy(self) -> "Neighbors":
+        """Return a trimmed copy."""
+        size = self.starts[-1]
+        return Neighbors(self.starts.copy(), self.rows[:size].copy(), self.distances[:size].copy())
 
     def split(self, values: Array) -> Array:
         """Return an object array with each query's part of a value for each entry."""
@@ -97,6 +118,10 @@ def empty_neighbors(counts: Array) -> Neighbors:
 def copy_into(whole: Neighbors, places: Array, piece: Neighbors) -> None:
     """Copy each query's neighbours in `piece` to its place in the flat arrays of `whole`."""
     for query in range(len(places)):
+        if query + _QUERIES_AHEAD < len(places):
+            for line in (0, 8):
+                prefetch(whole.rows, places[query + _QUERIES_AHEAD] + line)
+                prefetch(whole.distances, places[query + _QUERIES_AHEAD] + line)
         shift = places[query] - piece.starts[query]
         for entry in range(piece.starts[query], piece.starts[query + 1]):
             whole.rows[entry + shift] = piece.rows[entry]
@@ -124,61 +149,93 @@ def merge(parts: Sequence[Neighbors], request: Request) -> Neighbors:
 
 def select(candidates: Neighbors, request: Request) -> Neighbors:
     """Return those of some measured candidates, in any order, that the request asks for."""
-    size = len(candidates.rows)
-    if request.radii is not None:
-        candidates = _within(candidates, request.radii)
-    keys = candidates.rows.astype(np.float64) if request.by_row else candidates.distances
+    chosen, step = selecting(candidates, request, len(candidates.rows))
+    step()
+    return chosen.trimmed()
+
+
+def selecting(candidates: Neighbors, request: Request, most: int) -> tuple[Neighbors, Step]:
+    """Return room for what `select` gives, and the step that fills it.
+
+    No query may have more than `most` candidates.
+    """
+    size = len(candidates.rows) if request.ragged else candidates.n_queries * request.k
     chosen = Neighbors(np.empty_like(candidates.starts), np.empty(size, np.int64), np.empty(size))
-    order = np.empty((2, size + 1), np.int64)
-    size = _select(candidates, keys, request.k or size, request.whole_ties, order, chosen)
-    return Neighbors(chosen.starts, chosen.rows[:size], chosen.distances[:size])
+    radii = NO_RADII if request.radii is None else frozen(request.radii)
+    wish = _Wish(request.k or most, request.whole_ties, request.by_row, radii)
+    scratch = np.empty((3, most + 1), np.int64)
+    return chosen, functools.partial(_select, candidates, wish, scratch, chosen)
 
 
-def _within(candidates: Neighbors, radii: Array) -> Neighbors:
-    inside = candidates.distances <= np.repeat(radii, candidates.counts)
-    if inside.all():
-        return candidates
-    starts = starts_of(inside)[candidates.starts]
-    return Neighbors(starts, candidates.rows[inside], candidates.distances[inside])
+class _Wish(NamedTuple):
+    k: int
+    whole_ties: bool
+    by_row: bool
+    radii: Array
 
 
 @kernel
-def _select(
-    candidates: Neighbors, keys: Array, k: int, whole_ties: bool, scratch: Array, chosen: Neighbors
-) -> int:
-    """Write each query's first `k` by (key, row) to `chosen`, and return how many in all."""
-    order, size = scratch[0], 0
+def _select(candidates: Neighbors, wish: _Wish, scratch: Array, chosen: Neighbors) -> None:
+    size = 0
     for query in range(len(candidates.starts) - 1):
         chosen.starts[query] = size
-        first, end = candidates.starts[query], candidates.starts[query + 1]
-        count, disorder = _spread(keys, first, end, k, order, scratch[1])
-        _shell_sort(order, count, disorder, keys, candidates.rows)
-        for place in range(count):
-            entry = order[place]
-            if place >= k and not (whole_ties and keys[entry] == keys[order[k - 1]]):
+        first = candidates.starts[query]
+        count = candidates.starts[query + 1] - first
+        rows, distances = candidates.rows[first:], candidates.distances[first:]
+        keys = scratch[2].view(np.float64) if wish.by_row else distances
+        for entry in range(count * wish.by_row):
+            keys[entry] = rows[entry]
+        order = scratch[0][: _sort(keys, rows, count, wish.k, scratch)]
+        reach = wish.radii[query] if len(wish.radii) else math.inf
+        for place, entry in enumerate(order.view(np.uint64)):
+            if place >= wish.k and not (wish.whole_ties and keys[entry] == keys[order[place - 1]]):
                 break
-            chosen.rows[size] = candidates.rows[entry]
-            chosen.distances[size] = candidates.distances[entry]
-            size += 1
+            chosen.rows[size], chosen.distances[size] = rows[entry], distances[entry]
+            size += distances[entry] <= reach
     chosen.starts[-1] = size
-    return size
 
 
 @inline
-def _spread(
-    keys: Array, first: int, end: int, k: int, order: Array, ends: Array
-) -> tuple[int, int]:
-    """Roughly sort entries `first:end` into `order`, by as many equal buckets as entries.
+def _sort(keys: Array, rows: Array, count: int, k: int, scratch: Array) -> int:
+    """List entries by (key, row) in `scratch[0]`; return how many: at least `k` and their ties."""
+    order = scratch[0]
+    if count <= _FEW_ENTRIES:
+        disorder = _rank(keys, count, order)
+    else:
+        count, disorder = _spread(keys, count, k, order, scratch[1])
+    if disorder:
+        _shell_sort(order, count, disorder, keys, rows)
+    return count
+
+
+@inline
+def _rank(keys: Array, count: int, order: Array) -> int:
+    """Place each entry by how many have a lower key; return 1 if there are ties, or else 0."""
+    taken, tied, present = 0, 0, (1 << count) - 1
+    for entry in range(count):
+        lower = bits(load_some(keys, 0, len(keys)) < keys[entry])
+        for at in range(LANES, count, LANES):
+            lower |= bits(load_some(keys, at, len(keys) - at) < keys[entry]) << at
+        place = count_bits(lower & present)
+        while taken >> place & 1:
+            place, tied = place + 1, 1
+        order[np.uint64(place)], taken = entry, taken | 1 << place
+    return tied
+
+
+@inline
+def _spread(keys: Array, count: int, k: int, order: Array, ends: Array) -> tuple[int, int]:
+    """Roughly sort entries into `order`, by as many equal buckets as entries.
 
     Returns the length of the buckets that hold the first `k`, and the size of their largest.
     """
-    count, low, high = end - first, math.inf, -math.inf
-    for entry in range(first, end):
+    low, high = math.inf, -math.inf
+    for entry in range(count):
         low = keys[entry] if keys[entry] < low else low
         high = keys[entry] if high < keys[entry] < math.inf else high
-        ends[entry - first] = 0
+        ends[entry] = 0
     density = count / (high - low)
-    for entry in range(first, end):
+    for entry in range(count):
         ends[_bucket(keys[entry] - low, density, count)] += 1
     filled = needed = largest = 0
     for bucket in range(count):
@@ -187,7 +244,7 @@ def _spread(
             needed, largest = filled + size, size if size > largest else largest
         ends[bucket] = filled
         filled += size
-    for entry in range(first, end):
+    for entry in range(count):
         bucket = _bucket(keys[entry] - low, density, count)
         order[ends[bucket]] = entry
         ends[bucket] += 1

@@ -14,12 +14,12 @@ from nearkin.indexes.scan import Scan
 from nearkin.indexes.tree import BallTree, BoxTree
 from nearkin.metrics.base import Geometry, Metric, Rows
 from nearkin.runtime.memory import Array, frozen
-from nearkin.search.codes import MOST_COLUMNS
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows, and their padding, in int32.
 
 _TRIAL_ROWS = 2048
+_WIDEST_TREE = 128
 
 
 def build_index(
@@ -74,14 +74,9 @@ class _Builder:
         return kind.build(self.rows, finest.fit(self.metric, self.rows), self.k, self.n_jobs)
 
     def _codings(self, *, scan: bool) -> list[type[coding.Coding]]:
-        if self.geometry.packed:
-            return [coding.Bits]
-        if self.geometry.p is None:
-            return [coding.Doubles]
-        in_bytes = {2.0: coding.ScaledBytes, 1.0: coding.GridBytes}.get(self.geometry.p)
-        if scan and in_bytes and 8 <= self.metric.width < MOST_COLUMNS:
-            return [in_bytes, coding.Singles, coding.Doubles]
-        return [coding.Singles, coding.Doubles]
+        in_bytes = [coding.ScaledBytes, coding.GridBytes] if scan and self.metric.width >= 8 else []
+        ladder = [coding.Bits, *in_bytes, coding.Singles, coding.Doubles]
+        return [kind for kind in ladder if kind.suits(self.metric)]
 
     def _tree_pays(self) -> bool:
         n_rows, width = self.rows.shape
@@ -89,6 +84,8 @@ class _Builder:
             return n_rows > 256 and width <= 4
         if width <= math.log2(n_rows) / 2:
             return True
+        if width > _WIDEST_TREE:
+            return False
         sample = frozen(self.rows[spread_sample(n_rows, _TRIAL_ROWS)])
         floats = self._codings(scan=False)[0].fit(self.metric, sample)
         trial = BoxTree.build(sample, floats, 1, 1, groups=1)

@@ -12,11 +12,12 @@ from typing import ClassVar, Self
 import numpy as np
 
 from nearkin.indexes.base import spread_sample
-from nearkin.metrics.base import Geometry, Metric
+from nearkin.metrics.base import Geometry, Metric, Rows
 from nearkin.metrics.formulas import RoughPowers
 from nearkin.neighbors import Request
-from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.runtime.compiler import Step
+from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.record import Record, expect
 from nearkin.runtime.threads import run_all, spans, thread_count
 from nearkin.search import codes
 from nearkin.search.panels import BLOCK_ROWS
@@ -41,21 +42,27 @@ class Coding(Record):
     @classmethod
     def fit(cls, metric: Metric, rows: Array) -> Self:
         """Return a coding whose frame suits most of the rows; no row can make it wrong."""
-        return cls(metric, *_fit_frame(metric, _sample_points(metric, rows, _FRAME_SAMPLE)))
+        size = min(_FRAME_SAMPLE, 16 + len(rows) // 256)
+        return cls(metric, *_fit_frame(metric, _sample_points(metric, rows, size)))
 
-    def code(self, points: Array, *, as_queries: bool) -> Coded:
+    @property
+    def width(self) -> int:
+        """How many values of a row are coded."""
+        return len(self.origin)
+
+    def empty(self, n_points: int) -> Coded:
+        """Return room for the codes of this many points."""
         raise NotImplementedError
 
-    def blank(self) -> Coded:
-        """Return the code of no rows, which shows the width and type of the words."""
-        return self.code(np.empty((0, len(self.origin))), as_queries=False)
+    def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
+        """Return the step that codes read-only float64 points.
+
+        A query's ERROR is the error in its distances that the sieve does not allow for.
+        """
+        raise NotImplementedError
 
     def sieve(self, panels: Array, facts: Array) -> Sieve:
         return FormulaSieve(panels, self.geometry.formula)
-
-    def errors(self, queries: Coded) -> Array:
-        """Return, for each query, the error in a distance that the sieve does not allow for."""
-        return queries.facts[codes.ERROR]
 
     def code_rows(
         self, rows: Array, keep: Callable[[slice, Coded], None], n_jobs: int | None
@@ -64,24 +71,56 @@ class Coding(Record):
         blurs = []
 
         def code_chunk(span: slice) -> None:
-            points, blur = self.metric.prepare(np.array(rows[span], np.float64, order="C"))
+            points, blur = self.metric.prepare(np.ascontiguousarray(rows[span], np.float64))
             blurs.append(blur)
-            keep(span, self.code(points, as_queries=False))
+            coded = self.empty(len(points))
+            self.coder(frozen(points), coded, as_queries=False)()
+            keep(span, coded)
 
         step = BLOCK_ROWS * max(1, _CHUNK_VALUES // BLOCK_ROWS // rows.shape[1])
         run_all(code_chunk, spans(len(rows), step), thread_count(n_jobs, rows.size))
         return replace(self, blur=max(blurs)) if max(blurs) else self
 
+    def code_all(self, rows: Array, n_jobs: int | None) -> tuple[Coded, Self]:
+        """Return the rows' codes, and the coding that allows for them."""
+        coded = self.empty(len(rows))
+
+        def keep(span: slice, chunk: Coded) -> None:
+            coded.words[span], coded.facts[:, span] = chunk
+
+        return coded, self.code_rows(rows, keep, n_jobs)
+
     def begin(
         self, queries: Array, request: Request, n_rows: int, room: int
-    ) -> tuple[Coded, Shortlist]:
-        """Code float64 queries, and return them with an empty shortlist."""
-        points, blur = self.metric.prepare_queries(queries)
-        coded = self.code(points, as_queries=True)
-        margin = Margin(self.gain, self.errors(coded), self.slack(blur), self.horizon)
+    ) -> tuple[Coded, Shortlist, Step]:
+        """Return room for the codes of float64 queries, a shortlist, and the step to code them."""
+        coded = self.empty(len(queries))
+        margin = Margin(self.gain, coded.facts[codes.ERROR], self.slack, self.horizon)
         if request.radii is not None:
             request = request._replace(radii=self._to_frame(request.radii))
-        return coded, new_shortlist(request, n_rows, margin, room)
+        shortlist = new_shortlist(request, n_rows, margin, room)
+        if self.metric.takes_rows_as_they_are:
+            return coded, shortlist, self.coder(frozen(queries), coded, as_queries=True)
+
+        def prepare_and_code() -> None:
+            points, blur = self.metric.prepare_queries(queries)
+            self.coder(frozen(points), coded, as_queries=True)()
+            if blur:
+                np.add(margin.errors, min(self.length(blur * self.scale), 2.0**100), margin.errors)
+
+        return coded, shortlist, prepare_and_code
+
+    def verify_for(self, rows: Rows, metric: Metric) -> None:
+        """Raise ValueError unless this can be the coding of an index over these rows."""
+        dense = isinstance(rows, np.ndarray) and rows.shape[1:] == (metric.width,) and len(rows)
+        if not (dense and self.metric.width == metric.width and self.suits(self.metric)):
+            raise ValueError(f"{type(self).__name__} cannot code these rows")
+        width = self.metric.prepare(np.zeros((1, metric.width)))[0].shape[1]
+        expect(self.origin, np.float64, (width,), "the coding's origin")
+
+    @classmethod
+    def suits(cls, metric: Metric) -> bool:
+        return metric.geometry is not None and not metric.geometry.packed
 
     @functools.cached_property
     def geometry(self) -> Geometry:
@@ -106,20 +145,17 @@ class Coding(Record):
             return in_float32
         return min(in_float32, (self.metric.overflow * self.scale) ** min(self.geometry.p, 1))
 
-    def slack(self, query_blur: float) -> float:
-        """Return the error that every query has, from `prepare` and from underflow."""
-        blur = (self.blur + query_blur + _LEAST_FLOAT) * self.scale + 2.0**-118
-        return self.length(blur) + self._underflow
+    @functools.cached_property
+    def slack(self) -> float:
+        """The error that every query has, from preparing the rows and from underflow."""
+        blur = (self.blur + 2 * _LEAST_FLOAT) * self.scale + 2.0**-118
+        return self.length(blur) + float((len(self.origin) * 2.0**-118) ** (1 / self._power))
 
     def length(self, coordinate: float) -> float:
         """Return the most that a distance can change if each coordinate moves this far."""
         p = self.geometry.p or 1.0
         width = len(self.origin)
         return float(coordinate * width ** (1 / p) if p >= 1 else coordinate**p * width)
-
-    @functools.cached_property
-    def _underflow(self) -> float:
-        return float((len(self.origin) * 2.0**-118) ** (1 / self._power))
 
     @property
     def _power(self) -> float:
@@ -138,21 +174,23 @@ class Singles(Coding):
     """float32 in the frame."""
 
     dtype: ClassVar[type[np.floating]] = np.float32
-    nanoseconds_a_value = 0.015
+    nanoseconds_a_value = 0.012
 
-    def code(self, points: Array, *, as_queries: bool) -> Coded:
+    @classmethod
+    def suits(cls, metric: Metric) -> bool:
+        return super().suits(metric) and _p(metric) is not None
+
+    def empty(self, n_points: int) -> Coded:
+        words = np.empty((n_points, self.width), self.dtype)
+        return Coded(words, np.empty((1, n_points), np.float32))
+
+    def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
         if self.geometry.p is None:
-            return Coded(points, np.zeros((1, len(points)), np.float32))
-        coded = Coded(np.empty(points.shape, self.dtype), np.empty((1, len(points)), np.float32))
-        codes.code_floats(points, self.frame, coded)
-        return coded
-
-    def errors(self, queries: Coded) -> Array:
+            return functools.partial(_copy_words, lambda: points, coded)
         # A row's coordinate is at most the query's plus their gap, and the gap's share of
         # the rounding is relative, so the query's own size bounds the rest.
-        sizes = queries.facts[codes.ERROR]
-        p = self.geometry.p or 1.0
-        return (sizes if p >= 1 else sizes**p) * self._error_of_size_one
+        unit, p = self._error_of_size_one, min(self.geometry.p, 1.0)
+        return functools.partial(codes.code_floats, points, self.frame, unit, p, coded)
 
     @functools.cached_property
     def _error_of_size_one(self) -> float:
@@ -164,7 +202,11 @@ class Doubles(Singles):
     """float64: for rows too close for float32, and for metrics that cannot be rounded."""
 
     dtype = np.float64
-    nanoseconds_a_value = 0.06
+    nanoseconds_a_value = 0.05
+
+    @classmethod
+    def suits(cls, metric: Metric) -> bool:
+        return Coding.suits(metric)
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,27 +215,35 @@ class Bits(Coding):
 
     nanoseconds_a_value = 0.002
 
-    def code(self, points: Array, *, as_queries: bool) -> Coded:
-        words = _byte_rows(len(points), -(-points.shape[1] // 8), np.int32)
-        packed = np.packbits(points != 0, axis=1)
-        words.view(np.uint8)[:, : packed.shape[1]] = packed
-        return Coded(words, np.zeros((1, len(points)), np.float32))
+    @classmethod
+    def suits(cls, metric: Metric) -> bool:
+        return metric.geometry is not None and metric.geometry.packed
+
+    def empty(self, n_points: int) -> Coded:
+        return _byte_rows(n_points, -(-self.width // 8), np.int32, n_facts=1)
+
+    def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
+        in_bytes = Coded(coded.words.view(np.uint8)[:, : -(-self.width // 8)], coded.facts)
+        return functools.partial(_copy_words, lambda: np.packbits(points != 0, axis=1), in_bytes)
 
 
 @dataclass(frozen=True, eq=False)
 class ScaledBytes(Coding):
     """A byte for each value and a scale for each row, for Euclidean distance."""
 
-    nanoseconds_a_value = 0.004
+    nanoseconds_a_value = 0.0025
 
-    def code(self, points: Array, *, as_queries: bool) -> Coded:
-        words, facts = (
-            _byte_rows(len(points), points.shape[1], np.int32),
-            np.empty((4, len(points)), np.float32),
-        )
+    @classmethod
+    def suits(cls, metric: Metric) -> bool:
+        return _p(metric) == 2 and metric.width < codes.MOST_COLUMNS
+
+    def empty(self, n_points: int) -> Coded:
+        return _byte_rows(n_points, self.width, np.int32, n_facts=5)
+
+    def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
         limit, bias = (SIGNED_LIMIT, 0) if as_queries else (127, codes.ROW_BIAS)
-        codes.code_scaled_bytes(points, self.frame, limit, bias, Coded(words.view(np.int8), facts))
-        return Coded(words, facts)
+        in_bytes = Coded(coded.words.view(np.int8), coded.facts)
+        return functools.partial(codes.code_scaled_bytes, points, self.frame, limit, bias, in_bytes)
 
     def sieve(self, panels: Array, facts: Array) -> Sieve:
         return codes.ProductSieve(panels, facts)
@@ -205,7 +255,11 @@ class GridBytes(Coding):
 
     step: float = 1.0
 
-    nanoseconds_a_value = 0.006
+    nanoseconds_a_value = 0.003
+
+    @classmethod
+    def suits(cls, metric: Metric) -> bool:
+        return _p(metric) == 1 and metric.width < codes.MOST_COLUMNS
 
     @classmethod
     def fit(cls, metric: Metric, rows: Array) -> Self:
@@ -215,25 +269,34 @@ class GridBytes(Coding):
             corner, step = _fit_grid(np.clip(points * scale - origin, -(2.0**30), 2.0**30))
         return cls(metric, scale, origin + corner, step=step)
 
-    def code(self, points: Array, *, as_queries: bool) -> Coded:
-        words, facts = (
-            _byte_rows(len(points), points.shape[1], np.int64),
-            np.empty((1, len(points)), np.float32),
-        )
-        codes.code_grid_bytes(points, self.frame, self.step, Coded(words.view(np.int8), facts))
-        return Coded(words, facts)
+    def empty(self, n_points: int) -> Coded:
+        return _byte_rows(n_points, self.width, np.int64, n_facts=1)
+
+    def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
+        in_bytes = Coded(coded.words.view(np.int8), coded.facts)
+        return functools.partial(codes.code_grid_bytes, points, self.frame, self.step, in_bytes)
 
     def sieve(self, panels: Array, facts: Array) -> Sieve:
         return codes.GapSieve(panels, facts, self.step)
 
 
-def _byte_rows(n_rows: int, n_bytes: int, word: type[np.signedinteger]) -> Array:
-    return np.zeros((n_rows, -(-n_bytes // np.dtype(word).itemsize)), word)
+def _p(metric: Metric) -> float | None:
+    return None if metric.geometry is None else metric.geometry.p
+
+
+def _copy_words(words: Callable[[], Array], coded: Coded) -> None:
+    coded.words[:], coded.facts[:] = words(), 0
+
+
+def _byte_rows(n_rows: int, n_bytes: int, word: type[np.signedinteger], n_facts: int) -> Coded:
+    words = np.zeros((n_rows, -(-n_bytes // np.dtype(word).itemsize)), word)
+    return Coded(words, np.empty((n_facts, n_rows), np.float32))
 
 
 def _sample_points(metric: Metric, rows: Array, size: int) -> Array:
-    sample = np.array(rows[spread_sample(len(rows), size)], np.float64, order="C")
-    return np.clip(metric.prepare(sample)[0], -1e307, 1e307)
+    """Return some evenly spread rows, prepared, and small enough to subtract."""
+    sample = np.ascontiguousarray(rows[spread_sample(len(rows), size)], np.float64)
+    return np.maximum(np.minimum(metric.prepare(sample)[0], 1e307), -1e307)
 
 
 def _fit_frame(metric: Metric, points: Array) -> tuple[float, Array]:

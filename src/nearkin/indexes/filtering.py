@@ -1,29 +1,22 @@
 """The search that all exact indexes share: shortlist, measure, select, in blocks on threads."""
 
+import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from nearkin.indexes.base import RESULT_BYTES, Index, check_result_fits, spread_sample
+from nearkin.indexes.worksheet import Traversal, Worksheet
 from nearkin.metrics.base import Rows
-from nearkin.neighbors import (
-    Neighbors,
-    Request,
-    assemble,
-    copy_into,
-    empty_neighbors,
-    merge,
-    select,
-)
+from nearkin.neighbors import Neighbors, Request, assemble, copy_into, empty_neighbors, merge
+from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import SURELY_FITS, Array
 from nearkin.runtime.threads import run_all, spans, thread_count
-from nearkin.search.shortlist import Shortlist, candidates
 
 Share = tuple[int, int]  # The i-th of n parts of the rows.
 ALL_ROWS: Share = (0, 1)
 
-_BLOCK_NANOSECONDS = 100e6  # Ctrl-C is noticed between blocks.
 _BLOCK_ENTRIES = 1 << 19  # Caps a block's shortlist, and so each thread's memory.
 _PROBES = 6
 _FEW_QUERIES = 24  # With fewer for each thread, reading the rows is most of the work.
@@ -33,9 +26,19 @@ _FEW_QUERIES = 24  # With fewer for each thread, reading the rows is most of the
 class Filtering(Index):
     """An index that rules rows out by bounds, and measures those that are left."""
 
-    block_size: ClassVar[int] = 240  # Queries that one traversal serves best.
-    spare_room: ClassVar[int] = 512
+    block_nanoseconds: ClassVar[float] = 100e6  # After Ctrl-C, other threads finish their blocks.
     divisible: ClassVar[bool] = False  # Whether a traversal can cover a share of the rows.
+    reusable: ClassVar[bool] = False  # Whether a traversal can be run again on other queries.
+
+    @property
+    def block_size(self) -> int:
+        """How many queries one traversal serves best."""
+        return 240
+
+    @property
+    def spare_room(self) -> int:
+        """How many rows, beyond a few times k, a query's shortlist should hold."""
+        return min(512, 64 + self.rows.shape[0] // 64)
 
     @property
     def measuring_nanoseconds(self) -> float:
@@ -46,11 +49,11 @@ class Filtering(Index):
         """Estimate one thread's time. Estimates steer speed, and never an answer."""
         raise NotImplementedError
 
-    def traverse(self, queries: Rows, request: Request, room: int, share: Share) -> Shortlist:
+    def traversal(self, queries: Rows, request: Request, room: int, share: Share) -> Traversal:
         raise NotImplementedError
 
-    def measure(self, queries: Rows, pairs: Neighbors) -> None:
-        self.metric.measure(queries, self.rows, pairs)
+    def measuring(self, queries: Rows, pairs: Neighbors) -> Step:
+        return self.metric.measuring(queries, self.rows, pairs)
 
     def visiting_order(self, queries: Rows, threads: int) -> Array | None:
         """Return an order in which the queries run faster, if there is one."""
@@ -63,20 +66,45 @@ class Filtering(Index):
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         n_queries = queries.shape[0]
+        single = n_queries == 1 and request.is_plain and type(queries) is np.ndarray
+        if single and (found := self._answer_single(queries, request, 0)):
+            return found
         room = 4 * request.k + self.spare_room
         if n_queries * self.rows.shape[0] * RESULT_BYTES > SURELY_FITS:
             room = max(room, self._check_size(queries, request, room))
         work = self.traversal_nanoseconds(n_queries)
         work += n_queries * (request.k or 10) * self.measuring_nanoseconds
         threads = thread_count(n_jobs, work)
-        size = min(self.block_size, _BLOCK_ENTRIES // room, n_queries * _BLOCK_NANOSECONDS / work)
-        if threads == 1 and n_queries <= size:
-            return self._answer(queries, request, room, ALL_ROWS)
+        in_time = n_queries * self.block_nanoseconds / work
+        size = max(1, int(min(self.block_size, _BLOCK_ENTRIES // room, in_time)))
+        if threads == 1 and n_queries <= 2 * size:
+            again = single and self.reusable
+            found = self._answer_single(queries, request, room) if again else None
+            return found or self._answer(queries, request, room, ALL_ROWS)
         if self.divisible and n_queries < _FEW_QUERIES * threads:
-            count = threads * (1 + int(work / threads / _BLOCK_NANOSECONDS))
+            count = threads * (1 + int(work / threads / self.block_nanoseconds))
             return self._by_rows(queries, request, room, count, threads)
-        n_blocks = threads * -(-n_queries // (max(1, int(size)) * threads))
+        n_blocks = threads * -(-n_queries // (size * threads))
         return self._by_queries(queries, request, room, -(-n_queries // n_blocks), threads)
+
+    @functools.cached_property
+    def _sheets(self) -> list[Worksheet]:
+        """Those of past single queries. A thread takes one out while it uses it."""
+        return []
+
+    def _answer_single(self, query: Array, request: Request, room: int) -> Neighbors | None:
+        """Answer on the sheet of an earlier query if there is one, or else on one with `room`."""
+        try:
+            sheet = self._sheets.pop()
+        except IndexError:
+            sheet = None
+        if sheet is None or sheet.request != request:
+            if not room:
+                return None
+            sheet = self._worksheet(self.admit(query), request, room, ALL_ROWS)
+        found = sheet.run_on(query)
+        self._sheets.append(sheet)
+        return found
 
     def _by_rows(
         self, queries: Rows, request: Request, room: int, n_shares: int, threads: int
@@ -110,15 +138,12 @@ class Filtering(Index):
         self, queries: Rows, request: Request, room: int, share: Share
     ) -> Neighbors:
         """Answer one block. Queries that overflow their room are asked again with more."""
-        room = min(room, self.rows.shape[0])
-        shortlist = self.traverse(queries, request, room, share)
-        pairs, overflowed = candidates(shortlist)
-        self.measure(queries, pairs)
-        found = select(pairs, request)
+        sheet = self._worksheet(queries, request, room, share)
+        overflowed, found, room = sheet.run(), sheet.found.trimmed(), sheet.shortlist.room
         if not overflowed:
             return found
         pieces = [(np.arange(found.n_queries), found)]
-        counts = shortlist.counts
+        counts = sheet.shortlist.counts
         crowded = np.argsort(-counts)[: np.count_nonzero(counts > room)]
         while len(crowded):
             room = 2 * int(counts[crowded[0]])
@@ -128,17 +153,22 @@ class Filtering(Index):
             )
         return assemble(found.n_queries, pieces)
 
+    def _worksheet(self, queries: Rows, request: Request, room: int, share: Share) -> Worksheet:
+        traversal = self.traversal(queries, request, min(room, self.rows.shape[0]), share)
+        return Worksheet(queries, request, traversal, self.measuring)
+
     def waste(self, k: int) -> float:
-        """Return how many rows beyond its k nearest a query like the rows has to measure."""
-        k = min(k + 1, self.rows.shape[0])
-        probes = self.admit(self.rows[spread_sample(self.rows.shape[0], _PROBES)])
-        shortlist = self.traverse(probes, Request(k), self.rows.shape[0], ALL_ROWS)
-        pairs, _ = candidates(shortlist)
-        size = len(pairs.rows)
-        if size > 4 * k * len(probes):  # Ties are no waste: no coding could tell them apart.
-            self.measure(probes, pairs)
-            size -= len(select(pairs, Request(k, whole_ties=True)).rows) - k * len(probes)
-        return size / len(probes) - k
+        """Return how many rows beyond its k nearest a query like the rows has to measure.
+
+        Ties are no waste, since no coding could tell them apart.
+        """
+        n_rows = self.rows.shape[0]
+        probes = self.admit(self.rows[spread_sample(n_rows, _PROBES)])
+        request = Request(min(k + 1, n_rows), whole_ties=True)
+        sheet = self._worksheet(probes, request, 2 * request.k + 4096 + n_rows // 64, ALL_ROWS)
+        overflowed, counts = sheet.run(), sheet.shortlist.counts
+        unmeasured = counts[counts > sheet.shortlist.room].sum() if overflowed else 0
+        return float(unmeasured + sheet.pairs.starts[-1] - sheet.found.starts[-1]) / len(probes)
 
     def _check_size(self, queries: Rows, request: Request, room: int) -> int:
         """Refuse a result that would not fit in memory, and return the room that a query needs."""
@@ -164,7 +194,7 @@ class _Results:
         if self.fixed is None:
             self.size += len(piece.rows)
             check_result_fits(self.size / 2, self.request)  # The pieces are in memory already.
-            self.pieces.append((numbers, Neighbors(*map(np.copy, piece))))
+            self.pieces.append((numbers, piece.copy()))
         else:
             copy_into(self.fixed, numbers * self.request.k, piece)
 

@@ -9,46 +9,66 @@ import numpy as np
 import scipy.sparse
 
 from nearkin.indexes.filtering import Filtering, Share
+from nearkin.indexes.worksheet import Traversal
 from nearkin.metrics.angles import Cosine
 from nearkin.metrics.base import Metric, Rows, largest_magnitude
 from nearkin.metrics.columnwise import Boolean
-from nearkin.metrics.formulas import Gaps, Squares
+from nearkin.metrics.norms import SquaredEuclidean
 from nearkin.metrics.sparse import Compressed
 from nearkin.neighbors import Request, starts_of
 from nearkin.runtime.memory import Array, aligned_zeros
+from nearkin.runtime.record import expect, expect_within
 from nearkin.search.panels import padded
-from nearkin.search.postings import SEGMENT_ROWS, Postings, Sweep, sweep
-from nearkin.search.shortlist import Margin, Shortlist, new_shortlist
+from nearkin.search.postings import SEGMENT_ROWS, Postings, Sweep, Terms, sweep
+from nearkin.search.shortlist import Margin, new_shortlist
 
 _FARTHEST = 2.0**400  # A query's scaled values are held within this, so squares stay finite.
+_COMMON_BYTES = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
 class Inverted(Filtering):
     scale: float  # A power of two that brings the largest value near 1.
-    columns: Array  # Those that hold a value, ascending. Postings are numbered by this list.
+    columns: Array  # Those that hold a value, ascending.
+    ranks: Array  # The number that each of them has in the postings: the common ones come first.
     postings: tuple[Array, Array, Array]
+    common: Array
     sizes: Array
-    reads: float  # How many postings a query like the rows reads.
+    reads: float  # How many listed postings a query like the rows reads.
 
     @classmethod
     def build(cls, rows: Rows, metric: Metric) -> "Inverted":
-        unitless = isinstance(metric, Cosine | Boolean)
+        n_rows, unitless = rows.shape[0], isinstance(metric, Cosine | Boolean)
         peak = 0.5 if unitless else largest_magnitude(rows.data)
         scale = math.ldexp(1.0, min(1000, -math.frexp(peak)[1]))
         values, row_sizes = _prepare(metric, rows, scale)
         columns, places = _number_columns(rows)
-        shape = rows.shape[0], len(columns)
-        lists = scipy.sparse.csr_array((values, places, rows.indptr), shape).tocsc()
-        postings = lists.indptr.astype(np.int64), lists.indices.astype(np.int32), lists.data
-        sizes = aligned_zeros((padded(rows.shape[0]),), np.float64)
-        sizes[: len(row_sizes)] = row_sizes
-        reads = float(np.square(np.diff(lists.indptr), dtype=np.float64).sum()) / rows.shape[0]
-        return cls(rows, metric, scale, columns, postings, sizes, reads)
+        counts = np.bincount(places, minlength=len(columns))
+        is_common = _choose_common(counts, n_rows)
+        ranks, n_common = np.cumsum(is_common) - 1, np.count_nonzero(is_common)
+        ranks[~is_common] = np.arange(n_common, len(columns))
+        shape = padded(n_rows), len(columns)
+        starts = np.pad(rows.indptr, (0, shape[0] - n_rows), "edge")
+        places = ranks.astype(np.int32)[places]
+        lists = scipy.sparse.csr_array((values, places, starts), shape).tocsc()
+        common, sizes = aligned_zeros((n_common, shape[0]), float), aligned_zeros(shape[:1], float)
+        lists[:, :n_common].T.toarray(out=common)
+        sizes[:n_rows] = row_sizes
+        postings = lists.indptr.astype(np.int64), np.asarray(lists.indices, np.int32), lists.data
+        reads = float(np.square(counts[~is_common], dtype=np.float64).sum()) / n_rows
+        return cls(rows, metric, scale, columns, ranks, postings, common, sizes, reads)
+
+    @property
+    def block_size(self) -> int:
+        return 512
+
+    @property
+    def spare_room(self) -> int:
+        return 512
 
     @property
     def measuring_nanoseconds(self) -> float:
-        return float(50 + 6 * self.rows.nnz / self.rows.shape[0])
+        return float(40 + 4 * self.rows.nnz / self.rows.shape[0])
 
     def traversal_nanoseconds(self, n_queries: int) -> float:
         return n_queries * (100 + self.reads + len(self.sizes) / 8)
@@ -56,12 +76,14 @@ class Inverted(Filtering):
     def admit(self, queries: Rows) -> Rows:
         return scipy.sparse.csr_array(queries, dtype=np.float64)
 
-    def traverse(self, queries: Rows, request: Request, room: int, share: Share) -> Shortlist:
+    def traversal(self, queries: Rows, request: Request, room: int, share: Share) -> Traversal:
         values, sizes = _prepare(self.metric, queries, self.scale)
         places = np.searchsorted(self.columns, queries.indices)
         shared = places < len(self.columns)
         shared[shared] = self.columns[places[shared]] == queries.indices[shared]
-        terms = Compressed(starts_of(shared)[queries.indptr], places[shared], values[shared])
+        starts = starts_of(shared)[queries.indptr]
+        entries = Compressed(starts, self.ranks[places[shared]], values[shared])
+        strangers_lose = not request.ragged and self._tops_at_one and values.min(initial=0) >= 0
 
         # Sizes, and the lengths that cosine divides by, round once for each value in a row.
         rounding = (self._longest + np.diff(queries.indptr)) * 2.0**-48
@@ -71,10 +93,37 @@ class Inverted(Filtering):
         if request.radii is not None:
             request = request._replace(radii=self._to_total(request.radii))
         shortlist = new_shortlist(request, self.rows.shape[0], margin, room)
-        cursors = np.empty(np.diff(terms.starts).max(), np.int64)
-        scratch = Sweep(aligned_zeros((SEGMENT_ROWS,), np.float64), cursors)
-        sweep(self._postings, terms, sizes, shortlist, scratch)
-        return shortlist
+        terms = Terms(entries, sizes, bool(strangers_lose))
+        scratch = Sweep(aligned_zeros((SEGMENT_ROWS,), float), np.empty(starts[-1], np.int64))
+        step = functools.partial(sweep, self._postings, terms, shortlist, scratch)
+        return Traversal(shortlist, [step])
+
+    def verify(self) -> None:
+        if isinstance(self.rows, np.ndarray) or self.rows.shape[1] != self.metric.width:
+            raise ValueError("an inverted index has no sparse rows")
+        if not isinstance(self.metric, Cosine | Boolean | SquaredEuclidean) and not (
+            self.metric.takes_rows_as_they_are
+        ):
+            raise ValueError("an inverted index has a metric for dense rows")
+        (starts, rows, values), n_columns = self.postings, self.columns.size
+        size = padded(self.rows.shape[0])
+        expect(self.sizes, np.float64, (size,), "the rows' sizes")
+        expect(self.common, np.float64, (self.common.size // size, size), "the common columns")
+        expect(self.columns, self.columns.dtype, (n_columns,), "the list of columns")
+        expect(self.ranks, np.int64, (n_columns,), "the columns' numbers")
+        expect_within(self.ranks, 0, n_columns - 1, "the columns' numbers")
+        expect(starts, np.int64, (n_columns + 1,), "the postings' starts")
+        expect(rows, np.int32, (int(starts[-1]),), "the postings' rows")
+        expect(values, np.float64, rows.shape, "the postings' values")
+        lists = scipy.sparse.csc_array((values, rows, starts), (size, n_columns), copy=True)
+        lists.check_format()
+        if not lists.has_canonical_format:
+            raise ValueError("the postings are out of order")
+
+    @functools.cached_property
+    def _tops_at_one(self) -> bool:
+        """Whether no distance is above 1, if the query too has no negative value."""
+        return isinstance(self.metric, Cosine | Boolean) and self.postings[2].min(initial=0) >= 0
 
     def _to_total(self, distances: Any) -> Any:
         """Return the totals that the sweep finds for rows at these reference distances."""
@@ -96,9 +145,16 @@ class Inverted(Filtering):
 
     @functools.cached_property
     def _postings(self) -> Postings:
-        formula = Squares(root=False) if _power(self.metric) == 2 else Gaps()
-        jaccard = isinstance(self.metric, Boolean)
-        return Postings(formula, Compressed(*self.postings), self.sizes, jaccard)
+        squared, jaccard = _power(self.metric) == 2, isinstance(self.metric, Boolean)
+        return Postings(Compressed(*self.postings), self.common, self.sizes, squared, jaccard)
+
+
+def _choose_common(counts: Array, n_rows: int) -> Array:
+    """Mark the columns that are faster to read whole, as far as _COMMON_BYTES allows."""
+    is_common, most = counts * 12 > n_rows, _COMMON_BYTES // (8 * n_rows)
+    if np.count_nonzero(is_common) > most:
+        is_common[np.argsort(-counts)[most:]] = False
+    return is_common
 
 
 def _power(metric: Metric) -> int:

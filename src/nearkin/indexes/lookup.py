@@ -1,16 +1,18 @@
 """The index for distances that no geometry bounds: given as a table, or by a function."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin.indexes.filtering import Filtering, Share
+from nearkin.indexes.worksheet import Traversal
 from nearkin.metrics.base import Rows
 from nearkin.metrics.given import Function
 from nearkin.neighbors import Neighbors, Request, select, starts_of
-from nearkin.runtime.compiler import kernel
+from nearkin.runtime.compiler import Step, kernel
 from nearkin.runtime.memory import Array, frozen
-from nearkin.search.shortlist import Shortlist, bound, exact_margin, new_shortlist, offer
+from nearkin.search.shortlist import Shortlist, bound, clear, exact_margin, new_shortlist, offer
 from nearkin.simd import LANES, bits, convert, lane_numbers, load_some
 
 
@@ -40,25 +42,30 @@ class Lookup(Filtering):
             queries = self.metric.table(queries, self.rows)
         return frozen(np.ascontiguousarray(queries, np.float64))
 
-    def traverse(self, queries: Array, request: Request, room: int, share: Share) -> Shortlist:
+    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
         shortlist = new_shortlist(request, queries.shape[1], exact_margin(len(queries)), room)
-        _offer_table(frozen(queries), shortlist)
-        return shortlist
+        return Traversal(shortlist, [functools.partial(_offer_table, frozen(queries), shortlist)])
 
-    def measure(self, queries: Array, pairs: Neighbors) -> None:
-        pairs.distances[:] = queries[pairs.owners, pairs.rows]
+    def measuring(self, queries: Array, pairs: Neighbors) -> Step:
+        def look_up() -> None:
+            wanted = pairs.trimmed()
+            wanted.distances[:] = queries[wanted.owners, wanted.rows]
+
+        return look_up
+
+    def verify(self) -> None:
+        if self.metric.geometry is not None:
+            raise ValueError("a table of distances has another metric")
 
 
 @kernel
 def _offer_table(table: Array, shortlist: Shortlist) -> None:
+    clear(shortlist)
     for query in range(len(table)):
         for at in range(0, table.shape[1], LANES):
             distances = convert(load_some(table[query], at, table.shape[1] - at), np.float32)
-            chosen = bits(distances <= bound(shortlist, query))
-            if chosen:
-                offer(
-                    shortlist, query, chosen, lane_numbers(distances) + at, (distances, distances)
-                )
+            if bits(distances <= bound(shortlist, query)):
+                offer(shortlist, query, lane_numbers(distances) + at, distances, distances)
 
 
 def _from_graph(graph: Rows, request: Request) -> Neighbors:

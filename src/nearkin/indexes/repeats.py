@@ -3,6 +3,7 @@
 No bound can separate copies, so without this every query would measure all of them.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ import numpy as np
 from nearkin.indexes.base import Index, check_result_fits
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request, empty_neighbors, select, starts_of
-from nearkin.runtime.compiler import kernel
+from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.record import expect, expect_within
 
 _MANY_COPIES = 40
 _ROW_BITS = 0x7FFFFFFF
@@ -52,6 +54,8 @@ class Repeats(Index):
         inner = Request(wanted, request.radii, whole_ties=bool(wanted), hidden=hidden)
         found = self.distinct.search(queries, inner, n_jobs)
 
+        if request.ragged and not wanted:  # Counting them one by one could take hours.
+            check_result_fits(2 * np.diff(starts)[found.rows].sum(), request)
         own_rows = np.full(found.n_queries, -1) if request.own_rows is None else request.own_rows
         each = len(members) if request.ragged else wanted
         counts, groups = np.empty(found.n_queries, np.int64), Groups(starts, members)
@@ -61,6 +65,16 @@ class Repeats(Index):
         _expand(found, groups, wanted, each, own_rows, counts, pairs)
         return select(pairs, request)
 
+    def verify(self) -> None:
+        (starts, members), n_rows, inner = self.groups, self.rows.shape[0], self.distinct
+        if inner.rows.shape[1:] != self.rows.shape[1:] or inner.rows.dtype != self.rows.dtype:
+            raise ValueError("the distinct rows are unlike the others")
+        expect(members, np.int64, (n_rows,), "the list of repeated rows")
+        expect_within(members, 0, n_rows - 1, "the list of repeated rows")
+        expect(starts, np.int64, (inner.rows.shape[0] + 1,), "the groups of repeated rows")
+        if starts[0] or starts[-1] != n_rows or (np.diff(starts) < 1).any():
+            raise ValueError("the groups of repeated rows overlap")
+
 
 def has_many_repeats(rows: Array) -> bool:
     """Estimate, from the collisions in a sample, whether a typical row has many copies."""
@@ -68,9 +82,15 @@ def has_many_repeats(rows: Array) -> bool:
         return False
     # Random picks also meet copies that lie side by side, which even steps would pass over.
     size = 2 * math.isqrt(len(rows))
-    picks = np.random.default_rng(0).choice(len(rows), size, replace=False)
-    _, counts = np.unique(_hashed(frozen(rows[picks])) >> 31, return_counts=True)
-    return bool((counts * (counts - 1)).sum() * len(rows) > _MANY_COPIES * size**2)
+    keys = _hashed(frozen(rows[_random_picks(len(rows), size)])) >> 31
+    keys.sort()
+    collisions = (np.arange(len(keys)) - keys.searchsorted(keys)).sum()
+    return bool(2 * collisions * len(rows) > _MANY_COPIES * len(keys) ** 2)
+
+
+@functools.lru_cache(maxsize=8)
+def _random_picks(length: int, size: int) -> Array:
+    return np.random.default_rng(0).choice(length, size, replace=False)
 
 
 def group_rows(rows: Array) -> Groups:
@@ -78,14 +98,18 @@ def group_rows(rows: Array) -> Groups:
     keys = _hashed(rows)
     keys.sort()
     opens = np.empty(len(rows), np.bool_)
-    _mark_new_rows(rows.view(np.uint8), keys, opens)
+    _mark_new_rows(_words(rows), keys, opens)
     return Groups(np.append(np.flatnonzero(opens), len(rows)), keys & _ROW_BITS)
 
 
 def _hashed(rows: Array) -> Array:
     keys = np.empty(len(rows), np.int64)
-    _write_keys(rows.view(np.uint8), keys)
+    _write_keys(_words(rows), keys)
     return keys
+
+
+def _words(rows: Array) -> Array:
+    return rows.view(np.uint32 if rows.itemsize >= 4 else np.uint8)
 
 
 @kernel
@@ -94,8 +118,14 @@ def _write_keys(rows: Array, keys: Array) -> None:
     for row in range(len(rows)):
         state = 0
         for column in range(rows.shape[1]):
-            state = (state ^ (state >> 29) ^ rows[row, column]) * 0x2545F4914F6CDD1D + 1
-        keys[row] = state & ~_ROW_BITS | row
+            state += _mixed(np.int64(rows[row, column]) + (column << 32))
+        keys[row] = _mixed(state) & ~_ROW_BITS | row
+
+
+@inline
+def _mixed(word: int) -> int:
+    word = (word ^ word >> 31) * 0x2545F4914F6CDD1D
+    return (word ^ word >> 29) * 0x5851F42D4C957F2D
 
 
 @kernel

@@ -6,13 +6,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.indexes.coding import Coding
+from nearkin.indexes.coding import Coding, ScaledBytes
 from nearkin.indexes.filtering import Filtering, Share
-from nearkin.neighbors import Request
-from nearkin.runtime.memory import Array, aligned_zeros
+from nearkin.indexes.projection import fit_projection, projecting_nanoseconds
+from nearkin.indexes.worksheet import Traversal
+from nearkin.metrics.base import Rows
+from nearkin.neighbors import Neighbors, Request
+from nearkin.runtime.memory import Array, aligned_empty, frozen
+from nearkin.runtime.record import expect
+from nearkin.runtime.threads import spans
+from nearkin.search.codes import ERROR
 from nearkin.search.panels import BLOCK_ROWS, empty_panels, padded, write_panels
+from nearkin.search.refine import Stage, new_survivors, scan_projections
 from nearkin.search.scan import TILE, Coded, Route, Sieve, scan
-from nearkin.search.shortlist import Shortlist
+from nearkin.simd import LANES
+
+_STEP_NANOSECONDS = 100e6  # Ctrl-C is noticed between steps.
+_QUERIES_FOR_PROJECTION = 48  # Fewer cannot repay unpacking each block of rows.
+
+
+@dataclass
+class _Shortcut:
+    """The scan of projections, built once searches have cost several times as much as that."""
+
+    spent: float = 0.0  # Nanoseconds.
+    k: int = 0  # What it was fitted for, or found useless for; 0 before that.
+    scan: "Scan | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +40,15 @@ class Scan(Filtering):
     panels: Array
     facts: Array
 
-    divisible = True
+    divisible = reusable = True
+    block_nanoseconds = 10 * _STEP_NANOSECONDS
 
     @classmethod
     def build(cls, rows: Array, coding: Coding, k: int, n_jobs: int | None) -> "Scan":
-        model = coding.blank()
+        model = coding.empty(0)
         panels = empty_panels(len(rows), model.words)
-        facts = aligned_zeros((len(model.facts), padded(len(rows))), np.float32)
+        facts = aligned_empty((len(model.facts), padded(len(rows))), np.float32)
+        facts[:, len(rows) :] = 1  # A zero times an infinite bound would be NaN.
 
         def keep(span: slice, chunk: Coded) -> None:
             write_panels(panels, span.start, chunk.words)
@@ -35,22 +56,75 @@ class Scan(Filtering):
 
         return cls(rows, coding.metric, coding.code_rows(rows, keep, n_jobs), panels, facts)
 
+    @property
+    def block_size(self) -> int:
+        return 240 if self._shortcut.scan is None else 600
+
     def traversal_nanoseconds(self, n_queries: int) -> float:
-        each = len(self.rows) * (0.05 + self.metric.width * self.coding.nanoseconds_a_value)
+        each = len(self.rows) * (0.03 + self.metric.width * self.coding.nanoseconds_a_value)
         return (n_queries + TILE) * each
 
-    def traverse(self, queries: Array, request: Request, room: int, share: Share) -> Shortlist:
-        coded, shortlist = self.coding.begin(queries, request, len(self.rows), room)
-        (part, parts), blocks = share, self.facts.shape[1] // BLOCK_ROWS
-        # A few queries wait on memory, which is fastest read in order.
-        stride = self._stride if len(queries) > TILE else 1
-        route = Route(blocks * part // parts, blocks * (part + 1) // parts, stride)
-        scan(self._sieve, route, coded, shortlist)
-        return shortlist
+    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+        if queries.shape[0] >= _QUERIES_FOR_PROJECTION and request.k and not self._shortcut.k:
+            self._consider_projecting(queries.shape[0], request.k, n_jobs)
+        return super().search(queries, request, n_jobs)
+
+    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
+        coded, shortlist, code = self.coding.begin(queries, request, len(self.rows), room)
+        routes, short = self._routes(len(queries), share), self._shortcut.scan
+        many = len(queries) >= _QUERIES_FOR_PROJECTION
+        if not (short and many and 0 < request.k <= 4 * self._shortcut.k):
+            steps = [functools.partial(scan, self.sieve, way, coded, shortlist) for way in routes]
+            return Traversal(shortlist, [code, *steps])
+        brief, survivors = short.coding.empty(len(queries)), new_survivors(coded)
+        stages = Stage(short.sieve, brief), Stage(self.sieve, coded)
+
+        def code_both() -> None:
+            code()
+            survivors.queries[:, : coded.words.shape[1]] = coded.words
+            points = frozen(self.metric.prepare_queries(queries)[0])
+            short.coding.coder(points, brief, as_queries=True)()
+            # The bound holds the query's error twice over, and once is enough here.
+            brief.facts[ERROR] -= np.minimum(coded.facts[ERROR], 2.0**100)
+
+        steps = [
+            functools.partial(scan_projections, *stages, way, shortlist, survivors)
+            for way in routes
+        ]
+        return Traversal(shortlist, [code_both, *steps])
+
+    def verify(self) -> None:
+        self.coding.verify_for(self.rows, self.metric)
+        model, size = self.coding.empty(0), padded(len(self.rows))
+        shape = size // LANES, model.words.shape[1], LANES
+        expect(self.panels, model.words.dtype, shape, "the coded rows")
+        expect(self.facts, np.float32, (len(model.facts), size), "the table of their errors")
 
     @functools.cached_property
-    def _sieve(self) -> Sieve:
+    def sieve(self) -> Sieve:
         return self.coding.sieve(self.panels, self.facts)
+
+    @functools.cached_property
+    def _shortcut(self) -> _Shortcut:
+        return _Shortcut()
+
+    def _consider_projecting(self, n_queries: int, k: int, n_jobs: int | None) -> None:
+        shortcut = self._shortcut
+        shortcut.spent += self.traversal_nanoseconds(n_queries)
+        pays = shortcut.spent > 4 * projecting_nanoseconds(self.rows)
+        if pays and isinstance(self.coding, ScaledBytes):
+            coding = fit_projection(self.coding, self.rows, k, n_jobs)
+            shortcut.scan, shortcut.k = coding and Scan.build(self.rows, coding, k, n_jobs), k
+
+    def _routes(self, n_queries: int, share: Share) -> list[Route]:
+        (part, parts), blocks = share, self.facts.shape[1] // BLOCK_ROWS
+        first, end = blocks * part // parts, blocks * (part + 1) // parts
+        # A few queries wait on memory, which is fastest read in order. Shares must also be in
+        # order, to mean the same rows however many queries there are.
+        stride = self._stride if n_queries > TILE and parts == 1 else 1
+        length = 1 + int(blocks * _STEP_NANOSECONDS / self.traversal_nanoseconds(n_queries))
+        legs = spans(end - first, length) or [slice(0, 0)]
+        return [Route(first + leg.start, first + leg.stop, stride, not leg.start) for leg in legs]
 
     @functools.cached_property
     def _stride(self) -> int:

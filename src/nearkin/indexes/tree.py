@@ -7,16 +7,16 @@ from typing import Self
 import numpy as np
 
 from nearkin.indexes.base import spread_sample
-from nearkin.indexes.coding import Coding
-from nearkin.indexes.filtering import Filtering, Share
+from nearkin.indexes.coding import Coding, Singles
+from nearkin.indexes.filtering import ALL_ROWS, Filtering, Share
+from nearkin.indexes.worksheet import Traversal
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import expect, expect_within
 from nearkin.runtime.threads import thread_count
 from nearkin.search import grow
 from nearkin.search.descend import Balls, Boxes, Regions, Tree, descend, new_trail
 from nearkin.search.partition import spatial_order
-from nearkin.search.scan import Coded
-from nearkin.search.shortlist import Shortlist
 from nearkin.simd import LANES
 
 _PROBES = 16
@@ -32,41 +32,65 @@ class _TreeIndex(Filtering):
     fences: tuple[Array, Array]  # The arrays of the regions.
     visits: float = 1.0  # How many leaves a typical query opens.
 
-    block_size = 2048
-    spare_room = 32
+    reusable = True
 
     @classmethod
     def build(
         cls, rows: Array, coding: Coding, k: int, n_jobs: int | None, groups: int = 0
     ) -> Self:
-        points, coding = _code_all(rows, coding, n_jobs)
+        (points, _), coding = coding.code_all(rows, n_jobs)
         groups = groups or (1 if points.shape[1] <= 3 else 2 if points.shape[1] <= 6 else 4)
         panels, places = grow.grow_leaves(points, groups, thread_count(n_jobs, 50 * len(rows)))
         children, fences = grow.link_children(len(panels)), cls._fence(coding, panels)
         tree = cls(rows, coding.metric, coding, panels, places, children, fences)
         probes = tree.admit(rows[spread_sample(len(rows), _PROBES)])
-        return replace(
-            tree, visits=tree._descend(probes, Request(min(k + 1, len(rows))), 1)[1] / len(probes)
-        )
+        steps = tree.traversal(probes, Request(min(k + 1, len(rows))), 1, ALL_ROWS).steps
+        return replace(tree, visits=[step() for step in steps][-1] / len(probes))
+
+    @property
+    def block_size(self) -> int:
+        return 2048
+
+    @property
+    def spare_room(self) -> int:
+        return 24
 
     def traversal_nanoseconds(self, n_queries: int) -> float:
         leaf = 25 + self.panels[0].size * 4 * self.coding.nanoseconds_a_value
         return n_queries * (150 + self.visits * leaf)
 
-    def traverse(self, queries: Array, request: Request, room: int, share: Share) -> Shortlist:
-        return self._descend(queries, request, room)[0]
+    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
+        coded, shortlist, code = self.coding.begin(queries, request, len(self.rows), room)
+        walk = functools.partial(descend, self._tree, coded.words, shortlist, new_trail())
+        return Traversal(shortlist, [code, walk])
 
     def visiting_order(self, queries: Array, threads: int) -> Array | None:
         narrow = isinstance(queries, np.ndarray) and queries.shape[1] <= 2 * LANES
         if not narrow or self.panels.nbytes < _CACHE_BYTES:
             return None
-        points, _ = _code_all(queries, self.coding, threads)
+        (points, _), _ = self.coding.code_all(queries, threads)
         cell = max(1, len(queries) * (_CACHE_BYTES // 8) // self.panels.nbytes)
         return spatial_order(points, 1 << max(4, cell.bit_length() - 1), threads)
 
-    def _descend(self, queries: Array, request: Request, room: int) -> tuple[Shortlist, int]:
-        coded, shortlist = self.coding.begin(queries, request, len(self.rows), room)
-        return shortlist, descend(self._tree, coded.words, shortlist, new_trail())
+    def verify(self) -> None:
+        self.coding.verify_for(self.rows, self.metric)
+        if not isinstance(self.coding, Singles) or self.places.ndim != 3 or not self.places.size:
+            raise ValueError("the tree has no leaves of floats")
+        n_rows, width, dtype = len(self.rows), self.coding.width, self.coding.dtype
+        n_leaves, groups, _ = self.places.shape
+        expect(self.places, np.int32, (n_leaves, groups, LANES), "the tree's list of rows")
+        expect_within(self.places, 0, n_rows, "the tree's list of rows")
+        if (np.bincount(self.places.ravel(), minlength=n_rows)[:n_rows] != 1).any():
+            raise ValueError("the tree does not hold each row once")
+        expect(self.panels, dtype, (n_leaves, groups, width, LANES), "the tree's leaves")
+        links = grow.link_children(n_leaves)
+        expect(self.children, np.int32, links.shape, "the tree's links")
+        if not np.array_equal(self.children, links):
+            raise ValueError("the tree's nodes are wrongly linked")
+        corners = dtype, (len(links), width, LANES)
+        second = corners if isinstance(self, BoxTree) else (np.float32, (len(links), LANES))
+        for fence, form in zip(self.fences, (corners, second), strict=True):
+            expect(fence, *form, "the tree's regions")
 
     @functools.cached_property
     def _tree(self) -> Tree:
@@ -109,17 +133,8 @@ class BallTree(_TreeIndex):
         radii = grow.grow_radii(coding.geometry.formula, panels, centres)
         radii[radii >= coding.horizon] = np.inf
         radii *= coding.gain
-        radii += 2 * coding.slack(0.0)
+        radii += min(2 * coding.slack, 2.0**100)
         return centres, radii
 
     def _regions(self) -> Regions:
         return Balls(*self.fences, self.coding.gain, self.coding.horizon)
-
-
-def _code_all(rows: Array, coding: Coding, n_jobs: int | None) -> tuple[Array, Coding]:
-    points = np.empty((len(rows), len(coding.origin)), coding.blank().words.dtype)
-
-    def keep(span: slice, chunk: Coded) -> None:
-        points[span] = chunk.words
-
-    return points, coding.code_rows(rows, keep, n_jobs)

@@ -9,7 +9,7 @@ import numpy as np
 from nearkin.metrics.base import ROUNDING, Metric, Rows, check_magnitude, largest_magnitude
 from nearkin.metrics.norms import EUCLIDEAN
 from nearkin.metrics.references import Angle, GreatCircle, Reference, to_directions
-from nearkin.runtime.memory import Array
+from nearkin.runtime.memory import Array, frozen
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Cosine(Metric):
 
     def prepare(self, rows: Array) -> tuple[Array, float]:
         points = np.empty((len(rows), self.width + 1))
-        to_directions(rows, self.centred, points)
+        to_directions(frozen(rows), self.centred, points)
         return points, (self.width + 8) * ROUNDING
 
     def prepare_queries(self, queries: Array) -> tuple[Array, float]:
@@ -69,3 +69,7 @@ class Haversine(Metric):
 
     def to_geometry(self, distances: Array) -> Array:
         return 2 * np.sin(np.minimum(distances, math.pi) / 2)
+
+    def verify(self) -> None:
+        if self.width != 2:
+            raise ValueError(f"haversine has {self.width} columns")

@@ -6,20 +6,21 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy.sparse
 
 from nearkin.metrics.formulas import Formula
 from nearkin.metrics.references import Reference, distance
 from nearkin.metrics.sparse import measure_sparse
 from nearkin.neighbors import Neighbors
-from nearkin.runtime.compiler import inline, kernel
-from nearkin.runtime.memory import CACHE_LINE, Array
+from nearkin.runtime.compiler import Step, inline, kernel
+from nearkin.runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
 from nearkin.runtime.record import Record
 from nearkin.simd import prefetch
 
 Rows: TypeAlias = Any  # A C-ordered array, or a CSR matrix with sorted columns.
 
 ROUNDING = 2.0**-52  # Twice the relative error of one float64 operation.
-_ROWS_AHEAD, _LINES_AHEAD = 3, 16
+_BYTES_AHEAD = 2048  # Of rows, asked of memory before they are measured.
 
 
 class Geometry(NamedTuple):
@@ -53,6 +54,11 @@ class Metric(Record):
         """How to bound the distance, or None if every row has to be measured."""
         return None
 
+    @property
+    def takes_rows_as_they_are(self) -> bool:
+        """Whether `prepare` is known to do nothing."""
+        return False
+
     def check(self, rows: Rows) -> None:
         """Raise ValueError for finite values that this metric cannot take."""
 
@@ -69,14 +75,23 @@ class Metric(Record):
 
     def measure(self, queries: Rows, rows: Rows, pairs: Neighbors) -> None:
         """Fill in `pairs.distances`."""
-        if isinstance(rows, np.ndarray):
-            _measure(self.reference, queries, rows, pairs, np.empty((2, self.width)))
-        else:
-            measure_sparse(self.reference, queries, rows, pairs)
+        self.measuring(queries, rows, pairs)()
+
+    def measuring(self, queries: Rows, rows: Rows, pairs: Neighbors) -> Step:
+        """Return `measure` as a step, which reads the arrays only when it is run."""
+        if not isinstance(rows, np.ndarray):
+            return functools.partial(measure_sparse, self.reference, queries, rows, pairs)
+        scratch = aligned_empty((2, self.width), np.float64)
+        return functools.partial(_measure, self.reference, frozen(queries), rows, pairs, scratch)
+
+    def verify(self) -> None:
+        if self.width < 1:
+            raise ValueError(f"a metric has {self.width} columns")
 
 
-def largest_magnitude(rows: Array) -> float:
+def largest_magnitude(rows: Rows) -> float:
     """Return the largest absolute value, ignoring NaN."""
+    rows = rows.data if scipy.sparse.issparse(rows) else rows
     top, bottom = (ufunc.reduce(rows, axis=None, initial=0) for ufunc in (np.fmax, np.fmin))
     return max(float(top), -float(bottom))
 
@@ -94,22 +109,28 @@ def check_magnitude(rows: Array, metric: str) -> None:
 def _measure(
     reference: Reference, queries: Array, rows: Array, pairs: Neighbors, scratch: Array
 ) -> None:
-    row, spare = scratch[0], scratch[1]
+    row, spare, size = scratch[0], scratch[1], pairs.starts[-1]
+    ahead = 1 + _BYTES_AHEAD // (CACHE_LINE + len(row) * rows.itemsize)
     for query in range(len(queries)):
         for pair in range(pairs.starts[query], pairs.starts[query + 1]):
-            if pair + _ROWS_AHEAD < len(pairs.rows):
-                _prefetch_row(rows[pairs.rows[pair + _ROWS_AHEAD]])
-            stored = rows[pairs.rows[pair]]
-            for column in range(len(row)):
-                row[column] = stored[column]
+            if pair + ahead < size:
+                prefetch_row(rows[pairs.rows[pair + ahead]])
+            _widen(rows[pairs.rows[pair]], row)
             result = distance(reference, queries[query], row, spare)
             pairs.distances[pair] = math.inf if math.isnan(result) else result
 
 
 @inline
-def _prefetch_row(row: Array) -> None:
-    step = CACHE_LINE // row.itemsize
-    for column in range(0, len(row), step):
-        if column == _LINES_AHEAD * step:
-            break
+def _widen(stored: Array, row: Array) -> None:
+    if len(row) < 8:
+        for column in range(len(row) & 7):  # Visibly short, so LLVM does not vectorise it.
+            row[column] = stored[column]
+    else:
+        for column in range(len(row)):
+            row[column] = stored[column]
+
+
+@inline
+def prefetch_row(row: Array) -> None:
+    for column in range(0, len(row), CACHE_LINE // row.itemsize):
         prefetch(row, column)

@@ -11,6 +11,7 @@ from nearkin.metrics.base import Geometry, Metric, Rows, check_magnitude
 from nearkin.metrics.norms import rescaled, stretch
 from nearkin.metrics.references import Plain, Reference, Stretched
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import expect
 
 # The weights of `formulas.Overlap`, for each boolean metric but Yule's.
 OVERLAPS = {
@@ -62,6 +63,11 @@ class Boolean(_Direct):
         if self.name == "yule":
             return _bit_geometry(formulas.Yule(width))
         return _bit_geometry(formulas.Overlap(width, *OVERLAPS[self.name]))
+
+    def verify(self) -> None:
+        super().verify()
+        if self.name not in (*OVERLAPS, "yule"):
+            raise ValueError(f"there is no boolean metric called {self.name!r}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +123,10 @@ class Gower(Metric):
 
     def prepare(self, rows: Array) -> tuple[Array, float]:
         return stretch(rows, self.factors)
+
+    def verify(self) -> None:
+        super().verify()
+        expect(self.factors, np.float64, (self.width,), "the metric's factors")
 
 
 def is_binary(rows: Array) -> bool:

@@ -119,6 +119,11 @@ class RoughPowers(NamedTuple):
         return rough_power(total, 1 / self.p) if self.p > 1 else total
 
 
+class Dot(NamedTuple):
+    def fold(self, total: Total, a: Vec, b: Vec) -> Total:
+        return total + a * b
+
+
 class Products(NamedTuple):
     """One minus the cosine, or NaN where the squares are too large or small to trust."""
 

@@ -10,6 +10,7 @@ from nearkin.metrics import formulas
 from nearkin.metrics.base import ROUNDING, Geometry, Metric, largest_magnitude
 from nearkin.metrics.references import Plain, Reference, Rescaled, Stretched, Whitened
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import expect
 
 EUCLIDEAN = Geometry(formulas.Squares(), p=2.0)
 
@@ -53,8 +54,19 @@ class Minkowski(Metric):
         norm = rescaled(formula, self.p) if 1 < self.p < math.inf else Plain(formula)
         return norm if self.factors is None else Stretched(norm, self.factors)
 
+    @property
+    def takes_rows_as_they_are(self) -> bool:
+        return self.factors is None
+
     def prepare(self, rows: Array) -> tuple[Array, float]:
         return (rows, 0.0) if self.factors is None else stretch(rows, self.factors)
+
+    def verify(self) -> None:
+        super().verify()
+        if not self.p > 0:
+            raise ValueError(f"Minkowski's p is {self.p}")
+        if self.factors is not None:
+            expect(self.factors, np.float64, (self.width,), "the metric's factors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,3 +102,7 @@ class Mahalanobis(Metric):
             return np.zeros_like(rows), math.inf
         # Both this product and the reference's round once for each column.
         return points, float(2 * (self.width + 1) * ROUNDING * largest_sum)
+
+    def verify(self) -> None:
+        super().verify()
+        expect(self.whitening, np.float64, (self.width, self.width), "the metric's matrix")

@@ -6,7 +6,7 @@ A reference is a record with a `distance` method on two float64 rows.
 import math
 from typing import Any, NamedTuple, TypeAlias
 
-from nearkin.metrics.formulas import Formula, Products, Squares, Total, evaluate
+from nearkin.metrics.formulas import Dot, Formula, Products, Squares, Total, evaluate
 from nearkin.runtime.compiler import inline, kernel, method
 from nearkin.runtime.memory import Array
 from nearkin.simd import Vec, lane_max, larger, smaller, sqrt
@@ -20,11 +20,6 @@ class _Peak(NamedTuple):
 
     def merge(self, total: Total) -> Total:
         return lane_max(total)
-
-
-class _Dot(NamedTuple):
-    def fold(self, total: Total, a: Vec, b: Vec) -> Total:
-        return total + a * b
 
 
 # Below this, 1 - cosine has lost more than ten bits to cancellation.
@@ -138,7 +133,12 @@ def to_directions(rows: Array, centred: bool, points: Array) -> None:
         else:
             for column in range(len(row)):
                 point[column] = row[column]
-        points[index, -1] = not _normalise(point)
+        square = evaluate(Dot(), point, point)
+        if 1e-200 < square < 1e200:
+            _multiply(point, 1 / sqrt(square))
+            points[index, -1] = 0
+        else:
+            points[index, -1] = not _normalise(point)
 
 
 @inline
@@ -148,10 +148,14 @@ def _normalise(row: Array) -> bool:
     if peak == 0:
         return False
     _divide(row, peak, row)  # Parallel rows become equal here, and squares cannot overflow.
-    factor = 1 / sqrt(evaluate(_Dot(), row, row))
+    _multiply(row, 1 / sqrt(evaluate(Dot(), row, row)))
+    return True
+
+
+@inline
+def _multiply(row: Array, factor: float) -> None:
     for column in range(len(row)):
         row[column] *= factor
-    return True
 
 
 @inline

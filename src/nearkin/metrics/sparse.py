@@ -25,6 +25,7 @@ def compressed(matrix: Any) -> Compressed:
 
 def measure_sparse(reference: Reference, queries: Any, rows: Any, pairs: Neighbors) -> None:
     """Fill in `pairs.distances` for CSR matrices with sorted columns."""
+    pairs = pairs.trimmed()
     longest_row = (rows.indptr[pairs.rows + 1] - rows.indptr[pairs.rows]).max(initial=0)
     scratch = np.empty((3, np.diff(queries.indptr).max() + longest_row))
     _measure(reference, compressed(queries), compressed(rows), pairs, scratch)
@@ -45,13 +46,15 @@ def _measure(
 @inline
 def _align(queries: Compressed, query: int, rows: Compressed, row: int, out: Array) -> int:
     """Write two rows' values side by side to `out[0]` and `out[1]`; return how many columns."""
-    i, i_end = queries.starts[query], queries.starts[query + 1]
-    j, j_end = rows.starts[row], rows.starts[row + 1]
+    i, i_end = np.uint64(queries.starts[query]), np.uint64(queries.starts[query + 1])
+    j, j_end = np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])
     size = 0
-    while i < i_end or j < j_end:
-        left = j == j_end or (i < i_end and queries.places[i] <= rows.places[j])
-        right = i == i_end or (j < j_end and rows.places[j] <= queries.places[i])
-        out[0, size] = queries.values[i] if left else 0
-        out[1, size] = rows.values[j] if right else 0
-        i, j, size = i + left, j + right, size + 1
+    while i < i_end and j < j_end:  # Which side is next cannot be predicted, so nothing branches.
+        left, right = queries.places[i] <= rows.places[j], rows.places[j] <= queries.places[i]
+        out[0, size], out[1, size] = queries.values[i] * left, rows.values[j] * right
+        i, j, size = i + np.uint64(left), j + np.uint64(right), size + 1
+    for at in range(i, i_end):
+        out[0, size], out[1, size], size = queries.values[at], 0, size + 1
+    for at in range(j, j_end):
+        out[0, size], out[1, size], size = 0, rows.values[at], size + 1
     return size

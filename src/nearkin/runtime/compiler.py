@@ -10,13 +10,14 @@ import hashlib
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
 from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Step: TypeAlias = Callable[[], Any]  # A call, usually a kernel's, with its arguments bound.
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
@@ -52,6 +53,17 @@ def kernel(function: Function) -> Function:
     with contextlib.suppress(RuntimeError):  # Numba found no folder that it may write to.
         dispatcher._cache = _KernelCache(function)
     return cast(Function, dispatcher)
+
+
+def pinned(step: Step) -> Step:
+    """Return a step that has run before, bound straight to its machine code.
+
+    Working out the types of records takes Numba ten times as long as the call itself.
+    """
+    if not (isinstance(step, functools.partial) and hasattr(step.func, "overloads")):
+        return step
+    compiled = step.func.overloads.get(tuple(map(numba.typeof, step.args)))
+    return functools.partial(compiled.entry_point, *step.args) if compiled else step
 
 
 def inline(function: Function) -> Function:

@@ -1,5 +1,6 @@
 """Arrays in the form that kernels expect, and a check before a large allocation."""
 
+import ctypes
 import math
 from typing import Any, TypeAlias
 
@@ -13,12 +14,15 @@ CACHE_LINE = 64
 SURELY_FITS = 1 << 28
 
 
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, allocate: Any = np.empty) -> Array:
+    """Return an array that starts on a cache line: a vector load across two lines costs double."""
+    raw = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE
+    return np.ndarray(shape, dtype, raw, start)
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Return zeros that start on a cache line: a vector load across two lines costs double."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return aligned_empty(shape, dtype, np.zeros)
 
 
 def frozen(array: Array) -> Array:
@@ -28,7 +32,7 @@ def frozen(array: Array) -> Array:
     an unpickled and a memory-mapped model share their machine code.
     """
     view = np.asarray(array).view()
-    view.setflags(write=False)
+    view.setflags(False)
     return view
 
 

@@ -5,7 +5,7 @@ between two rows within e_q + e_x of that between their codes.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,16 +14,17 @@ from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array
 from nearkin.search.scan import Coded
 from nearkin.simd import (
+    BYTE_BIAS,
     LANES,
     Vec,
     add_byte_gaps,
     add_byte_products,
-    bits,
     convert,
     lane_max,
     lane_sum,
     larger,
     like,
+    load,
     load_like,
     load_some,
     rint,
@@ -32,7 +33,7 @@ from nearkin.simd import (
     store_some,
 )
 
-ERROR, SCALE, SQUARE, SUM = range(4)  # The rows of `Coded.facts`.
+ERROR, SCALE, SQUARE, SUM, BASE = range(5)  # The rows of `Coded.facts`.
 MOST_COLUMNS = 1 << 17  # More could overflow a sum of byte products.
 ROW_BIAS = 128  # Makes the rows' signed codes unsigned.
 
@@ -58,8 +59,11 @@ def _placed(point: Array, frame: Frame, at: int) -> Vec:
 
 
 @kernel
-def code_floats(points: Array, frame: Frame, coded: Coded) -> None:
-    """Place points in the frame, as float32 or float64. ERROR is each one's largest value."""
+def code_floats(points: Array, frame: Frame, unit: float, p: float, coded: Coded) -> None:
+    """Place points in the frame, as float32 or float64.
+
+    ERROR is `unit` times each one's largest value to the power `p`.
+    """
     for index in range(len(points)):
         point, peaks = points[index], like(_placed(points[index], frame, 0), 0)
         for at in range(0, len(point), LANES):
@@ -67,7 +71,8 @@ def code_floats(points: Array, frame: Frame, coded: Coded) -> None:
             peaks = larger(abs(values), peaks)
             store_some(coded.words[index], at, len(point) - at, convert(values, coded.words))
         peak = lane_max(peaks)
-        coded.facts[ERROR, index] = peak if peak < _FARTHEST else math.inf
+        error = unit * (peak if p == 1 else peak**p)
+        coded.facts[ERROR, index] = error if peak < _FARTHEST else math.inf
 
 
 @kernel
@@ -94,6 +99,7 @@ def code_scaled_bytes(points: Array, frame: Frame, limit: int, bias: int, coded:
         facts = coded.facts
         facts[ERROR, index], facts[SCALE, index] = error if scale else math.inf, scale
         facts[SQUARE, index], facts[SUM, index] = length * length, lane_sum(sums)
+        facts[BASE, index] = (length * length - facts[ERROR, index] ** 2) / 2
 
 
 class ProductSieve(NamedTuple):
@@ -103,21 +109,49 @@ class ProductSieve(NamedTuple):
     facts: Array
 
     def opening(self, zero: Vec, queries: Coded, query: int) -> Total:
-        return zero - ROW_BIAS * int(queries.facts[SUM, query])
+        return zero - BYTE_BIAS * int(queries.facts[SUM, query])
 
     def accumulate(self, total: Total, query_word: Vec, row_words: Vec) -> Total:
         return add_byte_products(total, row_words, query_word)
 
-    def sift(self, total: Total, first_row: int, queries: Coded, query: int, limit: float) -> Vec:
-        dots = convert(total, np.float32) * load_like(self.facts[SCALE], first_row, total)
+    def limits(self, total: Total, first_row: int, queries: Coded, query: int) -> Any:
         lengths = load_like(self.facts[SQUARE], first_row, total) + queries.facts[SQUARE, query]
-        squares = lengths - dots * (queries.facts[SCALE, query] + queries.facts[SCALE, query])
+        dots = _dots(self, total, first_row, queries, query)
+        distances = sqrt(larger(lengths - (dots + dots), 0))
         errors = load_like(self.facts[ERROR], first_row, total)
-        chosen = bits(squares <= (errors + limit) * (errors + limit))
-        if not chosen:  # The usual case, which needs no root.
-            return chosen, (errors, errors)
-        distances = sqrt(larger(squares, 0))
-        return chosen, (distances - errors, distances + errors)
+        return distances - errors, distances + errors
+
+    def gauge(
+        self, total: Total, first_row: int, queries: Coded, query: int, reach: float
+    ) -> tuple[Vec, float]:
+        # distance^2 <= (error + reach)^2, halved, with the query's own terms on the right.
+        errors = load_like(self.facts[ERROR], first_row, total)
+        bases = load_like(self.facts[BASE], first_row, total)
+        scores = bases - errors * reach - _dots(self, total, first_row, queries, query)
+        return scores, (reach * reach - queries.facts[SQUARE, query]) * np.float32(0.5)
+
+
+@inline
+def _dots(sieve: ProductSieve, total: Total, first_row: int, queries: Coded, query: int) -> Vec:
+    scales = load_like(sieve.facts[SCALE], first_row, total)
+    return convert(total, np.float32) * scales * queries.facts[SCALE, query]
+
+
+@inline
+def word_dot(row: Array, query: Array) -> int:
+    """Return the sieve's total for one row and one query, both padded to whole vectors."""
+    total = like(load(row, 0), 0)
+    for word in range(0, len(query), LANES):
+        total = add_byte_products(total, load(row, word), load(query, word))
+    return lane_sum(total)
+
+
+@inline
+def code_square(total: int, facts: Array, row: int, queries: Coded, query: int) -> float:
+    """Return the squared distance between the codes of a row and a query, from `word_dot`."""
+    dot = np.float32(np.int32(total - BYTE_BIAS * int(queries.facts[SUM, query])))
+    dot = dot * facts[SCALE, row] * queries.facts[SCALE, query]
+    return facts[SQUARE, row] + queries.facts[SQUARE, query] - (dot + dot)
 
 
 @kernel
@@ -146,7 +180,7 @@ class GapSieve(NamedTuple):
     def accumulate(self, total: Total, query_word: Vec, row_words: Vec) -> Total:
         return add_byte_gaps(total, row_words, query_word)
 
-    def sift(self, total: Total, first_row: int, queries: Coded, query: int, limit: float) -> Vec:
+    def limits(self, total: Total, first_row: int, queries: Coded, query: int) -> Any:
         distances = convert(convert(total, np.int32), np.float32) * self.step
         errors = load_like(self.facts[ERROR], first_row, total)
-        return bits(distances - errors <= limit), (distances - errors, distances + errors)
+        return distances - errors, distances + errors

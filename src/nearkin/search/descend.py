@@ -12,7 +12,7 @@ import numpy as np
 from nearkin.metrics.formulas import Formula, finish, fold, start
 from nearkin.runtime.compiler import inline, kernel, method
 from nearkin.runtime.memory import Array
-from nearkin.search.shortlist import Shortlist, bound, offer
+from nearkin.search.shortlist import Shortlist, bound, clear, offer
 from nearkin.simd import (
     LANES,
     Vec,
@@ -95,6 +95,7 @@ def panel_distances(formula: Formula, panel: Array, point: Array) -> Vec:
 @kernel
 def descend(tree: Tree, points: Array, shortlist: Shortlist, trail: Trail) -> int:
     """Offer each query the rows of every leaf that it cannot rule out; count those leaves."""
+    clear(shortlist)
     n_leaves, visited = len(tree.panels), 0
     for query in range(len(points)):
         depth, child = -1, n_leaves + len(tree.children) - 1
@@ -113,9 +114,8 @@ def descend(tree: Tree, points: Array, shortlist: Shortlist, trail: Trail) -> in
 def _visit_leaf(tree: Tree, leaf: int, point: Array, shortlist: Shortlist, query: int) -> None:
     for group in range(tree.panels.shape[1]):
         distances = panel_distances(tree.formula, tree.panels[leaf, group], point)
-        chosen = bits(distances <= bound(shortlist, query))
-        if chosen:
-            offer(shortlist, query, chosen, load(tree.rows[leaf, group], 0), (distances, distances))
+        if bits(distances <= bound(shortlist, query)):
+            offer(shortlist, query, load(tree.rows[leaf, group], 0), distances, distances)
 
 
 @inline

@@ -11,6 +11,10 @@ def padded(n_rows: int) -> int:
     return -(-n_rows // BLOCK_ROWS) * BLOCK_ROWS
 
 
+def padded_words(n_words: int) -> int:
+    return -(-n_words // LANES) * LANES
+
+
 def empty_panels(n_rows: int, like: Array) -> Array:
     """Return zeros shaped (groups, words, LANES) for rows of the same words as `like`."""
     return aligned_zeros((padded(n_rows) // LANES, like.shape[1], LANES), like.dtype)

@@ -4,86 +4,114 @@ For a formula that adds up a term for each column, the total between two rows is
 against zero, less what each shared column takes off.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.metrics.formulas import Formula, fold
 from nearkin.metrics.sparse import Compressed
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array
-from nearkin.search.shortlist import Shortlist, bound, offer
-from nearkin.simd import LANES, bits, convert, lane_numbers, larger, like, load, store
+from nearkin.search.shortlist import Shortlist, bound, clear, offer
+from nearkin.simd import (
+    LANES,
+    Vec,
+    bits,
+    convert,
+    lane_numbers,
+    larger,
+    like,
+    load,
+    store,
+    where,
+)
 
 SEGMENT_ROWS = 2048  # Their running sums stay in the first-level cache.
 
 
 class Postings(NamedTuple):
-    formula: Formula
     columns: Compressed  # Each column's rows, ascending, and their values.
+    common: Array  # The first columns, which so many rows have that they are kept whole.
     sizes: Array  # Each row's total against zero, padded to whole vectors.
+    squared: bool  # Whether the terms are squared gaps, and not gaps.
     jaccard: bool  # Whether to turn the count of differing columns into Jaccard's share.
+
+
+class Terms(NamedTuple):
+    """Queries, with their columns numbered as in the index."""
+
+    entries: Compressed
+    sizes: Array
+    # Whether the rows that share no column with a query all lie at the greatest distance, so
+    # that any k rows before one of them rule it out.
+    strangers_lose: bool
 
 
 class Sweep(NamedTuple):
     """One thread's scratch."""
 
     savings: Array  # (SEGMENT_ROWS,) What shared columns take off each row's total; starts at 0.
-    cursors: Array  # How far each of the query's columns has been read.
+    cursors: Array  # For each of the queries' entries, how far its column has been read.
 
 
 @kernel
-def sweep(
-    index: Postings, queries: Compressed, sizes: Array, shortlist: Shortlist, scratch: Sweep
-) -> None:
-    """Offer rows to queries whose columns are numbered as in the index."""
-    for query in range(len(sizes)):
-        entries = slice(queries.starts[query], queries.starts[query + 1])
-        columns, values = queries.places[entries], queries.values[entries]
-        for term in range(len(columns)):
-            scratch.cursors[term] = index.columns.starts[columns[term]]
-        for first in range(0, len(index.sizes), SEGMENT_ROWS):
-            for term in range(len(columns)):
-                _add_column(index, columns[term], values[term], first, term, scratch)
-            _offer_segment(
-                index, first, sizes[query], len(columns), scratch.savings, shortlist, query
-            )
+def sweep(index: Postings, queries: Terms, shortlist: Shortlist, scratch: Sweep) -> None:
+    clear(shortlist)
+    starts, columns, values = queries.entries
+    for entry in range(len(columns)):
+        scratch.cursors[entry] = index.columns.starts[columns[entry]]
+    for first in range(0, len(index.sizes), SEGMENT_ROWS):
+        for query in range(len(queries.sizes)):
+            for entry in range(starts[query], starts[query + 1]):
+                if columns[entry] < len(index.common):
+                    _add_common(index, columns[entry], values[entry], first, scratch.savings)
+                else:
+                    _add_listed(index, columns[entry], values[entry], first, entry, scratch)
+            _offer_segment(index, first, queries, query, scratch.savings, shortlist)
 
 
 @inline
-def _add_column(
-    index: Postings, column: int, value: float, first: int, term: int, scratch: Sweep
+def _saving(index: Postings, a: float, b: Vec) -> Vec:
+    """Return the terms for (a, 0) and (0, b), less the term for (a, b)."""
+    return (a + a) * b if index.squared else abs(a) + abs(b) - abs(a - b)
+
+
+@inline
+def _add_common(index: Postings, column: int, value: float, first: int, savings: Array) -> None:
+    values = index.common[column][first : first + SEGMENT_ROWS]
+    for at in range(0, len(values), LANES):
+        store(savings, at, load(savings, at) + _saving(index, value, load(values, at)))
+
+
+@inline
+def _add_listed(
+    index: Postings, column: int, value: float, first: int, entry: int, scratch: Sweep
 ) -> None:
-    formula, rows, values = index.formula, index.columns.places, index.columns.values
-    at, end = np.uint64(scratch.cursors[term]), np.uint64(index.columns.starts[column + 1])
-    alone = fold(formula, 0.0, value, 0.0)
+    starts, rows, values = index.columns
+    at, end = np.uint64(scratch.cursors[entry]), np.uint64(starts[column + 1])
     while at < end and rows[at] < first + SEGMENT_ROWS:
-        saving = fold(formula, alone, 0.0, values[at]) - fold(formula, -0.0, value, values[at])
-        scratch.savings[np.uint64(rows[at] - first)] += saving
+        scratch.savings[np.uint64(rows[at] - first)] += _saving(index, value, values[at])
         at += np.uint64(1)
-    scratch.cursors[term] = at
+    scratch.cursors[entry] = at
 
 
 @inline
 def _offer_segment(
-    index: Postings,
-    first: int,
-    size: float,
-    n_terms: int,
-    savings: Array,
-    shortlist: Shortlist,
-    query: int,
+    index: Postings, first: int, queries: Terms, query: int, savings: Array, shortlist: Shortlist
 ) -> None:
-    sizes = index.sizes[first : first + SEGMENT_ROWS]
-    rounding = (n_terms + 16) * 2.0**-50
+    sizes, size = index.sizes[first : first + SEGMENT_ROWS], queries.sizes[query]
+    n_terms = queries.entries.starts[query + 1] - queries.entries.starts[query]
+    rounding = 0.0 if index.jaccard else (n_terms + 16) * 2.0**-50  # Counts are exact.
+    reach = float(bound(shortlist, query)) * (1 + 2.0**-20)
     for at in range(0, len(sizes), LANES):
-        apart = load(sizes, at) + size
-        total, error = apart - load(savings, at), apart * rounding
+        apart, saved = load(sizes, at) + size, load(savings, at)
         store(savings, at, like(apart, 0))
-        if index.jaccard:  # Counts are exact.
-            total, error = larger((total + total) / (apart + total), 0), like(apart, 0)
-        lowers = convert(total - error, np.float32)
-        chosen = bits(lowers <= bound(shortlist, query))
-        if chosen:
-            uppers = convert(total + error, np.float32)
-            offer(shortlist, query, chosen, lane_numbers(lowers) + (first + at), (lowers, uppers))
+        total, error = apart - saved, apart * rounding
+        if index.jaccard:
+            total = larger((total + total) / (apart + total), 0)
+        if bits(total - error <= reach):
+            lowers, uppers = convert(total - error, np.float32), convert(total + error, np.float32)
+            if queries.strangers_lose and reach < math.inf:
+                lowers = where((saved == 0) & (total > 0), math.nan, lowers)
+            offer(shortlist, query, lane_numbers(lowers) + (first + at), lowers, uppers)
+            reach = float(bound(shortlist, query)) * (1 + 2.0**-20)

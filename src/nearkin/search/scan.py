@@ -1,7 +1,7 @@
 """The scan: every row against a tile of queries, with the running totals in registers.
 
 What a word holds, and what a total says of the distance, is up to a sieve: a record with the
-rows' `panels` and the three methods declared here.
+rows' `panels` and the methods declared here.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -12,10 +12,11 @@ from nearkin.metrics.formulas import Formula, Total, finish, fold, start
 from nearkin.runtime.compiler import inline, kernel, method
 from nearkin.runtime.memory import Array
 from nearkin.search.panels import BLOCK_ROWS
-from nearkin.search.shortlist import Shortlist, bound, offer
-from nearkin.simd import Vec, bits, convert, lane_numbers, like, load_across, rows_across
+from nearkin.search.shortlist import Shortlist, bound, clear, offer_run
+from nearkin.simd import LANES, Vec, any_within, convert, like, load_across, natural, rows_across
 
 Sieve: TypeAlias = Any
+Tile: TypeAlias = tuple[int, int, int, int, int, int]
 
 TILE = 6  # Queries that share each load of the rows.
 
@@ -33,6 +34,7 @@ class Route(NamedTuple):
     first_step: int
     end_step: int
     stride: int
+    opens: bool  # Whether it begins a search, or goes on with one.
 
 
 @method
@@ -47,40 +49,82 @@ def accumulate(sieve: Sieve, total: Total, query_word: Vec, row_words: Vec) -> T
 
 
 @method
-def sift(
-    sieve: Sieve, total: Total, first_row: int, queries: Coded, query: int, limit: float
-) -> Vec:
-    """Return a bit for each row whose lower bound may be within `limit`, and both bounds."""
+def limits(sieve: Sieve, total: Total, first_row: int, queries: Coded, query: int) -> Any:
+    """Return a lower and an upper bound on each row's distance."""
+
+
+@method
+def gauge(
+    sieve: Sieve, total: Total, first_row: int, queries: Coded, query: int, reach: float
+) -> tuple[Vec, float]:
+    """Return cheap scores, and a ceiling that only those of rows out of reach are above."""
+    return limits(sieve, total, first_row, queries, query)[0], reach
 
 
 @kernel
 def scan(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist) -> None:
-    n_blocks = len(sieve.panels) * sieve.panels.shape[2] // BLOCK_ROWS
+    if route.opens:
+        clear(shortlist)
+    n_queries, in_order = len(queries.words), shortlist.rows[0, :0]
     for step in range(route.first_step, route.end_step):
-        block = step * route.stride % n_blocks * BLOCK_ROWS
+        block = block_at(sieve, route, step)
         for first_row in range(block, block + BLOCK_ROWS, rows_across(sieve.panels)):
-            for first_query in range(0, len(queries.words), TILE):
-                query = first_query
-                for total in _tile_totals(sieve, first_row, queries, first_query):
-                    limit = bound(shortlist, query)
-                    chosen, limits = sift(sieve, total, first_row, queries, query, limit)
-                    if chosen:
-                        offer(shortlist, query, chosen, lane_numbers(limits[0]) + first_row, limits)
-                    query += 1
-                    if query == len(queries.words):
-                        break
+            for first in range(0, n_queries, TILE):
+                sift(sieve, first_row, in_order, queries, tile_from(first, n_queries), shortlist)
 
 
 @inline
-def _tile_totals(sieve: Sieve, first_row: int, queries: Coded, a: int) -> tuple[Total, ...]:
-    """Return the totals of six queries from `a`; a short tile repeats its last."""
-    words = queries.words
-    last = len(words) - 1
+def block_at(sieve: Sieve, route: Route, step: int) -> int:
+    """Return the first row of a step's block."""
+    return step * route.stride % (len(sieve.panels) * LANES // BLOCK_ROWS) * BLOCK_ROWS
+
+
+@inline
+def tile_from(a: int, end: int) -> Tile:
+    """Return six numbers from `a`; a tile that reaches `end` repeats its last."""
+    a, last = natural(a), end - 1
     b = a + (a < last)
     c = b + (b < last)
     d = c + (c < last)
     e = d + (d < last)
-    f = e + (e < last)
+    return a, natural(b), natural(c), natural(d), natural(e), natural(e + (e < last))
+
+
+@inline
+def sift(
+    sieve: Sieve, first_row: int, numbers: Array, queries: Coded, tile: Tile, shortlist: Shortlist
+) -> None:
+    """Offer one vector of rows to a tile of queries. `numbers` is as in `offer_run`."""
+    totals = tile_totals(sieve, first_row, queries, tile)
+    hits = (
+        _any_in_reach(sieve, totals[0], first_row, queries, tile[0], shortlist)
+        | _any_in_reach(sieve, totals[1], first_row, queries, tile[1], shortlist) << 1
+        | _any_in_reach(sieve, totals[2], first_row, queries, tile[2], shortlist) << 2
+        | _any_in_reach(sieve, totals[3], first_row, queries, tile[3], shortlist) << 3
+        | _any_in_reach(sieve, totals[4], first_row, queries, tile[4], shortlist) << 4
+        | _any_in_reach(sieve, totals[5], first_row, queries, tile[5], shortlist) << 5
+    )
+    if not hits:  # The usual case, in which the totals never leave the registers.
+        return
+    before = -1
+    for query, total in zip(tile, totals):  # noqa: B905
+        if hits & 1 and query != before:
+            bounds = limits(sieve, total, first_row, queries, natural(query))
+            offer_run(shortlist, query, first_row, numbers, bounds)
+        hits, before = hits >> 1, query
+
+
+@inline
+def _any_in_reach(
+    sieve: Sieve, total: Total, first_row: int, queries: Coded, query: int, shortlist: Shortlist
+) -> int:
+    scores, ceiling = gauge(sieve, total, first_row, queries, query, bound(shortlist, query))
+    return int(any_within(scores, ceiling))
+
+
+@inline
+def tile_totals(sieve: Sieve, first_row: int, queries: Coded, tile: Tile) -> tuple[Total, ...]:
+    (a, b, c, d, e, f), words = tile, queries.words
     zero = like(load_across(sieve.panels, first_row, 0), 0)
     ta, tb = opening(sieve, zero, queries, a), opening(sieve, zero, queries, b)
     tc, td = opening(sieve, zero, queries, c), opening(sieve, zero, queries, d)
@@ -108,6 +152,6 @@ class FormulaSieve(NamedTuple):
     def accumulate(self, total: Total, query_word: Vec, row_words: Vec) -> Total:
         return fold(self.formula, total, query_word, row_words)
 
-    def sift(self, total: Total, first_row: int, queries: Coded, query: int, limit: float) -> Vec:
+    def limits(self, total: Total, first_row: int, queries: Coded, query: int) -> Any:
         distances = convert(finish(self.formula, total), np.float32)
-        return bits(distances <= limit), (distances, distances)
+        return distances, distances

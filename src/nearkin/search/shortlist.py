@@ -10,12 +10,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.neighbors import Neighbors, Request
+from nearkin.neighbors import NO_RADII, Neighbors, Request
 from nearkin.runtime.compiler import inline, kernel
-from nearkin.runtime.memory import Array, frozen
-from nearkin.simd import LANES, Vec, lane, larger, like, load, lowest_bit, shift_in, smaller, store
+from nearkin.runtime.memory import Array, aligned_empty, frozen
+from nearkin.simd import (
+    LANES,
+    Vec,
+    bits,
+    compress,
+    convert,
+    count_bits,
+    lane,
+    lane_numbers,
+    larger,
+    like,
+    load,
+    lowest_bit,
+    merge_lanes,
+    natural,
+    part,
+    shift_in,
+    smaller,
+    sort_lanes,
+    store,
+    where,
+)
 
-_NO_ROWS, _NO_FLAGS = np.empty(0, np.int64), frozen(np.empty(0, np.bool_))
+_NO_ROWS, _NO_FLAGS = frozen(np.empty(0, np.int64)), frozen(np.empty(0, np.bool_))
+_FEW_LANES = 2  # More than this are sorted and merged, not inserted one by one.
 
 
 class Margin(NamedTuple):
@@ -35,133 +57,169 @@ def exact_margin(n_queries: int) -> Margin:
 class Shortlist(NamedTuple):
     k: int  # 0 for a radius search.
     n_rows: int  # Higher row numbers are padding.
+    room: int  # For each query.
     margin: Margin
+    radii: Array
     own_rows: Array
     hidden: Array
     bounds: Array  # (queries,) A row whose lower bound is above this is out.
     uppers: Array  # (queries, k rounded up) The least upper bounds so far, ascending.
     counts: Array  # (queries,) It goes on counting when a query's room is full.
-    rows: Array  # (queries, room)
-    lowers: Array  # (queries, room)
+    rows: Array  # (queries, room and one more vector)
+    lowers: Array
 
 
 def new_shortlist(request: Request, n_rows: int, margin: Margin, room: int) -> Shortlist:
-    """Return an empty shortlist with room for `room` rows for each query.
-
-    `request.radii` must be in the traversal's own units.
-    """
+    """Return a shortlist for a traversal to `clear`. `request.radii` are in its own units."""
     n_queries, k = len(margin.errors), request.k
     if k * k > 2000 * n_rows:  # Keeping so many bounds in order costs more than it saves.
         k = 0
-    bounds = np.empty(n_queries, np.float32)
-    uppers = np.empty((n_queries, -(-k // LANES) * LANES), np.float32)
-    uppers.fill(np.inf)
-    if request.radii is None:
-        bounds.fill(np.inf)
-    else:
-        _start_at(request.radii, margin, bounds)
     return Shortlist(
         k,
         n_rows,
+        room,
         margin,
-        _NO_ROWS if request.own_rows is None else request.own_rows,
+        NO_RADII if request.radii is None else frozen(request.radii),
+        _NO_ROWS if request.own_rows is None else frozen(request.own_rows),
         _NO_FLAGS if request.hidden is None else frozen(request.hidden),
-        bounds,
-        uppers,
-        np.zeros(n_queries, np.int64),
-        np.empty((n_queries, room), np.int64),
-        np.empty((n_queries, room), np.float32),
+        np.empty(n_queries, np.float32),
+        aligned_empty((n_queries, -(-k // LANES) * LANES), np.float32),
+        np.empty(n_queries, np.int64),
+        np.empty((n_queries, room + LANES), np.int32),
+        np.empty((n_queries, room + LANES), np.float32),
     )
 
 
-def candidates(shortlist: Shortlist) -> tuple[Neighbors, bool]:
-    """Use up a shortlist: return its rows, not yet measured, and whether any room overflowed.
-
-    A query whose room overflowed gets no rows.
-    """
+def new_pairs(shortlist: Shortlist) -> Neighbors:
+    """Return room for all that `gather` may find."""
+    size = shortlist.rows.size
     starts = np.empty(len(shortlist.counts) + 1, np.int64)
-    rows = shortlist.rows.ravel()
-    size, overflowed = _gather(shortlist, starts, rows)
-    return Neighbors(starts, rows[:size], np.empty(size)), overflowed
+    return Neighbors(starts, np.empty(size, np.int64), np.empty(size))
+
+
+@inline
+def clear(shortlist: Shortlist) -> None:
+    for query in range(len(shortlist.counts)):
+        radius = shortlist.radii[query] if len(shortlist.radii) else math.inf
+        shortlist.bounds[query] = _widen(shortlist.margin, query, radius)
+        shortlist.counts[query] = 0
+    for at in range(0, shortlist.uppers.size, LANES):
+        store(shortlist.uppers, at, like(load(shortlist.uppers, at), math.inf))
 
 
 @inline
 def bound(shortlist: Shortlist, query: int) -> float:
-    return shortlist.bounds[query]
+    return shortlist.bounds[natural(query)]
 
 
 @inline
-def offer(shortlist: Shortlist, query: int, chosen: int, rows: Vec, limits: Vec) -> None:
-    """Take the lanes whose bit is set in `chosen`. `limits` is (lower bounds, upper bounds)."""
-    while chosen:
-        index = lowest_bit(chosen)
-        chosen &= chosen - 1
-        row = lane(rows, index)
-        if not (
-            row >= shortlist.n_rows
-            or (len(shortlist.own_rows) and row == shortlist.own_rows[query])
-            or (len(shortlist.hidden) and shortlist.hidden[row])
-        ):
-            _append(shortlist, query, row, lane(limits[0], index))
-            if shortlist.k:
-                _insert(shortlist.uppers[query], lane(limits[1], index))
+def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec) -> None:
+    """Take those of LANES rows whose lower bound is in reach. NaN leaves a lane out."""
+    query = natural(query)
+    own_row = shortlist.own_rows[query] if len(shortlist.own_rows) else -1
+    wanted = (lowers <= bound(shortlist, query)) & (rows < shortlist.n_rows) & (rows != own_row)
+    unchecked = bits(wanted) if len(shortlist.hidden) else 0
+    while unchecked:
+        index = lowest_bit(unchecked)
+        unchecked &= unchecked - 1
+        if shortlist.hidden[lane(rows, index)]:
+            wanted = wanted & (lane_numbers(rows) != index)
+    _append(shortlist, query, wanted, rows, lowers)
     if shortlist.k:
-        kth = shortlist.uppers[query, shortlist.k - 1]
-        shortlist.bounds[query] = _widen(shortlist.margin, query, kth)
+        _admit(shortlist.uppers[query], wanted, uppers)
+        kth = _widen(shortlist.margin, query, shortlist.uppers[query, natural(shortlist.k - 1)])
+        shortlist.bounds[query] = smaller(kth, bound(shortlist, query))
+
+
+@inline
+def offer_run(
+    shortlist: Shortlist, query: int, first: int, numbers: Array, limits: tuple[Vec, Vec]
+) -> None:
+    """Offer any number of rows from place `first`, given their (lower, upper) bounds.
+
+    `numbers` holds the row in each place, or is empty if that is the place itself.
+    """
+    chosen = bits(limits[0] <= bound(shortlist, query))
+    while chosen:
+        at = lowest_bit(chosen) & -LANES
+        chosen &= ~((2**LANES - 1) << at)
+        lowers, uppers = part(limits[0], at), part(limits[1], at)
+        rows = load(numbers, first + at) if len(numbers) else lane_numbers(lowers) + (first + at)
+        offer(shortlist, query, rows, lowers, uppers)
+
+
+@inline
+def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: float) -> None:
+    model = load(shortlist.lowers, 0)
+    lowers = where(lane_numbers(model) == 0, like(model, lower), math.nan)
+    offer(shortlist, query, like(lane_numbers(model), row), lowers, like(model, upper))
 
 
 @inline
 def _widen(margin: Margin, query: int, distance: float) -> float:
     widened = (distance + 2 * (margin.errors[query] + margin.slack)) * margin.gain
-    return widened if widened < margin.horizon else math.inf
+    return np.float32(widened if widened < margin.horizon else math.inf)
 
 
 @inline
-def _insert(ascending: Array, value: float) -> None:
-    """Put a value in its place and drop the largest, without a branch on the data."""
-    before = like(load(ascending, 0), -math.inf)
-    for at in range(0, len(ascending), LANES):
-        values = load(ascending, at)
-        store(ascending, at, smaller(values, larger(shift_in(before, values), value)))
-        before = values
+def _admit(ascending: Array, wanted: Vec, values: Vec) -> None:
+    """Put the wanted values in their places, and drop as many of the largest."""
+    chosen = bits(wanted)
+    if count_bits(chosen) > _FEW_LANES:
+        carried = sort_lanes(where(wanted, values, math.inf))
+        for at in range(0, len(ascending) - LANES, LANES):
+            least, carried = merge_lanes(load(ascending, at), carried)
+            store(ascending, at, least)
+        last = len(ascending) - LANES
+        store(ascending, last, merge_lanes(load(ascending, last), carried)[0])
+        return
+    while chosen:
+        value, before = lane(values, lowest_bit(chosen)), like(values, -math.inf)
+        chosen &= chosen - 1
+        for at in range(0, len(ascending), LANES):
+            held = load(ascending, at)
+            store(ascending, at, smaller(held, larger(shift_in(before, held), value)))
+            before = held
 
 
 @inline
-def _append(shortlist: Shortlist, query: int, row: int, lower: float) -> None:
-    count, room = shortlist.counts[query], shortlist.rows.shape[1]
-    if count == room:
+def _append(shortlist: Shortlist, query: int, wanted: Vec, rows: Vec, lowers: Vec) -> None:
+    count, room, more = shortlist.counts[query], shortlist.room, count_bits(bits(wanted))
+    if count <= room < count + more:
         kept = _sweep(shortlist, query, shortlist.rows[query], 0)
         count = kept if 4 * kept <= 3 * room else room  # Else it would sweep again and again.
     if count < room:
-        shortlist.rows[query, count], shortlist.lowers[query, count] = row, lower
-    shortlist.counts[query] = count + 1
+        store(shortlist.rows[query], count, compress(wanted, rows))
+        store(shortlist.lowers[query], count, compress(wanted, lowers))
+    shortlist.counts[query] = count + more
 
 
 @inline
 def _sweep(shortlist: Shortlist, query: int, out: Array, first: int) -> int:
     """Move the rows still within the bound to `out[first:]`, and return how many there are."""
-    rows, lowers, kept = shortlist.rows[query], shortlist.lowers[query], 0
-    for entry in range(shortlist.counts[query]):
-        lower = lowers[entry]
-        out[first + kept], lowers[kept] = rows[entry], lower
-        kept += lower <= shortlist.bounds[query]
+    rows, lowers, count = shortlist.rows[query], shortlist.lowers[query], shortlist.counts[query]
+    kept = 0
+    for at in range(0, count, LANES):
+        some = load(lowers, at)
+        stay = (some <= bound(shortlist, query)) & (lane_numbers(some) < count - at)
+        store(out, first + kept, convert(compress(stay, load(rows, at)), out))
+        store(lowers, kept, compress(stay, some))
+        kept += count_bits(bits(stay))
     return kept
 
 
 @kernel
-def _start_at(radii: Array, margin: Margin, bounds: Array) -> None:
-    for query in range(len(radii)):
-        bounds[query] = _widen(margin, query, radii[query])
+def gather(shortlist: Shortlist, pairs: Neighbors) -> bool:
+    """Use up a shortlist: write its rows to `pairs`, and return whether any room overflowed.
 
-
-@kernel
-def _gather(shortlist: Shortlist, starts: Array, rows: Array) -> tuple[int, bool]:
+    A query whose room overflowed gets no rows.
+    """
     size, overflowed = 0, False
     for query in range(len(shortlist.counts)):
-        starts[query] = size
-        if shortlist.counts[query] > shortlist.rows.shape[1]:
+        pairs.starts[query] = size
+        if shortlist.counts[query] > shortlist.room:
             overflowed = True
         else:
-            size += _sweep(shortlist, query, rows, size)
-    starts[-1] = size
-    return size, overflowed
+            size += _sweep(shortlist, query, pairs.rows, size)
+    pairs.starts[-1] = size
+    return overflowed

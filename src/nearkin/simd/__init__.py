@@ -7,10 +7,12 @@ from nearkin.simd.access import (
     load_eight,
     load_like,
     load_some,
+    natural,
     prefetch,
     rows_across,
     store,
     store_some,
+    transpose,
 )
 from nearkin.simd.arithmetic import (
     convert,
@@ -23,29 +25,38 @@ from nearkin.simd.arithmetic import (
     sqrt,
     where,
 )
-from nearkin.simd.byte_sums import SIGNED_LIMIT, add_byte_gaps, add_byte_products
+from nearkin.simd.byte_sums import BYTE_BIAS, SIGNED_LIMIT, add_byte_gaps, add_byte_products
 from nearkin.simd.lanes import (
+    any_within,
     bits,
+    compress,
+    count_bits,
     lane,
     lane_max,
     lane_numbers,
     lane_sum,
     least_lane,
     lowest_bit,
+    part,
     shift_in,
 )
 from nearkin.simd.rough_power import ROUGH_ERROR, rough_power
+from nearkin.simd.sorting import merge_lanes, sort_lanes
 from nearkin.simd.vector import Vec
 
 __all__ = [
+    "BYTE_BIAS",
     "LANES",
     "ROUGH_ERROR",
     "SIGNED_LIMIT",
     "Vec",
     "add_byte_gaps",
     "add_byte_products",
+    "any_within",
     "bits",
+    "compress",
     "convert",
+    "count_bits",
     "lane",
     "lane_max",
     "lane_numbers",
@@ -59,7 +70,10 @@ __all__ = [
     "load_like",
     "load_some",
     "lowest_bit",
+    "merge_lanes",
+    "natural",
     "ones_in_common",
+    "part",
     "power",
     "prefetch",
     "rint",
@@ -67,8 +81,10 @@ __all__ = [
     "rows_across",
     "shift_in",
     "smaller",
+    "sort_lanes",
     "sqrt",
     "store",
     "store_some",
+    "transpose",
     "where",
 ]

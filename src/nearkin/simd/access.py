@@ -12,9 +12,9 @@ from nearkin.simd.vector import I8, I32, I64, Emit, Vector, operation, suffix
 LANES = 16
 
 
-def _address(emit: Emit, array: Any, offset: Any, pointee: Any) -> Any:
-    """Point into the operation's first argument."""
-    data = emit.context.make_array(emit.types[0])(emit.context, emit.builder, array).data
+def _address(emit: Emit, array: Any, offset: Any, pointee: Any, argument: int = 0) -> Any:
+    """Point into one of the operation's arguments."""
+    data = emit.context.make_array(emit.types[argument])(emit.context, emit.builder, array).data
     return emit.builder.bitcast(emit.builder.gep(data, [offset]), pointee.as_pointer())
 
 
@@ -80,6 +80,23 @@ def store_some(emit: Emit, array: Any, offset: Any, count: Any, vector: Any) -> 
     )
 
 
+@operation(lambda source, offset, stride, target, target_offset, target_stride: types.void)
+def transpose(
+    emit: Emit, source: Any, offset: Any, stride: Any, target: Any, start: Any, step: Any
+) -> None:
+    """Read LANES vectors `stride` apart, and write their transpose `step` apart from `start`."""
+    builder, half = emit.builder, LANES // 2
+    places = [builder.add(offset, builder.mul(stride, I64(i))) for i in range(LANES)]
+    vectors = [_read(emit, source, at, LANES) for at in places]
+    weaves = [[first + i // 2 + i % 2 * LANES for i in range(LANES)] for first in (0, half)]
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [emit.pick(a, lanes, b) for a, b in pairs for lanes in weaves]
+    for i, vector in enumerate(vectors):
+        at = builder.add(start, builder.mul(step, I64(i)))
+        builder.store(vector, _address(emit, target, at, vector.type, argument=3), align=1)
+
+
 def _lanes_across(panels: Any) -> int:
     return int(ACCUMULATOR_BYTES * 8 // panels.dtype.bitwidth)
 
@@ -105,8 +122,21 @@ def load_across(emit: Emit, panels: Any, first: Any, word: Any) -> Any:
 
 @operation(lambda array, offset, model: Vector(array.dtype, model.lanes))
 def load_like(emit: Emit, array: Any, offset: Any, model: Any) -> Any:
-    """Read as many values as `model` has lanes."""
-    return _read(emit, array, offset, emit.result.lanes)
+    """Read as many values as `model` has lanes.
+
+    The read is repeated wherever it is written: sharing it would cost an accumulator its register.
+    """
+    nothing = ir.FunctionType(I64, [I64])
+    opaque = emit.builder.asm(nothing, "", "=r,0", [offset], side_effect=True)
+    return _read(emit, array, opaque, emit.result.lanes)
+
+
+@operation(lambda index: types.int64)
+def natural(emit: Emit, index: Any) -> Any:
+    """An index that is not negative. Saying so spares the test for counting from the end."""
+    index = emit.cast(index, emit.types[0], types.int64)
+    emit.builder.assume(emit.builder.icmp_signed(">=", index, I64(0)))
+    return index
 
 
 @operation(lambda array, offset: types.void)

@@ -62,8 +62,9 @@ def _comparison(symbol: str) -> Emitter:
 
 for _name, _instruction in {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}.items():
     _define_operator(getattr(operator, _name), _arithmetic(_instruction))
-for _name, _symbol in {"le": "<=", "gt": ">", "eq": "==", "ne": "!="}.items():
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "eq": "==", "ne": "!="}.items():
     _define_operator(getattr(operator, _name), _comparison(_symbol), types.boolean)
+_define_operator(operator.and_, _arithmetic("and_"))
 
 
 def _llvm(emit: Emit, name: str, *values: Any) -> Any:

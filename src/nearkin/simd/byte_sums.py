@@ -5,18 +5,23 @@ from typing import Any
 
 from llvmlite import ir
 
-from nearkin.simd.target import AVX2, AVX512, VNNI
+from nearkin.simd.target import AVX2, AVX512, NEON_DOT, REGISTER_BYTES, VNNI
 from nearkin.simd.vector import I8, I16, I32, I64, Emit, operation, widest
 
 # Without VNNI, x86 adds pairs of products in 16 bits and saturates; 2 * 255 * 63 just fits.
 SIGNED_LIMIT = 63 if AVX2 and not VNNI else 127
-
-_REGISTER_BYTES = 64 if AVX512 else 32
+# x86 multiplies unsigned by signed bytes, so rows are stored plus 128. NEON wants both signed,
+# and takes that off again; elsewhere it stays in the product.
+BYTE_BIAS = 0 if NEON_DOT else 128
 
 
 def _x86(emit: Emit, avx2: str, avx512: str, lane: Any, *args: Any) -> Any:
     name = f"llvm.x86.avx512.{avx512}.512" if AVX512 else f"llvm.x86.avx2.{avx2}"
-    return emit.call(name, ir.VectorType(lane, 8 * _REGISTER_BYTES // lane.width), *args)
+    return emit.call(name, ir.VectorType(lane, 8 * REGISTER_BYTES // lane.width), *args)
+
+
+def _neon(emit: Emit, name: str, result: Any, *args: Any) -> Any:
+    return emit.call(f"llvm.aarch64.neon.{name}", result, *args)
 
 
 def _bytes(emit: Emit, vector: Any) -> Any:
@@ -26,7 +31,7 @@ def _bytes(emit: Emit, vector: Any) -> Any:
 
 def _by_register(emit: Emit, step: Callable[..., Any], total: Any, a: Any, b: Any) -> Any:
     """Apply `step(total, bytes, bytes)` to one register's worth at a time."""
-    lanes = 8 * _REGISTER_BYTES // total.type.element.width
+    lanes = 8 * REGISTER_BYTES // total.type.element.width
     parts = zip(*(emit.split(vector, lanes) for vector in (total, a, b)), strict=True)
     return emit.join([step(part, _bytes(emit, x), _bytes(emit, y)) for part, x, y in parts])
 
@@ -45,13 +50,18 @@ def _add_groups(emit: Emit, total: Any, terms: Any) -> Any:
 def add_byte_products(emit: Emit, total: Any, unsigned: Any, signed: Any) -> Any:
     """Add to each int32 lane the dot product of its four unsigned and four signed bytes.
 
-    The signed bytes must lie within SIGNED_LIMIT.
+    The signed bytes must lie within SIGNED_LIMIT. An unsigned one counts as 128 - BYTE_BIAS less.
     """
     builder = emit.builder
 
     def step(part: Any, a: Any, b: Any) -> Any:
         if VNNI:
-            return _x86(emit, "", "vpdpbusd", I32, part, a, b)
+            name = f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}"
+            words = (builder.bitcast(some, part.type) for some in (a, b))
+            return emit.call(name, part.type, part, *words)
+        if NEON_DOT:
+            a = builder.xor(a, a.type([-128] * a.type.count))
+            return _neon(emit, "sdot.v4i32.v16i8", part.type, part, a, b)
         if AVX2:
             pairs = _x86(emit, "pmadd.ub.sw", "pmaddubs.w", I16, a, b)
             ones = pairs.type([1] * pairs.type.count)
@@ -70,6 +80,11 @@ def add_byte_gaps(emit: Emit, total: Any, first: Any, second: Any) -> Any:
     def step(part: Any, a: Any, b: Any) -> Any:
         if AVX2:
             return builder.add(part, _x86(emit, "psad.bw", "psad.bw", I64, a, b))
+        if NEON_DOT:
+            words, ones = ir.VectorType(I32, 4), a.type([1] * a.type.count)
+            gaps = _neon(emit, "uabd.v16i8", a.type, a, b)
+            sums = _neon(emit, "udot.v4i32.v16i8", words, words(None), gaps, ones)
+            return builder.add(part, _neon(emit, "uaddlp.v2i64.v4i32", part.type, sums))
         above = builder.icmp_unsigned(">", a, b)
         gaps = builder.select(above, builder.sub(a, b), builder.sub(b, a))
         return _add_groups(emit, part, builder.zext(gaps, ir.VectorType(I16, a.type.count)))

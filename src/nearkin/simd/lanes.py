@@ -1,12 +1,15 @@
 """Operations that cross lanes."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
-from nearkin.simd.vector import I32, I64, Emit, Vector, operation
+from nearkin.simd.access import LANES
+from nearkin.simd.vector import I32, I64, Emit, Vector, operation, suffix
 
 
 def _reduce(emit: Emit, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -76,6 +79,40 @@ def shift_in(emit: Emit, before: Any, vector: Any) -> Any:
 def bits(emit: Emit, mask: Any) -> Any:
     """A comparison's result with one bit for each lane."""
     return emit.builder.zext(emit.builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
+
+
+@operation(lambda mask, vector: vector)
+def compress(emit: Emit, mask: Any, vector: Any) -> Any:
+    """The lanes that `mask` keeps, followed by others."""
+    name = f"llvm.experimental.vector.compress.{suffix(vector.type)}"
+    return emit.call(name, vector.type, vector, mask, vector)
+
+
+@operation(lambda vector, first: Vector(vector.dtype, LANES))
+def part(emit: Emit, vector: Any, first: Any) -> Any:
+    """LANES lanes of a float vector from `first`, a multiple of LANES, padded with NaN."""
+    builder, count = emit.builder, vector.type.count
+    if count <= LANES:
+        padding = vector.type([math.nan] * count)
+        return emit.pick(vector, [min(i, count) for i in range(LANES)], padding)
+    slot = cgutils.alloca_once_value(builder, vector)
+    parts = builder.bitcast(slot, emit.context.get_value_type(emit.result).as_pointer())
+    return builder.load(builder.gep(parts, [builder.udiv(first, I64(LANES))]))
+
+
+@operation(lambda vector, ceiling: types.boolean)
+def any_within(emit: Emit, vector: Any, ceiling: Any) -> Any:
+    """Whether any lane of a float vector is not above `ceiling`."""
+    builder, lanes = emit.builder, min(vector.type.count, LANES)
+    ceilings = emit.cast(ceiling, emit.types[1], Vector(emit.types[0].dtype, lanes))
+    above = (builder.fcmp_ordered(">", some, ceilings) for some in emit.split(vector, lanes))
+    flags = builder.bitcast(functools.reduce(builder.and_, above), ir.IntType(lanes))
+    return builder.icmp_unsigned("!=", flags, flags.type(-1))
+
+
+@operation(lambda word: types.int64)
+def count_bits(emit: Emit, word: Any) -> Any:
+    return emit.builder.ctpop(word)
 
 
 @operation(lambda word: types.int64)

@@ -7,8 +7,11 @@ FEATURES = frozenset(flag[1:] for flag in _FLAGS.split(",") if flag.startswith("
 
 AVX512 = "avx512bw" in FEATURES
 AVX2 = "avx2" in FEATURES
-VNNI = AVX512 and "avx512vnni" in FEATURES
+VNNI = ("avx512vnni" if AVX512 else "avxvnni") in FEATURES
+NEON_DOT = "dotprod" in FEATURES
 
-# The scan keeps six accumulators of this many bytes in registers: 24 of AVX-512's 32,
-# 12 of AVX2's 16.
+REGISTER_BYTES = 64 if AVX512 else 16 if NEON_DOT else 32
+
+# The scan keeps six accumulators of this many bytes in registers: 24 of the 32 that AVX-512 and
+# NEON have, and 12 of the 16 that AVX2 and AVX-VNNI have.
 ACCUMULATOR_BYTES = 256 if AVX512 else 64
