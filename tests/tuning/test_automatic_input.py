@@ -34,8 +34,9 @@ Y = (X[:, 0] > 0).astype(int)
         (
             pd.to_datetime(["2021-07-01 09:30", None]).tz_localize("Asia/Tokyo"),
             "date",
-            [datetime.datetime(2021, 7, 1, 9, 30), None],
+            [datetime.datetime(2021, 7, 1, 0, 30), None],
         ),
+        (["2021-07-01T09:30+09:00"], "date", [datetime.datetime(2021, 7, 1, 0, 30)]),
         ([f"lot {n}" for n in range(40)], "text", [f"lot {n}" for n in range(40)]),
     ],
 )

@@ -127,6 +127,12 @@ def test_a_new_class_comes_and_goes(shop):
     assert model.remove([147, 148, 149]).classes_.tolist() == ["low", "mid", "top"]
 
 
+def test_a_departed_class_is_not_left_among_tuned_class_weights(shop):
+    frame, y = shop(60)
+    model = AutoKNNClassifier("f1_macro").fit(frame, np.r_[["Rumpelstiltskin"], grades(y[1:])])
+    assert b"Rumpelstiltskin" not in pickle.dumps(model.remove(0))
+
+
 def test_a_refused_update_changes_nothing(fitted):
     model, frame, y = copy.copy(fitted[0]), *fitted[1:]
     state = model._fitted

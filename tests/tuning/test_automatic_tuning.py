@@ -11,6 +11,7 @@ from sklearn import metrics
 from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score, train_test_split
 
+import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.tuning.blending import trial
 from nearkin.tuning.folds import make_folds, repeat_numbers
@@ -122,6 +123,27 @@ def test_class_weights_follow_from_the_scoring():
         assert model.score(X[1500:], y[1500:]) >= max(scores) - 0.02
     plain = models["neg_log_loss"].predict_proba(X[1500:])
     assert plain[:, 1].mean() == pytest.approx(y.mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("scoring", ["balanced_accuracy", "roc_auc"])
+def test_a_class_of_one_row_in_hundreds_is_found_as_the_true_odds_would(scoring, tmp_path):
+    rng = np.random.default_rng(0)
+    X, fresh = rng.normal(size=(40_000, 3)), rng.normal(size=(2000, 3))
+    X[:100, 0] += 1.5
+    fresh[:1000, 0] += 1.5
+    y, truth = np.arange(40_000) < 100, np.arange(2000) < 1000
+    ideal = {"balanced_accuracy": 0.773, "roc_auc": 0.856}[scoring]  # Of two normals 1.5 apart.
+
+    nearkin.save(AutoKNNClassifier(scoring).fit(X, y), tmp_path / "model.nearkin")
+    model = nearkin.load(tmp_path / "model.nearkin")
+
+    assert model.score(fresh, truth) > ideal - 0.04
+    (explanation,) = model.explain(fresh[:1])
+    assert explanation.weights @ y[explanation.rows] == pytest.approx(
+        model.predict_proba(fresh[:1])[0, 1]
+    )
+    if scoring == "roc_auc":
+        assert model.predict_proba(X[::20])[:, 1].mean() == pytest.approx(y.mean(), rel=0.3)
 
 
 def test_the_caller_can_fix_k_the_metric_and_the_class_weights():

@@ -208,6 +208,14 @@ def test_explanations_reproduce_predictions_and_name_the_preprocessed_columns():
     assert list(explanation.columns) == ["pca0", "pca1"]
 
 
+def test_explanations_undo_a_scaler():
+    frame = pd.DataFrame(X).add_prefix("x")
+    (explanation,) = ours(NUMBERS, rows=frame, preprocessor=StandardScaler()).explain(frame[:1] + 1)
+    assert list(explanation.columns) == list(frame)
+    assert_allclose(explanation.query, X[0] + 1)
+    assert_allclose(explanation.values, X[explanation.rows])
+
+
 def test_saving_keeps_the_model_and_scores_and_refuses_a_foreign_step(tmp_path):
     model, path = ours(LABELS, cv=model_selection.KFold(3)), tmp_path / "model.nearkin"
     nearkin.save(model, path)

@@ -53,6 +53,7 @@ RECORDS = {
     "Panel": "tuning.blending.blend.Panel",
     "Space": "tuning.preparing.space.Space",
     "Table": "tuning.preparing.table.Table",
+    "Thinning": "tuning.blending.thinning.Thinning",
     "Tuned": "tuning.sweeping.base.Tuned",
     "Vote": "tuning.blending.votes.Vote",
     # Tasks

@@ -10,7 +10,7 @@ from nearkin.runtime.memory import Array
 from nearkin.tuning.automatic import Automatic
 from nearkin.tuning.base import check_two_classes, one_output
 from nearkin.tuning.blending.blend import Blend
-from nearkin.tuning.blending.objective import starting_class_weight
+from nearkin.tuning.blending.objective import starting_class_weight, tunes_class_weights
 
 _MOST_CLASSES = 2000
 
@@ -110,9 +110,10 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
         blend, table = self._read(X)
         return blend.predict(table, self.n_jobs)
 
-    def _class_weight(self, scoring: Any) -> Any:
-        chosen = self.class_weight
-        return starting_class_weight(scoring) if chosen is None else copy.copy(chosen)
+    def _class_weight(self, scoring: Any) -> tuple[Any, bool]:
+        if self.class_weight is not None:
+            return copy.copy(self.class_weight), False
+        return starting_class_weight(scoring), tunes_class_weights(scoring)
 
     def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Labels:
         return read_labels(one_output(y), n_rows, class_weight, None)[0]

@@ -21,10 +21,10 @@ from nearkin.tuning import describing
 from nearkin.tuning.base import SelfTuning
 from nearkin.tuning.blending import stocking
 from nearkin.tuning.blending.blend import Blend
-from nearkin.tuning.blending.choosing import Wishes, choose
+from nearkin.tuning.blending.choosing import Wishes
 from nearkin.tuning.blending.explaining import explain_row
-from nearkin.tuning.blending.objective import Objective
-from nearkin.tuning.blending.trial import Trial
+from nearkin.tuning.blending.fitting import fit_blend
+from nearkin.tuning.blending.trial import Dataset
 from nearkin.tuning.blending.votes import Targets
 from nearkin.tuning.curves import Curve, plot_curves
 from nearkin.tuning.folds import read_keys
@@ -60,22 +60,19 @@ class Automatic(SelfTuning):
         """
         began, scoring = time.monotonic(), self._check_parameters()
         table = read_columns(X)
-        class_weight = self._class_weight(scoring)
+        class_weight, tunes = self._class_weight(scoring)
         targets = self._read_targets(y, len(table), class_weight)
         self._check_rows(targets, len(table))
         groups = None if groups is None else read_keys(groups, "groups", len(table))
         times = None if times is None else read_keys(times, "times", len(table))
-        objective = Objective(scoring, targets)
-        objective.check()
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        trial = Trial(table, objective, (groups, times), rng, self.n_jobs)
-        deadline = began + (self.time_budget or math.inf)
-        tunes = objective.tunes_class_weights and getattr(self, "class_weight", None) is None
+        data, deadline = (
+            Dataset(table, targets, groups, times),
+            began + (self.time_budget or math.inf),
+        )
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
         with reporting(self.progress) as report:
             wishes = Wishes(self.n_neighbors, self.metric, class_weight, tunes, deadline, report)
-            choices = choose(trial, table.fingerprints, groups, wishes)
-            del trial  # Free the sample's features before the indexes are built.
-            blend = stocking.stock(choices, table, targets, self.n_jobs)
+            blend = fit_blend(data, scoring, wishes, seed, self.n_jobs)
             report(1.0)
         self._adopt(blend)
         return self
@@ -163,7 +160,7 @@ class Automatic(SelfTuning):
 
     def plot_scores(self, ax: Any = None) -> Any:
         """Draw `k_scores_` on some Matplotlib axes, or on new ones, and return them."""
-        lead, scoring = self.members_[0], self._scoring()
+        lead, scoring = self.members_[0], self.scoring or self._default_scoring
         curves = {f"{lead.space}; {lead.vote}": self.k_scores_}
         return plot_curves(curves, self.n_neighbors_, scoring, ax)
 
@@ -195,8 +192,9 @@ class Automatic(SelfTuning):
     def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
         raise NotImplementedError
 
-    def _class_weight(self, scoring: Any) -> Any:
-        return None
+    def _class_weight(self, scoring: Any) -> tuple[Any, bool]:
+        """Return the class weights to start from, and whether to tune them."""
+        return None, False
 
     def _check_parameters(self) -> Any:
         """Return the scoring."""

@@ -31,7 +31,7 @@ def plot_curves(curves: Mapping[str, Curve], chosen: int, scoring: Any, ax: Any)
         ax.xaxis.set_major_formatter(ticker.ScalarFormatter())
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    name = scoring.replace("_", " ") if isinstance(scoring, str) else "score"
+    name = scoring.replace("_", " ") if str(scoring).isidentifier() else "score"
     ax.set(xlabel="number of neighbours, k", ylabel=f"held-out {name} (± 1 s.d. of folds)")
     ax.legend(frameon=False)
     return ax

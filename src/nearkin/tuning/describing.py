@@ -78,6 +78,11 @@ def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
     if class_weights and np.ptp(list(class_weights.values())) > 0:
         listed = [f"{printable(str(name))} {weight:.3g}" for name, weight in class_weights.items()]
         notes.append(f"Class weights: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
+    if thinning := blend.choices.thinning:
+        notes.append(
+            f"Of the rows of class {printable(str(thinning.label))}, 1 in {1 / thinning.rate:.3g} "
+            "votes for them all, to leave room for the rarer ones."
+        )
     if (worth := blend.choices.blend_worth) < math.inf:
         notes.append(
             f"A training row identical to the query takes {1 / (1 + worth):.0%} of the vote."

@@ -14,6 +14,7 @@ from nearkin.neighbors import Neighbors
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
 from nearkin.tuning.blending.copies import Copies
+from nearkin.tuning.blending.thinning import Thinning
 from nearkin.tuning.blending.votes import Vote, class_shares, neighborhoods, tally
 from nearkin.tuning.folds import distinct_rows
 from nearkin.tuning.preparing.features import Encoder
@@ -53,6 +54,7 @@ class Choices(Record):
     column_weights: Array
     overview: Space  # For maps: the weighted columns, unclamped.
     curve: Array  # Three rows: k, and the mean and deviation of its score.
+    thinning: Thinning | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,8 @@ class Blend(Record):
 
     def verify(self) -> None:
         n_rows, panels = len(self.table), self.choices.panels
+        if not (panels and all(panel.votes for panel in panels)):
+            raise ValueError("The blend has no votes")
         expect(self.fingerprints, np.int64, (n_rows,), "The rows' fingerprints")
         targets = self.targets.codes if isinstance(self.targets, Labels) else self.targets.values
         shapes = [(n_rows, panel.space.width) for panel in panels]
@@ -78,8 +82,18 @@ class Blend(Record):
             raise ValueError("An index does not hold float32 coordinates")
 
     @functools.cached_property
+    def voters(self) -> tuple[Array | None, Labels | Numbers]:
+        """The rows that do not vote, if any, and the targets as the others' votes count them."""
+        if self.choices.thinning is not None and isinstance(self.targets, Labels):
+            hidden, labels = self.choices.thinning.apply(self.targets)
+            if self.fingerprints[~hidden].any():  # Unless all the others have been removed.
+                return hidden, labels
+        return None, self.targets
+
+    @functools.cached_property
     def copies(self) -> Copies:
-        return Copies.of(self.fingerprints)
+        hidden = self.voters[0]
+        return Copies.of(self.fingerprints if hidden is None else self.fingerprints * ~hidden)
 
     def place(self, table: Table) -> list[Array]:
         """Return rows' coordinates for each panel."""
@@ -91,13 +105,13 @@ class Blend(Record):
         searches = zip(self.choices.panels, self.indexes, self.place(table), strict=True)
         tallies = functools.reduce(np.add, (self._tally(*each, n_jobs) for each in searches))
         if (worth := self.choices.blend_worth) < math.inf:
-            counts, sums = self.copies.count(table.fingerprints, self.targets)
+            counts, sums = self.copies.totals(table.fingerprints, self.targets)
             tallies = np.where(counts > 0, (sums + worth * tallies) / (counts + worth), tallies)
         return self.conclude(tallies)
 
     def conclude(self, tallies: Array) -> Array:
-        if isinstance(self.targets, Labels):
-            return class_shares(tallies, self.targets.class_weights)
+        if isinstance(labels := self.voters[1], Labels):
+            return class_shares(tallies, labels.class_weights)
         return tallies[:, 0].clip(*self.limits)
 
     def _tally(self, panel: Panel, index: Index, points: Array, n_jobs: int | None) -> Array:
@@ -106,6 +120,6 @@ class Blend(Record):
         queries = points[firsts]
         batches = [
             tally(found, panel.weigh(found, index, queries[span], n_jobs), self.targets)
-            for span, found in neighborhoods(index, queries, panel.votes, n_jobs)
+            for span, found in neighborhoods(index, queries, panel.votes, self.voters[0], n_jobs)
         ]
         return np.concatenate(batches)[places]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.estimators.targets import Labels
 from nearkin.indexes.base import spread_sample
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.blend import Choices, Panel
@@ -22,8 +23,6 @@ _PICKS = 16
 _LADDER = 1, 2, 4, 8, 16, 32, 64, 128
 _PLANES = (128, 0.01), (128, 0.1), (32, 0.01), (32, 0.1), (12, 0.05)  # k and ridge.
 _WORTHS = math.inf, 64, 16, 4, 1, 1 / 4, 1 / 64  # The first of equally good ones is taken.
-# Each space costs an index over all the rows, and a search at every prediction.
-_MOST_SPACES, _MOST_LARGE_SPACES, _LARGE = 4, 2, 100_000
 _CURVE_PARTS = 5
 
 
@@ -44,14 +43,12 @@ class _Attempt(NamedTuple):
     results: Array  # Each vote's, condensed.
 
 
-def choose(trial: Trial, fingerprints: Array, groups: Array | None, wishes: Wishes) -> Choices:
+def choose(trial: Trial, wishes: Wishes, most_spaces: int) -> Choices:
     """Return the blend that does best on the trial's held-out rows."""
-    objective, votes = trial.objective, _votes(wishes.k, len(trial.sample))
+    votes = _votes(wishes.k, len(trial.sample))
     attempts = _attempt_spaces(trial, votes, wishes)
     results = np.stack([attempt.results for attempt in attempts])
-    shares = _pick(
-        trial, results, _MOST_SPACES if len(fingerprints) < _LARGE else _MOST_LARGE_SPACES
-    )
+    shares = _pick(trial, results, most_spaces)
 
     lesson, panels, chosen = trial.lesson(np.arange(len(trial.sample))), [], []
     for place in _heaviest(shares.sum(axis=1)):
@@ -60,24 +57,23 @@ def choose(trial: Trial, fingerprints: Array, groups: Array | None, wishes: Wish
         panels.append(Panel(space, taken, tuple(shares[place, own].tolist())))
         chosen.append(attempts[place].spaces)
 
-    class_weight = wishes.class_weight
-    if wishes.tune_class_weight:
-        blended = sum(
+    class_weight, tuned = wishes.class_weight, None
+    if wishes.tune_class_weight and isinstance(labels := trial.data.targets, Labels):
+        blended = [
             np.tensordot(panel.shares, trial.tallies(spaces, panel.votes), 1)
             for panel, spaces in zip(panels, chosen, strict=True)
-        )
-        class_weight = objective.tune_class_weights(np.asarray(blended), trial.held)
+        ]
+        tuned = trial.objective.best_class_weights(np.sum(blended, axis=0), trial.held, labels)
+        class_weight = dict(zip(labels.classes.tolist(), tuned.tolist(), strict=True))
     weights = _column_weights(panels, lesson)
     return Choices(
         trial.features.encoder,
         tuple(panels),
         class_weight,
-        _blend_worth(trial, np.tensordot(shares, results, 2), fingerprints, groups),
+        _blend_worth(trial, np.tensordot(shares, results, 2)),
         weights,
         _overview(lesson, weights),
-        _curve(
-            trial, chosen[0], panels[0].votes[0], class_weight if wishes.tune_class_weight else None
-        ),
+        _curve(trial, chosen[0], panels[0].votes[0], tuned),
     )
 
 
@@ -127,15 +123,16 @@ def _heaviest(shares: Array) -> Array:
     return np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
 
 
-def _blend_worth(trial: Trial, blended: Array, fingerprints: Array, groups: Array | None) -> float:
+def _blend_worth(trial: Trial, blended: Array) -> float:
     """Return how many of a row's copies, from other groups, predict it as well as the blend."""
     held, objective = trial.held, trial.objective
-    counts, sums = Copies.of(fingerprints).count(fingerprints[held], objective.targets)
+    fingerprints, groups = trial.data.table.fingerprints, trial.data.groups
+    counts, sums = Copies.of(fingerprints).totals(fingerprints[held], objective.targets)
     if counts.max() == 1:
         return math.inf
     owners = np.arange(len(fingerprints)) if groups is None else groups
     within = fingerprints + owners * 0x2545F4914F6CDD1D
-    own_counts, own_sums = Copies.of(within).count(within[held], objective.targets)
+    own_counts, own_sums = Copies.of(within).totals(within[held], objective.targets)
     counts, sums = (counts - own_counts)[:, 0], sums - own_sums
     copied = np.flatnonzero(counts)
     theirs = objective.condense(sums[copied] / counts[copied, None], held[copied])
@@ -165,9 +162,8 @@ def _overview(lesson: Lesson, weights: Array) -> Space:
     return lesson.weighted("overview", "z-score", "euclidean", np.sqrt(weights / pooled.clip(0.25)))
 
 
-def _curve(trial: Trial, spaces: list[Space], vote: Vote, class_weight: Any) -> Array:
+def _curve(trial: Trial, spaces: list[Space], vote: Vote, weights: Array | None) -> Array:
     ks = sorted({vote.k, *(k for k in _LADDER if k < len(trial.sample))})
-    weights = None if class_weight is None else np.array(list(class_weight.values()))
     parts = np.array_split(np.arange(len(trial.held)), min(_CURVE_PARTS, len(trial.held)))
     points = []
     for k, tallies in zip(ks, trial.tallies(spaces, [replace(vote, k=k) for k in ks]), strict=True):

@@ -31,7 +31,7 @@ class Copies(NamedTuple):
         places = np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
         return Neighbors(starts, self.rows[places], np.zeros(len(places)))
 
-    def count(self, fingerprints: Array, targets: Targets) -> tuple[Array, Array]:
+    def totals(self, fingerprints: Array, targets: Targets) -> tuple[Array, Array]:
         """Return how many rows have each fingerprint, as a column, and their tallies."""
         distinct, places = np.unique(fingerprints, return_inverse=True)
         found = self.find(distinct)

@@ -70,7 +70,7 @@ def _weigh_rows(
     """Return the rows that count for a query, and their weights before any class weights."""
     lists = []
     for panel, index, point in zip(blend.choices.panels, blend.indexes, placed, strict=True):
-        _, found = next(neighborhoods(index, point, panel.votes, n_jobs))
+        _, found = next(neighborhoods(index, point, panel.votes, blend.voters[0], n_jobs))
         lists.append((found.rows, panel.weigh(found, index, point, n_jobs)))
     if (worth := blend.choices.blend_worth) < math.inf:
         copies = blend.copies.find(query.fingerprints).rows

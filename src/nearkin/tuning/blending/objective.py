@@ -22,6 +22,11 @@ def starting_class_weight(scoring: Any) -> str | None:
     return None if name.startswith(_UNWEIGHTED) else "balanced"
 
 
+def tunes_class_weights(scoring: Any) -> bool:
+    """Whether the best class weights for a score are not known in advance."""
+    return starting_class_weight(scoring) is not None and scoring != "balanced_accuracy"
+
+
 class Objective:
     """Judges tallies for some held-out rows."""
 
@@ -97,23 +102,16 @@ class Objective:
         except ValueError:
             return math.nan
 
-    @property
-    def tunes_class_weights(self) -> bool:
-        """Whether the best class weights for the score are not known in advance."""
-        is_open = starting_class_weight(self.scoring) and self._name != "balanced_accuracy"
-        return isinstance(self.targets, Labels) and bool(is_open)
-
-    def tune_class_weights(self, tallies: Array, rows: Array) -> dict[Any, float]:
+    def best_class_weights(self, tallies: Array, rows: Array, labels: Labels) -> Array:
         """Return the class weights that score best: for two classes, the best threshold."""
-        assert isinstance(self.targets, Labels)
-        balanced = self.targets.class_weights
+        balanced = labels.class_weights
         weights = self._best([balanced ** (tenths / 10) for tenths in range(13)], tallies, rows)
         n_classes = len(balanced)
         for place in range(n_classes == 2, n_classes if n_classes <= _MOST_TUNED_CLASSES else 0):
             own = np.arange(n_classes) == place
             steps = sorted(np.linspace(-3, 3, 25), key=abs)
             weights = self._best([weights * np.exp(step * own) for step in steps], tallies, rows)
-        return dict(zip(self.targets.classes.tolist(), weights.tolist(), strict=True))
+        return weights
 
     def _best(self, options: list[Array], tallies: Array, rows: Array) -> Array:
         scores = np.array([self.score(tallies, rows, weights) for weights in options])

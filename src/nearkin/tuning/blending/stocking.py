@@ -65,10 +65,22 @@ def without_rows(blend: Blend, numbers: Array, n_jobs: int | None) -> Blend:
     else:
         limits = _limits(targets.values[live])
         targets = replace(targets, values=blanked(targets.values, numbers))
+    choices = blend.choices
+    if isinstance(targets, Labels):
+        choices = _naming_only(choices, targets.classes.tolist())
     prints = blanked(blend.fingerprints, numbers)
     return Blend(
-        blend.choices, indexes, blend.recipes, blend.table.minus(numbers), prints, targets, limits
+        choices, indexes, blend.recipes, blend.table.minus(numbers), prints, targets, limits
     )
+
+
+def _naming_only(choices: Choices, classes: list[Any]) -> Choices:
+    """A class that has gone must not stay behind by name."""
+    weights, thinning = choices.class_weight, choices.thinning
+    if isinstance(weights, dict):
+        weights = {label: weight for label, weight in weights.items() if label in classes}
+    kept = thinning if thinning and thinning.label in classes else None
+    return replace(choices, class_weight=weights, thinning=kept)
 
 
 def _limits(values: Array) -> tuple[float, float]:

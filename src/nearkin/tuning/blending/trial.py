@@ -6,6 +6,7 @@ weights would always seem to help, and small tables would get too many.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from nearkin.estimators.targets import Labels
 from nearkin.neighbors import Request, select
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.objective import Objective
-from nearkin.tuning.blending.votes import Vote, neighborhoods, tally
+from nearkin.tuning.blending.votes import Targets, Vote, neighborhoods, tally
 from nearkin.tuning.folds import copy_numbers, distinct_rows, make_folds
 from nearkin.tuning.indexing import index_points, trial_recipe
 from nearkin.tuning.learning.lesson import Lesson
@@ -27,44 +28,49 @@ _MOST_SAMPLE_CELLS = 30_000_000
 _HELD_ROWS, _MOST_TALLIES = 3000, 2_000_000
 
 
+class Dataset(NamedTuple):
+    table: Table
+    targets: Targets
+    groups: Array | None
+    times: Array | None
+
+    @property
+    def truth(self) -> Array:
+        return self.targets.codes if isinstance(self.targets, Labels) else self.targets.values
+
+    def take(self, rows: Array) -> "Dataset":
+        if len(rows) == len(self.table):
+            return self
+        groups, times = (None if each is None else each[rows] for each in (self.groups, self.times))
+        return Dataset(self.table.take(rows), _take_targets(self.targets, rows), groups, times)
+
+
 class Trial:
     """Rows are numbered as in the whole table; those of a lesson, as in the sample."""
 
     def __init__(
-        self,
-        table: Table,
-        objective: Objective,
-        keys: tuple[Array | None, Array | None],
-        rng: np.random.Generator,
-        n_jobs: int | None,
+        self, data: Dataset, scoring: Any, rng: np.random.Generator, n_jobs: int | None
     ) -> None:
-        """`keys` holds each row's group and its time, either of which may be None."""
-        self.objective, self.n_jobs, targets = objective, n_jobs, objective.targets
-        labelled = isinstance(targets, Labels)
-        self._truth = targets.codes if isinstance(targets, Labels) else targets.values
-        self.sample = _draw_sample(table, self._truth if labelled else None, rng)
-        sampled = table.take(self.sample) if len(self.sample) < len(table) else table
-        self.features = Features(Encoder.fit(sampled), sampled)
+        self.data, self.objective, self.n_jobs = data, Objective(scoring, data.targets), n_jobs
+        self.sample = _draw_sample(data, rng)
+        table, targets, groups, times = sampled = data.take(self.sample)
+        self.features = Features(Encoder.fit(table), table)
         if not len(self.features.encoder.sources("none")):
             raise ValueError(
                 "Every column of X is constant, or is text in which no value repeats, so no row "
                 "is nearer than another. Pass columns that vary and recur."
             )
-
-        truth = self._truth[self.sample]
-        groups, times = (None if each is None else each[self.sample] for each in keys)
-        repeats = copy_numbers(table.fingerprints[self.sample], truth)
+        repeats = copy_numbers(table.fingerprints, sampled.truth)
         self._units = repeats if groups is None else groups
-        self._outputs = objective.outputs(self.sample)
-        splits = make_folds(_FOLDS, repeats, truth if labelled else None, groups, times, rng)
-        # A large sample is judged well enough by a part of one fold.
-        room = max(_HELD_ROWS, len(self.sample) // _FOLDS)
+        self._outputs = self.objective.outputs(self.sample)
+
+        labels, room = None, max(_HELD_ROWS, len(table) // _FOLDS)
         if isinstance(targets, Labels):
-            room = min(room, _MOST_TALLIES // len(targets.classes))
+            labels, room = targets.codes, min(room, _MOST_TALLIES // len(targets.classes))
         self.folds: list[tuple[Lesson, Array]] = []
-        for taught, held in splits:
+        for taught, held in make_folds(_FOLDS, repeats, labels, groups, times, rng):
             self.folds.append((self.lesson(taught), rng.permutation(held)[:room]))
-            if (room := room - len(held)) < len(held) / 4:
+            if (room := room - len(held)) < len(held) / 4:  # Many rows need only a fold or two.
                 break
         self.held = self.sample[np.concatenate([held for _, held in self.folds])]
 
@@ -79,15 +85,14 @@ class Trial:
         return np.concatenate([self._fold(space, *fold, votes) for space, fold in pairs], axis=1)
 
     def _fold(self, space: Space, lesson: Lesson, held: Array, votes: Sequence[Vote]) -> Array:
-        points, targets = space.place(self.features), self.objective.targets
-        field = "codes" if isinstance(targets, Labels) else "values"
-        targets = replace(targets, **{field: self._truth[self.sample[lesson.rows]]})
+        points = space.place(self.features)
+        targets = _take_targets(self.data.targets, self.sample[lesson.rows])
         deepest = sorted(range(len(votes)), key=lambda place: -votes[place].k)
         depth = votes[deepest[0]].k
         index = index_points(points[lesson.rows], space.metric, trial_recipe(depth), self.n_jobs)
         firsts, places = distinct_rows(points[held])
         queries, batches = points[held[firsts]], []
-        for span, deep in neighborhoods(index, queries, votes, self.n_jobs):
+        for span, deep in neighborhoods(index, queries, votes, None, self.n_jobs):
             found, k, sums = deep, depth, {}
             for place in deepest:
                 if votes[place].k < k:
@@ -99,13 +104,21 @@ class Trial:
         return np.concatenate(batches, axis=1)[:, places]
 
 
-def _draw_sample(table: Table, codes: Array | None, rng: np.random.Generator) -> Array:
+def _take_targets(targets: Targets, rows: Array) -> Targets:
+    """The classes and their weights stay those of all the rows."""
+    if isinstance(targets, Labels):
+        return replace(targets, codes=targets.codes[rows])
+    return replace(targets, values=targets.values[rows])
+
+
+def _draw_sample(data: Dataset, rng: np.random.Generator) -> Array:
     """Return enough rows to tune on, ascending; a rare class calls for more."""
-    size = _SAMPLE_ROWS
-    if codes is not None:
-        needed = _RARE_ROWS * len(codes) // np.bincount(codes).min()
+    table, size = data.table, _SAMPLE_ROWS
+    if isinstance(data.targets, Labels):
+        needed = _RARE_ROWS * len(table) // int(data.targets.sizes.min())
         size = min(max(size, needed), _MOST_SAMPLE_ROWS)
-    size = min(size, max(_HELD_ROWS, _MOST_SAMPLE_CELLS // (len(table.kinds) + 256)))
+    width = len(table.kinds) + sum(min(len(each), 32) for each in table.levels.values())
+    size = min(size, max(_HELD_ROWS, _MOST_SAMPLE_CELLS // (width + 256)))
     if size >= len(table):
         return np.arange(len(table))
     return np.sort(rng.choice(len(table), size, replace=False))

@@ -26,6 +26,10 @@ class Vote(Record):
     weighting: str  # "tapered" or "distance".
     ridge: float = 0.0  # Above 0, a plane is fitted through the neighbours.
 
+    def verify(self) -> None:
+        if not (0 < self.k < 2**31 and self.ridge >= 0):
+            raise ValueError(f"there is no vote with k={self.k} and ridge={self.ridge}")
+
     @property
     def title(self) -> str:
         return "local linear" if self.ridge else self.weighting
@@ -74,10 +78,10 @@ def class_shares(tallies: Array, class_weights: Array) -> Array:
 
 
 def neighborhoods(
-    index: Index, queries: Array, votes: Sequence[Vote], n_jobs: int | None
+    index: Index, queries: Array, votes: Sequence[Vote], hidden: Array | None, n_jobs: int | None
 ) -> Iterator[tuple[slice, Neighbors]]:
     """Yield batches of the queries, with enough neighbours for all the votes."""
-    first, request = 0, Request(max(vote.k for vote in votes), whole_ties=True)
+    first, request = 0, Request(max(vote.k for vote in votes), whole_ties=True, hidden=hidden)
     for found in index.batches(queries, request, n_jobs):
         yield slice(first, first + found.n_queries), found
         first += found.n_queries

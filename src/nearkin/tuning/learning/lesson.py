@@ -10,7 +10,7 @@ from nearkin.tuning.learning.effects import Effects, fit_effects
 from nearkin.tuning.preparing.features import CURVES, Features
 from nearkin.tuning.preparing.space import Space
 
-_NEGLIGIBLE = 0.02  # Of the widest coordinate's deviation.
+_NEGLIGIBLE = 0.08  # Of the widest column's deviation. Leaving such out speeds every search.
 
 
 @dataclass(frozen=True)
@@ -42,5 +42,6 @@ class Lesson:
         deviations = self[scaling].std(axis=0, dtype=np.float64) * factors
         order = np.argsort(-deviations, kind="stable")
         if weights is not None:
-            order = order[deviations[order] >= _NEGLIGIBLE * deviations.max()]
+            spreads = np.sqrt(np.bincount(sources, deviations**2))[sources]  # Of whole columns.
+            order = order[spreads[order] >= _NEGLIGIBLE * spreads.max()]
         return Space(title, scaling, metric, order, factors[order])

@@ -56,8 +56,8 @@ class Flags(Record):
 
 def fit_flags(table: Table) -> tuple[Flags, ...]:
     """Return the flags of each column in which some token tells training rows apart."""
-    gappy = np.isnan(table.cells).any(axis=0)
-    columns = [each for each, kind in enumerate(table.kinds) if kind in WORDED or gappy[each]]
+    gappy = set(np.flatnonzero(np.isnan(table.cells).any(axis=0)).tolist())
+    columns = [each for each, kind in enumerate(table.kinds) if kind in WORDED or each in gappy]
     tokens = {column: _telling_tokens(table, column) for column in columns}
     n_long = sum(len(each) > _LEAST_TOKENS for each in tokens.values())
     limit = max(_LEAST_TOKENS, _TOKENS_IN_ALL // max(n_long, 1))

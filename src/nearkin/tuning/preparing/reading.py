@@ -34,7 +34,7 @@ def as_source(X: Any) -> Any:
             "the sparse rows with KNeighborsClassifierCV or KNeighborsRegressorCV."
         )
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(object).filled(np.nan)
+        X = np.ma.filled(X.astype(object), np.nan)
     elif not hasattr(X, "columns"):
         X = np.array(X, object) if isinstance(X, list | tuple) else np.asarray(X)
     if len(X.shape) != 2:
@@ -154,8 +154,8 @@ def _as_numbers(column: Any, kind: str, name: Any) -> Array:
     if letter == "m" and kind == NUMBER:
         return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
     if letter == "M" and kind == DATE:
-        # The time on the local clock is what hours and weekdays mean.
-        return (column.dt.tz_localize(None).to_numpy("M8[us]") - _EPOCH) / _SECOND
+        moments = column if column.dt.tz is None else column.dt.tz_convert(None)
+        return (moments.to_numpy("M8[us]") - _EPOCH) / _SECOND
     codes, distinct = _factorize(column)
     values = [np.nan if _is_gap_mark(value) else _number_in(value, kind) for value in distinct]
     if None in values:
@@ -171,14 +171,7 @@ def _number_in(value: Any, kind: str) -> float | None:
     """Return a cell as a number, or None if it is not of this kind."""
     try:
         if kind == DATE:
-            moment = (
-                datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
-            )
-            if isinstance(moment, datetime.datetime):
-                moment = moment.replace(tzinfo=None)
-            if isinstance(moment, datetime.date | np.datetime64):
-                return float((np.datetime64(moment, "us") - _EPOCH) / _SECOND)
-            return None
+            return _seconds_in(value)
         if isinstance(value, datetime.timedelta):
             return value.total_seconds()
         if isinstance(value, str) and "_" in value:  # Python reads "1_2" as 12.
@@ -186,3 +179,12 @@ def _number_in(value: Any, kind: str) -> float | None:
         return float(_TRUTHS.get(value.strip().lower(), value) if isinstance(value, str) else value)
     except (TypeError, ValueError):
         return None
+
+
+def _seconds_in(value: Any) -> float | None:
+    """A time with a zone is read in UTC, so that one moment is one number."""
+    moment: Any = datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+    if getattr(moment, "tzinfo", None):
+        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    is_date = isinstance(moment, datetime.date | np.datetime64)
+    return float((np.datetime64(moment, "us") - _EPOCH) / _SECOND) if is_date else None

@@ -1,18 +1,19 @@
 """What the cross-validated classifier and regressor share."""
 
+import contextlib
 import copy
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import OneToOneFeatureMixin, clone
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators.base import show_columns
 from nearkin.estimators.columns import column_names
-from nearkin.estimators.explaining.explanation import Explanations
+from nearkin.estimators.explaining.explanation import Explanation, Explanations
 from nearkin.estimators.inputs import as_rows, check_finite
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.runtime.memory import Array
@@ -96,20 +97,14 @@ class CrossValidated(SelfTuning):
     def explain(self, X: Any) -> Explanations:
         """Return, for each query, the training rows that make its prediction.
 
-        After a preprocessor, the values and columns shown are those that it gives.
+        After a scaler, their values are turned back into the original ones. After any other
+        preprocessor, the columns and values are those that it gives.
         """
         model, rows = self._prepare(X)
-        explanations, preprocessor = model.explain(rows), self.best_preprocessor_
-        if preprocessor is None:
-            return explanations
-        note = f"Values are as {type(preprocessor).__name__} gives them."
-        columns = _output_names(preprocessor)
-
-        def one(query: int) -> Any:
-            plain = explanations[query]
-            return replace(plain, columns=columns or plain.columns, notes=(*plain.notes, note))
-
-        return Explanations(len(explanations), one)
+        plain, step = model.explain(rows), self.best_preprocessor_
+        if step is None:
+            return plain
+        return Explanations(len(plain), lambda query: _seen_through(step, plain[query]))
 
     @property
     def k_scores_(self) -> Curve:
@@ -117,7 +112,8 @@ class CrossValidated(SelfTuning):
 
     def plot_scores(self, ax: Any = None) -> Any:
         """Draw score against k, for each weighting, on some Matplotlib axes or on new ones."""
-        return plot_curves(self._curves(), self.n_neighbors_, self._scoring(), ax)
+        scoring = self.scoring or self._default_scoring
+        return plot_curves(self._curves(), self.n_neighbors_, scoring, ax)
 
     def _curves(self) -> dict[str, Curve]:
         """Return a curve for each weighting, the best first, with all else at its best."""
@@ -156,7 +152,8 @@ class CrossValidated(SelfTuning):
         self.cv_results_ = grids.tabulate(tuned.grid, tuned.means, tuned.parts)
         self.best_params_ = dict(self.cv_results_["params"][self.best_index_])
         self.best_score_ = float(tuned.means[self.best_index_])
-        self.best_estimator_, self.best_preprocessor_ = tuned.model, tuned.preprocessor
+        self.best_estimator_: Any = tuned.model
+        self.best_preprocessor_ = tuned.preprocessor
         self.n_neighbors_ = self.best_params_["n_neighbors"]
         show_columns(self, tuned.names, tuned.width)
 
@@ -226,8 +223,12 @@ def _best(means: Array) -> int:
     return int(np.nanargmax(means))
 
 
-def _output_names(preprocessor: Any) -> list[str] | None:
-    try:
-        return list(preprocessor.get_feature_names_out())
-    except AttributeError:  # It, or a step of it, does not name its columns.
-        return None
+def _seen_through(step: Any, plain: Explanation) -> Explanation:
+    """Return an explanation in terms of the columns that a preprocessor took, or else gave."""
+    with contextlib.suppress(AttributeError):  # It, or a step of it, does not name its columns.
+        plain = replace(plain, columns=list(step.get_feature_names_out()))
+    is_scaler = isinstance(step, OneToOneFeatureMixin) and hasattr(step, "inverse_transform")
+    if is_scaler and isinstance(plain.values, np.ndarray):
+        both = step.inverse_transform(np.vstack([plain.query, plain.values]))
+        return replace(plain, query=np.asarray(both)[0], values=np.asarray(both)[1:])
+    return replace(plain, notes=(*plain.notes, f"Values are as {type(step).__name__} gives them."))

@@ -1,0 +1,43 @@
+"""Letting a sample of a class speak for it, where it would crowd the others out of every vote.
+
+If one row in 500 is of the rare class, most queries have none among even 128 neighbours, and no
+class weight can tell those queries apart.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from nearkin.estimators.targets import Labels
+from nearkin.runtime.memory import Array
+from nearkin.runtime.record import Record
+
+# These do not depend on how common the classes are, so they can be tuned on the thinned rows.
+_SCORINGS = "balanced_accuracy", "roc_auc"
+_TIMES_THE_REST, _LEAST_ROWS = 10, 2000
+_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, and fall in step with no pattern of rows.
+
+
+@dataclass(frozen=True, eq=False)
+class Thinning(Record):
+    label: Any
+    rate: float  # The share of its rows that vote, each for 1 / rate of them.
+
+    @classmethod
+    def plan(cls, labels: Labels, scoring: Any) -> "Thinning | None":
+        largest = labels.sizes.argmax()
+        size = labels.sizes[largest]
+        rate = max(_TIMES_THE_REST * (labels.sizes.sum() - size), _LEAST_ROWS) / size
+        return (
+            cls(labels.classes[largest], float(rate))
+            if rate < 0.5 and scoring in _SCORINGS
+            else None
+        )
+
+    def apply(self, labels: Labels) -> tuple[Array, Labels]:
+        """Return which rows do not vote, and the labels with class weights that make up for it."""
+        thinned = labels.classes == self.label
+        hidden = thinned[labels.codes] & (np.arange(labels.n_rows) * _GOLDEN % 1 >= self.rate)
+        weights = labels.class_weights / np.where(thinned, self.rate, 1)
+        return hidden, replace(labels, class_weights=weights)
