@@ -28,7 +28,7 @@ def plot_curves(curves: Mapping[str, Curve], chosen: int, scoring: Any, ax: Any)
     ax.axvline(chosen, color="0.4", linestyle=":", label=f"chosen: k = {chosen}")
     if ks[-1] > 40 * ks[0]:
         ax.set_xscale("log", base=2)
-        ax.xaxis.set_major_formatter(ticker.ScalarFormatter())
+        ax.xaxis.set_major_formatter("{x:g}")
     else:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     name = scoring.replace("_", " ") if str(scoring).isidentifier() else "score"

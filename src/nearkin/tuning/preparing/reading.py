@@ -183,7 +183,9 @@ def _number_in(value: Any, kind: str) -> float | None:
 
 def _seconds_in(value: Any) -> float | None:
     """A time with a zone is read in UTC, so that one moment is one number."""
-    moment: Any = datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+    moment: Any = (
+        datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+    )
     if getattr(moment, "tzinfo", None):
         moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
     is_date = isinstance(moment, datetime.date | np.datetime64)
