@@ -59,6 +59,8 @@ class Queries(NamedTuple):
 
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
     _fitted: Fitted
+    recall: float
+    random_state: Any
 
     def __init__(
         self,
@@ -93,7 +95,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         metric = make_metric(name, settings, rows)
         if self.algorithm.endswith("_tree") and scipy.sparse.issparse(rows):
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
-        recipe = Recipe(self.algorithm, int(getattr(self, "n_neighbors", None) or 10))
+        recipe = parameters.recipe_for(self)
         index = recipe.build(rows, metric, self.n_jobs)
         return Fitted(index, names, codes, targets, multiplicities, recipe, name, params)
 

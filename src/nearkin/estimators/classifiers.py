@@ -153,8 +153,11 @@ class KNeighborsClassifier(_Classifier, KVoting):
         n_jobs: int | None = None,
         class_weight: Any = None,
         ties: str = "first",
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.n_neighbors, self.weights = n_neighbors, weights
         self.class_weight, self.ties = class_weight, ties
 
@@ -192,8 +195,11 @@ class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
         n_jobs: int | None = None,
         class_weight: Any = None,
         ties: str = "first",
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.radius, self.weights, self.outlier_label = radius, weights, outlier_label
         self.class_weight, self.ties = class_weight, ties
 

@@ -123,8 +123,11 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.mode, self.n_neighbors = mode, n_neighbors
 
     def transform(self, X: Any) -> Any:
@@ -154,8 +157,11 @@ class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.mode, self.radius = mode, radius
 
     def transform(self, X: Any) -> Any:

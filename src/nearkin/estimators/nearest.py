@@ -7,14 +7,16 @@ from nearkin.estimators.updating import UpdatableSearch
 
 
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
-    """Exact nearest-neighbour and radius search.
+    """Nearest-neighbour and radius search, exact unless asked otherwise.
 
     Parameters
     ----------
     n_neighbors : int, default=5
     radius : float, default=1.0
-    algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
-        Changes the speed, and never the answer.
+    algorithm : str, default="auto"
+        "auto", "brute", "kd_tree" and "ball_tree" are exact: they change the speed, and never the
+        answer. "ivf", "graph" and "lsh" find the share `recall` of the true neighbours, and
+        "approximate" picks the fastest way to do so.
     leaf_size : int, default=30
         Accepted as in scikit-learn. Leaves are sized to the vector registers instead.
     metric : str or callable, default="minkowski"
@@ -25,6 +27,10 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
         The metric's own parameters, such as `w`, `V` or `VI`.
     n_jobs : int, default=None
         The most threads to use. None means every core that the process may use.
+    recall : float, default=0.95
+        The share of the true neighbours that an approximate algorithm must find, on average.
+    random_state : int, default=None
+        Seeds an approximate index. None is the same as 0.
 
     Attributes
     ----------
@@ -36,6 +42,8 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
     feature_names_in_ : ndarray of str
         Only when the columns of X have names.
     n_samples_fit_ : int
+    recall_ : float
+        The recall measured on rows that the index had not seen; 1.0 if the search is exact.
         How many rows the model holds.
     row_numbers_ : ndarray of shape (n_samples_fit_,)
         Their numbers, which `partial_fit` continues and `remove` leaves gaps in.
@@ -59,8 +67,11 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
         p: float | None = 2,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.n_neighbors, self.radius = n_neighbors, radius
 
     def fit(self, X: Any, y: Any = None) -> Self:

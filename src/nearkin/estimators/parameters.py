@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.metrics import DistanceMetric
 
 from nearkin.indexes.choose import ALGORITHMS
+from nearkin.indexes.updates import Recipe
 from nearkin.metrics.catalogue import ALIASES, entry_for
 from nearkin.runtime.memory import Array
 
@@ -65,6 +66,28 @@ def check_n_jobs(n_jobs: Any) -> None:
         raise ValueError(f"n_jobs={n_jobs!r} is not a number of threads. Use None for all cores.")
 
 
+def check_recall(recall: Any) -> None:
+    if not (isinstance(recall, numbers.Real) and 0 < float(recall) <= 1):
+        raise ValueError(
+            f"recall={recall!r} is not a share of the true neighbours. Use a number above 0 and "
+            "at most 1, such as 0.95."
+        )
+
+
+def recipe_for(estimator: Any) -> Recipe:
+    """Return the settings of the index that an estimator's checked parameters ask for."""
+    k = int(getattr(estimator, "n_neighbors", None) or 10)
+    return Recipe(estimator.algorithm, k, float(estimator.recall), _seed(estimator.random_state))
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    if not (random_state is None or isinstance(random_state, numbers.Integral)):
+        raise ValueError(f"random_state={random_state!r} is not a seed. Use a whole number.")
+    return int(random_state or 0) % 2**63
+
+
 def _check_p(p: Any) -> None:
     if not (p is None or (isinstance(p, numbers.Real) and float(p) > 0)):
         raise ValueError(f"p={p!r} is not a Minkowski power. Use a number above 0, such as 1 or 2.")
@@ -84,6 +107,7 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "n_neighbors": lambda value: value is None or check_count("n_neighbors", value),
     "p": _check_p,
     "radius": lambda value: value is None or check_radii(value, 1),
+    "recall": check_recall,
     "ties": check_ties,
     "weights": check_weights,
 }

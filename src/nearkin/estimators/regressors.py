@@ -117,8 +117,11 @@ class KNeighborsRegressor(_Regressor, KVoting):
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         ties: str = "first",
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.n_neighbors, self.weights, self.ties = n_neighbors, weights, ties
 
 
@@ -146,8 +149,11 @@ class RadiusNeighborsRegressor(_Regressor, RadiusVoting):
         metric: Any = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.radius, self.weights = radius, weights
 
     def _review(self, means: Array) -> None:

@@ -30,6 +30,8 @@ class Recipe(Record):
 
     algorithm: str = "auto"
     k: int = 10  # The likely number of neighbours.
+    recall: float = 0.95  # With `seed`, for the approximate algorithms alone.
+    seed: int = 0
 
     @classmethod
     def of(cls, index: Index) -> "Recipe":

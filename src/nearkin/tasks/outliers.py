@@ -73,8 +73,11 @@ class LocalOutlierFactor(Detector):
         contamination: float | str = "auto",
         novelty: bool = False,
         n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.n_neighbors, self.contamination, self.novelty = n_neighbors, contamination, novelty
 
     @property
@@ -142,8 +145,11 @@ class KNNOutlierDetector(Detector):
         contamination: float | str = "auto",
         novelty: bool = False,
         n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
         super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
+        self.recall, self.random_state = recall, random_state
         self.n_neighbors, self.method = n_neighbors, method
         self.contamination, self.novelty = contamination, novelty
 
