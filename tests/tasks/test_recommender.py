@@ -84,10 +84,10 @@ def test_every_recommendation_has_a_true_reason(based_on):
 
 @pytest.mark.parametrize("based_on", BASES)
 def test_predicted_ratings_follow_taste_where_averages_cannot(based_on):
-    table = two_camps()
+    table = two_camps(120, 120)
     held_out = table[::7]
-    model = KNNRecommender(10, based_on=based_on).fit(table.drop(held_out.index))
-    assert np.abs(model.predict(held_out) - held_out.rating).mean() < 1  # The mean is 2 away.
+    model = KNNRecommender(based_on=based_on).fit(table.drop(held_out.index))
+    assert np.abs(model.predict(held_out) - held_out.rating).mean() < 0.7  # The mean is 2 away.
 
 
 def test_strangers_get_averages():

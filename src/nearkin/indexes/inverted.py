@@ -19,7 +19,7 @@ from nearkin.neighbors import Request, starts_of
 from nearkin.runtime.memory import Array, aligned_zeros
 from nearkin.runtime.record import expect, expect_within
 from nearkin.search.panels import padded
-from nearkin.search.postings import SEGMENT_ROWS, Postings, Sweep, Terms, sweep
+from nearkin.search.postings import Postings, Sweep, Terms, sweep
 from nearkin.search.shortlist import Margin, new_shortlist
 
 _FARTHEST = 2.0**400  # A query's scaled values are held within this, so squares stay finite.
@@ -78,7 +78,9 @@ class Inverted(Filtering):
 
     def traversal(self, queries: Rows, request: Request, room: int, share: Share) -> Traversal:
         values, sizes = _prepare(self.metric, queries, self.scale)
-        places = np.searchsorted(self.columns, queries.indices)
+        places = queries.indices
+        if len(self.columns) < self.metric.width:
+            places = np.searchsorted(self.columns, places)
         shared = places < len(self.columns)
         shared[shared] = self.columns[places[shared]] == queries.indices[shared]
         starts = starts_of(shared)[queries.indptr]
@@ -94,7 +96,7 @@ class Inverted(Filtering):
             request = request._replace(radii=self._to_total(request.radii))
         shortlist = new_shortlist(request, self.rows.shape[0], margin, room)
         terms = Terms(entries, sizes, bool(strangers_lose))
-        scratch = Sweep(aligned_zeros((SEGMENT_ROWS,), float), np.empty(starts[-1], np.int64))
+        scratch = Sweep(aligned_zeros((self._segment,), float), np.empty(starts[-1], np.int64))
         step = functools.partial(sweep, self._postings, terms, shortlist, scratch)
         return Traversal(shortlist, [step])
 
@@ -119,6 +121,15 @@ class Inverted(Filtering):
         lists.check_format()
         if not lists.has_canonical_format:
             raise ValueError("the postings are out of order")
+
+    @functools.cached_property
+    def _segment(self) -> int:
+        """How many rows to sum at once.
+
+        Few keep their sums in the first-level cache, but each of a query's lists is taken up
+        again for every segment, which costs a long query more.
+        """
+        return 2048 if self.rows.nnz < 32 * self.rows.shape[0] else 16384
 
     @functools.cached_property
     def _tops_at_one(self) -> bool:

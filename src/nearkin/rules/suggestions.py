@@ -1,5 +1,6 @@
 """From neighbouring items, or users, to each user's best new items."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ from nearkin.neighbors import Neighbors, Request, select
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.threads import run_all, thread_count
+from nearkin.simd import larger, natural
 
-_BLOCK_CANDIDATES = 1 << 17
+_BLOCK_CANDIDATES = 1 << 19
 _NANOSECONDS_A_CANDIDATE = 10
 
 
@@ -105,17 +107,19 @@ def _offer(paths: Paths, users: Array, n: int, tally: _Tally, offers: Neighbors)
         user, first = users[asker], size
         offers.starts[asker] = first
         for entry in _span(paths.seen, user):
-            tally.totals[paths.seen.places[entry]] = np.inf  # Reached already, so never listed.
+            tally.totals[paths.seen.places[entry]] = math.inf  # Reached already, so never listed.
         size = _follow(paths, user, tally, offers.rows, size)
         for item in range(paths.n_items):
             if size - first >= n:
                 break
             if tally.totals[item] == 0:
                 offers.rows[size], tally.vias[item], size = item, -1, size + 1
-        for entry in range(first, size):
-            item = offers.rows[entry]
-            offers.rows[entry] = (item << 32) + tally.vias[item] + 1
-            offers.distances[entry] = -tally.totals[item]
+        floor = _floor(tally.totals, offers.rows[first:size], n)
+        reached, size = offers.rows[first:size], first
+        for item in reached:
+            if tally.totals[item] >= floor:
+                offers.rows[size] = (item << 32) + tally.vias[item] + 1
+                offers.distances[size], size = -tally.totals[item], size + 1
             tally.totals[item] = tally.strongest[item] = 0
         for entry in _span(paths.seen, user):
             tally.totals[paths.seen.places[entry]] = tally.strongest[paths.seen.places[entry]] = 0
@@ -129,10 +133,25 @@ def _follow(paths: Paths, user: int, tally: _Tally, reached: Array, size: int) -
     for step in _span(paths.first, user):
         via, weight = paths.first.places[step], paths.first.weights[step]
         for link in _span(paths.second, via):
-            item, gain = paths.second.places[link], weight * paths.second.weights[link]
-            reached[size] = item
-            size += tally.totals[item] == 0
-            tally.totals[item] += gain
-            if gain > tally.strongest[item]:
-                tally.strongest[item], tally.vias[item] = gain, via
+            item = paths.second.places[natural(link)]
+            gain = weight * paths.second.weights[natural(link)]
+            total, strongest, former = tally.totals[item], tally.strongest[item], tally.vias[item]
+            # Neither test can be predicted, so both are written not to branch.
+            reached[natural(size)] = item
+            size += total == 0
+            tally.totals[item] = total + gain
+            tally.strongest[item] = larger(gain, strongest)
+            tally.vias[item] = former + (via - former) * (gain > strongest)
     return size
+
+
+@inline
+def _floor(totals: Array, items: Array, n: int) -> float:
+    """Return a score that at least n of the items reach: the least of n groups' best."""
+    floor = math.inf
+    for group in range(n):
+        best = 0.0
+        for item in items[group::n]:
+            best = totals[item] if totals[item] > best else best
+        floor = best if best < floor else floor
+    return floor

@@ -26,8 +26,6 @@ from nearkin.simd import (
     where,
 )
 
-SEGMENT_ROWS = 2048  # Their running sums stay in the first-level cache.
-
 
 class Postings(NamedTuple):
     columns: Compressed  # Each column's rows, ascending, and their values.
@@ -50,7 +48,7 @@ class Terms(NamedTuple):
 class Sweep(NamedTuple):
     """One thread's scratch."""
 
-    savings: Array  # (SEGMENT_ROWS,) What shared columns take off each row's total; starts at 0.
+    savings: Array  # What shared columns take off the total of each row in a segment; starts at 0.
     cursors: Array  # For each of the queries' entries, how far its column has been read.
 
 
@@ -60,7 +58,7 @@ def sweep(index: Postings, queries: Terms, shortlist: Shortlist, scratch: Sweep)
     starts, columns, values = queries.entries
     for entry in range(len(columns)):
         scratch.cursors[entry] = index.columns.starts[columns[entry]]
-    for first in range(0, len(index.sizes), SEGMENT_ROWS):
+    for first in range(0, len(index.sizes), len(scratch.savings)):
         for query in range(len(queries.sizes)):
             for entry in range(starts[query], starts[query + 1]):
                 if columns[entry] < len(index.common):
@@ -78,7 +76,7 @@ def _saving(index: Postings, a: float, b: Vec) -> Vec:
 
 @inline
 def _add_common(index: Postings, column: int, value: float, first: int, savings: Array) -> None:
-    values = index.common[column][first : first + SEGMENT_ROWS]
+    values = index.common[column][first : first + len(savings)]
     for at in range(0, len(values), LANES):
         store(savings, at, load(savings, at) + _saving(index, value, load(values, at)))
 
@@ -89,7 +87,7 @@ def _add_listed(
 ) -> None:
     starts, rows, values = index.columns
     at, end = np.uint64(scratch.cursors[entry]), np.uint64(starts[column + 1])
-    while at < end and rows[at] < first + SEGMENT_ROWS:
+    while at < end and rows[at] < first + len(scratch.savings):
         scratch.savings[np.uint64(rows[at] - first)] += _saving(index, value, values[at])
         at += np.uint64(1)
     scratch.cursors[entry] = at
@@ -99,7 +97,7 @@ def _add_listed(
 def _offer_segment(
     index: Postings, first: int, queries: Terms, query: int, savings: Array, shortlist: Shortlist
 ) -> None:
-    sizes, size = index.sizes[first : first + SEGMENT_ROWS], queries.sizes[query]
+    sizes, size = index.sizes[first : first + len(savings)], queries.sizes[query]
     n_terms = queries.entries.starts[query + 1] - queries.entries.starts[query]
     rounding = 0.0 if index.jaccard else (n_terms + 16) * 2.0**-50  # Counts are exact.
     reach = float(bound(shortlist, query)) * (1 + 2.0**-20)

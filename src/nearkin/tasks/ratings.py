@@ -30,18 +30,12 @@ class Ratings(Record):
     def read(cls, X: Any, y: Any, min_rating: Any) -> "Ratings":
         """A pair that is repeated counts once, with the mean of its ratings."""
         user_ids, item_ids, values = _read_columns(X, y)
-        (user_codes, users), (item_codes, items) = (
-            _encode(user_ids, "user"),
-            _encode(item_ids, "item"),
-        )
-        pairs, places = np.unique(item_codes * len(users) + user_codes, return_inverse=True)
-        rated = ~np.isnan(values)
-        with np.errstate(invalid="ignore"):
-            means = np.bincount(places, np.where(rated, values, 0)) / np.bincount(places, rated)
-        threshold = _least_like(min_rating, values[rated])
-        item_codes, user_codes = np.divmod(pairs, len(users))
-        order = np.argsort(-np.bincount(item_codes, ~(means < threshold)), kind="stable")
-        by_item = scipy.sparse.csr_array((means, user_codes, starts_of(np.bincount(item_codes))))
+        user_codes, users = _encode(user_ids, "user")
+        item_codes, items = _encode(item_ids, "item")
+        by_item = _means(values, item_codes, user_codes)
+        threshold = _least_like(min_rating, values[~np.isnan(values)])
+        n_likes = np.add.reduceat(~(by_item.data < threshold), by_item.indptr[:-1], dtype=np.int32)
+        order = np.argsort(-n_likes, kind="stable")
         return cls(users, items[order], by_item[order].T.tocsr(), threshold)
 
     def verify(self) -> None:
@@ -175,7 +169,20 @@ def _encode(ids: Array, what: str) -> tuple[Array, Array]:
     codes, distinct = pd.factorize(ids, sort=True)
     if codes.min() < 0:
         raise ValueError(f"Row {codes.argmin()} of X has no {what}. Drop such rows.")
-    return codes, distinct
+    return codes.astype(np.int32), distinct
+
+
+def _means(values: Array, rows: Array, columns: Array) -> Any:
+    """Return a CSR matrix with the mean of each cell's values, apart from any that are NaN."""
+
+    def summed(terms: Array) -> Any:
+        return scipy.sparse.csr_array((terms, (rows, columns)))
+
+    matrix = summed(values)
+    if matrix.nnz < len(values):
+        with np.errstate(invalid="ignore"):
+            matrix.data = summed(np.nan_to_num(values)).data / summed(1.0 - np.isnan(values)).data
+    return matrix
 
 
 def _least_like(min_rating: Any, ratings: Array) -> float:
