@@ -9,13 +9,24 @@ import typer
 import nearkin
 from nearkin.cli import terminal
 from nearkin.cli.demo import demo
+from nearkin.cli.evaluate import evaluate
+from nearkin.cli.explain import explain
+from nearkin.cli.fit import fit
+from nearkin.cli.impute import impute
+from nearkin.cli.outliers import outliers
 from nearkin.cli.outputs import OutputError
+from nearkin.cli.predict import predict
+from nearkin.cli.similar import similar
+from nearkin.cli.warmup import warmup
 
 BAD_INPUT, BAD_OUTPUT = 1, 3  # A mistyped command line is 2, and Ctrl-C is 130.
 
 _EXAMPLES = """\b
 Examples:
   nearkin demo
+  nearkin fit bank.csv --target y
+  nearkin predict bank.nearkin new.csv --out answers.csv
+  nearkin fit --help
 """
 
 app = typer.Typer(
@@ -25,7 +36,7 @@ app = typer.Typer(
     epilog=_EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (demo,):
+for command in (fit, predict, evaluate, explain, similar, outliers, impute, demo, warmup):
     app.command()(command)
 
 
@@ -58,7 +69,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except ValueError as error:  # The library's word for input that it cannot use.
         terminal.fail(str(error))
         return BAD_INPUT
+    except MemoryError as error:
+        terminal.fail(f"Out of memory ({error}). Use fewer rows or columns.")
+        return BAD_INPUT
     except OSError as error:
-        terminal.fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        terminal.fail(
+            f"Cannot open {error.filename}: {error.strerror}. Check the path."
+            if error.filename
+            else str(error)
+        )
         return BAD_INPUT
     return 0

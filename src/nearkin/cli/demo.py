@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nearkin.cli import terminal
-from nearkin.cli.outputs import check_output, writing
+from nearkin.cli.outputs import check_output, text_output, writing
 
 if TYPE_CHECKING:
     from nearkin.report.digits import Trial
@@ -17,23 +17,63 @@ def demo(
 ) -> None:
     """Classify handwritten digits, and draw the mistakes.
 
-    It writes nearkin-demo.png.
+    It writes a picture, a report, the digits as CSV and a model, each named nearkin-demo.*.
     """
-    from nearkin.report import digits
+    picture, page, table, model = (
+        folder / f"nearkin-demo.{suffix}" for suffix in ("png", "html", "csv", "nearkin")
+    )
+    for path in (picture, page, table, model):
+        check_output(path)
 
-    picture = folder / "nearkin-demo.png"
-    check_output(picture)
+    from nearkin.report import digits
+    from nearkin.tables.writing import write_rows
+
     with terminal.progress("Classifying (the first run also compiles)"):
         trial = digits.run_trial()
     _show(trial)
     with writing(picture):
         digits.draw(trial).savefig(picture)
-    terminal.heading("Written")
-    terminal.table([(picture, "the confusion matrix, and each mistake beside its neighbours")])
+    with text_output(table) as output:
+        write_rows(output, digits.as_table())
+    _study(table, model, page)
+    terminal.say()
+    terminal.say(
+        f"Picture: {picture}  (the confusion matrix, and each mistake's neighbours)", wrap=False
+    )
+    terminal.say(f"Report:  {page}  (open it in a browser)", wrap=False)
+    terminal.say(f"Next:    nearkin explain {model} {table} --line 7", wrap=False)
+
+
+def _study(table: Path, model: Path, page: Path) -> None:
+    from nearkin.report.page import render
+    from nearkin.report.pictures import Pictures
+    from nearkin.study.conduct import conduct
+    from nearkin.study.problem import Roles, pose
+    from nearkin.study.saved import save_study
+    from nearkin.study.scores import Objective
+    from nearkin.tables.reading import load_table
+    from nearkin.tables.source import Reading
+
+    terminal.heading(f"Tuned by: nearkin fit {table} --target digit --image-shape 8x8")
+    problem = pose(load_table(table, Reading()), Roles("digit"))
+    with terminal.progress("Tuning and testing", total=1) as advance:
+        study = conduct(problem, Objective("balanced_accuracy"), {}, advance)
+    goal, score = study.objective, study.score
+    terminal.say(
+        f"{goal.heading} {goal.written(score.value)} (95% interval {goal.span(score)}), over five held-out "
+        "folds of all the digits."
+    )
+    with writing(model):
+        save_study(study, model)
+    with text_output(page) as output:
+        output.write(render(study, Reading(), Pictures.of(problem, "8x8")))
 
 
 def _show(trial: "Trial") -> None:
-    from sklearn.metrics import precision_recall_fscore_support
+    import numpy as np
+
+    from nearkin.cli.screens import show_classes
+    from nearkin.study.scores import Answers
 
     def right(count: int) -> str:
         return f"{count} of {len(trial.truth)} right ({count / len(trial.truth):.1%})"
@@ -44,12 +84,7 @@ def _show(trial: "Trial") -> None:
         f"The {trial.neighbors.shape[1]} nearest vote, weighted by 1 / distance."
     )
     terminal.heading(f"Accuracy: {right(trial.n_right)}")
-    figures = zip(*precision_recall_fscore_support(trial.truth, trial.predicted), strict=True)
-    terminal.table(
-        [(digit, *(f"{x:.3f}" for x in rates), n) for digit, (*rates, n) in enumerate(figures)],
-        header=("digit", "precision", "recall", "F1", "tested"),
-        right="rrrrr",
-    )
+    show_classes(Answers(trial.truth, trial.predicted, classes=np.arange(10)), "digit")
     terminal.heading("Time to fit and predict")
     terminal.table(
         [

@@ -19,6 +19,10 @@ Raw = Annotated[
     bool, typer.Option("--raw", help="Do not escape text that a spreadsheet would run.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON in place of the summary.")]
+ObjectiveName = Annotated[
+    str | None,
+    typer.Option(metavar="SCORE", help="Such as balanced_accuracy, accuracy, f1, auc, r2 or mae."),
+]
 Drop = Annotated[
     list[str] | None, typer.Option(metavar="COL", help="Leave a column out. Repeat for more.")
 ]

@@ -20,9 +20,25 @@ def printable(text: object) -> str:
     return spelled.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def say(text: str = "", style: str = "") -> None:
-    """Print a paragraph."""
-    _console().print(printable(text), style=style)
+def say(text: str = "", style: str = "", indent: int = 0, wrap: bool = True) -> None:
+    """Print a paragraph. A path or a command that is not wrapped can be copied whole."""
+    from rich.cells import cell_len
+    from rich.text import Text
+
+    console, line = _console(), Text(printable(text), style)
+    room = console.width - indent if wrap else cell_len(line.plain) + 1
+    for part in line.wrap(console, room):
+        part.rstrip()
+        console.print(Text(" " * indent) + part, soft_wrap=True)
+
+
+def block(text: str) -> None:
+    """Print lines that are already laid out."""
+    print(*map(printable, text.split("\n")), sep="\n")
+
+
+def width() -> int:
+    return int(_console().width)
 
 
 def heading(text: str) -> None:
@@ -34,14 +50,9 @@ def warn(text: str) -> None:
     _console(stderr=True).print(f"Note: {printable(text)}", style="yellow", soft_wrap=True)
 
 
-def with_flag(note: "Note") -> str:
-    """Return a note on how a file was read, with the option that overrides it."""
-    return note.text + f" [--{note.option.replace('_', '-')}]" * bool(note.option)
-
-
 def warn_all(notes: Iterable["Note"]) -> None:
     for note in notes:
-        warn(with_flag(note))
+        warn(str(note))
 
 
 def fail(text: str) -> None:
@@ -64,21 +75,32 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: s
         )
     for row in cells:
         grid.add_row(*row)
-    _console().print(Padding.indent(grid, 2))
+    console = _console()
+    with console.capture() as drawn:
+        console.print(Padding.indent(grid, 2))
+    print(*map(str.rstrip, drawn.get().splitlines()), sep="\n")
 
 
 @contextlib.contextmanager
-def progress(what: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+def progress(
+    what: str, total: int | None = None, hidden: bool = False
+) -> Iterator[Callable[..., None]]:
     """Show a bar, on a terminal only. Call what it yields with each number of steps done."""
-    from rich.progress import Progress
+    if hidden or not sys.stderr.isatty():
+        yield lambda steps=1: None
+        return
+    from rich import progress as bars
 
-    console, hidden = _console(stderr=True), not sys.stderr.isatty()
-    with contextlib.ExitStack() as stack:
-        bar = Progress(console=console, transient=True, redirect_stdout=False)
-        task = bar.add_task(what, total=total)
-        if not hidden:
-            stack.enter_context(bar)
-        yield lambda steps=1: bar.advance(task, steps)
+    count = "{task.percentage:.0f}%" if total else "{task.fields[count]}"
+    columns = "{task.description}", bars.BarColumn(), count, bars.TimeElapsedColumn()
+    console = _console(stderr=True)
+    with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(what, total=total, count="")
+
+        def advance(steps: float = 1) -> None:
+            bar.update(task, advance=steps, count=f"{bar.tasks[0].completed + steps:,.0f}")
+
+        yield advance
 
 
 def _console(stderr: bool = False) -> Any:

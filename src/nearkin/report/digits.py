@@ -69,6 +69,13 @@ def run_trial() -> Trial:
     )
 
 
+def as_table() -> list[list[str]]:
+    """Return a header, and each digit's pixels and label."""
+    digits = load_digits()
+    cells = np.column_stack([digits.data, digits.target]).astype(int).astype(str)
+    return [[*digits.feature_names, "digit"], *cells.tolist()]
+
+
 def draw(trial: Trial) -> Figure:
     """Return the confusion matrix, and each mistaken digit beside its neighbours."""
     figure = Figure(figsize=(11, 6), dpi=110, layout="constrained")

@@ -34,7 +34,7 @@ def open_delimited(path: Path, reading: Reading) -> tuple[Source, Iterator[Row]]
     dialect = _find_dialect(sample[reading.skip or 0 :], reading.sep)
     separator = dialect["delimiter"]
     facts = [
-        Note(f"cells separated by {_SEPARATORS.get(separator, separator)}", "sep"),
+        Note(f"split at {_SEPARATORS.get(separator, separator)}", "sep"),
         Note(f"{encoding.upper().replace('_', '-')} text", "encoding"),
     ]
     source = Source(path, facts, "line", separator)

@@ -51,6 +51,13 @@ class Note(NamedTuple):
     text: str
     option: str = ""
 
+    @property
+    def flag(self) -> str:
+        return f"--{self.option.replace('_', '-')}"
+
+    def __str__(self) -> str:
+        return f"{self.text} [{self.flag}]" if self.option else self.text
+
 
 class Block(NamedTuple):
     lines: Array
@@ -94,6 +101,13 @@ class Source:
                 "Put each example in a row, not a column."
             )
 
+    def no_row_at(self, line: int) -> TableError:
+        header = " (the header counts too)" * bool(self.other_rows)
+        return TableError(
+            f"{self.path}: no row of data starts at {self.at([line])}. Give the number that an "
+            f"editor or spreadsheet shows{header}."
+        )
+
     def no_rows(self) -> TableError:
         return TableError(f"{self.path} has no rows of data. Check that it was saved in full.")
 
@@ -119,4 +133,4 @@ def quoted(text: str) -> str:
 
 def flag(option: str) -> str:
     """Return how to set an option, for a message that either kind of user may read."""
-    return f"--{option.replace('_', '-')} ({option}= in Python)"
+    return f"{Note('', option).flag} ({option}= in Python)"

@@ -12,6 +12,10 @@ from nearkin.tables.source import Note, Reading, Source, TableError, flag, liste
 from nearkin.tables.table import Table, match_column, nearest_name, read_block
 
 
+class MissingColumnsError(TableError):
+    names: list[str]
+
+
 def stream_table(
     path: Path,
     types: Mapping[str, ColumnType],
@@ -80,12 +84,14 @@ def _rename(
 
 def _lacking(source: Source, missing: list[str], spare: list[str]) -> TableError:
     near = nearest_name(missing[0], spare)
-    return TableError(
+    error = MissingColumnsError(
         f"{source.path} lacks the column{'s' * (len(missing) > 1)} "
         f"{listed([quoted(name) for name in missing])}, which the model needs. "
         + (f"If {near!r} is {missing[0]!r}, rename it. " if near else "")
         + "Add what is missing (its cells may be empty), or fit again with --drop."
     )
+    error.names = missing
+    return error
 
 
 def _check_kind(table: Table, name: str) -> None:

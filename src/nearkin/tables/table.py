@@ -38,6 +38,11 @@ class Table:
         """Return the column that the user means, or raise an error that suggests one."""
         return find_column(self.source, name, list(self.columns))
 
+    def row_at(self, line: int) -> int:
+        if line not in self.lines:
+            raise self.source.no_row_at(line)
+        return int(np.searchsorted(self.lines, line))
+
     def written(self, name: str) -> list[str]:
         """Return a column's cells as they were written."""
         return as_text(self.cells[name]).tolist()
@@ -64,7 +69,8 @@ class Table:
         """Whatever was skipped, changed or guessed."""
         return self.source.notes + [note for name in self.columns for note in self.doubts(name)]
 
-    def doubts(self, name: str) -> Iterator[Note]:
+    def doubts(self, name: str, as_labels: bool = False) -> Iterator[Note]:
+        """Yield the notes on one column. In its `labels`, stray cells are kept."""
         column, kind = self.columns[name], self.columns[name].type.kind
 
         def cell(row: int) -> str:
@@ -73,7 +79,7 @@ class Table:
         def cells(rows: Sequence[int] | Array) -> str:
             return f"{quoted(name)}, {self.source.at(self.lines[np.array(rows)])}: {cell(rows[0])}"
 
-        if len(column.strays):
+        if len(column.strays) and not as_labels:
             yield Note(f"{cells(column.strays)} is not a {kind}, so it counts as empty.", "text")
         if column.respelled:
             usual = quoted(column.values[column.respelled[0]])

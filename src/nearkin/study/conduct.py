@@ -1,0 +1,76 @@
+"""The whole study of a problem."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nearkin.diagnosis.findings import Finding
+from nearkin.study.findings import examine
+from nearkin.study.holdout import HeldOut, hold_out, plan_folds
+from nearkin.study.problem import Problem
+from nearkin.study.scores import Objective, Score
+from nearkin.tables.source import Array
+from nearkin.tuning.auto import AutoKNNClassifier, AutoKNNRegressor
+
+
+@dataclass(frozen=True)
+class Study:
+    problem: Problem
+    objective: Objective
+    settings: dict[str, Any]  # The model's parameters, where the user gave them.
+    model: Any  # Fitted on all the rows.
+    held_out: HeldOut
+    score: Score
+    default: Score
+    guessed: Score
+    findings: list[Finding]
+
+    @property
+    def leaks(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.kind == "leak"]
+
+    @property
+    def contenders(self) -> dict[str, Score]:
+        return {"this model": self.score, "default KNN": self.default, "guessing": self.guessed}
+
+
+def conduct(
+    problem: Problem,
+    objective: Objective,
+    settings: dict[str, Any],
+    advance: Callable[[float], None] = lambda fraction: None,
+) -> Study:
+    """Score the tuning on held-out rows, and then tune on all. `advance` hears of progress.
+
+    `settings` are parameters for the automatic estimator; a `time_budget` is for all its fits.
+    """
+    seed = settings.get("random_state", 0)
+    folds, units = plan_folds(problem, seed)
+    n_fits, fewest = len(folds) + 1, min(len(train) for train, _ in folds)
+    if settings.get("n_neighbors", 0) > fewest:
+        raise ValueError(
+            f"--k {settings['n_neighbors']} is more than the {fewest:,} rows that are left to "
+            "vote when others are held out. Lower it, or omit it."
+        )
+    if "time_budget" in settings:
+        settings = settings | {"time_budget": settings["time_budget"] / n_fits}
+    estimator = AutoKNNClassifier if problem.has_classes else AutoKNNRegressor
+    keys = problem.keys(problem.group), problem.keys(problem.time)
+
+    def tune(rows: Array | slice) -> Any:
+        groups, times = (None if each is None else each[rows] for each in keys)
+        model = estimator(objective.scoring, **settings)
+        model.fit(problem.X.iloc[rows], problem.y[rows], groups, times)
+        advance(1 / n_fits)
+        return model
+
+    held_out = hold_out(problem, folds, units, tune)
+    model = tune(np.s_[:])
+    score, default, guessed = (
+        objective.estimate(answers, held_out.units)
+        for answers in (held_out.tuned, held_out.default, held_out.guessed)
+    )
+    findings = examine(problem, model, seed)
+    return Study(problem, objective, settings, model, held_out, score, default, guessed, findings)

@@ -1,0 +1,130 @@
+"""A saved model's score on a file that has the answers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin.diagnosis.checkup import diagnose
+from nearkin.diagnosis.findings import Finding
+from nearkin.study.saved import Saved
+from nearkin.study.scores import Answers, Objective, Score
+from nearkin.tables.cells import GAPS, folded
+from nearkin.tables.columns import ColumnType
+from nearkin.tables.source import Array, Note, Reading, listed, quoted
+from nearkin.tables.streaming import MissingColumnsError
+from nearkin.tables.table import Table
+
+_POSITIONS = re.compile(r"test row (\d+) is training row (\d+), counting from 0")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    n_rows: int
+    objective: Objective
+    score: Score
+    answers: Answers
+    notes: list[Note]
+    findings: list[Finding]
+
+
+def evaluate(
+    saved: Saved, path: Path, reading: Reading, target: str, objective: str | None
+) -> Evaluation:
+    model, known = saved.model, getattr(saved.model, "classes_", None)
+    truths, outputs, unused, findings = [], [], [], None
+    for table in _labelled(saved, path, reading, target):
+        X, y = saved.inputs(table), table.columns[target].values
+        findings = _compare(saved, table) if findings is None else findings
+        if (filled := pd.notna(y)).any():
+            outputs.append(
+                model.predict(X[filled]) if known is None else model.predict_proba(X[filled])
+            )
+            truths.append(y[filled])
+        unused += table.lines[~filled].tolist()
+    if not truths:
+        raise ValueError(f"{path}: {target!r} is empty in every row. Use `nearkin predict`.")
+    y, output, notes = np.concatenate(truths), np.concatenate(outputs), table.source.notes
+    if unused:
+        notes.append(Note(f"Left out {table.source.at(unused)}, where {quoted(target)} is empty."))
+    answers = (
+        Answers(y.astype(float), output) if known is None else _answers(saved, y, output, notes)
+    )
+    if objective is None and saved.origin.objective is not None:
+        goal = Objective(saved.origin.objective, saved.origin.positive)
+    else:
+        labels = y if answers.classes is None else answers.classes[answers.truth]
+        goal = Objective.named(objective, labels, known is not None)
+    goal = goal if goal.positive is None else replace(goal, positive=str(goal.positive))
+    return Evaluation(len(y), goal, goal.estimate(answers), answers, notes, findings or [])
+
+
+def _labelled(saved: Saved, path: Path, reading: Reading, target: str) -> Iterator[Table]:
+    try:
+        yield from saved.stream(path, reading, {target: _target_type(saved)})
+    except MissingColumnsError as error:
+        if error.names != [target]:
+            raise
+        raise ValueError(
+            f"{path} has no column {target!r} to check the predictions against. Name the true "
+            "answers with --target, or use `nearkin predict`."
+        ) from None
+
+
+def _target_type(saved: Saved) -> ColumnType:
+    before = saved.origin.target_type
+    if not hasattr(saved.model, "classes_"):
+        return before or ColumnType("number")
+    if before is not None and before.kind == "text":
+        return before
+    return ColumnType("text", gaps=tuple(GAPS))
+
+
+def _answers(saved: Saved, y: Array, shares: Array, notes: list[Note]) -> Answers:
+    """Match the file's labels with the model's. Those that it never saw count as mistakes."""
+    known, before = [str(label) for label in saved.model.classes_], saved.origin.target_type
+    is_text = before.kind == "text" if before else saved.model.classes_.dtype.kind in "OU"
+    key = str if is_text else _value
+    places, new = {key(label): place for place, label in enumerate(known)}, []
+    codes, labels = pd.factorize(y)
+    for label in labels:
+        if key(label) not in places:
+            places[key(label)] = len(known) + len(new)
+            new.append(label)
+    if new:
+        names = listed([quoted(label) for label in new])
+        notes.append(Note(f"The model never saw the labels {names}, so it gets them all wrong."))
+    truth = np.array([places[key(label)] for label in labels])[codes]
+    classes, shares = np.array(known + new, object), np.pad(shares, ((0, 0), (0, len(new))))
+    order = np.argsort(classes)  # Scorers expect sorted classes.
+    ranks = np.argsort(order)
+    return Answers(ranks[truth], ranks[shares.argmax(axis=1)], shares[:, order], classes[order])
+
+
+def _value(label: str) -> Any:
+    """1 and 1.0 are one class, as are TRUE and true."""
+    try:
+        return float(label.replace(",", "."))
+    except ValueError:
+        return folded(label)
+
+
+def _compare(saved: Saved, table: Table) -> list[Finding]:
+    """Look among the first block for rows that were trained on, or are unlike any that were."""
+    if not hasattr(saved.model, "training_rows") or not hasattr(saved.model, "feature_names_in_"):
+        return []
+
+    def lines(found: re.Match[str]) -> str:
+        here, there = table.lines[[int(found[1])]], saved.line_of(int(found[2]))
+        return f"{table.source.at(here)} is {saved.origin.unit} {there} of {saved.origin.file}"
+
+    findings = diagnose(saved.model.training_rows(), model=saved.model, X_test=saved.inputs(table))
+    return [
+        replace(finding, evidence=_POSITIONS.sub(lines, finding.evidence))
+        for finding in findings
+        if finding.kind in ("shared_rows", "unfamiliar")
+    ]

@@ -1,0 +1,114 @@
+"""Predictions for rows that neither the tuning nor the vote has seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.dummy import DummyClassifier, DummyRegressor
+
+from nearkin.estimators.classifiers import KNeighborsClassifier
+from nearkin.estimators.explaining.explanation import Explanation
+from nearkin.estimators.regressors import KNeighborsRegressor
+from nearkin.study.problem import Problem
+from nearkin.study.scores import Answers
+from nearkin.tables.source import Array
+from nearkin.tuning.folds import Split, join_units, make_folds, read_keys, repeat_numbers
+from nearkin.tuning.preparing.features import Encoder, Features
+from nearkin.tuning.preparing.reading import read_columns
+
+_FOLDS = 5
+_ENOUGH_ROWS = 20_000  # Holding out more would cost further fits, and barely narrow the interval.
+_MISTAKES = 6
+
+
+class Mistake(NamedTuple):
+    badness: float
+    row: int
+    explanation: Explanation  # By the model that had not seen the row.
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    rows: Array
+    units: Array  # Copies, and rows of one group, have one number.
+    n_folds: int
+    tuned: Answers
+    default: Answers  # From KNN as it comes: k = 5, on unscaled columns.
+    guessed: Answers
+    mistakes: list[Mistake]  # Worst first.
+
+
+def plan_folds(problem: Problem, seed: int) -> tuple[list[Split], Array]:
+    """Return the splits, and each row's unit."""
+    repeats, groups = repeat_numbers(problem.X, problem.y), problem.keys(problem.group)
+    labels = problem.y if problem.has_classes else None
+    folds, room, rng = [], _ENOUGH_ROWS, np.random.default_rng(seed)
+    for train, test in make_folds(
+        _FOLDS, repeats, labels, groups, problem.keys(problem.time), seed
+    ):
+        if room > 0:
+            folds.append((train, np.sort(rng.permutation(test)[:_ENOUGH_ROWS])))
+            room -= len(test)
+    ranks = None if groups is None else read_keys(groups, "groups", len(groups))
+    return folds, join_units(repeats, ranks, _FOLDS)
+
+
+def hold_out(
+    problem: Problem, folds: list[Split], units: Array, tune: Callable[[Array], Any]
+) -> HeldOut:
+    """`tune` returns a model that has been tuned and fitted on some rows alone."""
+    classes = np.unique(problem.y) if problem.has_classes else None
+    guesser = DummyClassifier() if problem.has_classes else DummyRegressor()
+    tuned, default, guessed, mistakes = [], [], [], []
+    for train, test in folds:
+        X, y = problem.X.iloc[test], problem.y[test]
+        guessed.append(Answers.of(guesser.fit(train, problem.y[train]), test, y, classes))
+        if (problem.y[train] == problem.y[train[0]]).all():  # There is nothing to learn.
+            tuned.append(guessed[-1])
+            default.append(guessed[-1])
+            continue
+        default.append(_by_default(problem, train, test, classes))
+        model = tune(train)
+        tuned.append(Answers.of(model, X, y, classes))
+        mistakes += _worst(model, X, tuned[-1], (train, test))
+        del model  # Before the next is built.
+    rows = np.concatenate([test for _, test in folds])
+    mistakes.sort(key=lambda mistake: -mistake.badness)
+    return HeldOut(
+        rows,
+        units[rows],
+        len(folds),
+        Answers.joined(tuned),
+        Answers.joined(default),
+        Answers.joined(guessed),
+        mistakes[:_MISTAKES],
+    )
+
+
+def _by_default(problem: Problem, train: Array, test: Array, classes: Array | None) -> Answers:
+    known = read_columns(problem.X.iloc[train])
+    encoder, new = Encoder.fit(known), read_columns(problem.X.iloc[test], known)
+    rows, queries = (Features(encoder, table)["none"] for table in (known, new))
+    if not rows.shape[1]:  # Every column is constant, so all rows are equally near.
+        rows, queries = np.zeros((len(train), 1)), np.zeros((len(test), 1))
+    estimator = KNeighborsRegressor if classes is None else KNeighborsClassifier
+    model = estimator(min(5, len(train))).fit(rows, problem.y[train])
+    return Answers.of(model, queries, problem.y[test], classes)
+
+
+def _worst(model: Any, X: Any, answers: Answers, split: Split) -> list[Mistake]:
+    """A wrong class is worse the more the vote preferred it to the right one."""
+    (train, test), (truth, predicted, shares, _) = split, answers
+    if shares is None:
+        badness = np.abs(predicted - truth)
+    else:
+        badness = shares.max(axis=1) - shares[np.arange(len(truth)), truth]
+    places = [
+        place for place in np.argsort(-badness)[:_MISTAKES] if truth[place] != predicted[place]
+    ]
+    explanations = model.explain(X.iloc[places]) if places else []
+    return [
+        Mistake(badness[place], test[place], replace(each, rows=train[each.rows]))
+        for place, each in zip(places, explanations, strict=True)
+    ]
