@@ -14,8 +14,9 @@ from nearkin.metrics.angles import Cosine
 from nearkin.metrics.base import Metric, Rows, largest_magnitude
 from nearkin.metrics.columnwise import Boolean
 from nearkin.metrics.norms import SquaredEuclidean
-from nearkin.metrics.sparse import Compressed
-from nearkin.neighbors import Request, starts_of
+from nearkin.metrics.sparse import Compressed, measure_sparse
+from nearkin.neighbors import Neighbors, Request, starts_of
+from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import Array, aligned_zeros
 from nearkin.runtime.record import expect, expect_within
 from nearkin.search.panels import padded
@@ -76,6 +77,11 @@ class Inverted(Filtering):
     def admit(self, queries: Rows) -> Rows:
         return scipy.sparse.csr_array(queries, dtype=np.float64)
 
+    def measuring(self, queries: Rows, pairs: Neighbors) -> Step:
+        by_counts = self._is_cosine_of_ones and bool((queries.data == 1).all())
+        reference = self.metric.reference
+        return functools.partial(measure_sparse, reference, queries, self.rows, pairs, by_counts)
+
     def traversal(self, queries: Rows, request: Request, room: int, share: Share) -> Traversal:
         values, sizes = _prepare(self.metric, queries, self.scale)
         places = queries.indices
@@ -130,6 +136,11 @@ class Inverted(Filtering):
         again for every segment, which costs a long query more.
         """
         return 2048 if self.rows.nnz < 32 * self.rows.shape[0] else 16384
+
+    @functools.cached_property
+    def _is_cosine_of_ones(self) -> bool:
+        is_narrow = self.metric.width <= self.rows.nnz  # Counting takes a byte for each column.
+        return isinstance(self.metric, Cosine) and is_narrow and bool((self.rows.data == 1).all())
 
     @functools.cached_property
     def _tops_at_one(self) -> bool:

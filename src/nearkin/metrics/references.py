@@ -23,7 +23,7 @@ class _Peak(NamedTuple):
 
 
 # Below this, 1 - cosine has lost more than ten bits to cancellation.
-_NEARLY_PARALLEL = 2.0**-10
+NEARLY_PARALLEL = 2.0**-10
 
 
 @method
@@ -101,7 +101,7 @@ class Angle(NamedTuple):
             _centre(b, b)
             a = spare
         result = evaluate(Products(), a, b)
-        if result >= _NEARLY_PARALLEL:
+        if result >= NEARLY_PARALLEL:
             return result
         peak_a, peak_b = _peak(a), _peak(b)
         if peak_a == 0 or peak_b == 0:
@@ -109,7 +109,7 @@ class Angle(NamedTuple):
         _divide(a, _power_of_two_below(peak_a), spare)
         _divide(b, _power_of_two_below(peak_b), b)
         result = evaluate(Products(), spare, b)
-        if result >= _NEARLY_PARALLEL:
+        if result >= NEARLY_PARALLEL:
             return result
         _normalise(spare)
         _normalise(b)
