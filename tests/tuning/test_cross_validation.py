@@ -2,19 +2,21 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics, model_selection, neighbors
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification, make_regression
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.feature_selection import SelectKBest
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import nearkin
@@ -168,6 +170,8 @@ def test_a_preprocessor_may_take_rows_of_any_kind(step, spell):
     model = KNeighborsRegressorCV([1], preprocessor=step).fit(rows, y)
     assert model.best_score_ < 0  # The copies were held out together.
     assert_allclose(model.predict(rows), y)
+    assert model.explain(rows[:1])[0].values.tolist() == [[rows[0]]]
+    assert "Distances are measured after" in str(model.explain(rows[:1]))
 
 
 def test_a_number_of_folds_holds_groups_out_whole():
@@ -201,19 +205,28 @@ def test_the_plot_shows_each_weighting_and_its_spread():
     assert model.k_scores_.mean.max() == model.best_score_
 
 
-def test_explanations_reproduce_predictions_and_name_the_preprocessed_columns():
-    model = ours(NUMBERS, preprocessor=PCA(2))
-    (explanation,) = model.explain(X[:1] + 0.3)
-    assert explanation.weights @ explanation.targets == pytest.approx(model.predict(X[:1] + 0.3)[0])
-    assert list(explanation.columns) == ["pca0", "pca1"]
+@pytest.mark.parametrize("wrap", [np.asarray, np.ndarray.tolist, pd.DataFrame, pl.DataFrame])
+def test_explanations_after_a_preprocessor_show_the_original_columns(wrap):
+    steps = make_pipeline(SelectKBest(f_regression, k=3), StandardScaler())
+    model, query = ours(NUMBERS, rows=wrap(X), preprocessor=steps), X[:1] + 0.3
+
+    (explanation,) = model.explain(wrap(query))
+
+    assert explanation.weights @ explanation.targets == pytest.approx(model.predict(wrap(query))[0])
+    assert_array_equal(explanation.query, query[0])
+    assert_array_equal(explanation.values, X[explanation.rows])
+    kept = model.best_preprocessor_[0].get_support()
+    terms = np.square((X[explanation.rows] - query) / X.std(axis=0)) * kept
+    assert_allclose(explanation.shares, terms / terms.sum(axis=1, keepdims=True), atol=1e-12)
+    assert "after Pipeline" in str(model.explain(None)[3])
 
 
-def test_explanations_undo_a_scaler():
-    frame = pd.DataFrame(X).add_prefix("x")
-    (explanation,) = ours(NUMBERS, rows=frame, preprocessor=StandardScaler()).explain(frame[:1] + 1)
-    assert list(explanation.columns) == list(frame)
-    assert_allclose(explanation.query, X[0] + 1)
-    assert_allclose(explanation.values, X[explanation.rows])
+def test_explanations_show_categories_that_a_preprocessor_encodes():
+    frame = pd.DataFrame({"x": X[:, 0], "tree": LABELS})
+    steps = make_column_transformer((OneHotEncoder(), ["tree"]), remainder="passthrough")
+    (explanation,) = ours(NUMBERS, rows=frame, preprocessor=steps).explain(frame[:1].assign(x=9.0))
+    assert explanation.values.tolist() == frame.iloc[explanation.rows].to_numpy().tolist()
+    assert_array_equal(explanation.shares[:, 1] > 0, LABELS[explanation.rows] != LABELS[0])
 
 
 def test_saving_keeps_the_model_and_scores_and_refuses_a_foreign_step(tmp_path):

@@ -1,19 +1,18 @@
 """What the cross-validated classifier and regressor share."""
 
-import contextlib
 import copy
 import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin, clone
+from sklearn.base import clone
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators.base import show_columns
 from nearkin.estimators.columns import column_names
-from nearkin.estimators.explaining.explanation import Explanation, Explanations
+from nearkin.estimators.explaining.explanation import Explanations
 from nearkin.estimators.inputs import as_rows, check_finite
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.runtime.memory import Array
@@ -22,6 +21,7 @@ from nearkin.tuning.base import SelfTuning
 from nearkin.tuning.curves import Curve, plot_curves
 from nearkin.tuning.folds import Split
 from nearkin.tuning.sweeping import grid as grids
+from nearkin.tuning.sweeping.explaining import Unprocessed
 from nearkin.tuning.sweeping.splits import LeaveOut, plan_splits
 from nearkin.tuning.sweeping.sweep import Sweep, with_setting
 
@@ -40,6 +40,7 @@ class Tuned(Record):
     model: Any
     names: tuple[Any, ...] | None
     width: int
+    originals: Any = None  # The training rows, to explain with, if they are preprocessed.
 
     def verify(self) -> None:
         n_settings = int(np.prod([len(options) for options in self.grid.values()]))
@@ -84,7 +85,8 @@ class CrossValidated(SelfTuning):
         model = with_setting(sweep.template, best).fit(rows, y)
         listed = {n: grid[n] for n in grid if n == "n_neighbors" or grids.is_list(given[n])}
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 1
-        self._adopt(Tuned(listed, means, parts, preprocessor, model, names, width))
+        originals = None if preprocessor is None else _kept(X)
+        self._adopt(Tuned(listed, means, parts, preprocessor, model, names, width, originals))
         return self
 
     def kneighbors(
@@ -97,14 +99,15 @@ class CrossValidated(SelfTuning):
     def explain(self, X: Any) -> Explanations:
         """Return, for each query, the training rows that make its prediction.
 
-        After a scaler, their values are turned back into the original ones. After any other
-        preprocessor, the columns and values are those that it gives.
+        Their values are the original ones, even if distances are measured after a preprocessor.
         """
         model, rows = self._prepare(X)
-        plain, step = model.explain(rows), self.best_preprocessor_
-        if step is None:
+        plain, tuned = model.explain(rows), self._fitted
+        if tuned.preprocessor is None:
             return plain
-        return Explanations(len(plain), lambda query: _seen_through(step, plain[query]))
+        queries = tuned.originals if X is None else _kept(X)
+        given = Unprocessed(model, tuned.preprocessor, tuned.originals, queries)
+        return Explanations(len(plain), lambda query: given.explain(query, plain[query]))
 
     @property
     def k_scores_(self) -> Curve:
@@ -182,6 +185,15 @@ def _read_rows(X: Any, grid: grids.Grid) -> Any:
     return indexable(X)[0]
 
 
+def _kept(X: Any) -> Any:
+    """Return a copy that the caller cannot change. Equally long lists become an array."""
+    (rows,) = indexable(X)
+    is_nested = isinstance(rows, list) and all(isinstance(row, list) for row in rows)
+    if is_nested and len(set(map(len, rows))) == 1:
+        return np.array(rows, object)
+    return copy.deepcopy(rows)
+
+
 def _most_k(plan: list[Split] | LeaveOut) -> int:
     if isinstance(plan, LeaveOut):
         return len(plan.units) - int(np.bincount(plan.units).max())
@@ -221,14 +233,3 @@ def _best(means: Array) -> int:
             "row, or AUC on one class. Use fewer folds, cv='loo', or another scoring."
         )
     return int(np.nanargmax(means))
-
-
-def _seen_through(step: Any, plain: Explanation) -> Explanation:
-    """Return an explanation in terms of the columns that a preprocessor took, or else gave."""
-    with contextlib.suppress(AttributeError):  # It, or a step of it, does not name its columns.
-        plain = replace(plain, columns=list(step.get_feature_names_out()))
-    is_scaler = isinstance(step, OneToOneFeatureMixin) and hasattr(step, "inverse_transform")
-    if is_scaler and isinstance(plain.values, np.ndarray):
-        both = step.inverse_transform(np.vstack([plain.query, plain.values]))
-        return replace(plain, query=np.asarray(both)[0], values=np.asarray(both)[1:])
-    return replace(plain, notes=(*plain.notes, f"Values are as {type(step).__name__} gives them."))
