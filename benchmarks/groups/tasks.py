@@ -35,6 +35,14 @@ def _cancer() -> tuple[Array, Array]:
     return scale(X), y
 
 
+def _digits() -> tuple[Array, Array]:
+    """Return the digits, with the eights as a rare class and a little noise to break ties."""
+    from sklearn.datasets import load_digits
+
+    X, digits = load_digits(return_X_y=True)
+    return X + np.random.default_rng(0).normal(0, 0.01, X.shape), (digits == 8).astype(int)
+
+
 def _normal(n_rows: int, width: int) -> tuple[Array, Array]:
     """Return normal rows, and labels of which one in fifty is 1."""
     return datasets.normal(n_rows, width, 0)[0], (np.arange(n_rows) % 50 == 0).astype(int)
@@ -138,13 +146,15 @@ def _job(name: str, race: Callable[..., Race], load: Any, *goals: Goal, **option
 
 
 JOBS = [
-    _job("lof-small", _lof, _cancer, Faster(4)),
+    _job("lof-tiny", _lof, _cancer, Faster(4)),
+    _job("lof-small", _lof, _digits, Faster(4)),
     _job("lof-large", _lof, partial(_normal, 50_000, 24), Faster(4)),
     _job("lof-narrow", _lof, partial(_normal, 200_000, 3), Faster(4)),
     _job("imputer-small", _imputer, _cancer, Faster(2)),
     _job("imputer-large", _imputer, partial(_normal, 20_000, 20), Faster(10)),
     _job("imputer-huge", _imputer, partial(_normal, 200_000, 20), alone=True),
-    _job("smote-small", _smote, _cancer, Faster(3)),
+    _job("smote-tiny", _smote, _cancer, Faster(3)),
+    _job("smote-small", _smote, _digits, Faster(3)),
     _job("smote-frame", _smote, partial(_normal, 20_000, 20), Faster(3), as_frame=True),
     _job("smote-large", _smote, partial(_normal, 500_000, 20), Faster(3)),
     _job("recommend-movielens", ratings.race, ratings.movielens, Faster(2), ratings.BestRecall()),

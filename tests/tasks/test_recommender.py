@@ -127,6 +127,7 @@ def test_the_form_and_order_of_the_table_do_not_matter(monkeypatch):
         (table[["user", "item"]].to_numpy(), table.rating.tolist()),
         (list(table.itertuples(index=False)),),
         (pl.from_pandas(table),),
+        (table.set_axis(["customer", "film", "user_rating"], axis=1),),
         (scipy.sparse.csr_array((table.rating, (table.user, table.item))),),
     ]
     for form in forms:
@@ -167,9 +168,10 @@ def test_one_pair_is_enough(based_on):
     ("X", "message"),
     [
         (two_camps().assign(time=0), "Select those, in that order"),
-        (two_camps()[["item", "user", "rating"]], "Reorder"),
-        (two_camps()[["user", "rating"]], "Reorder"),
+        (two_camps()[["item", "user", "rating"]], "in that order"),
+        (two_camps()[["user", "rating"]], "in that order"),
         (two_camps().assign(rating=pd.Timestamp("2020")), "ratings are times"),
+        (two_camps().rename(columns={"rating": "timestamp"}), "in that order"),
         ([], "needs a row"),
         ([("Ann", "tea"), (None, "jam")], "Row 1 of X has no user"),
         ([("Ann", "tea", "good")], "must be numbers"),

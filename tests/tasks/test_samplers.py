@@ -10,10 +10,12 @@ from imblearn import over_sampling, under_sampling
 from imblearn.pipeline import make_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
 from nearkin import SMOTE, KNeighborsClassifier, NeighborhoodCleaner, RandomOverSampler
 
+BY_ANGLE = NearestNeighbors(n_neighbors=4, metric="cosine")
 SAMPLERS = [SMOTE(), RandomOverSampler(), NeighborhoodCleaner(), NeighborhoodCleaner("random")]
 
 
@@ -56,6 +58,7 @@ def people():
     [
         (SMOTE(), over_sampling.SMOTE()),
         (SMOTE(borderline=True), over_sampling.BorderlineSMOTE()),
+        (SMOTE(k_neighbors=BY_ANGLE), over_sampling.SMOTE(k_neighbors=BY_ANGLE)),
         (RandomOverSampler(), over_sampling.RandomOverSampler()),
     ],
 )

@@ -68,7 +68,7 @@ def _blend(rows: Array, parents: Parents, whole_numbers: bool, blends: Array) ->
         first, second = rows[parents.firsts[index]], rows[parents.seconds[index]]
         step, blend = parents.steps[index], blends[index]
         for column in range(len(blend)):
-            # In float64, where a difference of bytes cannot wrap round.
-            start = np.float64(first[column])
-            value = start + step * (np.float64(second[column]) - start)
+            # As halves in float64, whose difference can neither wrap round nor overflow.
+            start = np.float64(first[column]) / 2
+            value = 2 * (start + step * (np.float64(second[column]) / 2 - start))
             blend[column] = np.rint(value) if whole_numbers else value

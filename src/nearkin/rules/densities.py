@@ -10,7 +10,9 @@ from nearkin.indexes.repeats import group_rows
 from nearkin.metrics.given import Precomputed
 from nearkin.neighbors import Neighbors, Request
 from nearkin.rules.weights import totals
+from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, frozen
+from nearkin.simd import larger
 
 
 def core_radii(index: Index, distances: Array, rows: Array, n_jobs: int | None) -> Array:
@@ -31,18 +33,30 @@ def core_radii(index: Index, distances: Array, rows: Array, n_jobs: int | None) 
 
 def mean_reaches(distances: Array, rows: Array, radii: Array) -> Array:
     """Return each query's mean distance to its neighbours, none nearer than its own core radius."""
-    reaches = radii.take(rows)
-    return np.maximum(reaches, distances, out=reaches).mean(axis=1)
+    reaches = np.empty(len(rows))
+    _average(frozen(radii), rows, distances, reaches)
+    return reaches
 
 
-def outlier_factors(reaches: Array, rows: Array, indexed_reaches: Array) -> Array:
-    """Return the mean ratio of each query's reach to its neighbours'.
+def outlier_factors(reaches: Array, rows: Array, densities: Array) -> Array:
+    """Return each query's reach times its neighbours' mean density, which is 1 / their reach.
 
     If the indexed rows are all the same, one more of them gets 1, and any other row infinity.
     """
-    with np.errstate(divide="ignore", invalid="ignore"):
-        factors = reaches * (1 / indexed_reaches).take(rows).mean(axis=1)
-    return np.where(reaches > 0, factors, 1.0)
+    around = np.empty(len(rows))
+    _average(frozen(densities), rows, np.empty((0, 0)), around)
+    return np.multiply(reaches, around, out=np.ones(len(rows)), where=reaches > 0)
+
+
+@kernel
+def _average(values: Array, rows: Array, floors: Array, means: Array) -> None:
+    """Write the mean of each query's neighbours' values, each raised to its floor if any."""
+    for query in range(len(rows)):
+        total = 0.0
+        for place in range(rows.shape[1]):
+            value = values[rows[query, place]]
+            total += larger(value, floors[query, place]) if len(floors) else value
+        means[query] = total / rows.shape[1]
 
 
 def _leaders(index: Index, piled: Array, nearest: Array) -> Array:

@@ -1,5 +1,6 @@
 """Finding the rows that are unlike the rest."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,13 @@ class Densities(Record):
     reaches: Array
 
     def verify(self) -> None:
-        expect(self.reaches, np.float64, self.radii.shape, "the list of reaches")
+        for values in (self.radii, self.reaches):
+            expect(values, np.float64, (self.radii.size,), "a list of densities")
+
+    @functools.cached_property
+    def inverse_reaches(self) -> Array:
+        with np.errstate(divide="ignore"):
+            return 1 / self.reaches
 
 
 class LocalOutlierFactor(Detector):
@@ -35,7 +42,7 @@ class LocalOutlierFactor(Detector):
     Parameters
     ----------
     n_neighbors : int, default=20
-    algorithm, leaf_size, metric, p, metric_params, n_jobs
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         As in `NearestNeighbors`.
     contamination : "auto" or float, default="auto"
         The share of the training rows to call outliers, up to 0.5. "auto" takes those whose
@@ -86,16 +93,20 @@ class LocalOutlierFactor(Detector):
         return self._fitted.index.rows
 
     def _adopt(self, fitted: Fitted) -> None:
+        basis = fitted.targets.basis
+        if not (isinstance(basis, Densities) and len(basis.radii) == fitted.index.rows.shape[0]):
+            raise ValueError("the densities are not those of the rows")
         super()._adopt(fitted)
         self.negative_outlier_factor_ = -self.outlier_scores_
 
     def _learn(self, index: Index, distances: Array, rows: Array) -> tuple[Any, Array]:
         radii = core_radii(index, distances, rows, self.n_jobs)
-        reaches = mean_reaches(distances, rows, radii)
-        return Densities(radii, reaches), outlier_factors(reaches, rows, reaches)
+        basis = Densities(radii, mean_reaches(distances, rows, radii))
+        return basis, outlier_factors(basis.reaches, rows, basis.inverse_reaches)
 
     def _score(self, basis: Densities, distances: Array, rows: Array) -> Array:
-        return outlier_factors(mean_reaches(distances, rows, basis.radii), rows, basis.reaches)
+        reaches = mean_reaches(distances, rows, basis.radii)
+        return outlier_factors(reaches, rows, basis.inverse_reaches)
 
     def _auto_threshold(self, scores: Array) -> float:
         return 1.5
@@ -109,7 +120,7 @@ class KNNOutlierDetector(Detector):
     n_neighbors : int, default=5
     method : {"mean", "median", "largest"}, default="mean"
         What to make of the distances to the neighbours.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         As in `NearestNeighbors`.
     contamination : "auto" or float, default="auto"
         The share of the training rows to call outliers, up to 0.5. "auto" takes those more than

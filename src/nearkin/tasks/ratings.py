@@ -107,6 +107,8 @@ def _leans(owners: Array, offsets: Array, count: int) -> Array:
 def read_pairs(X: Any) -> list[Array]:
     """Return the columns of a table of user, item and perhaps rating."""
     if scipy.sparse.issparse(X):
+        if not X.nnz:
+            raise ValueError("The sparse matrix X is empty. Store a value for each rating.")
         cells = X.tocoo()
         return [cells.row, cells.col, cells.data]
     shape = X.shape if hasattr(X, "shape") else np.array(X, object).shape
@@ -114,18 +116,23 @@ def read_pairs(X: Any) -> list[Array]:
         raise ValueError(
             f"X has shape {shape}, but needs a row for each time a user met an item, with the "
             "columns user, item and, if there is one, rating. Select those, in that order: "
-            "table[['user', 'item', 'rating']]."
+            "table[['user', 'item', 'rating']]. A matrix of users by items must be sparse."
         )
-    names = [str(name).lower() for name in column_names(X) or ()]
-    for word, place in (("user", 0), ("rating", 2)):
-        if (found := [word in name for name in names]).count(True) == 1 and found.index(
-            True
-        ) != place:
-            raise ValueError(
-                f"X has the columns {list(X.columns)}, but needs user, item and, if there is one, "
-                "rating, in that order. Reorder them."
-            )
+    _check_order(column_names(X) or ())
     return [as_ids(column) for column in columns_of(X)]
+
+
+def _check_order(names: tuple[Any, ...]) -> None:
+    """Refuse columns whose names show that they are not a user, an item and a rating."""
+    words = [str(name).lower() for name in names]
+    ratings = [place for place, word in enumerate(words) if word.endswith("rating")]
+    users = [place for place, word in enumerate(words) if word.startswith("user")]
+    is_timed = len(words) == 3 and words[2] in ("timestamp", "date", "datetime")
+    if ratings in ([0], [1]) or users == [1] or is_timed:
+        raise ValueError(
+            f"X has the columns {list(names)}, but needs user, item and, if there is one, rating. "
+            "Select those, in that order."
+        )
 
 
 def as_ids(ids: Any) -> Array:
@@ -158,7 +165,7 @@ def _read_columns(X: Any, y: Any) -> tuple[Array, Array, Array]:
         raise ValueError(
             "The ratings are times. Pass only user, item and, if there is one, rating."
         )
-    if len(values) != len(users) or not len(users):
+    if len(values) != len(users):
         raise ValueError(f"X has {len(users)} rows and {len(values)} ratings. Give one for each.")
     if len(huge := np.flatnonzero(np.abs(values) > 1e100)):
         raise ValueError(f"The rating at row {huge[0]} is {values[huge[0]]}. Correct or drop it.")

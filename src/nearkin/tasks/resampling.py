@@ -1,5 +1,6 @@
 """What the samplers share: reading the classes, and deciding how many rows each gets."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -78,10 +79,11 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
                 f"{n_new:,} new rows",
                 "Ask for fewer with sampling_strategy.",
             )
-        members = np.split(np.argsort(codes, kind="stable"), np.cumsum(list(sizes.values())))
+        # Small integers are sorted by counting.
+        order = codes.astype(np.min_scalar_type(len(labels))).argsort(kind="stable")
         groups = [
-            Group(label, rows, quotas[label])
-            for label, rows in zip(labels, members, strict=False)
+            Group(label, order[end - sizes[label] : end], quotas[label])
+            for label, end in zip(labels, itertools.accumulate(sizes.values()), strict=True)
             if label in quotas
         ]
         return Job((n_rows, width), codes, groups)

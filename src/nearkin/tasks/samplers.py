@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from nearkin.estimators import parameters
+from nearkin.neighbors import Neighbors
 from nearkin.rules.blends import Parents
 from nearkin.rules.votes import Electorate, winners
 from nearkin.rules.weights import Ballot
@@ -62,12 +63,13 @@ class SMOTE(Sampler):
         "not majority" and "all" choose the classes. A float is the rare class's size over the
         common one's. A dict, or a function of y that returns one, gives each class's size.
     random_state : int or RandomState, default=None
-    k_neighbors : int, default=5
-        A class with too few rows uses all that it has.
+    k_neighbors : int or NearestNeighbors, default=5
+        A class with too few rows uses all that it has. An estimator brings its own metric, and
+        its `n_neighbors` counts the row itself.
     borderline : bool, default=False
         Start only from rows with at least half, but not all, of their `m_neighbors` nearest in
         other classes.
-    m_neighbors : int, default=10
+    m_neighbors : int or NearestNeighbors, default=10
     categorical_features : list, default=None
         The names, positions or mask of columns whose numbers stand for categories. Text and
         categorical columns need no listing.
@@ -90,9 +92,9 @@ class SMOTE(Sampler):
         *,
         sampling_strategy: Any = "auto",
         random_state: Any = None,
-        k_neighbors: int = 5,
+        k_neighbors: Any = 5,
         borderline: bool = False,
-        m_neighbors: int = 10,
+        m_neighbors: Any = 10,
         categorical_features: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -113,21 +115,20 @@ class SMOTE(Sampler):
         return resampled
 
     def _pair(self, specimens: Specimens, codes: Array, rare: Group) -> Parents:
-        k = min(parameters.check_count("k_neighbors", self.k_neighbors), len(rare.members) - 1)
-        if k:
-            starts = self._on_border(specimens, codes, rare) if self.borderline else rare.members
-            partners = specimens.neighbors(k, starts, rare.members).rows
+        starts = partners = rare.members
+        if len(starts) > 1:
+            starts = self._on_border(specimens, codes, rare) if self.borderline else starts
+            partners = specimens.neighbors("k_neighbors", self.k_neighbors, starts, partners).rows
         else:
             _warn(f"Class {rare.label!r} has one row, and SMOTE needs two: it is only copied.")
-            k, starts, partners = 1, rare.members, rare.members
+        k = len(partners) // len(starts)
         random = check_random_state(self.random_state)
         picks = random.randint(len(partners), size=rare.quota)
         return Parents(starts[picks // k], partners[picks], random.random_sample(rare.quota))
 
     def _on_border(self, specimens: Specimens, codes: Array, rare: Group) -> Array:
-        m = min(parameters.check_count("m_neighbors", self.m_neighbors), len(codes) - 1)
-        around = codes[specimens.neighbors(m, rare.members).rows].reshape(-1, m)
-        strangers = (around != codes[rare.members[0]]).sum(axis=1)
+        found = specimens.neighbors("m_neighbors", self.m_neighbors, rare.members)
+        m, strangers = found.counts, _strangers(found, codes, rare.members)
         on_border = (2 * strangers >= m) & (strangers < m)
         if on_border.any():
             return rare.members[on_border]
@@ -206,19 +207,24 @@ class NeighborhoodCleaner(Sampler):
 
     def _outvoted(self, specimens: Specimens, codes: Array) -> Array:
         parameters.check_choice("kind_sel", self.kind_sel, ("all", "mode"))
-        k = min(parameters.check_count("n_neighbors", self.n_neighbors), len(codes) - 1)
-        found = specimens.neighbors(k, np.arange(len(codes)))
+        everyone = np.arange(len(codes))
+        found = specimens.neighbors("n_neighbors", self.n_neighbors, everyone)
         if self.kind_sel == "all":
-            return (codes[found.rows].reshape(-1, k) != codes[:, None]).any(axis=1)
+            return _strangers(found, codes, everyone) > 0
         votes = np.ones(len(found.rows))
         electorate = Electorate(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
         return winners(Ballot(found, votes, votes), electorate) != codes
 
 
+def _strangers(found: Neighbors, codes: Array, rows: Array) -> Array:
+    """Return how many of each row's neighbours are in another class."""
+    return (codes[found.rows].reshape(len(rows), -1) != codes[rows, None]).sum(axis=1)
+
+
 def _linked(specimens: Specimens, codes: Array) -> Array:
     """Return whether each row is in a Tomek link."""
     everyone = np.arange(len(codes))
-    nearest = specimens.neighbors(1, everyone).rows
+    nearest = specimens.neighbors("n_neighbors", 1, everyone).rows
     return (nearest[nearest] == everyone) & (codes[nearest] != codes)
 
 

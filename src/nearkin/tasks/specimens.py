@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
 from nearkin.estimators.columns import CategoryCodes, columns_of
 from nearkin.estimators.inputs import as_rows, check_finite, stored_dtype
+from nearkin.estimators.parameters import check_count
 from nearkin.indexes.choose import build_index
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.catalogue import make_metric
@@ -55,14 +57,30 @@ class Specimens:
         metric = make_metric("gower", {"categorical": codes.categorical}, points)
         return cls(X, points, metric, numbers, n_jobs)
 
-    def neighbors(self, k: int, of: Array, among: Array | None = None) -> Neighbors:
-        """Return the k nearest other rows to some rows, among all or an ascending superset."""
+    def neighbors(
+        self, name: str, setting: Any, of: Array, among: Array | None = None
+    ) -> Neighbors:
+        """Return the nearest other rows to some rows, among all or an ascending superset.
+
+        The parameter `name` says how many: its `setting` is a number or, as in imbalanced-learn,
+        a search estimator whose `n_neighbors` counts the row itself.
+        """
         rows = self.points if among is None else self.points[among]
         rows = rows.astype(stored_dtype(rows.dtype), copy=False)
         rows = np.ascontiguousarray(rows) if isinstance(rows, np.ndarray) else rows
         own_rows = of if among is None else among.searchsorted(of)
-        index = build_index(rows, self.metric, "auto", k, self.n_jobs)
-        found = index.search(rows[own_rows], Request(k, own_rows=own_rows), self.n_jobs)
+        is_search = hasattr(setting, "kneighbors")
+        k = check_count(name, setting.n_neighbors - 1 if is_search else setting)
+        k = min(k, rows.shape[0] - 1)
+        if not is_search:
+            queries = rows if len(own_rows) == rows.shape[0] else rows[own_rows]
+            index = build_index(rows, self.metric, "auto", k, self.n_jobs)
+            found = index.search(queries, Request(k, own_rows=own_rows), self.n_jobs)
+        elif self.metric.allows_nan:
+            raise ValueError(f"{name} must be a number where X holds more than numbers.")
+        else:
+            distances, nearest = (t[own_rows] for t in clone(setting).fit(rows).kneighbors(None, k))
+            found = Neighbors(k * np.arange(len(of) + 1), nearest.ravel(), distances.ravel())
         return found if among is None else found._replace(rows=among[found.rows])
 
     def with_blends(self, parents: Parents) -> Any:
@@ -99,7 +117,7 @@ def as_table(X: Any) -> Any:
         if table.dtype.kind in "US" and isinstance(X, list | tuple):
             table = np.array(X, object)  # NumPy has just turned the numbers into text.
     if len(table.shape) != 2 or 0 in table.shape:
-        as_rows(np.zeros(table.shape))  # For its message.
+        as_rows(table)  # For its message.
     return table
 
 
