@@ -9,6 +9,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from nearkin.indexes.choose import MOST_ROWS
+from nearkin.indexes.spilling import roomy_empty
 from nearkin.metrics.base import Rows, largest_magnitude
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.threads import run_all, spans, thread_count
@@ -56,7 +57,7 @@ def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
     if is_read_only_map and rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned:
         check_finite(rows, allow_nan, n_jobs)
         return frozen(rows)
-    owned = np.empty(rows.shape, dtype)
+    owned = roomy_empty(rows.shape, dtype)
 
     def copy(span: slice) -> None:
         owned[span] = rows[span]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from nearkin.indexes.spilling import roomy_empty
 from nearkin.metrics.base import Rows
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.threads import spans
@@ -91,7 +92,7 @@ class NumberedRows:
             parts = self.indexed[places[old]], self.added[places[~old] - self.indexed.shape[0]]
             return scipy.sparse.vstack(parts, "csr")[np.argsort(np.argsort(~old, kind="stable"))]
         n_indexed, width = self.indexed.shape
-        rows = np.empty((len(places), width), np.result_type(self.indexed, self.added))
+        rows = roomy_empty((len(places), width), np.result_type(self.indexed, self.added))
         for span in spans(len(places), 1 + _CHUNK_VALUES // width):
             new = places[span] >= n_indexed
             rows[span] = self.indexed.take(places[span], axis=0, mode="clip")

@@ -9,9 +9,10 @@ import scipy.sparse
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import ALGORITHMS, MOST_ROWS, build_index
 from nearkin.indexes.growth import NumberedRows
+from nearkin.indexes.parts import displace, for_part, no_farther, search_part
+from nearkin.indexes.slices import build_within_memory
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request, merge, starts_of
-from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.record import Record
 
@@ -19,7 +20,6 @@ from nearkin.runtime.record import Record
 # costs 64 rows' worth of building, whatever the size of the model.
 _MOST_ADDED, _MOST_REMOVED = 1 / 64, 1 / 8
 _FEW_ROWS = 32  # Never worth a rebuild.
-_FEW_QUERIES = 16  # Passing on their distances would take longer than it saves.
 # Indexing the added rows takes about as long as measuring this many pairs, and more for each row.
 _PAIRS_A_BUILD, _PAIRS_A_ROW = 4000, 4
 
@@ -39,6 +39,9 @@ class Recipe(Record):
         return index.recipe if isinstance(index, Updated) else cls(index.algorithm)
 
     def build(self, rows: Rows, metric: Metric, n_jobs: int | None = None) -> Index:
+        return build_within_memory(rows, metric, self._build_whole, n_jobs)
+
+    def _build_whole(self, rows: Rows, metric: Metric, n_jobs: int | None) -> Index:
         return build_index(rows, metric, self.algorithm, self.k, n_jobs)
 
     def verify(self) -> None:
@@ -69,14 +72,14 @@ class Updated(Index):
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         request = self._by_place(request)
-        asked = _for_part(request, 0, self.main.rows.shape[0])
+        asked = for_part(request, 0, self.main.rows.shape[0])
         found = self.main.search(queries, asked, n_jobs)
-        added = self._search_added(queries, _no_farther(request, found), n_jobs)
+        added = self._search_added(queries, no_farther(request, found), n_jobs)
         if asked.ragged:
             found = merge([found, *added], request)
         else:
             for part in added:
-                _displace(found, part)
+                displace(found, part)
         return Neighbors(found.starts, self.rows.numbers_at(found.rows), found.distances)
 
     def rebuilt(self, n_jobs: int | None = None) -> Index:
@@ -114,8 +117,7 @@ class Updated(Index):
         index = self._index_added(queries.shape[0], n_jobs)
         covered = 0 if index is None else index.rows.shape[0]
         if index is not None:
-            found = index.search(queries, _for_part(request, first, covered), n_jobs)
-            parts.append(Neighbors(found.starts, found.rows + first, found.distances))
+            parts.append(search_part(index, first, queries, request, n_jobs))
         if covered < self.rows.n_added:
             parts.append(_measure(self.metric, queries, added[covered:], first + covered, request))
         return parts
@@ -211,43 +213,6 @@ def _holding(index: Index, rows: NumberedRows, recipe: Recipe, n_jobs: int | Non
     if max(rows.n_added - _MOST_ADDED * size, rows.n_removed - _MOST_REMOVED * size) > _FEW_ROWS:
         return updated.rebuilt(n_jobs)
     return updated
-
-
-def _for_part(request: Request, first: int, size: int) -> Request:
-    """Return the request for an index over `size` places from `first`."""
-    own_rows, hidden, on_offer = request.own_rows, request.hidden, size - 1
-    if own_rows is None and hidden is None and request.k <= size:
-        return request
-    if own_rows is not None:
-        own_rows = np.where((own_rows >= first) & (own_rows < first + size), own_rows - first, -1)
-    if hidden is not None:
-        hidden = hidden[first : first + size]
-        on_offer -= int(np.count_nonzero(hidden))
-    ragged = request.whole_ties or request.k > max(on_offer, 0)  # It may then return fewer than k.
-    return request._replace(whole_ties=ragged, own_rows=own_rows, hidden=hidden)
-
-
-def _no_farther(request: Request, found: Neighbors) -> Request:
-    """Narrow a request to the rows that could displace some already found."""
-    if not request.k or found.n_queries < _FEW_QUERIES or found.counts.min() < request.k:
-        return request
-    return request._replace(radii=found.distances[found.starts[1:] - 1], whole_ties=True)
-
-
-@kernel
-def _displace(found: Neighbors, others: Neighbors) -> None:
-    """Let other rows, in any order, push each query's farthest out of its full list."""
-    rows, distances = found.rows, found.distances
-    for query in range(len(found.starts) - 1):
-        first, end = found.starts[query], found.starts[query + 1]
-        for entry in range(others.starts[query], others.starts[query + 1]):
-            row, distance, place = others.rows[entry], others.distances[entry], end
-            while place > first and (distance, row) < (distances[place - 1], rows[place - 1]):
-                if place < end:
-                    rows[place], distances[place] = rows[place - 1], distances[place - 1]
-                place -= 1
-            if place < end:
-                rows[place], distances[place] = row, distance
 
 
 def _measure(metric: Metric, queries: Rows, rows: Rows, first: int, request: Request) -> Neighbors:

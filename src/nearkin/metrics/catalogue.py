@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
+import scipy.sparse
 
 from nearkin.metrics import columnwise, fitting, variants
 from nearkin.metrics.angles import Cosine, Haversine
@@ -78,10 +78,10 @@ def _counting(name: str, **traits: Any) -> Entry:
 
     def make(rows: Rows, width: int, w: Any = None) -> Metric:
         if w is None and name == "hamming":
-            return columnwise.Hamming(width, columnwise.is_binary(rows))
+            return columnwise.Hamming(width, fitting.fold(rows, columnwise.is_binary, min))
         if w is None:
             return columnwise.Boolean(width, name)
-        if not isinstance(rows, np.ndarray):
+        if scipy.sparse.issparse(rows):
             raise ValueError(f"metric={name!r} takes `w` for dense input alone. Pass X.toarray().")
         return variants.WeightedCounts(width, fitting.column_shares(w, width), name)
 
@@ -150,7 +150,7 @@ def make_metric(metric: Any, params: dict[str, Any], rows: Rows) -> Metric:
     entry, width = entry_for(metric), rows.shape[1]
     if callable(metric):
         return Function(width, metric, params)
-    if not entry.sparse and not isinstance(rows, np.ndarray):
+    if not entry.sparse and scipy.sparse.issparse(rows):
         raise ValueError(
             f"Metric {metric!r} not valid for sparse input. Pass X.toarray(), or use one of: "
             f"{', '.join(valid_metrics('brute', sparse=True))}."
@@ -161,7 +161,7 @@ def make_metric(metric: Any, params: dict[str, Any], rows: Rows) -> Metric:
             f"metric_params holds {unknown[0]!r}, but metric={metric!r} {takes}. Remove it."
         )
     fitted = entry.make(rows, width, **params)
-    fitted.check(rows)
+    fitting.fold(rows, fitted.check, lambda *_: None)
     return fitted
 
 

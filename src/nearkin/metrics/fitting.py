@@ -1,10 +1,29 @@
 """The arrays that some metrics need, from the caller's parameters or from the training rows."""
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
 from nearkin.runtime.memory import Array
+from nearkin.runtime.threads import spans
+
+Summary = TypeVar("Summary")
+
+_CHUNK_VALUES = 1 << 20
+
+
+def fold(
+    rows: Any, summarise: Callable[[Any], Summary], combine: Callable[[Summary, Summary], Summary]
+) -> Summary:
+    """Summarise rows a chunk at a time. Rows held on a cluster have a `fold` of their own."""
+    if hasattr(rows, "fold"):
+        return rows.fold(summarise, combine)
+    if not isinstance(rows, np.ndarray) or rows.size <= _CHUNK_VALUES:
+        return summarise(rows)
+    chunks = spans(len(rows), max(256, _CHUNK_VALUES // rows.shape[1]))
+    return functools.reduce(combine, (summarise(rows[span]) for span in chunks))
 
 
 def column_factors(weights: Any, p: float, width: int) -> Array:
@@ -25,14 +44,14 @@ def column_shares(weights: Any, width: int) -> Array:
 def standardising_factors(variances: Any, rows: Array) -> Array:
     """Return one over each column's deviation, and 0 for a column that does not vary."""
     if variances is None:
-        spread, units = _centred(rows)
-        return _inverse(units * np.sqrt(np.einsum("ij,ij->j", spread, spread)))
+        squares, units = _scatter(rows, lambda spread: np.einsum("ij,ij->j", spread, spread))
+        return _inverse(units * np.sqrt(squares))
     return _inverse(np.sqrt(_parameter("V", variances, rows.shape[1:], negative=False)))
 
 
 def range_factors(rows: Array) -> Array:
     """Return one over each column's range, ignoring NaN, and 0 for a column without one."""
-    highs, lows = (ufunc.reduce(rows).astype(np.float64) for ufunc in (np.fmax, np.fmin))
+    lows, highs = _extremes(rows)
     return _inverse(highs / 2 - lows / 2) / 2
 
 
@@ -47,8 +66,7 @@ def whitening(covariance: Any, precision: Any, rows: Array) -> Array:
         return np.ascontiguousarray(sizes[:, None] * vectors * np.sqrt(values))
     units: Any = 1.0
     if covariance is None:
-        spread, units = _centred(rows)
-        covariance = spread.T @ spread
+        covariance, units = _scatter(rows, lambda spread: spread.T @ spread)
     sizes, values, vectors = _decompose("V", _parameter("V", covariance, shape))
     factors = _inverse(sizes * units)
     return np.ascontiguousarray(factors[:, None] * vectors * _inverse(np.sqrt(values)))
@@ -71,14 +89,27 @@ def _decompose(name: str, matrix: Array) -> tuple[Array, Array, Array]:
     return sizes, np.where(values > noise, values, 0.0), vectors
 
 
-def _centred(rows: Array) -> tuple[Array, Array]:
-    """Return S and units such that (S * units).T @ (S * units) is the covariance."""
-    spread = rows.astype(np.float64)
-    spread -= rows[0]  # A constant column becomes exactly 0, which its mean might not make it.
-    units = np.maximum(spread.max(axis=0), -spread.min(axis=0))
-    spread /= np.where(units > 0, units, 1)
-    spread -= spread.mean(axis=0)
-    return spread, units / np.sqrt(max(len(rows) - 1, 1))
+def _extremes(rows: Array) -> Array:
+    """Return each column's least and greatest value, ignoring NaN."""
+
+    def ends(chunk: Array) -> Array:
+        return np.array([np.fmin.reduce(chunk), np.fmax.reduce(chunk)], np.float64)
+
+    return fold(rows, ends, lambda one, other: ends(np.vstack([one, other])))
+
+
+def _scatter(rows: Array, products: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Return the total `products` of the centred rows, and the units that make it a covariance."""
+    (lows, highs), n_rows = _extremes(rows), rows.shape[0]
+    units = highs - lows
+
+    def scaled(chunk: Array) -> Array:
+        # A constant column becomes exactly 0, which its mean might not make it.
+        return (chunk - lows) / np.where(units > 0, units, 1)
+
+    mean = fold(rows, lambda chunk: scaled(chunk).sum(axis=0), np.add) / n_rows
+    total = fold(rows, lambda chunk: products(scaled(chunk) - mean), np.add)
+    return total, units / np.sqrt(max(n_rows - 1, 1))
 
 
 def _inverse(sizes: Array) -> Array:

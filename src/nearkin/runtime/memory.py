@@ -1,7 +1,9 @@
-"""Arrays in the form that kernels expect, and a check before a large allocation."""
+"""Arrays in the form that kernels expect, and how much memory there is for them."""
 
+import contextlib
 import ctypes
 import math
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +14,7 @@ Array: TypeAlias = NDArray[Any]
 CACHE_LINE = 64
 # A result smaller than this is not worth a question to the operating system.
 SURELY_FITS = 1 << 28
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, allocate: Any = np.empty) -> Array:
@@ -36,14 +39,24 @@ def frozen(array: Array) -> Array:
     return view
 
 
-def check_fits(n_bytes: float, what: str, cure: str) -> None:
-    """Raise MemoryError if `what`, of this size, would not fit in the free memory."""
-    if n_bytes < SURELY_FITS:
-        return
+def free_memory() -> int:
+    """Return how many more bytes the machine, the container and `ulimit` let this process take."""
     import psutil
 
-    free = psutil.virtual_memory().available
-    if n_bytes > free:
+    free, process = psutil.virtual_memory().available, psutil.Process()
+    if psutil.LINUX:
+        used = process.memory_info()
+        for path in _CONTAINER_LIMITS:
+            with contextlib.suppress(OSError, ValueError):  # There is none, or it says "max".
+                free = min(free, int(Path(path).read_text()) - (used.rss - used.shared))
+        if (limit := process.rlimit(psutil.RLIMIT_DATA)[0]) != psutil.RLIM_INFINITY:
+            free = min(free, limit - used.data)
+    return max(int(free), 0)
+
+
+def check_fits(n_bytes: float, what: str, cure: str) -> None:
+    """Raise MemoryError if `what`, of this size, would not fit in the free memory."""
+    if n_bytes >= SURELY_FITS and n_bytes > (free := free_memory()):
         raise MemoryError(
             f"{what} would take about {n_bytes / 1e9:,.1f} GB of memory, "
             f"but {free / 1e9:,.1f} GB is free. {cure}"

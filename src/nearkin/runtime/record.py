@@ -1,5 +1,6 @@
 """The one form in which fitted state is kept."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -39,6 +40,29 @@ def expect_within(array: Array, low: float, high: float, what: str) -> None:
     """Raise ValueError unless every value lies from `low` to `high`, both included."""
     if array.size and not low <= array.min() <= array.max() <= high:
         raise ValueError(f"{what} holds a value outside {low} to {high}")
+
+
+def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Return a copy of nested records and tuples, with `change` applied to all else in them."""
+    if isinstance(value, Record):
+        held = {field.name: getattr(value, field.name) for field in fields(value)}
+        return type(value)(**{name: with_leaves(each, change) for name, each in held.items()})
+    if type(value) is tuple:
+        return tuple(with_leaves(each, change) for each in value)
+    return change(value)
+
+
+def array_bytes(value: Any) -> int:
+    """Return the size of the arrays in nested records, counting one that they share once."""
+    sizes = {}
+
+    def note(leaf: Any) -> None:
+        for array in (leaf.data, leaf.indices) if hasattr(leaf, "indptr") else (leaf,):
+            if isinstance(array, np.ndarray):
+                sizes[array.ctypes.data] = array.nbytes
+
+    with_leaves(value, note)
+    return sum(sizes.values())
 
 
 def _freeze(value: Any) -> Any:

@@ -1,0 +1,141 @@
+"""Rows in a file that memory cannot hold give the answers of rows in memory."""
+
+import errno
+import pickle
+import subprocess
+import sys
+
+import naive
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nearkin
+from nearkin import KNeighborsClassifier, NearestNeighbors
+from nearkin.indexes import slices, spilling
+from nearkin.metrics import fitting
+from nearkin.runtime import memory
+
+rng = np.random.default_rng(0)
+ROWS = rng.integers(3, size=(700, 9)).astype(np.float64)  # Small integers tie often.
+QUERIES = rng.integers(3, size=(40, 9)).astype(np.float64)
+LABELS = rng.integers(3, size=len(ROWS))
+
+
+@pytest.fixture(autouse=True)
+def little_memory(monkeypatch):
+    """Leave room for slices of 64 rows."""
+    monkeypatch.setattr(slices, "free_memory", lambda: 20_000)
+    monkeypatch.setattr(slices, "_LEAST_ROWS", 1)
+    monkeypatch.setattr(spilling, "free_memory", lambda: 20_000)
+    monkeypatch.setattr(spilling, "SMALL_BYTES", 1)
+
+
+@pytest.fixture
+def mapped(tmp_path):
+    def write(rows):
+        np.save(tmp_path / "rows.npy", rows)
+        return np.load(tmp_path / "rows.npy", mmap_mode="r")
+
+    return write
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+@pytest.mark.parametrize("k", [1, 7, 150])  # The last is more than two slices hold.
+@pytest.mark.parametrize("n_queries", [1, 40])
+def test_slices_find_the_nearest_rows_with_ties_in_order(mapped, algorithm, k, n_queries):
+    model = NearestNeighbors(algorithm=algorithm).fit(mapped(ROWS))
+    assert len(model._fitted.index.parts) == 11
+    assert spilling.is_mapped(model._fitted.index.parts[-1].panels)
+    table = naive.distances(QUERIES[:n_queries], ROWS)
+    distances, rows = model.kneighbors(QUERIES[:n_queries], k)
+    assert_array_equal(rows, np.argsort(table, axis=1, kind="stable")[:, :k])
+    assert_allclose(distances, np.sort(table, axis=1)[:, :k])
+
+
+def test_codes_stay_in_memory_if_they_fit(mapped, monkeypatch):
+    monkeypatch.setattr(slices, "free_memory", lambda: 150_000)
+    rows = mapped(rng.normal(size=(1024, 16)))
+    parts = NearestNeighbors().fit(rows)._fitted.index.parts
+    assert all(np.shares_memory(part.rows, rows) for part in parts)
+    assert not any(spilling.is_mapped(part.panels) for part in parts)
+
+
+@pytest.mark.parametrize("sort_results", [False, True])
+def test_slices_find_the_rows_within_a_radius(mapped, sort_results):
+    found = NearestNeighbors(radius=2).fit(mapped(ROWS)).radius_neighbors
+    for rows, line in zip(
+        found(QUERIES, sort_results=sort_results)[1], naive.distances(QUERIES, ROWS), strict=True
+    ):
+        order = np.argsort(line, kind="stable") if sort_results else np.arange(len(line))
+        assert_array_equal(rows, order[line[order] <= 2])
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(len(ROWS)) % 3])
+@pytest.mark.parametrize("ties", ["first", "share"])
+def test_each_row_is_predicted_from_the_others(mapped, ties, weights):
+    model = KNeighborsClassifier(ties=ties).fit(mapped(ROWS), LABELS, weights)
+    table = naive.without_self(np.sqrt(np.square(ROWS[:, None] - ROWS).sum(axis=2)))
+    votes = naive.ballots(table, 5, ties=ties, sample_weight=weights)
+    assert_allclose(model.predict_proba(None), naive.vote_shares(votes, LABELS))
+
+
+@pytest.mark.parametrize("form", [np.asfortranarray, lambda rows: rows.astype(">f8")])
+def test_a_map_that_needs_converting_is_copied_to_the_disk(mapped, form):
+    model = NearestNeighbors().fit(mapped(form(ROWS)))
+    assert spilling.is_mapped(model._fitted.index.rows)
+    naive.assert_nearest(model.kneighbors(QUERIES), naive.distances(QUERIES, ROWS), 5)
+
+
+def test_a_sliced_model_is_updated_saved_and_pickled(mapped, tmp_path):
+    model = NearestNeighbors().fit(mapped(ROWS[:690])).partial_fit(ROWS[690:]).remove([699])
+    nearkin.save(model, tmp_path / "model")
+    table = naive.distances(QUERIES, ROWS[:699])
+    for each in (model, nearkin.load(tmp_path / "model", True), pickle.loads(pickle.dumps(model))):
+        naive.assert_nearest(each.kneighbors(QUERIES), table, 5)
+
+
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis", "gower", "hamming"])
+def test_a_metric_is_fitted_to_every_chunk(mapped, monkeypatch, metric):
+    monkeypatch.setattr(fitting, "_CHUNK_VALUES", 1)
+    rows = np.vstack([ROWS[:600] > 0, 5 * rng.normal(size=(20, 9))])
+    distances, _ = NearestNeighbors(metric=metric).fit(mapped(rows)).kneighbors(rows[-3:])
+    assert_allclose(distances, np.sort(naive.distances(rows[-3:], rows, metric))[:, :5], atol=1e-9)
+
+
+def test_a_full_disk_names_the_cure(mapped, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(spilling, "append", fail)
+    with pytest.raises(MemoryError, match=r"No space left on device\. Set TMPDIR"):
+        NearestNeighbors().fit(mapped(ROWS))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
+def test_free_memory_is_within_the_limit_of_a_container(tmp_path, monkeypatch):
+    (tmp_path / "none").write_text("max\n")
+    (tmp_path / "some").write_text("1000\n")
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "none", tmp_path / "absent"])
+    assert memory.free_memory() > 1000
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "some"])
+    assert memory.free_memory() == 0
+
+
+UNDER_A_LIMIT = """
+import resource, sys, numpy as np, psutil, nearkin
+rows = np.load(sys.argv[1], mmap_mode="r")
+nearkin.NearestNeighbors(n_jobs=1).fit(rows[:5000]).kneighbors(rows[:50])  # Loads the kernels.
+limit = psutil.Process().memory_info().data + rows.nbytes // 3
+resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+print(*nearkin.NearestNeighbors(n_jobs=1).fit(rows).kneighbors(rows[::9973], 1)[1].ravel())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_a_file_three_times_the_memory_left_to_a_process_is_searched(mapped):
+    rows = mapped(rng.random((1_500_000, 16)))
+    run = subprocess.run(
+        [sys.executable, "-c", UNDER_A_LIMIT, rows.filename], capture_output=True, check=False
+    )
+    assert list(map(int, run.stdout.split())) == list(range(0, len(rows), 9973)), run.stderr
