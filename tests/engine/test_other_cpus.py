@@ -10,29 +10,30 @@ import numpy as np
 import pytest
 
 from nearkin import NearestNeighbors
-from nearkin.simd.target import AVX2
+from nearkin.simd.target import FEATURES
 
 HASWELL = "+64bit,+sse2,+ssse3,+sse4.1,+sse4.2,+popcnt,+avx,+avx2,+fma,+bmi,+bmi2"
 BUILDS = {
     "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": HASWELL},
+    "avxvnni": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": f"{HASWELL},+avxvnni"},
     "generic": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
     "bounds-checked": {"NUMBA_BOUNDSCHECK": "1"},
 }
 REPLAY = """
 import pickle, sys
 from numpy.testing import assert_array_equal
-from nearkin.simd.target import AVX2, AVX512
+from nearkin.simd.target import AVX2, AVX512, VNNI
 
 for search, queries, answer in pickle.load(sys.stdin.buffer):
     assert_array_equal(search.kneighbors(queries), answer)
-print("avx512" if AVX512 else "avx2" if AVX2 else "generic")
+print("avx512" if AVX512 else "avxvnni" if VNNI else "avx2" if AVX2 else "generic")
 """
 
 
 @pytest.fixture(params=BUILDS)
 def build(request):
-    if request.param == "avx2" and not AVX2:
-        pytest.skip("this CPU cannot run AVX2")
+    if request.param.startswith("avx") and request.param not in FEATURES:
+        pytest.skip(f"this CPU lacks {request.param}")
     return request.param
 
 
@@ -53,8 +54,11 @@ def python(build, cache):
     return run
 
 
-def test_the_portable_tests_pass(python):
-    python("-m", "pytest", "-qx", "-m", "portable", "-p", "no:cacheprovider", Path(__file__).parent)
+def test_the_portable_tests_pass(python, build):
+    chosen = "byte" if build == "avxvnni" else ""  # All else compiles as it does for AVX2.
+    options = "-qx", "-m", "portable", "-k", chosen, "-p", "no:cacheprovider"
+
+    python("-m", "pytest", *options, Path(__file__).parent)
 
 
 def test_a_model_fitted_here_gives_the_same_bits_there(python, build):

@@ -91,6 +91,53 @@ def test_least_lane_passes_over_nan():
 
 
 @numba.njit
+def sort_both(values):
+    first, second = simd.load(values, 0), simd.load(values, LANES)
+    low, high = simd.merge_lanes(simd.sort_lanes(first), simd.sort_lanes(second))
+    simd.store(values, 0, low)
+    simd.store(values, LANES, high)
+
+
+def test_sorting_and_merging():
+    choices = np.float32([-np.inf, -1, 0, 0.5, 2, 3, 4, 5, np.inf])
+    for values in np.random.default_rng(0).choice(choices, (300, 2 * LANES)):
+        wanted = np.sort(values)
+        sort_both(values)
+        assert_array_equal(values, wanted)
+
+
+@numba.njit
+def keep_between(values, low, high):
+    vector = simd.load(values, 0)
+    mask = (vector > low) & (vector < high)
+    simd.store(values, 0, simd.compress(mask, vector))
+    return simd.count_bits(simd.bits(mask)), simd.any_within(vector, low)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-99, 99), (-5, 6), (0, 99), (50, 60)])
+def test_compress_keeps_the_chosen_lanes_in_order(low, high):
+    values = A.astype(np.float32)
+    wanted, any_lower = values[(values > low) & (values < high)], (values <= low).any()
+
+    assert keep_between(values, low, high) == (len(wanted), any_lower)
+    assert_array_equal(values[: len(wanted)], wanted)
+
+
+@numba.njit
+def transpose_corner(source, target):
+    simd.transpose(source, 1, source.shape[1], target, 2, target.shape[1])
+
+
+def test_transpose():
+    source = np.arange(LANES * (LANES + 1), dtype=np.int32).reshape(LANES, -1)
+    target = np.zeros((LANES, LANES + 2), np.int32)
+
+    transpose_corner(source, target)
+
+    assert_array_equal(target, np.pad(source[:, 1:].T, ((0, 0), (2, 0))))
+
+
+@numba.njit
 def add_products(total, unsigned, signed):
     sums = simd.add_byte_products(simd.load(total, 0), simd.load(unsigned, 0), simd.load(signed, 0))
     simd.store(total, 0, sums)
@@ -116,7 +163,8 @@ def test_byte_products_are_exact_up_to_the_limit():
 
     add_products(total, unsigned.view(np.int32), signed.view(np.int32))
 
-    assert_array_equal(total, (unsigned.astype(int) * signed).sum(axis=1) - 9)
+    counted = unsigned.astype(int) - (128 - simd.BYTE_BIAS)
+    assert_array_equal(total, (counted * signed).sum(axis=1) - 9)
 
 
 def test_byte_gaps_and_common_bits():
