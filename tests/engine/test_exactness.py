@@ -113,7 +113,8 @@ def test_one_query_leaves_no_trace_on_the_next(kind, algorithm, metric, monkeypa
 @pytest.mark.parametrize(
     ("kind", "metric"),
     [
-        *[(kind, "euclidean") for kind in ("normal", "ties", "outliers", "offset", "tiny")],
+        pytest.param("normal", "euclidean", marks=pytest.mark.portable),
+        *[(kind, "euclidean") for kind in ("ties", "outliers", "offset", "tiny")],
         ("normal", "cosine"),
     ],
 )
