@@ -71,16 +71,14 @@ def _automatic(classes: bool) -> Any:
 
 
 def _fit(load: Callable[[], Table]) -> Race:
-    """Time a fit on all the rows but a few, which its check scores."""
-    from sklearn.model_selection import train_test_split
-
+    """Time a fit on all the rows. The accuracy jobs judge its predictions."""
     X, y, classes = load()
-    X, X_test, y, y_test = train_test_split(X, y, test_size=min(len(y) // 10, 2000), random_state=0)
-    contender = Contender(
-        NEARKIN,
-        lambda: partial(_automatic(classes).fit, X, y),
-        lambda model: model.score(X_test, y_test),
-    )
+
+    def check(model: Any) -> None:
+        if model.n_samples_fit_ != len(y) or model.score(X[:500], y[:500]) < 0.65:
+            raise WrongAnswerError("the model lacks some of its rows, or cannot predict them")
+
+    contender = Contender(NEARKIN, lambda: partial(_automatic(classes).fit, X, y), check)
     return Race(f"{len(X):,} x {X.shape[1]}", [contender])
 
 
@@ -194,7 +192,7 @@ def _fit_job(name: str, load: Callable[[], Table], goal: Goal) -> Job:
 JOBS = [
     Job("choose-k", _choose_k, [Faster(50)]),
     _fit_job("auto-fit-bank", partial(_shared, "bank"), Within(3)),
-    _fit_job("auto-fit-million", partial(_mixed, 1_002_000), Within(60)),
+    _fit_job("auto-fit-million", partial(_mixed, 1_000_000), Within(60)),
     Job("auto-ten-tables", _shared_accuracy, [Scores(0.785)]),
     Job("auto-other-tables", _other_accuracy, []),
     Job("auto-digits", _digits_accuracy, [Scores(0.98)]),

@@ -10,9 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.datasets import load_digits, make_classification
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score, train_test_split
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
+from nearkin.tuning.blas import one_blas_thread
 from nearkin.tuning.blending import trial
 from nearkin.tuning.folds import make_folds, repeat_numbers
 
@@ -184,6 +186,20 @@ def test_progress_is_reported_and_a_spent_budget_stops_the_search(shop, capsys):
     assert capsys.readouterr() == ("", "")
     AutoKNNRegressor(progress=True, time_budget=1e-9).fit(*shop(60))
     assert "100%" in capsys.readouterr().err
+
+
+def test_overlapping_fits_give_blas_its_threads_back():
+    first, second = one_blas_thread(), one_blas_thread()
+
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert 1 in threads()
+        second.__exit__(None, None, None)
+        assert threads() == before
 
 
 def shared_table(shared, name):

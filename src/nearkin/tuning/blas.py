@@ -1,0 +1,32 @@
+"""One BLAS thread while tuning.
+
+Its products are small, and between them BLAS's idle threads spin on the cores that the searches
+need, which doubles the time of a fit.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+
+from threadpoolctl import ThreadpoolController
+
+# The limit is the whole process's: of fits that overlap, the first sets it and the last lifts it.
+_LOCK, _LIMIT, _USERS = threading.Lock(), contextlib.ExitStack(), set[object]()
+_controller = functools.cache(ThreadpoolController)
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    user = object()
+    try:
+        with _LOCK:
+            _USERS.add(user)
+            if len(_USERS) == 1:
+                _LIMIT.enter_context(_controller().limit(limits=1, user_api="blas"))
+        yield
+    finally:
+        with _LOCK:
+            _USERS.discard(user)
+            if not _USERS:
+                _LIMIT.close()
