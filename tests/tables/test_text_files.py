@@ -171,6 +171,7 @@ def test_rows_know_their_lines_and_cells(saved):
     assert table.lines.tolist() == [4, 7]
     assert (table.written("a"), table.written("b")) == (["1.50", " 2"], ["x\ny", "z"])
     assert table.source.other_rows == {1: ["Title"], 3: ["a", "b"]}
+    assert list(table.source.empty_lines) == [2, 6]
 
 
 @pytest.mark.parametrize("n_rows", [63, 64, 65, 76, 77, 140, 141])  # Straddle the blocks' edges.

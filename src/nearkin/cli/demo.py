@@ -60,8 +60,8 @@ def _study(table: Path, model: Path, page: Path) -> None:
         study = conduct(problem, Objective("balanced_accuracy"), {}, advance)
     goal, score = study.objective, study.score
     terminal.say(
-        f"{goal.heading} {goal.written(score.value)} (95% interval {goal.span(score)}), over five held-out "
-        "folds of all the digits."
+        f"{goal.heading} {goal.written(score.value)} (95% interval {goal.span(score)}), over "
+        f"{study.held_out.n_folds} held-out folds of all the digits."
     )
     with writing(model):
         save_study(study, model)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nearkin.cli import terminal
-from nearkin.cli.options import Drop, Json, ObjectiveName, TableFile, reads_table
+from nearkin.cli.options import Drop, Json, Keep, ObjectiveName, TableFile, reads_table
 from nearkin.cli.outputs import check_output, text_output, writing
 
 if TYPE_CHECKING:
     from nearkin.tables.source import Reading
 
-Task = enum.StrEnum("Task", ["classification", "regression"])  # type: ignore[misc]
-Metric = enum.StrEnum("Metric", ["manhattan", "euclidean", "cosine"])  # type: ignore[misc]
+Task = enum.StrEnum("Task", ["classification", "regression"])
+Metric = enum.StrEnum("Metric", ["manhattan", "euclidean", "cosine"])
 
 
 def _option(metavar: str, text: str, **limits: float) -> typer.models.OptionInfo:
@@ -27,7 +27,7 @@ def fit(
     reading: "Reading",
     target: Annotated[str, _option("COL", "The column to predict.")],
     drop: Drop = None,
-    keep: Annotated[list[str] | None, _option("COL", "Use what looks like an identifier.")] = None,
+    keep: Keep = None,
     out: Annotated[Path | None, _option("MODEL", "By default, NAME.nearkin here.")] = None,
     report: Annotated[Path | None, _option("PAGE", "By default, MODEL.html.")] = None,
     no_report: Annotated[bool, typer.Option("--no-report", help="Write no page.")] = False,

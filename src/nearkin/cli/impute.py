@@ -7,17 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nearkin.cli import terminal
-from nearkin.cli.options import Drop, Out, Raw, TableFile, reads_table
+from nearkin.cli.options import Drop, Keep, Out, Raw, TableFile, reads_table
 from nearkin.cli.outputs import check_output, text_output
 
 if TYPE_CHECKING:
     from nearkin.tables.source import Reading
     from nearkin.tables.table import Table
 
-Keep = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COL", help="Use a column that looks like an identifier or remarks."),
-]
 Neighbors = Annotated[
     int | None,
     typer.Option("--k", "-k", min=1, metavar="N", help="How many similar rows to go by."),
@@ -66,9 +62,10 @@ def impute(
 
 
 def _with_other_rows(table: "Table", rows: Iterable[Iterable[str]]) -> Iterable[Iterable[str]]:
-    """Put the header, and any titles and totals, back in their places."""
+    """Put the header, and any titles, totals and empty lines, back in their places."""
     source = table.source
     others = source.other_rows or ({0: source.names} if source.has_header else {})
+    others = {line: [] for line in source.empty_lines} | others
     numbered = sorted(others.items()), zip(table.lines.tolist(), rows, strict=True)
     return (cells for _, cells in heapq.merge(*numbered, key=lambda each: each[0]))
 

@@ -26,6 +26,10 @@ ObjectiveName = Annotated[
 Drop = Annotated[
     list[str] | None, typer.Option(metavar="COL", help="Leave a column out. Repeat for more.")
 ]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COL", help="Use a column that would be left out, such as an identifier."),
+]
 
 _LAYOUT = {
     "sep": (str, typer.Option(metavar="CHAR", help="What separates cells: ';', tab, ...")),

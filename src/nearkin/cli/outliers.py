@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nearkin.cli import terminal
-from nearkin.cli.impute import Keep, Neighbors
-from nearkin.cli.options import Drop, Json, Raw, TableFile, reads_table
+from nearkin.cli.impute import Neighbors
+from nearkin.cli.options import Drop, Json, Keep, Raw, TableFile, reads_table
 from nearkin.cli.outputs import check_output, text_output
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nearkin.cli import terminal
-from nearkin.cli.options import Drop, Raw, TableFile, reads_table
+from nearkin.cli.options import Drop, Keep, Raw, TableFile, reads_table
 from nearkin.cli.outputs import check_output, text_output
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ def similar(
     ] = None,
     count: Annotated[int, typer.Option("--count", "-k", min=1, metavar="N", help="How many.")] = 10,
     drop: Drop = None,
+    keep: Keep = None,
     out: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Write every column here.")
     ] = None,
@@ -39,10 +40,13 @@ def similar(
       nearkin similar cars.csv --line 12
       nearkin similar new.csv --line 12 --model cars.nearkin --out alike.csv
     """
-    if model is not None and (drop or reading.text or reading.number):
-        raise typer.BadParameter("a model fixes the columns, so omit --drop, --text and --number.")
+    if model is not None and (drop or keep or reading.text or reading.number):
+        raise typer.BadParameter(
+            "--model fixes the columns: omit --drop, --keep, --text, --number."
+        )
     check_output(out, file, model)
 
+    from nearkin.cli.comparing import Comparison
     from nearkin.study.likeness import like_in_table, like_in_training
     from nearkin.study.saved import open_model
     from nearkin.tables.reading import load_table
@@ -50,8 +54,8 @@ def similar(
     if model is None:
         table = load_table(file, reading)
         terminal.warn_all(table.notes)
-        dropped = [*dict.fromkeys(map(table.find, drop or []))]
-        found = like_in_table(table, table.row_at(line), count, dropped)
+        columns = Comparison.of(table, reading, drop or [], keep or []).data
+        found = like_in_table(table, columns, table.row_at(line), count)
         unit, headline = (
             table.source.unit,
             f"The rows of {file} most like {table.source.at([line])}",

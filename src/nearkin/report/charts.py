@@ -29,7 +29,7 @@ class Axis(NamedTuple):
         low, high = (finite.min(), finite.max()) if len(finite) else (0, 1)
         margin = (high - low) * _MARGIN or abs(high) * _MARGIN or 1
         low, high = low - margin, high + margin
-        ticks = MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high)
+        ticks = np.array(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high))
         return cls(title, low, high, ticks[(ticks >= low) & (ticks <= high) & ticked])
 
     @classmethod

@@ -79,7 +79,7 @@ def as_table() -> list[list[str]]:
 def draw(trial: Trial) -> Figure:
     """Return the confusion matrix, and each mistaken digit beside its neighbours."""
     figure = Figure(figsize=(11, 6), dpi=110, layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(1.15, 1), wspace=0.06)
+    left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1.15, 1), wspace=0.06)[0]
     axes = left.subplots()
     ConfusionMatrixDisplay.from_predictions(
         trial.truth, trial.predicted, ax=axes, cmap="Blues", colorbar=False

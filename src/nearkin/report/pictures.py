@@ -44,5 +44,5 @@ def _png(levels: Array, shades: str) -> str:
     from matplotlib.image import imsave  # It lists the fonts, which most reports can skip.
 
     file = io.BytesIO()
-    imsave(file, levels, vmin=0, vmax=1, cmap=shades, format="png", metadata={"Software": None})
+    imsave(file, levels, vmin=0, vmax=1, cmap=shades, format="png")
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from nearkin.study.conduct import Study
+from nearkin.tables.headers import is_figure
 from nearkin.tables.source import Reading
 
 
@@ -23,6 +24,11 @@ def python_lines(study: Study, reading: Reading) -> list[str]:
     lines += ["", f"table = nearkin.read_table({_arguments(repr(path), options)})"]
     if len(problem.rows) < len(problem.table.lines):
         lines.append(f"table = table.dropna(subset=[{target!r}])")
+    categories = problem.X.select_dtypes("category")
+    if numerals := [
+        name for name in categories if any(map(is_figure, categories[name].unique().dropna()))
+    ]:
+        lines.append(f"table = table.astype({dict.fromkeys(numerals, 'category')!r})")
     keys = {"groups": problem.group, "times": problem.time}
     by = "".join(f", {key}=table[{name!r}]" for key, name in keys.items() if name is not None)
     return [

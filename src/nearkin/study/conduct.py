@@ -68,9 +68,19 @@ def conduct(
 
     held_out = hold_out(problem, folds, units, tune)
     model = tune(np.s_[:])
-    score, default, guessed = (
+    score, default = (
         objective.estimate(answers, held_out.units)
-        for answers in (held_out.tuned, held_out.default, held_out.guessed)
+        for answers in (held_out.tuned, held_out.default)
     )
+    guessed = _guessing(objective, held_out)
     findings = examine(problem, model, seed)
     return Study(problem, objective, settings, model, held_out, score, default, guessed, findings)
+
+
+def _guessing(objective: Objective, held_out: HeldOut) -> Score:
+    """Under a score such as F1, answers given at random do better than the commonest class."""
+    guesses = [held_out.guessed]
+    if held_out.tuned.classes is not None and not objective.name.endswith("accuracy"):
+        shuffled = held_out.tuned.take(np.random.default_rng(0).permutation(len(held_out.rows)))
+        guesses.append(shuffled._replace(truth=held_out.tuned.truth))
+    return max(objective.estimate(answers, held_out.units) for answers in guesses)

@@ -89,7 +89,7 @@ def _answers(saved: Saved, y: Array, shares: Array, notes: list[Note]) -> Answer
     known, before = [str(label) for label in saved.model.classes_], saved.origin.target_type
     is_text = before.kind == "text" if before else saved.model.classes_.dtype.kind in "OU"
     key = str if is_text else _value
-    places, new = {key(label): place for place, label in enumerate(known)}, []
+    places, new = {key(label): place for place, label in enumerate(known)}, list[str]()
     codes, labels = pd.factorize(y)
     for label in labels:
         if key(label) not in places:

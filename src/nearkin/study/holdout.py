@@ -68,11 +68,11 @@ def hold_out(
             tuned.append(guessed[-1])
             default.append(guessed[-1])
             continue
-        default.append(_by_default(problem, train, test, classes))
         model = tune(train)
         tuned.append(Answers.of(model, X, y, classes))
         mistakes += _worst(model, X, tuned[-1], (train, test))
         del model  # Before the next is built.
+        default.append(_by_default(problem, train, test, classes))
     rows = np.concatenate([test for _, test in folds])
     mistakes.sort(key=lambda mistake: -mistake.badness)
     return HeldOut(
@@ -90,8 +90,6 @@ def _by_default(problem: Problem, train: Array, test: Array, classes: Array | No
     known = read_columns(problem.X.iloc[train])
     encoder, new = Encoder.fit(known), read_columns(problem.X.iloc[test], known)
     rows, queries = (Features(encoder, table)["none"] for table in (known, new))
-    if not rows.shape[1]:  # Every column is constant, so all rows are equally near.
-        rows, queries = np.zeros((len(train), 1)), np.zeros((len(test), 1))
     estimator = KNeighborsRegressor if classes is None else KNeighborsClassifier
     model = estimator(min(5, len(train))).fit(rows, problem.y[train])
     return Answers.of(model, queries, problem.y[test], classes)

@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearkin.diagnosis.identifiers import find_identifiers
 from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.estimators.targets import Labels
 from nearkin.study.saved import Saved
 from nearkin.tables.source import Array
 from nearkin.tables.table import Table
 from nearkin.tuning.automatic import Automatic
+from nearkin.tuning.preparing import table as typed
 from nearkin.tuning.preparing.features import Encoder, Features
-from nearkin.tuning.preparing.reading import read_columns
 
 
 class Likeness(NamedTuple):
@@ -23,20 +22,14 @@ class Likeness(NamedTuple):
     basis: str
 
 
-def like_in_table(table: Table, row: int, count: int, dropped: list[str]) -> Likeness:
-    """Compare by every column but the identifiers, each scaled to count equally."""
-    X = table.frame.drop(columns=dropped)
-    ignored = [*dropped, *(each.columns[0] for each in find_identifiers(X))] if X.size else []
-    if X.empty or len(X) < 2:
-        raise ValueError(f"{table.source.path} has no other rows, or no columns, to compare.")
-    columns = read_columns(table.frame.drop(columns=ignored))
+def like_in_table(table: Table, columns: typed.Table, row: int, count: int) -> Likeness:
+    """Compare by some of the table's columns, each scaled to count equally."""
     points = Features(Encoder.fit(columns), columns)["z-score"]
     distances, rows = _nearest(points, points[[row]], count + 1)
     distances, rows = distances[rows != row][:count], rows[rows != row][:count]
-    shown = table.frame[[*ignored, *columns.headings]].iloc[[row, *rows]]
-    basis = "Distances are between standardised columns"
-    basis += f", apart from {', '.join(ignored)}." if ignored else "."
-    return Likeness(table.lines[rows], distances, shown, basis)
+    names = sorted(table.frame, key=lambda name: name in columns.headings)  # Identifiers first.
+    basis = "Distances are between standardised columns."
+    return Likeness(table.lines[rows], distances, table.frame[names].iloc[[row, *rows]], basis)
 
 
 def like_in_training(saved: Saved, query: Any, count: int) -> Likeness:

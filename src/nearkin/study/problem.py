@@ -11,6 +11,8 @@ from nearkin.diagnosis.identifiers import find_identifiers
 from nearkin.study.task import CLASSIFICATION, guess_task
 from nearkin.tables.source import Array, Note, quoted
 from nearkin.tables.table import Table
+from nearkin.tuning.preparing.reading import read_columns
+from nearkin.tuning.preparing.table import TEXT
 
 _LEAST_ROWS = 5
 _LEAST_ROWS_FOR_NAMES = 20
@@ -88,6 +90,7 @@ def pose(table: Table, roles: Roles) -> Problem:
             f"{table.source.path} has no column left to predict {target!r} from. Check --drop, "
             "and if its columns were not told apart, name the separator with --sep."
         )
+    X = X.astype(dict.fromkeys(_category_columns(table, X), "category"))
     kept = {table.find(name) for name in roles.keep}
     identifiers = [each.columns[0] for each in find_identifiers(X) if each.columns[0] not in kept]
     left_out |= dict.fromkeys(identifiers, "identifier")
@@ -95,6 +98,13 @@ def pose(table: Table, roles: Roles) -> Problem:
     problem = Problem(table, target, task, reason, rows, X, y, left_out, group, time)
     _check_keys(problem)
     return problem
+
+
+def _category_columns(table: Table, X: pd.DataFrame) -> list[str]:
+    """Return the text that is not prose. Left as strings, 1, 2 and 3 would be taken for numbers."""
+    texts = [name for name in X if table.columns[name].type.kind == "text"]
+    kinds = read_columns(X[texts]).kinds if texts else ()
+    return [name for name, kind in zip(texts, kinds, strict=True) if kind != TEXT]
 
 
 def _amounts(table: Table, target: str) -> Array:

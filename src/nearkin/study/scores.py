@@ -131,7 +131,7 @@ class Objective:
         if classes is not None:
             truth, predicted = classes[truth], classes[predicted]
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-            return Replay(predicted, shares, classes).score(self.scoring, truth[:, None], truth)
+            return Replay(truth[:, None], predicted, shares, classes).judge(self.scoring, truth)
         return np.nan
 
     def estimate(self, answers: Answers, units: Array | None = None) -> Score:

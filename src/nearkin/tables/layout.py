@@ -20,8 +20,7 @@ def lay_out(
     source: Source, rows: Iterator[Row], reading: Reading, expected: Collection[str]
 ) -> Source:
     """Name the source's columns, and set its blocks."""
-    empty: list[int] = []
-    rows = _filled((row for row in rows if row[0] > (reading.skip or 0)), empty)
+    rows = _filled(source, rows, reading.skip or 0)
     first = list(itertools.islice(rows, _TOP_ROWS))
     if not first:
         raise TableError(f"{source.path} is empty. Check that it was saved or exported in full.")
@@ -43,22 +42,19 @@ def lay_out(
         rows = _without(source, itertools.chain(data, rows), cells)
         data = []
     source.name_columns(header)
-    source.blocks = _blocks(source, itertools.chain(data, rows), empty)
+    source.blocks = _blocks(source, itertools.chain(data, rows))
     return source
 
 
-def _filled(rows: Iterator[Row], empty: list[int]) -> Iterator[Row]:
-    """Yield the rows that hold anything, and add to `empty` the lines of those before them."""
-    pending = []
-    for row in rows:
-        cells = row[1]
-        if cells and (cells[0].strip() or "".join(cells).strip()):
-            if pending:
-                empty += pending
-                pending.clear()
-            yield row
-        else:
-            pending.append(row[0])
+def _filled(source: Source, rows: Iterator[Row], skip: int) -> Iterator[Row]:
+    """Yield the rows after line `skip` that hold anything."""
+    for line, cells in rows:
+        if line > skip and cells and (cells[0].strip() or "".join(cells).strip()):
+            yield line, cells
+            continue
+        source.empty_lines.append(line)
+        if cells:
+            source.other_rows[line] = cells
 
 
 def _without(source: Source, rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
@@ -83,7 +79,7 @@ def _fit_header(header: list[str], data: list[Row], width: int) -> list[str]:
     return header
 
 
-def _blocks(source: Source, rows: Iterator[Row], empty: list[int]) -> Iterator[Block]:
+def _blocks(source: Source, rows: Iterator[Row]) -> Iterator[Block]:
     size, held = source.block_rows, list(itertools.islice(rows, _FOOT_ROWS))
     start = held[0][0] if held else 0
     while True:
@@ -96,7 +92,7 @@ def _blocks(source: Source, rows: Iterator[Row], empty: list[int]) -> Iterator[B
     while len(held) > 1 and len(foot) < _FOOT_ROWS and _is_foot(held, len(source.names)):
         foot.insert(0, held.pop())
     _skip(source, foot, "below the table")
-    if inner := [line for line in empty if held and start < line < held[-1][0]]:
+    if inner := [line for line in source.empty_lines if held and start < line < held[-1][0]]:
         source.notes.append(Note(f"Skipped empty {source.at(inner)}."))
     if held:
         yield _block(source, held)

@@ -1,6 +1,7 @@
 """What every format's reader is told, and what it gives back."""
 
-from collections.abc import Collection, Iterator, Sequence
+from array import array
+from collections.abc import Collection, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,6 +81,7 @@ class Source:
     blocks: Iterator[Block] = field(default_factory=lambda: iter(()))
     notes: list[Note] = field(default_factory=list)
     other_rows: dict[int, list[str]] = field(default_factory=dict)  # Titles, header, totals.
+    empty_lines: MutableSequence[int] = field(default_factory=lambda: array("q"))
 
     def name_columns(self, header: Sequence[str]) -> None:
         """Name blank and repeated headings as pandas does, or else number the columns from 0."""
