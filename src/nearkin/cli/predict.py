@@ -76,7 +76,7 @@ def _answers(model: Any, X: Any) -> dict[str, Iterable[str]]:
     )
     return {"prediction": map(str, labels.tolist())} | {
         f"probability_{label}": map("{:.8g}".format, column)
-        for label, column in zip(model.classes_, shares.T.tolist(), strict=True)
+        for label, column in zip(model.classes_, shares.T, strict=True)
     }
 
 

@@ -111,7 +111,7 @@ def _mistake(study: Study, mistake: Mistake, pictures: Pictures | None) -> dict[
     if pictures is None:
         laid_out = sheet.lay_out(explanation, lambda row: lines[row], unit)
         return view | {"table": Markup(display.as_html(laid_out))}  # It escapes its own text.
-    heaviest = explanation.heaviest
+    heaviest = explanation.heaviest[:9]  # With the row itself, two lines of five on a phone.
     neighbors = zip(explanation.rows[heaviest], explanation.weights[heaviest], strict=True)
     return view | {
         "neighbors": [

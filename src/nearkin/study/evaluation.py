@@ -122,7 +122,9 @@ def _compare(saved: Saved, table: Table) -> list[Finding]:
         here, there = table.lines[[int(found[1])]], saved.line_of(int(found[2]))
         return f"{table.source.at(here)} is {saved.origin.unit} {there} of {saved.origin.file}"
 
-    findings = diagnose(saved.model.training_rows(), model=saved.model, X_test=saved.inputs(table))
+    categories = {each.name: "category" for each in saved.model.columns_ if each.kind == "category"}
+    X = saved.model.training_rows().astype(categories)
+    findings = diagnose(X, model=saved.model, X_test=saved.inputs(table))
     return [
         replace(finding, evidence=_POSITIONS.sub(lines, finding.evidence))
         for finding in findings

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from nearkin.estimators.classifiers import KNeighborsClassifier
@@ -14,12 +15,12 @@ from nearkin.study.problem import Problem
 from nearkin.study.scores import Answers
 from nearkin.tables.source import Array
 from nearkin.tuning.folds import Split, join_units, make_folds, read_keys, repeat_numbers
-from nearkin.tuning.preparing.features import Encoder, Features
 from nearkin.tuning.preparing.reading import read_columns
+from nearkin.tuning.preparing.table import DATE, WORDED, Table
 
 _FOLDS = 5
 _ENOUGH_ROWS = 20_000  # Holding out more would cost further fits, and barely narrow the interval.
-_MISTAKES = 6
+_MISTAKES, _INDICATORS = 6, 24
 
 
 class Mistake(NamedTuple):
@@ -87,12 +88,23 @@ def hold_out(
 
 
 def _by_default(problem: Problem, train: Array, test: Array, classes: Array | None) -> Answers:
-    known = read_columns(problem.X.iloc[train])
-    encoder, new = Encoder.fit(known), read_columns(problem.X.iloc[test], known)
-    rows, queries = (Features(encoder, table)["none"] for table in (known, new))
+    rows = _unscaled(read_columns(problem.X), train)
     estimator = KNeighborsRegressor if classes is None else KNeighborsClassifier
-    model = estimator(min(5, len(train))).fit(rows, problem.y[train])
-    return Answers.of(model, queries, problem.y[test], classes)
+    model = estimator(min(5, len(train))).fit(rows[train], problem.y[train])
+    return Answers.of(model, rows[test], problem.y[test], classes)
+
+
+def _unscaled(table: Table, train: Array) -> Array:
+    """The least that KNN needs: medians for gaps, indicators for categories, days for dates."""
+    parts = []
+    for kind, cells in zip(table.kinds, table.cells.T, strict=True):
+        known = pd.Series(cells[train]).dropna()
+        if kind in WORDED:
+            parts.append(cells[:, None] == known.value_counts().index[:_INDICATORS].to_numpy())
+        else:
+            centred = np.nan_to_num(cells - known.median()) / (86_400 if kind == DATE else 1)
+            parts.append(centred.clip(-1e30, 1e30)[:, None])
+    return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
 def _worst(model: Any, X: Any, answers: Answers, split: Split) -> list[Mistake]:

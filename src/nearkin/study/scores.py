@@ -147,7 +147,7 @@ class Objective:
             scores.append(self.measure(answers.take(np.arange(len(units)).repeat(times[units]))))
         value, defined = self.measure(answers), [each for each in scores if not np.isnan(each)]
         low, high = np.quantile(defined or [value], [0.025, 0.975]).tolist()
-        if low == 1 and answers.classes is not None:
+        if low > 1 - 1e-9 and answers.classes is not None:
             low = 0.05 ** (1 / n_units)  # No resample can show a mistake that was not made.
         return Score(value, min(low, value), max(high, value))
 
