@@ -30,6 +30,7 @@ class Request(NamedTuple):
     by_row: bool = False  # Order a radius search's rows by number, not by distance.
     own_rows: Array | None = None  # For each query, a row to leave out.
     hidden: Array | None = None  # For each row, whether to leave it out for every query.
+    effort: float = 0.0  # For an approximate index: 0 is as calibrated, and infinity is exact.
 
     @property
     def ragged(self) -> bool:

@@ -8,10 +8,11 @@ from scipy.stats import rankdata
 
 from nearkin.diagnosis.data import Data, Target
 from nearkin.indexes.base import Index
+from nearkin.indexes.updates import Recipe
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
-from nearkin.tuning.indexing import final_recipe, index_points
+from nearkin.tuning.indexing import index_points
 from nearkin.tuning.preparing.features import Encoder, Features
 from nearkin.tuning.preparing.table import Table
 
@@ -50,7 +51,7 @@ def is_guesswork(skill: float, noise: float) -> bool:
 def view(sample: Data, scaling: str = STANDARD) -> tuple[Index, Callable[[Data], Rows]]:
     """Index rows without a model, and also return what places other rows among them."""
     if not isinstance(sample, Table):
-        return index_points(sample, "cosine", final_recipe(DEPTH), None), lambda rows: rows
+        return index_points(sample, "cosine", Recipe(k=DEPTH), None), lambda rows: rows
     encoder = Encoder.fit(sample)
 
     def place(table: Table) -> Array:
@@ -61,7 +62,7 @@ def view(sample: Data, scaling: str = STANDARD) -> tuple[Index, Callable[[Data],
 
 
 def euclidean_index(points: Array, n_jobs: int | None = None) -> Index:
-    return index_points(points, "euclidean", final_recipe(DEPTH), n_jobs)
+    return index_points(points, "euclidean", Recipe(k=DEPTH), n_jobs)
 
 
 def probe(index: Index, own: Array, k: int) -> Probe:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import DistanceMetric
 
+from nearkin.indexes.approximate.choose import APPROXIMATE
 from nearkin.indexes.choose import ALGORITHMS
 from nearkin.indexes.updates import Recipe
 from nearkin.metrics.catalogue import ALIASES, entry_for
@@ -99,7 +100,7 @@ def _check_metric_params(params: Any) -> None:
 
 
 _CHECKS: dict[str, Callable[[Any], object]] = {
-    "algorithm": lambda value: check_choice("algorithm", value, ALGORITHMS),
+    "algorithm": lambda value: check_choice("algorithm", value, (*ALGORITHMS, *APPROXIMATE)),
     "leaf_size": lambda value: check_count("leaf_size", value),
     "metric_params": _check_metric_params,
     "mode": check_mode,

@@ -9,7 +9,8 @@ from typing import Any, Self
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators import ledger
-from nearkin.estimators.base import Fitted, NeighborsBase
+from nearkin.estimators.base import Fitted
+from nearkin.estimators.recall import Calibrating
 from nearkin.indexes import updates
 from nearkin.metrics.given import Precomputed
 from nearkin.runtime.memory import Array
@@ -40,7 +41,7 @@ def can_grow(model: Any) -> bool:
     return True
 
 
-class Updatable(NeighborsBase):
+class Updatable(Calibrating):
     @property
     def row_numbers_(self) -> Array:
         """The numbers, ascending, of the rows that have not been removed."""

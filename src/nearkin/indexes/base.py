@@ -26,6 +26,15 @@ class Index(Record):
         """The value of the `algorithm` parameter that describes this index."""
         return "brute"
 
+    @property
+    def recall(self) -> float:
+        """The share of the true neighbours that searches were measured to find."""
+        return 1.0
+
+    def recalibrated(self, queries: Array, recall: float, n_jobs: int | None) -> "Index":
+        """Return an index that reaches a recall on queries like these."""
+        return self
+
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         """Answer a request for validated queries.
 

@@ -1,6 +1,7 @@
 """Choosing an index from cheap, deterministic estimates. The choice never changes an answer."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,7 @@ class _Builder:
 
     def _codings(self, *, scan: bool) -> list[type[coding.Coding]]:
         in_bytes = [coding.ScaledBytes, coding.GridBytes] if scan and self.metric.width >= 8 else []
-        ladder = [coding.Bits, *in_bytes, coding.Singles, coding.Doubles]
+        ladder: list[Any] = [coding.Bits, *in_bytes, coding.Singles, coding.Doubles]
         return [kind for kind in ladder if kind.suits(self.metric)]
 
     def _tree_pays(self) -> bool:

@@ -50,6 +50,11 @@ class Coding(Record):
         """How many values of a row are coded."""
         return len(self.origin)
 
+    @property
+    def row_nanoseconds(self) -> float:
+        """Estimate a scan's time for one query and one row."""
+        return 0.03 + self.width * self.nanoseconds_a_value
+
     def empty(self, n_points: int) -> Coded:
         """Return room for the codes of this many points."""
         raise NotImplementedError
@@ -65,56 +70,69 @@ class Coding(Record):
         return FormulaSieve(panels, self.geometry.formula)
 
     def code_rows(
-        self, rows: Array, keep: Callable[[slice, Coded], None], n_jobs: int | None
+        self,
+        rows: Array,
+        keep: Callable[[slice, Coded], None],
+        n_jobs: int | None,
+        *,
+        as_queries: bool = False,
     ) -> Self:
         """Pass coded chunks of the rows to `keep`, and return the coding that allows for them."""
         blurs = []
 
         def code_chunk(span: slice) -> None:
-            points, blur = self.metric.prepare(np.ascontiguousarray(rows[span], np.float64))
-            blurs.append(blur)
-            coded = self.empty(len(points))
-            self.coder(frozen(points), coded, as_queries=False)()
+            coded = self.empty(span.stop - span.start)
+            blurs.append(self._prepare_and_code(rows[span], coded, as_queries))
             keep(span, coded)
 
         step = BLOCK_ROWS * max(1, _CHUNK_VALUES // BLOCK_ROWS // rows.shape[1])
         run_all(code_chunk, spans(len(rows), step), thread_count(n_jobs, rows.size))
-        return replace(self, blur=max(blurs)) if max(blurs) else self
+        return replace(self, blur=max(blurs)) if max(blurs) and not as_queries else self
 
-    def code_all(self, rows: Array, n_jobs: int | None) -> tuple[Coded, Self]:
+    def code_all(
+        self, rows: Array, n_jobs: int | None, *, as_queries: bool = False
+    ) -> tuple[Coded, Self]:
         """Return the rows' codes, and the coding that allows for them."""
         coded = self.empty(len(rows))
-
-        def keep(span: slice, chunk: Coded) -> None:
-            coded.words[span], coded.facts[:, span] = chunk
-
-        return coded, self.code_rows(rows, keep, n_jobs)
+        return coded, self.code_rows(rows, _writer(coded), n_jobs, as_queries=as_queries)
 
     def begin(
         self, queries: Array, request: Request, n_rows: int, room: int
-    ) -> tuple[Coded, Shortlist, Step]:
-        """Return room for the codes of float64 queries, a shortlist, and the step to code them."""
-        coded = self.empty(len(queries))
-        margin = Margin(self.gain, coded.facts[codes.ERROR], self.slack, self.horizon)
+    ) -> tuple[Coded, Shortlist, list[Step]]:
+        """Return room for the queries' codes, a shortlist, and the steps that code them."""
+        coded, slack = self.empty(len(queries)), self.slack
+        steps: list[Step]
+        if queries.size > 2 * _CHUNK_VALUES or queries.dtype != np.float64:
+            steps = [functools.partial(self.code_rows, queries, _writer(coded), 1, as_queries=True)]
+        elif (ready := self.metric.preparation(queries)) is None:
+            steps = [functools.partial(self._prepare_and_code, queries, coded, True)]
+        else:
+            steps = [*ready.steps, self.coder(frozen(ready.points), coded, as_queries=True)]
+            slack += self.length(ready.blur * self.scale) if ready.blur else 0.0
+        margin = Margin(self.gain, coded.facts[codes.ERROR], slack, self.horizon)
         if request.radii is not None:
-            request = request._replace(radii=self._to_frame(request.radii))
-        shortlist = new_shortlist(request, n_rows, margin, room)
-        if self.metric.takes_rows_as_they_are:
-            return coded, shortlist, self.coder(frozen(queries), coded, as_queries=True)
+            request = request._replace(radii=self.to_frame(request.radii))
+        return coded, new_shortlist(request, n_rows, margin, room), steps
 
-        def prepare_and_code() -> None:
-            points, blur = self.metric.prepare_queries(queries)
-            self.coder(frozen(points), coded, as_queries=True)()
-            if blur:
-                np.add(margin.errors, min(self.length(blur * self.scale), 2.0**100), margin.errors)
-
-        return coded, shortlist, prepare_and_code
+    def _prepare_and_code(self, rows: Array, coded: Coded, as_queries: bool) -> float:
+        """Return the most that `prepare` moved a coordinate; a query's ERROR allows for that."""
+        prepare = self.metric.prepare_queries if as_queries else self.metric.prepare
+        points, blur = prepare(np.ascontiguousarray(rows, np.float64))
+        self.coder(frozen(points), coded, as_queries=as_queries)()
+        if blur and as_queries:
+            coded.facts[codes.ERROR] += min(self.length(blur * self.scale), 2.0**100)
+        return blur
 
     def verify_for(self, rows: Rows, metric: Metric) -> None:
         """Raise ValueError unless this can be the coding of an index over these rows."""
         dense = isinstance(rows, np.ndarray) and rows.shape[1:] == (metric.width,) and len(rows)
-        if not (dense and self.metric.width == metric.width and self.suits(self.metric)):
+        if not (dense and self.suits(self.metric)):
             raise ValueError(f"{type(self).__name__} cannot code these rows")
+        self.verify_frame(metric)
+
+    def verify_frame(self, metric: Metric) -> None:
+        if self.metric.width != metric.width or self.metric.geometry is None:
+            raise ValueError("a coding has another metric than its index")
         width = self.metric.prepare(np.zeros((1, metric.width)))[0].shape[1]
         expect(self.origin, np.float64, (width,), "the coding's origin")
 
@@ -163,7 +181,8 @@ class Coding(Record):
         p = self.geometry.p or 1.0
         return p if 1 < p < math.inf else 1.0
 
-    def _to_frame(self, distances: Array) -> Array:
+    def to_frame(self, distances: Array) -> Array:
+        """Return reference distances in the units of a traversal."""
         with np.errstate(over="ignore"):
             scaled = self.metric.to_geometry(distances) * self.scale
         return scaled ** min(self.geometry.p or 1.0, 1.0)
@@ -241,12 +260,21 @@ class ScaledBytes(Coding):
         return _byte_rows(n_points, self.width, np.int32, n_facts=5)
 
     def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
-        limit, bias = (SIGNED_LIMIT, 0) if as_queries else (127, codes.ROW_BIAS)
+        rounding = self._roundings[as_queries]
         in_bytes = Coded(coded.words.view(np.int8), coded.facts)
-        return functools.partial(codes.code_scaled_bytes, points, self.frame, limit, bias, in_bytes)
+        return functools.partial(codes.code_scaled_bytes, points, self.frame, rounding, in_bytes)
 
     def sieve(self, panels: Array, facts: Array) -> Sieve:
         return codes.ProductSieve(panels, facts)
+
+    def rounding(self, *, as_queries: bool) -> codes.Rounding:
+        return (
+            codes.Rounding(SIGNED_LIMIT, 0) if as_queries else codes.Rounding(127, codes.ROW_BIAS)
+        )
+
+    @functools.cached_property
+    def _roundings(self) -> tuple[codes.Rounding, codes.Rounding]:
+        return self.rounding(as_queries=False), self.rounding(as_queries=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -282,6 +310,13 @@ class GridBytes(Coding):
 
 def _p(metric: Metric) -> float | None:
     return None if metric.geometry is None else metric.geometry.p
+
+
+def _writer(whole: Coded) -> Callable[[slice, Coded], None]:
+    def write(span: slice, chunk: Coded) -> None:
+        whole.words[span], whole.facts[:, span] = chunk
+
+    return write
 
 
 def _copy_words(words: Callable[[], Array], coded: Coded) -> None:

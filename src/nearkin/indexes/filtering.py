@@ -49,6 +49,10 @@ class Filtering(Index):
         """Estimate one thread's time. Estimates steer speed, and never an answer."""
         raise NotImplementedError
 
+    def work_nanoseconds(self, n_queries: int, request: Request) -> float:
+        measuring = n_queries * (request.k or 10) * self.measuring_nanoseconds
+        return self.traversal_nanoseconds(n_queries) + measuring
+
     def traversal(self, queries: Rows, request: Request, room: int, share: Share) -> Traversal:
         raise NotImplementedError
 
@@ -72,8 +76,7 @@ class Filtering(Index):
         room = 4 * request.k + self.spare_room
         if n_queries * self.rows.shape[0] * RESULT_BYTES > SURELY_FITS:
             room = max(room, self._check_size(queries, request, room))
-        work = self.traversal_nanoseconds(n_queries)
-        work += n_queries * (request.k or 10) * self.measuring_nanoseconds
+        work = self.work_nanoseconds(n_queries, request)
         threads = thread_count(n_jobs, work)
         in_time = n_queries * self.block_nanoseconds / work
         size = max(1, int(min(self.block_size, _BLOCK_ENTRIES // room, in_time)))

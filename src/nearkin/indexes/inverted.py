@@ -13,7 +13,7 @@ from nearkin.indexes.worksheet import Traversal
 from nearkin.metrics.angles import Cosine
 from nearkin.metrics.base import Metric, Rows, largest_magnitude
 from nearkin.metrics.columnwise import Boolean
-from nearkin.metrics.norms import SquaredEuclidean
+from nearkin.metrics.norms import Minkowski, SquaredEuclidean
 from nearkin.metrics.sparse import Compressed, measure_sparse
 from nearkin.neighbors import Neighbors, Request, starts_of
 from nearkin.runtime.compiler import Step
@@ -46,7 +46,7 @@ class Inverted(Filtering):
         columns, places = _number_columns(rows)
         counts = np.bincount(places, minlength=len(columns))
         is_common = _choose_common(counts, n_rows)
-        ranks, n_common = np.cumsum(is_common) - 1, np.count_nonzero(is_common)
+        ranks, n_common = np.cumsum(is_common) - 1, int(is_common.sum())
         ranks[~is_common] = np.arange(n_common, len(columns))
         shape = padded(n_rows), len(columns)
         starts = np.pad(rows.indptr, (0, shape[0] - n_rows), "edge")
@@ -109,9 +109,8 @@ class Inverted(Filtering):
     def verify(self) -> None:
         if isinstance(self.rows, np.ndarray) or self.rows.shape[1] != self.metric.width:
             raise ValueError("an inverted index has no sparse rows")
-        if not isinstance(self.metric, Cosine | Boolean | SquaredEuclidean) and not (
-            self.metric.takes_rows_as_they_are
-        ):
+        plain = isinstance(self.metric, Minkowski) and self.metric.factors is None
+        if not (plain or isinstance(self.metric, Cosine | Boolean | SquaredEuclidean)):
             raise ValueError("an inverted index has a metric for dense rows")
         (starts, rows, values), n_columns = self.postings, self.columns.size
         size = padded(self.rows.shape[0])

@@ -13,8 +13,7 @@ from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import Array, frozen
 from nearkin.search import codes
 from nearkin.search.panels import empty_panels, padded, write_panels
-from nearkin.search.refine import project
-from nearkin.search.scan import Coded, FormulaSieve
+from nearkin.search.scan import Coded, FormulaSieve, tabulate
 
 _SAMPLE, _PROBES = 4096, 48
 _LEAST_ROWS, _LEAST_WIDTH, _MOST_WIDTH = 2 * _SAMPLE, 64, 4096
@@ -38,7 +37,7 @@ class ProjectedBytes(ScaledBytes):
             placed = Coded(np.empty(points.shape, np.float32), np.empty_like(coded.facts[:1]))
             codes.code_floats(points, self.frame, self._error_of_size_one, 1.0, placed)
             projections = np.empty((len(points), padded(self.width)))
-            project(self._sieve, placed, projections)
+            tabulate(self._sieve, placed, 0, projections)
             along = frozen(np.ascontiguousarray(projections[:, : self.width]))
             self._inner.coder(along, coded, as_queries=as_queries)()
             coded.facts[codes.ERROR] += placed.facts[codes.ERROR]

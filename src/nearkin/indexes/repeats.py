@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,7 @@ class Repeats(Index):
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         starts, members = self.groups
+        check_result_fits(queries.shape[0] * min(request.k, len(members)), request)
         hidden = None
         if request.hidden is not None:
             shown = ~request.hidden[members]
@@ -51,7 +52,10 @@ class Repeats(Index):
             hidden = starts[1:] == starts[:-1]
         # One row more than k makes up for a query's own.
         wanted = request.k and request.k + (request.own_rows is not None)
-        inner = Request(wanted, request.radii, whole_ties=bool(wanted), hidden=hidden)
+        # An approximate search is calibrated on rows that it must not pass through.
+        leaves_out = request.effort and request.own_rows is not None
+        lone = self._lone_groups[request.own_rows] if leaves_out else None
+        inner = Request(wanted, request.radii, bool(wanted), False, lone, hidden, request.effort)
         found = self.distinct.search(queries, inner, n_jobs)
 
         if request.ragged and not wanted:  # Counting them one by one could take hours.
@@ -64,6 +68,14 @@ class Repeats(Index):
         pairs = empty_neighbors(counts)
         _expand(found, groups, wanted, each, own_rows, counts, pairs)
         return select(pairs, request)
+
+    @functools.cached_property
+    def _lone_groups(self) -> Array:
+        """The group of each row that has no copy, or else -1, as it is for the row -1."""
+        (starts, members), groups = self.groups, np.full(len(self.rows) + 1, -1)
+        lone = np.flatnonzero(np.diff(starts) == 1)
+        groups[members[starts[lone]]] = lone
+        return groups
 
     def verify(self) -> None:
         (starts, members), n_rows, inner = self.groups, self.rows.shape[0], self.distinct
@@ -123,7 +135,7 @@ def _write_keys(rows: Array, keys: Array) -> None:
 
 
 @inline
-def _mixed(word: int) -> int:
+def _mixed(word: Any) -> int:
     word = (word ^ word >> 31) * 0x2545F4914F6CDD1D
     return (word ^ word >> 29) * 0x5851F42D4C957F2D
 

@@ -61,8 +61,7 @@ class Scan(Filtering):
         return 240 if self._shortcut.scan is None else 600
 
     def traversal_nanoseconds(self, n_queries: int) -> float:
-        each = len(self.rows) * (0.03 + self.metric.width * self.coding.nanoseconds_a_value)
-        return (n_queries + TILE) * each
+        return (n_queries + TILE) * len(self.rows) * self.coding.row_nanoseconds
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         if queries.shape[0] >= _QUERIES_FOR_PROJECTION and request.k and not self._shortcut.k:
@@ -70,17 +69,16 @@ class Scan(Filtering):
         return super().search(queries, request, n_jobs)
 
     def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        coded, shortlist, code = self.coding.begin(queries, request, len(self.rows), room)
+        coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
         routes, short = self._routes(len(queries), share), self._shortcut.scan
         many = len(queries) >= _QUERIES_FOR_PROJECTION
         if not (short and many and 0 < request.k <= 4 * self._shortcut.k):
             steps = [functools.partial(scan, self.sieve, way, coded, shortlist) for way in routes]
-            return Traversal(shortlist, [code, *steps])
+            return Traversal(shortlist, [*coding, *steps])
         brief, survivors = short.coding.empty(len(queries)), new_survivors(coded)
         stages = Stage(short.sieve, brief), Stage(self.sieve, coded)
 
-        def code_both() -> None:
-            code()
+        def code_projections() -> None:
             survivors.queries[:, : coded.words.shape[1]] = coded.words
             points = frozen(self.metric.prepare_queries(queries)[0])
             short.coding.coder(points, brief, as_queries=True)()
@@ -91,7 +89,7 @@ class Scan(Filtering):
             functools.partial(scan_projections, *stages, way, shortlist, survivors)
             for way in routes
         ]
-        return Traversal(shortlist, [code_both, *steps])
+        return Traversal(shortlist, [*coding, code_projections, *steps])
 
     def verify(self) -> None:
         self.coding.verify_for(self.rows, self.metric)
@@ -114,7 +112,8 @@ class Scan(Filtering):
         pays = shortcut.spent > 4 * projecting_nanoseconds(self.rows)
         if pays and isinstance(self.coding, ScaledBytes):
             coding = fit_projection(self.coding, self.rows, k, n_jobs)
-            shortcut.scan, shortcut.k = coding and Scan.build(self.rows, coding, k, n_jobs), k
+            shortcut.scan = Scan.build(self.rows, coding, k, n_jobs) if coding else None
+            shortcut.k = k
 
     def _routes(self, n_queries: int, share: Share) -> list[Route]:
         (part, parts), blocks = share, self.facts.shape[1] // BLOCK_ROWS

@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -60,9 +60,9 @@ class _TreeIndex(Filtering):
         return n_queries * (150 + self.visits * leaf)
 
     def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        coded, shortlist, code = self.coding.begin(queries, request, len(self.rows), room)
+        coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
         walk = functools.partial(descend, self._tree, coded.words, shortlist, new_trail())
-        return Traversal(shortlist, [code, walk])
+        return Traversal(shortlist, [*coding, walk])
 
     def visiting_order(self, queries: Array, threads: int) -> Array | None:
         narrow = isinstance(queries, np.ndarray) and queries.shape[1] <= 2 * LANES
@@ -87,10 +87,10 @@ class _TreeIndex(Filtering):
         expect(self.children, np.int32, links.shape, "the tree's links")
         if not np.array_equal(self.children, links):
             raise ValueError("the tree's nodes are wrongly linked")
-        corners = dtype, (len(links), width, LANES)
+        corners: Any = dtype, (len(links), width, LANES)
         second = corners if isinstance(self, BoxTree) else (np.float32, (len(links), LANES))
-        for fence, form in zip(self.fences, (corners, second), strict=True):
-            expect(fence, *form, "the tree's regions")
+        for fence, (kind, shape) in zip(self.fences, (corners, second), strict=True):
+            expect(fence, kind, shape, "the tree's regions")
 
     @functools.cached_property
     def _tree(self) -> Tree:

@@ -1,11 +1,13 @@
 """Adding and removing rows: an index that wraps another, until it pays to build them into one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from nearkin.indexes.approximate.calibrated import Aim, Calibrated
+from nearkin.indexes.approximate.choose import APPROXIMATE, build_approximate
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import ALGORITHMS, MOST_ROWS, build_index
 from nearkin.indexes.growth import NumberedRows
@@ -30,22 +32,29 @@ class Recipe(Record):
 
     algorithm: str = "auto"
     k: int = 10  # The likely number of neighbours.
-    recall: float = 0.95  # With `seed`, for the approximate algorithms alone.
+    recall: float = 0.95  # This and the rest are for the approximate algorithms alone.
     seed: int = 0
+    queries: Array | None = None  # To calibrate on, in place of held-out rows.
 
     @classmethod
     def of(cls, index: Index) -> "Recipe":
         """Return settings that build an index like this one."""
+        if isinstance(index, Calibrated):
+            aim = index.aim
+            return cls(index.algorithm, aim.k, aim.recall, aim.seed, aim.queries)
         return index.recipe if isinstance(index, Updated) else cls(index.algorithm)
 
     def build(self, rows: Rows, metric: Metric, n_jobs: int | None = None) -> Index:
         return build_within_memory(rows, metric, self._build_whole, n_jobs)
 
     def _build_whole(self, rows: Rows, metric: Metric, n_jobs: int | None) -> Index:
+        if self.algorithm in APPROXIMATE:
+            aim = Aim(self.k, self.recall, self.seed, self.queries)
+            return build_approximate(rows, metric, self.algorithm, aim, n_jobs)
         return build_index(rows, metric, self.algorithm, self.k, n_jobs)
 
     def verify(self) -> None:
-        if self.algorithm not in ALGORITHMS or self.k < 1:
+        if self.algorithm not in (*ALGORITHMS, *APPROXIMATE) or self.k < 1:
             raise ValueError(f"there is no index with algorithm={self.algorithm!r} and k={self.k}")
 
 
@@ -69,6 +78,14 @@ class Updated(Index):
     @property
     def algorithm(self) -> str:
         return self.main.algorithm
+
+    @property
+    def recall(self) -> float:
+        return self.main.recall
+
+    def recalibrated(self, queries: Array, recall: float, n_jobs: int | None) -> Index:
+        recipe = replace(self.recipe, recall=recall, queries=queries)
+        return replace(self, main=self.main.recalibrated(queries, recall, n_jobs), recipe=recipe)
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         request = self._by_place(request)
@@ -129,7 +146,8 @@ class Updated(Index):
         recent.pairs += n_queries * uncovered
         pays = recent.pairs > _PAIRS_A_BUILD + _PAIRS_A_ROW * n_added
         if uncovered and (pays or self.metric.geometry is None):
-            index = self.recipe.build(self.rows.added, self.metric, n_jobs)
+            exact = Recipe(k=self.recipe.k) if self.recipe.algorithm in APPROXIMATE else self.recipe
+            index = exact.build(self.rows.added, self.metric, n_jobs)
             recent.index, recent.pairs = index, 0
         return index
 

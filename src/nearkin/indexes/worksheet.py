@@ -33,7 +33,12 @@ class Worksheet:
         self.pairs = new_pairs(self.shortlist)
         self.found, select = selecting(self.pairs, request, self.shortlist.room)
         shortlisted = functools.partial(gather, self.shortlist, self.pairs)
-        self.steps = [*traversal.steps, shortlisted, measuring(queries, self.pairs), select]
+        self.steps: list[Step] = [
+            *traversal.steps,
+            shortlisted,
+            measuring(queries, self.pairs),
+            select,
+        ]
         self.runs = 0
 
     def run(self) -> bool:

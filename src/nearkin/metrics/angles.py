@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearkin.metrics.base import ROUNDING, Metric, Rows, check_magnitude, largest_magnitude
+from nearkin.metrics.base import (
+    ROUNDING,
+    Metric,
+    Preparation,
+    Rows,
+    check_magnitude,
+    largest_magnitude,
+)
 from nearkin.metrics.norms import EUCLIDEAN
 from nearkin.metrics.references import Angle, GreatCircle, Reference, to_directions
 from nearkin.runtime.memory import Array, frozen
@@ -29,17 +36,27 @@ class Cosine(Metric):
             check_magnitude(rows, "correlation")
 
     def prepare(self, rows: Array) -> tuple[Array, float]:
-        points = np.empty((len(rows), self.width + 1))
-        to_directions(frozen(rows), self.centred, points)
-        return points, (self.width + 8) * ROUNDING
+        return _run(self._directions(rows, zero_length=1.0))
 
     def prepare_queries(self, queries: Array) -> tuple[Array, float]:
-        points, blur = self.prepare(queries)
-        points[:, -1] = 0  # A zero query stays at the origin, equally far from every row.
-        return points, blur
+        return _run(self.preparation(queries))
+
+    def preparation(self, queries: Array) -> Preparation:
+        # A zero query stays at the origin, equally far from every row.
+        return self._directions(queries, zero_length=0.0)
+
+    def _directions(self, rows: Array, zero_length: float) -> Preparation:
+        points = np.empty((len(rows), self.width + 1))
+        step = functools.partial(to_directions, frozen(rows), self.centred, zero_length, points)
+        return Preparation(points, (self.width + 8) * ROUNDING, [step])
 
     def to_geometry(self, distances: Array) -> Array:
         return np.sqrt(2 * np.minimum(distances, 2))
+
+
+def _run(preparation: Preparation) -> tuple[Array, float]:
+    preparation.steps[0]()
+    return preparation.points, preparation.blur
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ from nearkin.simd import prefetch
 Rows: TypeAlias = Any  # A C-ordered array, or a CSR matrix with sorted columns.
 
 ROUNDING = 2.0**-52  # Twice the relative error of one float64 operation.
-_BYTES_AHEAD = 2048  # Of rows, asked of memory before they are measured.
+_BYTES_AHEAD = 8192  # Of rows, asked of memory before they are measured.
 
 
 class Geometry(NamedTuple):
@@ -32,6 +32,12 @@ class Geometry(NamedTuple):
     balls: bool = True  # Whether it obeys the triangle inequality.
     packed: bool = False  # Whether it reads rows as bits.
     looseness: float = 1.0  # The reference distance can be this many times larger.
+
+
+class Preparation(NamedTuple):
+    points: Array
+    blur: float
+    steps: list[Step]  # They fill `points` from whatever the queries then hold.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +60,6 @@ class Metric(Record):
         """How to bound the distance, or None if every row has to be measured."""
         return None
 
-    @property
-    def takes_rows_as_they_are(self) -> bool:
-        """Whether `prepare` is known to do nothing."""
-        return False
-
     def check(self, rows: Rows) -> None:
         """Raise ValueError for finite values that this metric cannot take."""
 
@@ -68,6 +69,10 @@ class Metric(Record):
 
     def prepare_queries(self, queries: Array) -> tuple[Array, float]:
         return self.prepare(queries)
+
+    def preparation(self, queries: Array) -> Preparation | None:
+        """Return `prepare_queries` as steps, if kernels alone can do it."""
+        return None
 
     def to_geometry(self, distances: Array) -> Array:
         """Return how far apart prepared rows are, given their reference distances."""
@@ -81,7 +86,7 @@ class Metric(Record):
         """Return `measure` as a step, which reads the arrays only when it is run."""
         if not isinstance(rows, np.ndarray):
             return functools.partial(measure_sparse, self.reference, queries, rows, pairs)
-        scratch = aligned_empty((2, self.width), np.float64)
+        scratch = aligned_empty((3, -(-self.width // 8) * 8), np.float64)
         return functools.partial(_measure, self.reference, frozen(queries), rows, pairs, scratch)
 
     def verify(self) -> None:
@@ -109,14 +114,16 @@ def check_magnitude(rows: Array, metric: str) -> None:
 def _measure(
     reference: Reference, queries: Array, rows: Array, pairs: Neighbors, scratch: Array
 ) -> None:
-    row, spare, size = scratch[0], scratch[1], pairs.starts[-1]
-    ahead = 1 + _BYTES_AHEAD // (CACHE_LINE + len(row) * rows.itemsize)
+    width, size = rows.shape[1], pairs.starts[-1]
+    point, row, spare = scratch[0][:width], scratch[1][:width], scratch[2][:width]
+    ahead = 1 + _BYTES_AHEAD // (4 * CACHE_LINE + len(row) * rows.itemsize)
     for query in range(len(queries)):
+        _widen(queries[query], point)
         for pair in range(pairs.starts[query], pairs.starts[query + 1]):
             if pair + ahead < size:
                 prefetch_row(rows[pairs.rows[pair + ahead]])
             _widen(rows[pairs.rows[pair]], row)
-            result = distance(reference, queries[query], row, spare)
+            result = distance(reference, point, row, spare)
             pairs.distances[pair] = math.inf if math.isnan(result) else result
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.metrics import formulas
-from nearkin.metrics.base import ROUNDING, Geometry, Metric, largest_magnitude
+from nearkin.metrics.base import ROUNDING, Geometry, Metric, Preparation, largest_magnitude
 from nearkin.metrics.references import Plain, Reference, Rescaled, Stretched, Whitened
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import expect
@@ -54,9 +54,8 @@ class Minkowski(Metric):
         norm = rescaled(formula, self.p) if 1 < self.p < math.inf else Plain(formula)
         return norm if self.factors is None else Stretched(norm, self.factors)
 
-    @property
-    def takes_rows_as_they_are(self) -> bool:
-        return self.factors is None
+    def preparation(self, queries: Array) -> Preparation | None:
+        return Preparation(queries, 0.0, []) if self.factors is None else None
 
     def prepare(self, rows: Array) -> tuple[Array, float]:
         return (rows, 0.0) if self.factors is None else stretch(rows, self.factors)

@@ -124,7 +124,7 @@ class GreatCircle(NamedTuple):
 
 
 @kernel
-def to_directions(rows: Array, centred: bool, points: Array) -> None:
+def to_directions(rows: Array, centred: bool, zero_length: float, points: Array) -> None:
     """Write each row as a unit vector with one more column, along which a zero row points."""
     for index in range(len(rows)):
         row, point = rows[index], points[index, :-1]
@@ -138,7 +138,7 @@ def to_directions(rows: Array, centred: bool, points: Array) -> None:
             _multiply(point, 1 / sqrt(square))
             points[index, -1] = 0
         else:
-            points[index, -1] = not _normalise(point)
+            points[index, -1] = 0 if _normalise(point) else zero_length
 
 
 @inline

@@ -35,7 +35,7 @@ def frozen(array: Array) -> Array:
     an unpickled and a memory-mapped model share their machine code.
     """
     view = np.asarray(array).view()
-    view.setflags(False)
+    view.setflags(False)  # type: ignore[call-arg]  # Naming it `write` takes twice as long.
     return view
 
 

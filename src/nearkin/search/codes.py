@@ -12,7 +12,7 @@ import numpy as np
 from nearkin.metrics.formulas import Total
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array
-from nearkin.search.scan import Coded
+from nearkin.search.scan import Coded, reading
 from nearkin.simd import (
     BYTE_BIAS,
     LANES,
@@ -24,7 +24,6 @@ from nearkin.simd import (
     lane_sum,
     larger,
     like,
-    load,
     load_like,
     load_some,
     rint,
@@ -49,6 +48,12 @@ class Frame(NamedTuple):
 
     scale: float  # A power of two, so that it rounds nothing.
     origin: Array  # Already scaled.
+
+
+class Rounding(NamedTuple):
+    limit: int  # Codes lie within this of 0.
+    bias: int  # They are stored plus this.
+    doubt: float = 1.0  # The share of the error to allow for.
 
 
 @inline
@@ -76,8 +81,9 @@ def code_floats(points: Array, frame: Frame, unit: float, p: float, coded: Coded
 
 
 @kernel
-def code_scaled_bytes(points: Array, frame: Frame, limit: int, bias: int, coded: Coded) -> None:
-    """Round each point to its own scale times whole numbers within `limit`, stored plus `bias`."""
+def code_scaled_bytes(points: Array, frame: Frame, rounding: Rounding, coded: Coded) -> None:
+    """Round each point to its own scale times whole numbers."""
+    limit, bias, doubt = rounding
     for index in range(len(points)):
         point = points[index]
         zero = like(convert(_placed(point, frame, 0), np.float32), 0)
@@ -97,7 +103,7 @@ def code_scaled_bytes(points: Array, frame: Frame, limit: int, bias: int, coded:
         length = sqrt(float(lane_sum(squares))) * scale
         error = sqrt(lane_sum(errors)) * _SUM_SLACK + length * _SQUARE_SLACK + 2.0**-50
         facts = coded.facts
-        facts[ERROR, index], facts[SCALE, index] = error if scale else math.inf, scale
+        facts[ERROR, index], facts[SCALE, index] = error * doubt if scale else math.inf, scale
         facts[SQUARE, index], facts[SUM, index] = length * length, lane_sum(sums)
         facts[BASE, index] = (length * length - facts[ERROR, index] ** 2) / 2
 
@@ -114,10 +120,14 @@ class ProductSieve(NamedTuple):
     def accumulate(self, total: Total, query_word: Vec, row_words: Vec) -> Total:
         return add_byte_products(total, row_words, query_word)
 
-    def limits(self, total: Total, first_row: int, queries: Coded, query: int) -> Any:
+    def reading(self, total: Total, first_row: int, queries: Coded, query: int) -> Vec:
+        """The squared distances between the codes."""
         lengths = load_like(self.facts[SQUARE], first_row, total) + queries.facts[SQUARE, query]
         dots = _dots(self, total, first_row, queries, query)
-        distances = sqrt(larger(lengths - (dots + dots), 0))
+        return lengths - (dots + dots)
+
+    def limits(self, total: Total, first_row: int, queries: Coded, query: int) -> Any:
+        distances = sqrt(larger(reading(self, total, first_row, queries, query), 0))
         errors = load_like(self.facts[ERROR], first_row, total)
         return distances - errors, distances + errors
 
@@ -135,23 +145,6 @@ class ProductSieve(NamedTuple):
 def _dots(sieve: ProductSieve, total: Total, first_row: int, queries: Coded, query: int) -> Vec:
     scales = load_like(sieve.facts[SCALE], first_row, total)
     return convert(total, np.float32) * scales * queries.facts[SCALE, query]
-
-
-@inline
-def word_dot(row: Array, query: Array) -> int:
-    """Return the sieve's total for one row and one query, both padded to whole vectors."""
-    total = like(load(row, 0), 0)
-    for word in range(0, len(query), LANES):
-        total = add_byte_products(total, load(row, word), load(query, word))
-    return lane_sum(total)
-
-
-@inline
-def code_square(total: int, facts: Array, row: int, queries: Coded, query: int) -> float:
-    """Return the squared distance between the codes of a row and a query, from `word_dot`."""
-    dot = np.float32(np.int32(total - BYTE_BIAS * int(queries.facts[SUM, query])))
-    dot = dot * facts[SCALE, row] * queries.facts[SCALE, query]
-    return facts[SQUARE, row] + queries.facts[SQUARE, query] - (dot + dot)
 
 
 @kernel

@@ -1,7 +1,8 @@
 """The layout that lets one vector hold the same column of many rows."""
 
+from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, aligned_zeros
-from nearkin.simd import LANES
+from nearkin.simd import LANES, natural
 
 # The most rows that any CPU scans at once. The layout is the same on all of them.
 BLOCK_ROWS = 64
@@ -27,3 +28,11 @@ def write_panels(panels: Array, first_row: int, words: Array) -> None:
     panels[group : group + whole] = grouped.transpose(0, 2, 1)
     if rest:
         panels[group + whole, :, :rest] = words[-rest:].T
+
+
+@kernel
+def scatter_rows(words: Array, places: Array, panels: Array) -> None:
+    """Store each row at its place, unless that is negative."""
+    for row, place in enumerate(places):
+        for word in range(words.shape[1] * (place >= 0)):
+            panels[natural(place) // LANES, word, natural(place) % LANES] = words[row, word]

@@ -10,31 +10,27 @@ import numpy as np
 
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, aligned_zeros
-from nearkin.search.codes import ERROR, ProductSieve, code_square, word_dot
+from nearkin.search.codes import ERROR, ProductSieve
 from nearkin.search.panels import BLOCK_ROWS, padded_words
 from nearkin.search.scan import (
     TILE,
     Coded,
     Route,
-    Sieve,
     block_at,
     gauge,
     tile_from,
     tile_totals,
 )
-from nearkin.search.shortlist import Shortlist, bound, clear, offer_one
+from nearkin.search.scoring import code_square, offer_scored, word_dot
+from nearkin.search.shortlist import Shortlist, bound, clear
 from nearkin.simd import (
     LANES,
     bits,
-    convert,
     count_bits,
-    larger,
     lowest_bit,
     natural,
     prefetch,
     rows_across,
-    sqrt,
-    store,
     transpose,
 )
 
@@ -64,17 +60,6 @@ def new_survivors(queries: Coded) -> Survivors:
 
 
 @kernel
-def project(axes: Sieve, points: Coded, projections: Array) -> None:
-    """Write each point's total against each row of the sieve: its dot product with an axis."""
-    n_points = len(points.words)
-    for first_axis in range(0, projections.shape[1], rows_across(axes.panels)):
-        for first in range(0, n_points, TILE):
-            tile = tile_from(first, n_points)
-            for point, total in zip(tile, tile_totals(axes, first_axis, points, tile)):  # noqa: B905
-                store(projections[point], first_axis, convert(total, projections))
-
-
-@kernel
 def scan_projections(
     short: Stage, full: Stage, route: Route, shortlist: Shortlist, survivors: Survivors
 ) -> None:
@@ -89,10 +74,7 @@ def scan_projections(
             query, place = natural(pair) // BLOCK_ROWS, natural(pair) % BLOCK_ROWS
             dot = word_dot(survivors.rows[place], survivors.queries[query])
             square = code_square(dot, full.sieve.facts, block + place, full.queries, query)
-            error = full.sieve.facts[ERROR, block + place]
-            if square <= (bound(shortlist, query) + error) ** 2:
-                distance = sqrt(larger(square, 0))
-                offer_one(shortlist, query, block + place, distance - error, distance + error)
+            offer_scored(shortlist, query, full.sieve.facts, block + place, square)
 
 
 @inline

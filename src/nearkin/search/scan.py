@@ -13,7 +13,17 @@ from nearkin.runtime.compiler import inline, kernel, method
 from nearkin.runtime.memory import Array
 from nearkin.search.panels import BLOCK_ROWS
 from nearkin.search.shortlist import Shortlist, bound, clear, offer_run
-from nearkin.simd import LANES, Vec, any_within, convert, like, load_across, natural, rows_across
+from nearkin.simd import (
+    LANES,
+    Vec,
+    any_within,
+    convert,
+    like,
+    load_across,
+    natural,
+    rows_across,
+    store,
+)
 
 Sieve: TypeAlias = Any
 Tile: TypeAlias = tuple[int, int, int, int, int, int]
@@ -49,6 +59,12 @@ def accumulate(sieve: Sieve, total: Total, query_word: Vec, row_words: Vec) -> T
 
 
 @method
+def reading(sieve: Sieve, total: Total, first_row: int, queries: Coded, query: int) -> Vec:
+    """Return what `tabulate` writes for each row."""
+    return total
+
+
+@method
 def limits(sieve: Sieve, total: Total, first_row: int, queries: Coded, query: int) -> Any:
     """Return a lower and an upper bound on each row's distance."""
 
@@ -71,6 +87,19 @@ def scan(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist) -> No
         for first_row in range(block, block + BLOCK_ROWS, rows_across(sieve.panels)):
             for first in range(0, n_queries, TILE):
                 sift(sieve, first_row, in_order, queries, tile_from(first, n_queries), shortlist)
+
+
+@kernel
+def tabulate(sieve: Sieve, queries: Coded, first: int, table: Array) -> None:
+    """Fill a table, as far as the queries from `first` last, with their readings of every row."""
+    end = first + len(table) if first + len(table) < len(queries.words) else len(queries.words)
+    for first_row in range(0, table.shape[1], rows_across(sieve.panels)):
+        for first_query in range(first, end, TILE):
+            tile = tile_from(first_query, end)
+            totals = tile_totals(sieve, first_row, queries, tile)
+            for query, total in zip(tile, totals):  # noqa: B905
+                values = reading(sieve, total, first_row, queries, natural(query))
+                store(table[natural(query - first)], first_row, convert(values, table))
 
 
 @inline
@@ -129,7 +158,7 @@ def tile_totals(sieve: Sieve, first_row: int, queries: Coded, tile: Tile) -> tup
     ta, tb = opening(sieve, zero, queries, a), opening(sieve, zero, queries, b)
     tc, td = opening(sieve, zero, queries, c), opening(sieve, zero, queries, d)
     te, tf = opening(sieve, zero, queries, e), opening(sieve, zero, queries, f)
-    for word in range(words.shape[1]):
+    for word in range(sieve.panels.shape[1]):
         rows = load_across(sieve.panels, first_row, word)
         ta = accumulate(sieve, ta, like(rows, words[a, word]), rows)
         tb = accumulate(sieve, tb, like(rows, words[b, word]), rows)

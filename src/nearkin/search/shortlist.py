@@ -13,6 +13,7 @@ import numpy as np
 from nearkin.neighbors import NO_RADII, Neighbors, Request
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, aligned_empty, frozen
+from nearkin.search.ordered import admit
 from nearkin.simd import (
     LANES,
     Vec,
@@ -22,22 +23,17 @@ from nearkin.simd import (
     count_bits,
     lane,
     lane_numbers,
-    larger,
     like,
     load,
     lowest_bit,
-    merge_lanes,
     natural,
     part,
-    shift_in,
     smaller,
-    sort_lanes,
     store,
     where,
 )
 
 _NO_ROWS, _NO_FLAGS = frozen(np.empty(0, np.int64)), frozen(np.empty(0, np.bool_))
-_FEW_LANES = 2  # More than this are sorted and merged, not inserted one by one.
 
 
 class Margin(NamedTuple):
@@ -67,6 +63,7 @@ class Shortlist(NamedTuple):
     counts: Array  # (queries,) It goes on counting when a query's room is full.
     rows: Array  # (queries, room and one more vector)
     lowers: Array
+    repeats: bool = False  # Whether a row may be offered to a query more than once.
 
 
 def new_shortlist(request: Request, n_rows: int, margin: Margin, room: int) -> Shortlist:
@@ -118,15 +115,17 @@ def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec)
     query = natural(query)
     own_row = shortlist.own_rows[query] if len(shortlist.own_rows) else -1
     wanted = (lowers <= bound(shortlist, query)) & (rows < shortlist.n_rows) & (rows != own_row)
-    unchecked = bits(wanted) if len(shortlist.hidden) else 0
+    unchecked = bits(wanted) if len(shortlist.hidden) or shortlist.repeats else 0
     while unchecked:
         index = lowest_bit(unchecked)
         unchecked &= unchecked - 1
-        if shortlist.hidden[lane(rows, index)]:
+        row = natural(lane(rows, index))
+        is_hidden = len(shortlist.hidden) > 0 and shortlist.hidden[row]
+        if is_hidden or (shortlist.repeats and _holds(shortlist, query, row)):
             wanted = wanted & (lane_numbers(rows) != index)
     _append(shortlist, query, wanted, rows, lowers)
     if shortlist.k:
-        _admit(shortlist.uppers[query], wanted, uppers)
+        admit(shortlist.uppers[query], wanted, uppers)
         kth = _widen(shortlist.margin, query, shortlist.uppers[query, natural(shortlist.k - 1)])
         shortlist.bounds[query] = smaller(kth, bound(shortlist, query))
 
@@ -156,30 +155,18 @@ def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: f
 
 
 @inline
-def _widen(margin: Margin, query: int, distance: float) -> float:
+def _widen(margin: Margin, query: int, distance: float) -> Vec:
     widened = (distance + 2 * (margin.errors[query] + margin.slack)) * margin.gain
     return np.float32(widened if widened < margin.horizon else math.inf)
 
 
 @inline
-def _admit(ascending: Array, wanted: Vec, values: Vec) -> None:
-    """Put the wanted values in their places, and drop as many of the largest."""
-    chosen = bits(wanted)
-    if count_bits(chosen) > _FEW_LANES:
-        carried = sort_lanes(where(wanted, values, math.inf))
-        for at in range(0, len(ascending) - LANES, LANES):
-            least, carried = merge_lanes(load(ascending, at), carried)
-            store(ascending, at, least)
-        last = len(ascending) - LANES
-        store(ascending, last, merge_lanes(load(ascending, last), carried)[0])
-        return
-    while chosen:
-        value, before = lane(values, lowest_bit(chosen)), like(values, -math.inf)
-        chosen &= chosen - 1
-        for at in range(0, len(ascending), LANES):
-            held = load(ascending, at)
-            store(ascending, at, smaller(held, larger(shift_in(before, held), value)))
-            before = held
+def _holds(shortlist: Shortlist, query: int, row: int) -> bool:
+    count, found = shortlist.counts[query], 0
+    for at in range(0, count * (count <= shortlist.room), LANES):
+        rows = load(shortlist.rows[query], at)
+        found |= bits((rows == row) & (lane_numbers(rows) < count - at))
+    return found != 0
 
 
 @inline

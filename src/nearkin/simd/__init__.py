@@ -39,6 +39,7 @@ from nearkin.simd.lanes import (
     lowest_bit,
     part,
     shift_in,
+    tagged,
 )
 from nearkin.simd.rough_power import ROUGH_ERROR, rough_power
 from nearkin.simd.sorting import merge_lanes, sort_lanes
@@ -85,6 +86,7 @@ __all__ = [
     "sqrt",
     "store",
     "store_some",
+    "tagged",
     "transpose",
     "where",
 ]

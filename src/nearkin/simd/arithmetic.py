@@ -98,16 +98,16 @@ def power(emit: Emit, a: Any, exponent: Any) -> Any:
 
 @operation(widest)
 def larger(emit: Emit, a: Any, b: Any) -> Any:
-    """The larger of two floats, or `b` if either is NaN."""
+    """The larger of two numbers, or `b` if either is NaN."""
     a, b = _as_result(emit, a, b)
-    return emit.builder.select(emit.builder.fcmp_ordered(">", a, b), a, b)
+    return emit.builder.select(_comparison(">")(emit.builder, emit.result, a, b), a, b)
 
 
 @operation(widest)
 def smaller(emit: Emit, a: Any, b: Any) -> Any:
-    """The smaller of two floats, or `b` if either is NaN."""
+    """The smaller of two numbers, or `b` if either is NaN."""
     a, b = _as_result(emit, a, b)
-    return emit.builder.select(emit.builder.fcmp_ordered("<", a, b), a, b)
+    return emit.builder.select(_comparison("<")(emit.builder, emit.result, a, b), a, b)
 
 
 @operation(lambda mask, a, b: widest(a, b))

@@ -43,6 +43,18 @@ def lane_max(emit: Emit, vector: Any) -> Any:
     return _reduce(emit, vector, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
+def _tag(emit: Emit, vector: Any, tags: Any, count: Any) -> Any:
+    builder = emit.builder
+    return builder.or_(builder.and_(builder.bitcast(vector, tags.type), builder.neg(count)), tags)
+
+
+@operation(lambda vector, tags, count: vector)
+def tagged(emit: Emit, vector: Any, tags: Any, count: Any) -> Any:
+    """float32 values whose last bits give way to tags below `count`, a power of two."""
+    keys = _tag(emit, vector, tags, emit.cast(count, emit.types[2], emit.types[1]))
+    return emit.builder.bitcast(keys, vector.type)
+
+
 @operation(lambda vector: types.int64)
 def least_lane(emit: Emit, vector: Any) -> Any:
     """The lane with about the least of some non-negative float32 values; NaN counts as most.
@@ -51,8 +63,7 @@ def least_lane(emit: Emit, vector: Any) -> Any:
     """
     builder, lanes = emit.builder, vector.type.count
     integers = ir.VectorType(I32, lanes)
-    keys = builder.and_(builder.bitcast(vector, integers), integers([-lanes] * lanes))
-    keys = builder.or_(keys, integers(list(range(lanes))))
+    keys = _tag(emit, vector, integers(list(range(lanes))), integers([lanes] * lanes))
     least = emit.call(f"llvm.vector.reduce.umin.v{lanes}i32", I32, keys)
     return builder.zext(builder.and_(least, I32(lanes - 1)), I64)
 

@@ -41,6 +41,9 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
         True draws a bar on standard error. A function is called with the fraction done.
     n_jobs : int, default=None
         Threads for searching. None uses all cores.
+    algorithm : {"auto", "approximate"}, default="auto"
+        "approximate" lets a large table's predictions use the share `recall` of the neighbours.
+    recall : float, default=0.95
 
     Attributes
     ----------
@@ -81,7 +84,10 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
         random_state: Any = 0,
         progress: Any = False,
         n_jobs: int | None = None,
+        algorithm: str = "auto",
+        recall: float = 0.95,
     ) -> None:
+        self.algorithm, self.recall = algorithm, recall
         self.scoring, self.n_neighbors, self.metric = scoring, n_neighbors, metric
         self.class_weight, self.time_budget = class_weight, time_budget
         self.random_state, self.progress, self.n_jobs = random_state, progress, n_jobs
@@ -173,7 +179,10 @@ class AutoKNNRegressor(RegressorMixin, Automatic):
         random_state: Any = 0,
         progress: Any = False,
         n_jobs: int | None = None,
+        algorithm: str = "auto",
+        recall: float = 0.95,
     ) -> None:
+        self.algorithm, self.recall = algorithm, recall
         self.scoring, self.n_neighbors, self.metric = scoring, n_neighbors, metric
         self.time_budget, self.random_state = time_budget, random_state
         self.progress, self.n_jobs = progress, n_jobs

@@ -43,6 +43,8 @@ class Automatic(SelfTuning):
     time_budget: float | None
     random_state: Any
     progress: Any
+    algorithm: str
+    recall: float
     n_jobs: int | None
 
     def fit(self, X: Any, y: Any, groups: Any = None, times: Any = None) -> Self:
@@ -70,9 +72,10 @@ class Automatic(SelfTuning):
             began + (self.time_budget or math.inf),
         )
         seed = check_random_state(self.random_state).randint(2**31 - 1)
+        recipe = updates.Recipe(self.algorithm, recall=float(self.recall), seed=int(seed))
         with reporting(self.progress) as report:
             wishes = Wishes(self.n_neighbors, self.metric, class_weight, tunes, deadline, report)
-            blend = fit_blend(data, scoring, wishes, seed, self.n_jobs)
+            blend = fit_blend(data, scoring, wishes, recipe, self.n_jobs)
             report(1.0)
         self._adopt(blend)
         return self
@@ -198,6 +201,8 @@ class Automatic(SelfTuning):
 
     def _check_parameters(self) -> Any:
         """Return the scoring."""
+        parameters.check_choice("algorithm", self.algorithm, ("auto", "approximate"))
+        parameters.check_recall(self.recall)
         parameters.check_parameters(self)
         if self.metric is not None:
             parameters.check_choice("metric", self.metric, METRICS, ", or None to have it chosen")

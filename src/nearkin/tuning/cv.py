@@ -34,7 +34,7 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
         together. That takes one search or, with a preprocessor, a fit for every row.
     scoring : str or scorer, default=None
         None is accuracy.
-    metric_params, ties, algorithm, n_jobs
+    metric_params, ties, algorithm, n_jobs, recall, random_state
         As for `KNeighborsClassifier`.
 
     Attributes
@@ -82,7 +82,10 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
         ties: str = "first",
         algorithm: str = "auto",
         n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
+        self.recall, self.random_state = recall, random_state
         self.n_neighbors, self.weights, self.metric, self.p = n_neighbors, weights, metric, p
         self.class_weight, self.preprocessor = class_weight, preprocessor
         self.cv, self.scoring, self.metric_params = cv, scoring, metric_params
@@ -142,7 +145,10 @@ class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, CrossValidated):
         ties: str = "first",
         algorithm: str = "auto",
         n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
     ) -> None:
+        self.recall, self.random_state = recall, random_state
         self.n_neighbors, self.weights, self.metric, self.p = n_neighbors, weights, metric, p
         self.preprocessor, self.cv, self.scoring = preprocessor, cv, scoring
         self.metric_params, self.ties = metric_params, ties

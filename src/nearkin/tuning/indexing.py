@@ -1,4 +1,4 @@
-"""The one place where automatic mode sets up an index."""
+"""The indexes of automatic mode."""
 
 from nearkin.indexes.base import Index
 from nearkin.indexes.updates import Recipe
@@ -9,10 +9,6 @@ from nearkin.runtime.memory import Array
 def trial_recipe(k: int) -> Recipe:
     """Searched once, for many neighbours, a sample's tree would not repay its building."""
     return Recipe("brute", k)
-
-
-def final_recipe(k: int) -> Recipe:
-    return Recipe("auto", k)
 
 
 def index_points(points: Array, metric: str, recipe: Recipe, n_jobs: int | None) -> Index:

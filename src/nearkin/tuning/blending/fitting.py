@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.estimators.targets import Labels
+from nearkin.indexes.updates import Recipe
 from nearkin.tuning.blas import one_blas_thread
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.blending.choosing import Wishes, choose
@@ -18,11 +19,13 @@ from nearkin.tuning.blending.trial import Dataset, Trial
 _MOST_SPACES, _MOST_LARGE_SPACES, _LARGE = 4, 2, 100_000
 
 
-def fit_blend(data: Dataset, scoring: Any, wishes: Wishes, seed: int, n_jobs: int | None) -> Blend:
+def fit_blend(
+    data: Dataset, scoring: Any, wishes: Wishes, recipe: Recipe, n_jobs: int | None
+) -> Blend:
     """Tune a blend on the rows, or on a sample of them, and index them all."""
     with one_blas_thread():
-        choices = _tune(data, scoring, wishes, seed, n_jobs)
-    return stock(choices, data.table, data.targets, n_jobs)
+        choices = _tune(data, scoring, wishes, recipe.seed, n_jobs)
+    return stock(choices, data.table, data.targets, recipe, n_jobs)
 
 
 def _tune(data: Dataset, scoring: Any, wishes: Wishes, seed: int, n_jobs: int | None) -> Choices:

@@ -12,18 +12,20 @@ from nearkin.indexes.growth import appended, blanked
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.blending.votes import Targets
-from nearkin.tuning.indexing import final_recipe, index_points
+from nearkin.tuning.indexing import index_points
 from nearkin.tuning.preparing.space import place_rows
 from nearkin.tuning.preparing.table import Table
 
 
-def stock(choices: Choices, table: Table, targets: Targets, n_jobs: int | None) -> Blend:
+def stock(
+    choices: Choices, table: Table, targets: Targets, recipe: updates.Recipe, n_jobs: int | None
+) -> Blend:
     """Return the blend with these choices over these training rows."""
     placed = place_rows(choices.encoder, [panel.space for panel in choices.panels], table)
-    recipes = tuple(final_recipe(panel.depth) for panel in choices.panels)
+    recipes = tuple(replace(recipe, k=panel.depth) for panel in choices.panels)
     indexes = tuple(
-        index_points(points, panel.space.metric, recipe, n_jobs)
-        for points, panel, recipe in zip(placed, choices.panels, recipes, strict=True)
+        index_points(points, panel.space.metric, own, n_jobs)
+        for points, panel, own in zip(placed, choices.panels, recipes, strict=True)
     )
     if isinstance(targets, Labels):
         weights = class_weights(choices.class_weight, targets.classes, targets.sizes)

@@ -26,7 +26,7 @@ from nearkin.tuning.sweeping.splits import LeaveOut, plan_splits
 from nearkin.tuning.sweeping.sweep import Sweep, with_setting
 
 _TUNABLE = "class_weight", "metric", "n_neighbors", "p", "preprocessor", "weights"
-_FIXED = "algorithm", "metric_params", "n_jobs", "ties"
+_FIXED = "algorithm", "metric_params", "n_jobs", "random_state", "recall", "ties"
 _ANY_CELLS = "gower", "nan_euclidean"
 _EDGE, _GROWTH = 0.8, 3
 

@@ -1,0 +1,1 @@
+"""Indexes that trade recall for speed, and the calibration that sets the trade."""

@@ -1,0 +1,101 @@
+"""What the approximate indexes share: an effort to spend, and an exact search to fall back on."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from nearkin.indexes.base import Index
+from nearkin.indexes.choose import build_index
+from nearkin.indexes.coding import Coding
+from nearkin.indexes.filtering import Filtering, Share
+from nearkin.metrics.base import Metric, Rows
+from nearkin.neighbors import Neighbors, Request, assemble
+from nearkin.runtime.memory import Array
+from nearkin.simd import LANES
+
+
+class Plan(NamedTuple):
+    """What an approximate index is built from."""
+
+    rows: Array
+    metric: Metric
+    coding: type[Coding]  # The coarsest that tells the rows apart.
+    unseen: Array  # Rows to learn nothing from, so that they can stand for new queries.
+    seed: int
+    n_jobs: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Probing(Filtering):
+    """Searches with `request.effort`; the more, the higher the recall."""
+
+    coding: Coding
+
+    reusable = True
+
+    @classmethod
+    def build(cls, plan: Plan) -> Self:
+        raise NotImplementedError
+
+    def efforts(self, k: int) -> Array:
+        """Return the efforts worth trying, ascending."""
+        raise NotImplementedError
+
+    def effort_nanoseconds(self, effort: float) -> float:
+        """Estimate the time of one query's traversal."""
+        raise NotImplementedError
+
+    @property
+    def spare_room(self) -> int:
+        return 24
+
+    def work_nanoseconds(self, n_queries: int, request: Request) -> float:
+        each = self.effort_nanoseconds(request.effort) + request.k * self.measuring_nanoseconds
+        return n_queries * each
+
+    @functools.cached_property
+    def exact(self) -> Index:
+        return build_index(self.rows, self.metric)
+
+    @contextlib.contextmanager
+    def borrowing(self, exact: Index) -> Iterator[None]:
+        """Use a ready exact index for a while. Keeping it would take as much memory again."""
+        vars(self)["exact"] = exact
+        yield
+        del vars(self)["exact"]
+
+    def admit(self, queries: Rows) -> Rows:
+        # Blocks are large here, and copying one would take a tenth of its time.
+        many = isinstance(queries, np.ndarray) and len(queries) > LANES
+        kept = many and queries.dtype == self.rows.dtype and queries.flags.aligned
+        return np.ascontiguousarray(queries) if kept else super().admit(queries)
+
+    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+        if not 0 < request.effort < math.inf:
+            return self.exact.search(queries, request, n_jobs)
+        found = super().search(queries, request, n_jobs)
+        return found if len(found.rows) >= request.k else self._completed(found, queries, request)
+
+    def _answer(self, queries: Rows, request: Request, room: int, share: Share) -> Neighbors:
+        return self._completed(super()._answer(queries, request, room, share), queries, request)
+
+    def _completed(self, found: Neighbors, queries: Rows, request: Request) -> Neighbors:
+        """Search exactly for the queries that met fewer than k rows."""
+        if request.radii is not None or not (is_short := found.counts < request.k).any():
+            return found
+        done, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
+        rest = self.exact.search(queries[short], request.take(short), 1)
+        return assemble(found.n_queries, [(done, found.take(done)), (short, rest)])
+
+    def verify(self) -> None:
+        self.coding.verify_for(self.rows, self.metric)
+
+
+def ladder(least: float, most: float) -> Array:
+    """Return efforts that each exceed the one before by a few percent."""
+    return least * 1.04 ** np.arange(int(math.log(max(most / least, 1), 1.04)) + 1)

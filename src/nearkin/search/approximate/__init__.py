@@ -1,0 +1,1 @@
+"""Traversals that visit only the rows most likely to be near."""

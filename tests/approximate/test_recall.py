@@ -1,0 +1,147 @@
+"""The recall asked for is the recall got, on queries that the index has never seen."""
+
+import functools
+
+import naive
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.distance import cdist
+
+from nearkin import NearestNeighbors
+
+INDEXES = ["ivf", "graph", "lsh"]
+N_ROWS, N_QUERIES = 8_000, 2_000
+
+
+def _embeddings(rng, n):
+    topics = rng.standard_normal((n, 20)) / np.arange(1, 21) ** 0.3
+    return (np.tanh(topics @ rng.standard_normal((20, 160))) + 0.3).astype(np.float32)
+
+
+def _clusters(rng, n):
+    return rng.choice(6 * rng.standard_normal((150, 24)), n) + rng.standard_normal((n, 24))
+
+
+def _counts(rng, n):
+    rates = np.exp(1 + rng.standard_normal((n, 8)) @ rng.standard_normal((8, 48)) / 4)
+    return np.minimum(rng.poisson(rates), 255).astype(np.uint8)
+
+
+def _noise(rng, n):
+    return rng.random((n, 12))
+
+
+DATA = {
+    "embeddings": (_embeddings, "cosine"),
+    "clusters": (_clusters, "euclidean"),
+    "counts": (_counts, "euclidean"),
+    "noise": (_noise, "euclidean"),
+}
+
+
+@functools.cache
+def problem(name):
+    make, metric = DATA[name]
+    table = make(np.random.default_rng(0), N_ROWS + N_QUERIES)
+    rows, queries = table[:N_ROWS], table[N_ROWS:]
+    return rows, queries, metric, cdist(queries, rows, metric).astype(np.float32)
+
+
+def recall(found, table):
+    kth = np.partition(table, found.shape[1] - 1)[:, found.shape[1] - 1, None]
+    return (np.take_along_axis(table, found, axis=1) <= kth).mean()
+
+
+def fitted(name, algorithm, **params):
+    rows, _, metric, _ = problem(name)
+    return NearestNeighbors(n_neighbors=10, algorithm=algorithm, metric=metric, **params).fit(rows)
+
+
+@pytest.mark.parametrize("asked", [0.8, 0.9, 0.95, 0.99])
+@pytest.mark.parametrize("algorithm", INDEXES)
+@pytest.mark.parametrize("name", DATA)
+def test_fresh_queries_get_the_recall_asked_for(name, algorithm, asked):
+    _, queries, _, table = problem(name)
+    model = fitted(name, algorithm, recall=asked)
+
+    got = recall(model.kneighbors(queries, return_distance=False), table)
+
+    assert got >= asked - 0.005
+    assert model.recall_ == pytest.approx(got, abs=0.025)
+    assert model._fitted.index.effort < np.inf, "it fell back on exact search"
+
+
+@pytest.mark.parametrize("algorithm", INDEXES)
+def test_distances_are_exact_and_rows_distinct_and_in_order(algorithm):
+    rows, queries, metric, _ = problem("embeddings")
+    distances, found = fitted("embeddings", algorithm, recall=0.8).kneighbors(queries[:30])
+
+    truth = naive.distances(queries[:30], rows, metric)
+    assert_allclose(distances, np.take_along_axis(truth, found, axis=1).astype(float), 1e-9)
+    assert (np.diff(distances) >= 0).all()
+    assert (np.diff(np.sort(found)) > 0).all()
+
+
+@pytest.mark.parametrize("k", [1, 100])
+@pytest.mark.parametrize("algorithm", INDEXES)
+def test_recall_holds_for_another_k(algorithm, k):
+    _, queries, _, table = problem("embeddings")
+    found = fitted("embeddings", algorithm, recall=0.9).kneighbors(queries, k)[1]
+    assert recall(found, table) >= 0.895
+
+
+@pytest.mark.parametrize("algorithm", INDEXES)
+def test_recall_holds_as_rows_come_and_go(algorithm):
+    rows, queries, metric, table = problem("embeddings")
+    model = NearestNeighbors(n_neighbors=10, algorithm=algorithm, metric=metric, recall=0.9)
+    model.fit(rows[:5_000])
+    for size in (5_050, N_ROWS):
+        model.partial_fit(rows[model.n_samples_fit_ : size])
+        assert recall(model.kneighbors(queries)[1], table[:, :size]) >= 0.895
+    # A whole region goes, so the queries in it have only far neighbours.
+    gone = np.argsort(table[0])[:900]
+    left = np.where(np.isin(np.arange(N_ROWS), gone), np.inf, table)
+    assert recall(model.remove(gone).kneighbors(queries)[1], left) >= 0.895
+    assert model.algorithm_ == algorithm
+
+
+@pytest.mark.parametrize("algorithm", INDEXES)
+def test_leave_one_out_gets_the_recall_too(algorithm):
+    rows = problem("noise")[0]
+    found = fitted("noise", algorithm, recall=0.9).kneighbors()[1][:2_000]
+    table = cdist(rows[:2_000], rows)
+    np.fill_diagonal(table, np.inf)
+    assert recall(found, table) >= 0.895
+
+
+@pytest.mark.parametrize("algorithm", INDEXES)
+def test_calibrating_on_unlike_queries_restores_the_recall(algorithm):
+    rows, _, metric, _ = problem("embeddings")
+    sample, fresh = np.random.default_rng(1).standard_normal((2, 1_000, rows.shape[1]))
+    model, table = fitted("embeddings", algorithm, recall=0.9), cdist(fresh, rows, metric)
+    before = recall(model.kneighbors(fresh)[1], table)
+    assert model.measure_recall(fresh) == pytest.approx(before, abs=1e-3)
+    assert before < 0.88
+
+    model.calibrate(sample)
+
+    assert recall(model.kneighbors(fresh)[1], table) >= 0.895
+    model.partial_fit(rows[:500] + 0.01)  # Enough to rebuild the index.
+    assert model.measure_recall(fresh) >= 0.895
+
+
+@pytest.mark.parametrize("filler", ["zero", "copy"])
+@pytest.mark.parametrize("algorithm", INDEXES)
+def test_a_fifth_of_the_rows_may_be_one_row(algorithm, filler):
+    rows, queries = np.split(np.random.default_rng(0).standard_normal((5_000, 24)), [4_000])
+    rows[::5] = 0 if filler == "zero" else 0.3 * rows[1]
+    found = NearestNeighbors(n_neighbors=10, algorithm=algorithm).fit(rows).kneighbors(queries)[1]
+    assert recall(found, cdist(queries, rows)) >= 0.945
+
+
+@pytest.mark.parametrize("metric", ["cityblock", "chebyshev"])
+def test_the_inverted_file_serves_other_norms(metric):
+    rows, queries, _, _ = problem("counts")
+    model = NearestNeighbors(n_neighbors=10, algorithm="ivf", metric=metric, recall=0.9).fit(rows)
+    assert 0.895 <= recall(model.kneighbors(queries)[1], cdist(queries, rows, metric)) < 1
