@@ -103,6 +103,19 @@ def test_a_metric_is_fitted_to_every_chunk(mapped, monkeypatch, metric):
     assert_allclose(distances, np.sort(naive.distances(rows[-3:], rows, metric))[:, :5], atol=1e-9)
 
 
+def test_approximate_slices_meet_the_recall_together(mapped, monkeypatch, tmp_path):
+    monkeypatch.setattr(slices, "free_memory", lambda: 600_000)
+    rows, queries = np.split(np.random.default_rng(1).normal(size=(6300, 9)), [6000])
+    model = NearestNeighbors(algorithm="ivf", recall=0.8).fit(mapped(rows))
+    assert len(model._fitted.index.parts) == 3
+    truth = naive.nearest(naive.distances(queries, rows), 5)[1]
+    found = model.kneighbors(queries)[1]
+    assert 0.8 <= (found[:, :, None] == truth[:, None]).sum() / truth.size < 0.99
+    assert 0.8 <= model.recall_ < 0.99
+    nearkin.save(model.set_params(recall=0.99).calibrate(queries), tmp_path / "model")
+    assert nearkin.load(tmp_path / "model", True).measure_recall(queries) >= 0.99
+
+
 def test_a_full_disk_names_the_cure(mapped, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -12,17 +12,21 @@ from sklearn.utils.validation import validate_data
 
 from nearkin.estimators import parameters
 from nearkin.estimators.columns import CategoryCodes, check_unnamed_order, column_names
-from nearkin.estimators.inputs import as_rows, check_finite, own_rows
+from nearkin.estimators.inputs import as_rows, check_finite, is_dask, own_rows
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.base import Index
+from nearkin.indexes.sharded import Sharded, refuse
 from nearkin.indexes.updates import Recipe, count_live, live_rows
-from nearkin.metrics.base import Rows
+from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.catalogue import make_metric
 from nearkin.metrics.given import Precomputed
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect, expect_within
 
-_GAP_METRICS = ("nan_euclidean", "gower")
+if TYPE_CHECKING:
+    from nearkin.estimators.cluster.answers import Remote
+
+GAP_METRICS = ("nan_euclidean", "gower")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,8 @@ class Fitted(Record):
 
     def verify(self) -> None:
         count, width = self.index.rows.shape
+        if isinstance(self.index, Sharded):  # Each shard has the targets of its own rows.
+            count = 0
         for each in (self.names, self.codes.categories if self.codes else None):
             if each is not None and len(each) != width:
                 raise ValueError(f"{len(each)} columns are described, but the rows have {width}")
@@ -61,6 +67,8 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     _fitted: Fitted
     recall: float
     random_state: Any
+    _takes_dask = True
+    _is_sharded = False
 
     def __init__(
         self,
@@ -82,6 +90,10 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         parameters.check_parameters(self)
         name, params = parameters.effective_metric(self.metric, self.p, self.metric_params)
         parameters.check_algorithm(self.algorithm, name)
+        if is_dask(X) and self._takes_dask:
+            from nearkin.estimators.cluster.fitting import fit_shards
+
+            return fit_shards(self, X, y, sample_weight, name, params)
         X = _rows_inside(X)
         names, codes, settings = column_names(X), None, params
         if name == "gower":
@@ -91,7 +103,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             _check_graph_format(X)
         rows = as_rows(X)
         targets, multiplicities = self._read_targets(y, sample_weight, rows.shape[0], **options)
-        rows = own_rows(X, rows, name in _GAP_METRICS, self.n_jobs)
+        rows = own_rows(X, rows, name in GAP_METRICS, self.n_jobs)
         metric = make_metric(name, settings, rows)
         if self.algorithm.endswith("_tree") and scipy.sparse.issparse(rows):
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
@@ -105,6 +117,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
     def _adopt(self, fitted: Fitted) -> None:
         """Take on a fitted state, and show it in scikit-learn's attributes."""
         self._fitted, index = fitted, fitted.index
+        self._is_sharded = isinstance(index, Sharded)
         self.n_samples_fit_, self.algorithm_ = count_live(index), index.algorithm
         self.effective_metric_ = fitted.metric_name
         self.effective_metric_params_ = fitted.metric_params
@@ -119,13 +132,25 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
                 "training data first."
             ) from None
 
+    def _remote(self, X: Any) -> "Remote | None":
+        """Return what answers queries if they or the training rows are on Dask."""
+        if not self._is_sharded and (type(X) is np.ndarray or not is_dask(X)):
+            return None
+        from nearkin.estimators.cluster.answers import Remote
+
+        return Remote(self, X)
+
     def _queries(self, X: Any) -> Queries:
         """Validate queries; None stands for each training row against the others."""
+        if type(X) is Queries:
+            return X
         fitted = self._require_fitted()
         index, metric = fitted.index, fitted.index.metric
         if self.n_jobs is not None:
             parameters.check_n_jobs(self.n_jobs)
         if X is None:
+            if self._is_sharded:
+                refuse()
             return Queries(fitted, *live_rows(index))
         if isinstance(metric, Precomputed):
             _check_graph_format(X)
@@ -133,13 +158,16 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             check_names(self, X, fitted.names)
         rows = as_rows(X if fitted.codes is None else fitted.codes.encode(X))
         check_finite(rows, metric.allows_nan, self.n_jobs)
-        if rows.shape[1] != metric.width:
-            raise ValueError(
-                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{metric.width} features as input. Pass {_expected_columns(metric)}."
-            )
+        self._check_width(rows.shape[1], metric)
         metric.check(rows)
         return Queries(fitted, rows, None)
+
+    def _check_width(self, width: int, metric: Metric) -> None:
+        if width != metric.width:
+            raise ValueError(
+                f"X has {width} features, but {type(self).__name__} is expecting "
+                f"{metric.width} features as input. Pass {_expected_columns(metric)}."
+            )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -148,7 +176,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.allow_nan = self.metric in _GAP_METRICS
+        tags.input_tags.allow_nan = self.metric in GAP_METRICS
         return tags
 
 

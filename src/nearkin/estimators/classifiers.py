@@ -5,10 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import Fitted, Queries
 from nearkin.estimators.explaining.mixins import ExplainedClassifier
+from nearkin.estimators.inputs import computed
 from nearkin.estimators.ledger import extend_labels, forget_labels
 from nearkin.estimators.targets import (
     Labels,
@@ -44,6 +46,8 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
 
         X=None predicts each training row from the others.
         """
+        if remote := self._remote(X):
+            return remote.classify()
         queries = self._queries(X)
         columns = self._name(queries.fitted, self._count(queries, winners))
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
@@ -53,9 +57,16 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
 
         Classes are in the order of `classes_`. With several outputs, it is a list of such arrays.
         """
+        if remote := self._remote(X):
+            return remote.predict_proba()
         queries = self._queries(X)
         shares = self._complete(queries.fitted, self._count(queries, vote_shares))
         return shares[0] if len(shares) == 1 else shares
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of `predict(X)`."""
+        y, predicted, weights = map(computed, (y, self.predict(X), sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=weights))
 
     def _count(self, queries: Queries, rule: Any) -> list[Array]:
         electorates = [

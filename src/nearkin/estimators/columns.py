@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.estimators.inputs import column_of
+from nearkin.estimators.inputs import check_local, column_of
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
 
@@ -105,6 +105,7 @@ class CategoryCodes(Record):
 
 def columns_of(X: Any) -> list[Any]:
     """Return the columns of a DataFrame, an array or a list of rows, each in its own type."""
+    check_local(X)
     if hasattr(X, "columns") and X.shape[1]:
         return [column_of(X, place) for place in range(X.shape[1])]
     table = X if isinstance(X, np.ndarray) else np.array(X, object)

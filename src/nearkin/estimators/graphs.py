@@ -7,9 +7,11 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase, Queries
+from nearkin.estimators.inputs import is_dask
 from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, as_graph
 from nearkin.estimators.updating import UpdatableSearch
+from nearkin.indexes.sharded import refuse
 
 
 def kneighbors_graph(
@@ -30,6 +32,8 @@ def kneighbors_graph(
     The other parameters are those of `NearestNeighbors`.
     """
     search = _search_of(X, KNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    if search._is_sharded:
+        return search.kneighbors_graph(_dask_queries(X, mode, include_self), n_neighbors, mode)
     queries = _own_queries(search, mode, include_self)
     return as_graph(search._nearest(queries, n_neighbors), queries, mode)
 
@@ -52,6 +56,8 @@ def radius_neighbors_graph(
     search = _search_of(
         X, RadiusNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params
     )
+    if search._is_sharded:
+        return search.radius_neighbors_graph(_dask_queries(X, mode, include_self), radius, mode)
     queries = _own_queries(search, mode, include_self)
     return as_graph(search._within(queries, radius, by_distance=False), queries, mode)
 
@@ -80,13 +86,23 @@ def _search_of(X: Any, kind: type, n_jobs: int | None, **settings: Any) -> Any:
     return X
 
 
-def _own_queries(search: NeighborsBase, mode: str, include_self: Any) -> Queries:
+def _includes_self(mode: str, include_self: Any) -> bool:
     parameters.check_mode(mode)
-    if not isinstance(include_self, bool | np.bool_):
-        parameters.check_choice("include_self", include_self, ["auto"], ", True or False")
-        include_self = mode == "connectivity"
-    queries = search._queries(None)
-    return queries._replace(own_rows=None) if include_self else queries
+    if isinstance(include_self, bool | np.bool_):
+        return bool(include_self)
+    parameters.check_choice("include_self", include_self, ["auto"], ", True or False")
+    return mode == "connectivity"
+
+
+def _own_queries(search: NeighborsBase, mode: str, include_self: Any) -> Queries:
+    included, queries = _includes_self(mode, include_self), search._queries(None)
+    return queries._replace(own_rows=None) if included else queries
+
+
+def _dask_queries(X: Any, mode: str, include_self: Any) -> Any:
+    if not _includes_self(mode, include_self):
+        return None
+    return X if is_dask(X) else refuse("stand for those rows")
 
 
 class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UpdatableSearch):

@@ -18,6 +18,25 @@ _CHUNK_VALUES = 1 << 17
 _EXACT_INTEGERS = 2**53
 
 
+def is_dask(X: Any) -> bool:
+    """Whether X is a Dask collection. Asking does not import Dask."""
+    return type(X).__module__.startswith(("dask.", "dask_expr."))
+
+
+def check_local(X: Any) -> None:
+    """Refuse a Dask collection, which converting would draw into this process whole."""
+    if is_dask(X):
+        raise TypeError(
+            "X is on Dask, but this takes rows in memory. Pass X.compute() or a sample. Dask input "
+            "is for fitting and querying NearestNeighbors, and the KNeighbors and RadiusNeighbors "
+            "estimators."
+        )
+
+
+def computed(value: Any) -> Any:
+    return value.compute() if is_dask(value) else value
+
+
 def as_rows(X: Any) -> Rows:
     """Return X as a non-empty 2-D array or CSR matrix of numbers, copying only if it must."""
     if scipy.sparse.issparse(X):
@@ -81,6 +100,7 @@ def _each_chunk(rows: Array, work: Any, n_jobs: int | None) -> None:
 
 
 def _as_array(X: Any) -> Array:
+    check_local(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         return np.ma.filled(X.astype(np.float64), np.nan)
     is_frame = hasattr(X, "columns") and hasattr(X, "to_numpy")

@@ -26,6 +26,8 @@ class Calibrating(NeighborsBase):
 
         It takes an exact search of X. A row as near as the true k-th counts as found.
         """
+        if remote := self._remote(X):
+            return remote.measure_recall(n_neighbors)
         fitted, rows, own_rows = self._queries(X)
         k = fitted.recipe.k if n_neighbors is None else n_neighbors
         k = min(parameters.check_count("n_neighbors", k), count_live(fitted.index) - (X is None))

@@ -5,10 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import Fitted
 from nearkin.estimators.explaining.mixins import ExplainedRegressor
+from nearkin.estimators.inputs import computed
 from nearkin.estimators.targets import Numbers, check_outputs, read_multiplicities, read_numbers
 from nearkin.estimators.updating import can_grow
 from nearkin.estimators.voting import KVoting, RadiusVoting
@@ -44,6 +46,8 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
         means : ndarray of shape (n_queries,) or (n_queries, n_outputs)
         deviations : ndarray of the same shape, if `return_std`
         """
+        if remote := self._remote(X):
+            return remote.regress(return_std)
         queries = self._queries(X)
         targets: Numbers = queries.fitted.targets
 
@@ -58,6 +62,11 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
         results = [table.ravel() if targets.flat else table for table in self._poll(queries, rule)]
         self._review(results[0])
         return tuple(results) if return_std else results[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the R² of `predict(X)`."""
+        y, predicted, weights = map(computed, (y, self.predict(X), sample_weight))
+        return float(r2_score(y, predicted, sample_weight=weights))
 
     def _review(self, means: Array) -> None:
         """Look over the predictions before they are returned."""

@@ -33,6 +33,8 @@ class KNeighborsMixin(NeighborsBase):
         distances : ndarray of shape (n_queries, n_neighbors), if `return_distance`
         rows : ndarray of shape (n_queries, n_neighbors)
         """
+        if remote := self._remote(X):
+            return remote.kneighbors(n_neighbors, return_distance)
         found = self._nearest(self._queries(X), n_neighbors)
         rows = found.rows.reshape(found.n_queries, -1)
         return (found.distances.reshape(rows.shape), rows) if return_distance else rows
@@ -44,6 +46,8 @@ class KNeighborsMixin(NeighborsBase):
 
         Its entries are ones, or distances if `mode="distance"`.
         """
+        if remote := self._remote(X):
+            return remote.kneighbors_graph(n_neighbors, mode)
         queries = self._queries(X)
         parameters.check_mode(mode)
         return as_graph(self._nearest(queries, n_neighbors), queries, mode)
@@ -96,10 +100,11 @@ class RadiusNeighborsMixin(NeighborsBase):
         rows : object ndarray of shape (n_queries,)
             Each element is an array.
         """
-        queries = self._queries(X)
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        found = self._within(queries, radius, sort_results)
+        if remote := self._remote(X):
+            return remote.radius_neighbors(radius, return_distance, sort_results)
+        found = self._within(self._queries(X), radius, sort_results)
         rows = found.split(found.rows)
         return (found.split(found.distances), rows) if return_distance else rows
 
@@ -114,6 +119,8 @@ class RadiusNeighborsMixin(NeighborsBase):
 
         Its entries are ones, or distances if `mode="distance"`.
         """
+        if remote := self._remote(X):
+            return remote.radius_neighbors_graph(radius, mode, sort_results)
         queries = self._queries(X)
         parameters.check_mode(mode)
         return as_graph(self._within(queries, radius, sort_results), queries, mode)

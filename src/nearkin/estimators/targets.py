@@ -92,9 +92,14 @@ def read_labels(
             names, _, places = unite_classes(more, names)
             codes = places[codes]
         sizes = np.bincount(codes, multiplicities, len(names)).astype(np.float64)
-        _check_class_names(choice, names)
-        outputs.append(Labels(names, codes, class_weights(choice, names, sizes), sizes))
+        outputs.append(weighted_labels(names, codes, sizes, choice))
     return tuple(outputs)
+
+
+def weighted_labels(classes: Array, codes: Array, sizes: Array, class_weight: Any) -> Labels:
+    """Return one output's labels, having checked `class_weight` against the classes."""
+    _check_class_names(class_weight, classes)
+    return Labels(classes, codes, class_weights(class_weight, classes, sizes), sizes)
 
 
 def each_class_weight(class_weight: Any, n_outputs: int) -> list[Any]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from nearkin.estimators.inputs import as_rows
+from nearkin.estimators.inputs import as_rows, is_dask
 from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.estimators.parameters import check_count
 from nearkin.metrics.base import Rows
@@ -143,7 +143,7 @@ class BallTree(_Tree):
 
 def _without_names(X: Any) -> Any:
     """Trees match columns by position, as scikit-learn's do."""
-    return as_rows(X) if hasattr(X, "columns") else X
+    return as_rows(X) if hasattr(X, "columns") or is_dask(X) else X
 
 
 def _flattened(X: Any) -> tuple[Rows, tuple[int, ...]]:

@@ -12,6 +12,7 @@ from nearkin.estimators import ledger
 from nearkin.estimators.base import Fitted
 from nearkin.estimators.recall import Calibrating
 from nearkin.indexes import updates
+from nearkin.indexes.sharded import refuse
 from nearkin.metrics.given import Precomputed
 from nearkin.runtime.memory import Array
 
@@ -110,6 +111,8 @@ class Updatable(Calibrating):
         fitted = self._require_fitted()
         if isinstance(fitted.index.metric, Precomputed):
             raise ValueError(_FIXED_ROWS)
+        if self._is_sharded:
+            refuse("gain or lose rows")
         return fitted
 
 

@@ -61,8 +61,10 @@ class KVoting(KNeighborsMixin, Voting):
             request = Request(k, whole_ties=share, own_rows=queries.own_rows)
         else:
             k = parameters.check_count("n_neighbors", self.n_neighbors)
-            search = _WeightedSearch(index, multiplicities, k, self.n_jobs)
-            request = search.first_request(queries)
+            own = 0 if queries.own_rows is None else multiplicities.max()
+            check_on_offer(k, multiplicities.sum() - own)
+            search = WeightedSearch(index, multiplicities, k, self.n_jobs)
+            request = search.first_request(queries.own_rows)
         first = 0
         for found in index.batches(queries.rows, request, self.n_jobs, search):
             if found.distances[found.distances.argmax()] == math.inf:
@@ -85,7 +87,7 @@ class RadiusVoting(RadiusNeighborsMixin, Voting):
 
 
 @dataclass
-class _WeightedSearch:
+class WeightedSearch:
     """Finds, for each query, enough rows that their multiplicities total k."""
 
     index: Index
@@ -93,17 +95,10 @@ class _WeightedSearch:
     k: int
     n_jobs: int | None
 
-    def first_request(self, queries: Queries) -> Request:
+    def first_request(self, own_rows: Array | None) -> Request:
         total, n_voters = self.multiplicities.sum(), int(np.count_nonzero(self.multiplicities))
-        on_offer = total if queries.own_rows is None else total - self.multiplicities.max()
-        if on_offer < self.k * (1 - TOLERANCE):
-            raise ValueError(
-                f"n_neighbors={self.k}, but the training rows' sample_weight offers only "
-                f"{on_offer:g}. A weight says how many times its row counts: lower n_neighbors, "
-                "or scale the weights to average 1."
-            )
         rows = min(math.ceil(1.25 * self.k * n_voters / total), n_voters)
-        return Request(rows, None, True, own_rows=queries.own_rows, hidden=self.multiplicities == 0)
+        return Request(rows, None, True, own_rows=own_rows, hidden=self.multiplicities == 0)
 
     def __call__(self, rows: Rows, request: Request) -> Neighbors:
         found = self.index.search(rows, request, self.n_jobs)
@@ -113,6 +108,16 @@ class _WeightedSearch:
         done, again = np.flatnonzero(~short), np.flatnonzero(short)
         more = self(rows[again], request.take(again)._replace(k=3 * request.k))
         return assemble(found.n_queries, [(done, found.take(done)), (again, more)])
+
+
+def check_on_offer(k: int, on_offer: float) -> None:
+    """Raise ValueError unless the multiplicities that may vote total k."""
+    if on_offer < k * (1 - TOLERANCE):
+        raise ValueError(
+            f"n_neighbors={k}, but the training rows' sample_weight offers only "
+            f"{on_offer:g}. A weight says how many times its row counts: lower n_neighbors, "
+            "or scale the weights to average 1."
+        )
 
 
 def _check_comparable(found: Neighbors, first_query: int) -> None:

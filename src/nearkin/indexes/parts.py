@@ -1,5 +1,7 @@
 """One search of rows that are divided, in order, among several indexes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nearkin.indexes.base import Index
@@ -16,6 +18,14 @@ def search_part(
     """Answer a request about all the rows from the part that starts at the place `first`."""
     found = part.search(queries, for_part(request, first, part.rows.shape[0]), n_jobs)
     return Neighbors(found.starts, found.rows + first, found.distances)
+
+
+def mean_recall(recalls: Sequence[float], sizes: Sequence[int]) -> float:
+    """Return the recall of the whole, from each part's recall and number of rows.
+
+    It errs low: the whole wants only the nearest of a part's k, which are the most often found.
+    """
+    return float(np.average(recalls, weights=sizes))
 
 
 def for_part(request: Request, first: int, size: int) -> Request:

@@ -4,15 +4,15 @@ Every query is put to one slice before the next is read, so a search reads the d
 """
 
 import mmap
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearkin.indexes import spilling
 from nearkin.indexes.base import Index, check_result_fits
-from nearkin.indexes.parts import displace, no_farther, search_part
+from nearkin.indexes.parts import displace, mean_recall, no_farther, search_part
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Precomputed
 from nearkin.neighbors import Neighbors, Request, merge
@@ -20,28 +20,40 @@ from nearkin.runtime.memory import Array, free_memory, frozen
 from nearkin.runtime.record import array_bytes, with_leaves
 from nearkin.runtime.threads import spans
 
-Builder = Callable[[Rows, Metric, int | None], Index]
+if TYPE_CHECKING:
+    from nearkin.indexes.updates import Recipe
 
 # The most that building takes: two float64 copies, for a tree, and some lists of row numbers.
 _BYTES_A_VALUE, _BYTES_A_ROW = 16, 100
 _LEAST_ROWS = 1024
-_FEW_QUERIES = 32  # So few never make an index build anything more for itself.
+_FEW_QUERIES = 32  # So few never make a scan build a projection, which would stay in memory.
 
 
 @dataclass(frozen=True, eq=False)
 class Sliced(Index):
     parts: tuple[Index, ...]
-    builder: Builder
+    recipe: "Recipe"
 
     @property
     def algorithm(self) -> str:
         return self.parts[0].algorithm
 
+    @property
+    def recall(self) -> float:
+        sizes = [len(part.rows) for part in self.parts]
+        return mean_recall([part.recall for part in self.parts], sizes)
+
+    def recalibrated(self, queries: Array, recall: float, n_jobs: int | None) -> Index:
+        parts = tuple(part.recalibrated(queries, recall, n_jobs) for part in self.parts)
+        return replace(
+            self, parts=parts, recipe=replace(self.recipe, recall=recall, queries=queries)
+        )
+
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         def ask(number: int, request: Request) -> Neighbors:
             part = self.parts[number]
-            if queries.shape[0] > _FEW_QUERIES:  # What it builds for them goes with the copy.
-                part = with_leaves(part, lambda leaf: leaf)
+            if part.algorithm == "brute" and queries.shape[0] > _FEW_QUERIES:
+                part = with_leaves(part, lambda leaf: leaf)  # Any projection goes with this copy.
             return search_part(part, number * len(self.parts[0].rows), queries, request, n_jobs)
 
         found = [ask(0, request)]
@@ -57,26 +69,28 @@ class Sliced(Index):
         return found[0] if request.k else merge(found, request)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return build_within_memory, (self.rows, self.metric, self.builder, None)
+        return self.recipe.build, (self.rows, self.metric)  # The parts would repeat the rows.
 
 
-def build_within_memory(rows: Rows, metric: Metric, builder: Builder, n_jobs: int | None) -> Index:
+def build_within_memory(rows: Rows, metric: Metric, recipe: "Recipe", n_jobs: int | None) -> Index:
     """Index rows whole if memory surely allows that, and otherwise in slices."""
     if not spilling.is_mapped(rows) or isinstance(metric, Precomputed):
-        return builder(rows, metric, n_jobs)
+        return recipe.build_whole(rows, metric, n_jobs)
     free, row_bytes = free_memory(), _BYTES_A_VALUE * rows.shape[1] + _BYTES_A_ROW
     # A power of two does not change with every change in the free memory.
     size = 1 << max(_LEAST_ROWS, free // row_bytes).bit_length() - 1
     if len(rows) <= max(size, free // row_bytes):
-        return builder(rows, metric, n_jobs)
-    built = (builder(frozen(rows[span]), metric, n_jobs) for span in spans(len(rows), size))
+        return recipe.build_whole(rows, metric, n_jobs)
+    built = (
+        recipe.build_whole(frozen(rows[span]), metric, n_jobs) for span in spans(len(rows), size)
+    )
     parts = []
     for part in built:
         parts.append(part)
         if array_bytes(part) - part.rows.nbytes > free / 3 * size / len(rows):
             # At this rate they would take over a third of memory, so the rest go to the disk.
             parts += _spilled(built)
-    return Sliced(rows, metric, tuple(parts), builder)
+    return Sliced(rows, metric, tuple(parts), recipe)
 
 
 def _spilled(parts: Iterable[Index]) -> list[Index]:

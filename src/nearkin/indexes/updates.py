@@ -12,7 +12,7 @@ from nearkin.indexes.base import Index
 from nearkin.indexes.choose import ALGORITHMS, MOST_ROWS, build_index
 from nearkin.indexes.growth import NumberedRows
 from nearkin.indexes.parts import displace, for_part, no_farther, search_part
-from nearkin.indexes.slices import build_within_memory
+from nearkin.indexes.slices import Sliced, build_within_memory
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request, merge, starts_of
 from nearkin.runtime.memory import Array, frozen
@@ -42,12 +42,12 @@ class Recipe(Record):
         if isinstance(index, Calibrated):
             aim = index.aim
             return cls(index.algorithm, aim.k, aim.recall, aim.seed, aim.queries)
-        return index.recipe if isinstance(index, Updated) else cls(index.algorithm)
+        return index.recipe if isinstance(index, Updated | Sliced) else cls(index.algorithm)
 
     def build(self, rows: Rows, metric: Metric, n_jobs: int | None = None) -> Index:
-        return build_within_memory(rows, metric, self._build_whole, n_jobs)
+        return build_within_memory(rows, metric, self, n_jobs)
 
-    def _build_whole(self, rows: Rows, metric: Metric, n_jobs: int | None) -> Index:
+    def build_whole(self, rows: Rows, metric: Metric, n_jobs: int | None) -> Index:
         if self.algorithm in APPROXIMATE:
             aim = Aim(self.k, self.recall, self.seed, self.queries)
             return build_approximate(rows, metric, self.algorithm, aim, n_jobs)

@@ -1,6 +1,7 @@
 """The arrays that some metrics need, from the caller's parameters or from the training rows."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -108,7 +109,7 @@ def _scatter(rows: Array, products: Callable[[Array], Array]) -> tuple[Array, Ar
         return (chunk - lows) / np.where(units > 0, units, 1)
 
     mean = fold(rows, lambda chunk: scaled(chunk).sum(axis=0), np.add) / n_rows
-    total = fold(rows, lambda chunk: products(scaled(chunk) - mean), np.add)
+    total = fold(rows, lambda chunk: products(scaled(chunk) - mean), operator.add)
     return total, units / np.sqrt(max(n_rows - 1, 1))
 
 

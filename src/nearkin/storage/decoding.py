@@ -32,7 +32,7 @@ _MOST_REBUILDS = 100
 class Decoder:
     """Raises UnknownNameError for what only a newer version has, and any error for the rest."""
 
-    def __init__(self, contents: container.Contents) -> None:
+    def __init__(self, contents: container.Contents, read_shards: Any = None) -> None:
         self._arrays = contents.arrays
         self._bytes_to_rebuild = _MOST_REBUILDS * contents.size
         self._open_caches = 0
@@ -47,6 +47,7 @@ class Decoder:
             "sparse": lambda body: _sparse(*self._each(body)),
             "record": lambda body: self._record(*body),
             "index": self._index,
+            "sharded": lambda body: read_shards(*self._each(body)),
             "model": self._model,
         }
 

@@ -11,6 +11,7 @@ import scipy.sparse
 
 from nearkin.estimators.trees import BallTree, KDTree
 from nearkin.indexes.base import Index
+from nearkin.indexes.sharded import Sharded
 from nearkin.indexes.updates import Recipe, Updated
 from nearkin.metrics.given import Function
 from nearkin.runtime.memory import Array
@@ -38,6 +39,7 @@ class Encoder:
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
+        self.sharded: Sharded | None = None  # Its shards go in files of their own.
         self._numbers: dict[Any, int] = {}
 
     def encode(self, value: Any, where: str) -> Any:
@@ -59,6 +61,11 @@ class Encoder:
         if scipy.sparse.issparse(value) and value.format in ("csr", "csc"):
             parts = value.data, value.indices, value.indptr, tuple(map(int, value.shape))
             return {"sparse": [kind.__name__, *self._each(parts, where)]}
+        if isinstance(value, Sharded):
+            if self.sharded not in (None, value):
+                raise UnsavableError(f"Cannot save {where}: a folder holds one sharded model.")
+            self.sharded = value
+            return {"sharded": self._each([value.metric, value.outline], where)}
         if isinstance(value, Index):
             return {"index": self._index(value, where)}
         if isinstance(value, Record):

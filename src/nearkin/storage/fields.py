@@ -36,6 +36,8 @@ def _fits(value: Any, hint: Any) -> bool:
         return _fits(value, origin.__value__)
     if not isinstance(value, _ALIKE.get(origin, origin)):
         return False
+    if origin in (int, float) and isinstance(value, int):
+        return abs(value) < 2**63  # No kernel takes a larger one.
     if origin is dict and arguments:
         return all(_fits(item, tuple[arguments]) for item in value.items())  # type: ignore[valid-type]
     if origin is tuple and arguments and arguments[-1] is not ...:

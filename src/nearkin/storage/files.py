@@ -1,6 +1,8 @@
 """`save` and `load`."""
 
+import contextlib
 import os
+import pathlib
 from typing import Any
 
 from sklearn.exceptions import NotFittedError
@@ -8,18 +10,21 @@ from sklearn.exceptions import NotFittedError
 import nearkin
 from nearkin.storage import container
 from nearkin.storage.atomic import replacing
-from nearkin.storage.container import ModelFileError
 from nearkin.storage.decoding import Decoder
 from nearkin.storage.encoding import Encoder
-from nearkin.storage.names import UnknownNameError, model_name
+from nearkin.storage.names import model_name
+from nearkin.storage.reading import opened
 
 Path = str | os.PathLike[str]
+
+_HEAD = "model.nearkin"  # In a sharded model's folder, the file with all but the shards.
 
 
 def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None:
     """Write a fitted model to one file that `load` opens without running any code from it.
 
     The file holds the model's training rows. Any file at `path` stays whole until the new one is.
+    A model fitted on Dask is written as a folder, which the client and the workers must share.
 
     Parameters
     ----------
@@ -44,8 +49,13 @@ def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None
             f"This {type(model).__name__} is not fitted yet. Fit it, then save it."
         )
     header = {"nearkin": nearkin.__version__, **tree, "notes": encoder.encode(notes or {}, "notes")}
-    with replacing(path) as file:
-        container.write(file, header, encoder.arrays)
+    with contextlib.ExitStack() as stack:
+        if encoder.sharded:
+            from nearkin.storage import shards
+
+            stack.enter_context(shards.writing(encoder.sharded, pathlib.Path(path).absolute()))
+            path = pathlib.Path(path, _HEAD)
+        container.write(stack.enter_context(replacing(path)), header, encoder.arrays)
 
 
 def load(path: Path, mmap: bool = False) -> Any:
@@ -67,26 +77,13 @@ def load(path: Path, mmap: bool = False) -> Any:
 
 def load_with_notes(path: Path, mmap: bool = False) -> tuple[Any, dict[str, Any]]:
     """Return a saved model, as `load` does, and the notes that were saved with it."""
-    with open(os.fspath(path), "rb") as file:
-        try:
-            contents = container.read(file, mmap)
-            for number in range(len(contents.arrays)):
-                container.check(contents, number)
-            decoder, header = Decoder(contents), contents.header
-            return decoder.decode({"model": header["model"]}), dict(decoder.decode(header["notes"]))
-        except (OSError, MemoryError, ImportError, Warning):
-            raise  # These are about the machine, not the file.
-        except Exception as error:  # A header can be wrong in any way, and so raise anything.
-            raise ModelFileError(f"{os.fspath(path)!r} {_complaint(error)}") from error
+    file = pathlib.Path(path, _HEAD) if os.path.isfile(pathlib.Path(path, _HEAD)) else path
 
+    def read_shards(metric: Any, outline: Any) -> Any:
+        from nearkin.storage import shards
 
-def _complaint(error: Exception) -> str:
-    if isinstance(error, ModelFileError):
-        return str(error)
-    if isinstance(error, UnknownNameError):
-        return (
-            f"was saved by a newer nearkin than this {nearkin.__version__}: it holds {error}. "
-            "Upgrade nearkin."
-        )
-    detail = error if type(error) is ValueError else f"its header is malformed ({error!r})"
-    return f"was altered after it was saved: {detail}. Restore it, or save the model again."
+        return shards.read(pathlib.Path(file).absolute().parent, mmap, metric, outline)
+
+    with opened(file, mmap) as contents:
+        decoder, header = Decoder(contents, read_shards), contents.header
+        return decoder.decode({"model": header["model"]}), dict(decoder.decode(header["notes"]))

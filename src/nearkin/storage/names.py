@@ -32,6 +32,7 @@ RECORDS = {
     "BoxTree": "indexes.tree.BoxTree",
     "Inverted": "indexes.inverted.Inverted",
     "Lookup": "indexes.lookup.Lookup",
+    "Outline": "indexes.sharded.Outline",
     "Repeats": "indexes.repeats.Repeats",
     "Scan": "indexes.scan.Scan",
     "Aim": "indexes.approximate.calibrated.Aim",

@@ -54,6 +54,8 @@ class Detector(OutlierMixin, KNeighborsMixin):
     contamination: float | str
     novelty: bool
 
+    _takes_dask = False
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index a copy of X, and score each of its rows against the others. `y` is ignored."""
         _check_contamination(self.contamination)

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing
 
 from nearkin.estimators.columns import CategoryCodes, columns_of
-from nearkin.estimators.inputs import as_rows, check_finite, stored_dtype
+from nearkin.estimators.inputs import as_rows, check_finite, check_local, stored_dtype
 from nearkin.estimators.parameters import check_count
 from nearkin.indexes.choose import build_index
 from nearkin.metrics.base import Metric, Rows
@@ -111,6 +111,7 @@ class Specimens:
 
 def as_table(X: Any) -> Any:
     """Return X as a DataFrame, a sparse matrix or a 2-D array, whatever it holds."""
+    check_local(X)
     table = X
     if not (hasattr(X, "columns") or scipy.sparse.issparse(X)):
         table = np.asanyarray(X) if np.ma.isMaskedArray(X) else np.asarray(X)

@@ -12,7 +12,7 @@ import pandas as pd
 import scipy.sparse
 
 from nearkin.estimators.columns import column_names
-from nearkin.estimators.inputs import as_rows, check_finite, column_of
+from nearkin.estimators.inputs import as_rows, check_finite, check_local, column_of
 from nearkin.runtime.memory import Array
 from nearkin.tuning.preparing.table import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT, WORDED, Table
 
@@ -28,6 +28,7 @@ _EPOCH, _SECOND = np.datetime64(0, "us"), np.timedelta64(1, "s")
 
 def as_source(X: Any) -> Any:
     """Return X as a DataFrame or a 2-D array that has rows and columns."""
+    check_local(X)
     if scipy.sparse.issparse(X):
         raise TypeError(
             "Automatic mode takes dense tables, but X is sparse. Pass X.toarray(), or tune on "

@@ -7,19 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators.base import show_columns
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.explaining.explanation import Explanations
-from nearkin.estimators.inputs import as_rows, check_finite
+from nearkin.estimators.inputs import as_rows, check_finite, computed, is_dask
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
 from nearkin.tuning.base import SelfTuning
 from nearkin.tuning.curves import Curve, plot_curves
 from nearkin.tuning.folds import Split
+from nearkin.tuning.scoring import Replay, formula_for
 from nearkin.tuning.sweeping import grid as grids
 from nearkin.tuning.sweeping.explaining import Unprocessed
 from nearkin.tuning.sweeping.splits import LeaveOut, plan_splits
@@ -71,23 +73,42 @@ class CrossValidated(SelfTuning):
         given = {name: getattr(self, name, None) for name in _TUNABLE}
         given["n_neighbors"] = 1 if self.n_neighbors is None else self.n_neighbors
         grid = {name: grids.read_options(name, value) for name, value in given.items()}
-        names, X = column_names(X), _read_rows(X, grid)
-        y, targets = self._read_targets(y, len(X) if isinstance(X, list) else X.shape[0], grid)
-        truth = targets.codes if isinstance(targets, Labels) else targets.values
-        plan = plan_splits(self.cv, X, truth, y, groups)
-        sweep = Sweep(self._template(), X, y, targets, scoring, grid)
+        names = column_names(X)
+        if is_dask(X):
+            from nearkin.tuning.sweeping.sharded import plan_on_dask
+
+            sweep, plan = plan_on_dask(self, X, y, groups, scoring, grid)
+        else:
+            X = _read_rows(X, grid)
+            y, targets = self._read_targets(y, len(X) if isinstance(X, list) else X.shape[0], grid)
+            truth = targets.codes if isinstance(targets, Labels) else targets.values
+            plan = plan_splits(self.cv, X, truth, y, groups)
+            sweep = Sweep(self._template(), X, y, targets, scoring, grid)
         search = _sweep_widening if self.n_neighbors is None else _sweep_given
         grid, means, parts = search(sweep, plan)
+        del sweep  # On Dask it holds an index.
 
         best = grids.settings(grid)[_best(means)]
         preprocessor = clone(best["preprocessor"], safe=False)
         rows = X if preprocessor is None else preprocessor.fit_transform(X, y)
-        model = with_setting(sweep.template, best).fit(rows, y)
+        model = with_setting(self._template(), best).fit(rows, y)
         listed = {n: grid[n] for n in grid if n == "n_neighbors" or grids.is_list(given[n])}
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 1
         originals = None if preprocessor is None else _kept(X)
         self._adopt(Tuned(listed, means, parts, preprocessor, model, names, width, originals))
         return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the score that `scoring` names, on these rows."""
+        model, rows = self._prepare(X)
+        if model._remote(rows) is None:
+            return super().score(X, y, sample_weight)
+        scoring, classes = self._scoring(), getattr(self, "classes_", None)
+        needs_shares = classes is not None and not formula_for(scoring, classes=True)
+        shares = computed(model.predict_proba(rows)) if needs_shares else None
+        replay = Replay(X, computed(model.predict(rows)), shares, classes)
+        options = {} if sample_weight is None else {"sample_weight": computed(sample_weight)}
+        return float(get_scorer(scoring)(replay, X, computed(y), **options))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True

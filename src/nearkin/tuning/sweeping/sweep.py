@@ -78,21 +78,23 @@ class Sweep:
 
     def _predict(self, search: dict[str, Any], train: Array, held: Array | LeaveOut) -> list[Array]:
         """Return predictions by voting, k and row, and class shares too if a scorer may ask."""
-        rules: list[Any] = [None]
+        rules = self._rules(len(train if isinstance(held, LeaveOut) else held))
+        truth, sizes = self._truth[train], None
         if isinstance(self.targets, Labels):
-            rules = [winners] if self._formula else [winners, vote_shares]
-            n_rows = len(train if isinstance(held, LeaveOut) else held)
-            cells = len(self._votings) * len(self._ks) * n_rows * len(self.targets.classes)
-            what, cure = "The class shares of every setting", "Try fewer, or score by accuracy."
-            check_fits(24 * cells * (len(rules) - 1), what, cure)
-        batches = [
-            [
-                np.stack([self._vote(found, train, each, rule) for each in self._votings])
-                for rule in rules
-            ]
-            for found in self._search(search, train, held)
-        ]
+            sizes = np.bincount(truth, minlength=len(self.targets.classes)).astype(np.float64)
+        found = self._search(search, train, held)
+        batches = [self._votes(each, truth, sizes, rules) for each in found]
         return [np.concatenate(parts, axis=2) for parts in zip(*batches, strict=True)]
+
+    def _rules(self, n_rows: int) -> list[Any]:
+        if not isinstance(self.targets, Labels):
+            return [None]
+        if self._formula:
+            return [winners]
+        cells = len(self._votings) * len(self._ks) * n_rows * len(self.targets.classes)
+        what, cure = "The class shares of every setting", "Try fewer, or score by accuracy."
+        check_fits(24 * cells, what, cure)
+        return [winners, vote_shares]
 
     def _search(
         self, search: dict[str, Any], train: Array, held: Array | LeaveOut
@@ -116,18 +118,22 @@ class Sweep:
             first += found.n_queries
             yield found
 
-    def _vote(self, found: Neighbors, train: Array, voting: dict[str, Any], rule: Any) -> Array:
-        share, weighting, truth = (
-            self.template.ties == "share",
-            voting["weights"],
-            self._truth[train],
-        )
+    def _votes(self, found: Neighbors, truth: Array, sizes: Any, rules: list[Any]) -> list[Array]:
+        """Apply each rule, given the training rows' targets and the sizes of their classes."""
+        return [
+            np.stack([self._vote(found, truth, sizes, each, rule) for each in self._votings])
+            for rule in rules
+        ]
+
+    def _vote(
+        self, found: Neighbors, truth: Array, sizes: Any, voting: dict[str, Any], rule: Any
+    ) -> Array:
+        share, weighting = self.template.ties == "share", voting["weights"]
 
         def tally(found: Neighbors, ks: Array) -> Array:
             ballot: Ballot = weigh(found, portions(found, None, None, False), weighting, False)
             if not isinstance(self.targets, Labels):
                 return swept_means(ballot, ks, share, truth)
-            sizes = np.bincount(truth, minlength=len(self.targets.classes)).astype(np.float64)
             weights = class_weights(voting["class_weight"], self.targets.classes, sizes)
             return swept_votes(ballot, ks, Electorate(truth, frozen(weights), share), rule)
 

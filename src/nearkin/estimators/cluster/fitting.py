@@ -1,0 +1,105 @@
+"""A fit on Dask: each partition becomes a shard, an ordinary fitted state on a worker."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import is_classifier, is_regressor
+
+from nearkin.estimators import parameters, targets
+from nearkin.estimators.base import GAP_METRICS, Fitted
+from nearkin.estimators.cluster import pieces as reading
+from nearkin.estimators.cluster.partitions import aligned, length, partitions
+from nearkin.estimators.cluster.pieces import AllRows, Piece
+from nearkin.estimators.cluster.values import Values
+from nearkin.estimators.columns import column_names
+from nearkin.estimators.inputs import as_rows
+from nearkin.indexes.base import Index
+from nearkin.indexes.sharded import Extent, Sharded
+from nearkin.metrics.catalogue import make_metric
+
+
+def fit_shards(
+    model: Any, X: Any, y: Any, sample_weight: Any, name: Any, params: dict[str, Any]
+) -> Fitted:
+    """Return the client's part of the fitted state, once every shard is built."""
+    if name == "precomputed":
+        raise ValueError(
+            "metric='precomputed' does not take a Dask table of distances. Fit on the rows "
+            "themselves with another metric, or pass X.compute()."
+        )
+    parts, codes, settings = partitions(X, "X"), None, params
+    if name == "gower" and (codes := reading.fit_categories(parts, params.get("categorical", ()))):
+        settings = {**params, "categorical": codes.categorical}
+    read = functools.partial(reading.read_rows, codes, name in GAP_METRICS)
+    pieces = parts.map(read, range(len(parts))).persist()
+    forms = {number: form for number, form in enumerate(pieces.map(_form).compute()) if form}
+    if not forms:
+        as_rows(np.empty((0, X.shape[1])))  # It has the message.
+    sizes, empty = [size for size, _ in forms.values()], next(iter(forms.values()))[1]
+    pieces, shape = pieces.take(forms), (sum(sizes), empty.shape[1])
+    # No metric that takes sparse rows learns anything from them.
+    rows = empty if scipy.sparse.issparse(empty) else AllRows(pieces, shape, empty.dtype)
+    metric, recipe = make_metric(name, settings, rows), parameters.recipe_for(model)
+
+    outputs = multiplicities = None
+    if is_classifier(model) or is_regressor(model):
+        columns = aligned(y, sizes, "y"), aligned(sample_weight, sizes, "sample_weight")
+        add_targets = functools.partial(reading.read_targets, is_classifier(model))
+        pieces = pieces.map(add_targets, *columns, list(forms)).persist()
+        multiplicities = _total_multiplicities(pieces)
+        outputs = _weighted(pieces.map(reading.without_rows).fold(reading.unite_targets), model)
+
+    head = Fitted(
+        Index(Extent(shape), metric), column_names(X), codes, outputs, None, recipe, name, params
+    )
+    build = functools.partial(_build_shard, head, multiplicities is not None)
+    shards = pieces.map(build, pieces.map(reading.fingerprint).compute())
+    return replace(head, index=Sharded.of(shards, metric, multiplicities))
+
+
+def _form(piece: Piece | None) -> Any:
+    """Return a piece's length, and rows of its kind without their values."""
+    return piece and (length(piece.rows), piece.rows[:0].copy())
+
+
+def _total_multiplicities(pieces: Values) -> tuple[float, float] | None:
+    totals, peaks, weighted = zip(*pieces.map(_multiplicities).compute(), strict=True)
+    targets.read_multiplicities(peaks, len(peaks))  # It refuses weights that are all zero.
+    return (sum(totals), max(peaks)) if any(weighted) else None
+
+
+def _multiplicities(piece: Piece) -> tuple[float, float, bool]:
+    if piece.multiplicities is None:
+        return float(length(piece.rows)), 1.0, False
+    return float(piece.multiplicities.sum()), float(piece.multiplicities.max()), True
+
+
+def _weighted(outputs: Any, model: Any) -> Any:
+    """Apply `class_weight`, now that all the classes and their sizes are known."""
+    if not is_classifier(model):
+        return outputs
+    choices = targets.each_class_weight(model.class_weight, len(outputs))
+    return tuple(
+        targets.weighted_labels(each.classes, each.codes, each.sizes, choice)
+        for each, choice in zip(outputs, choices, strict=True)
+    )
+
+
+def _build_shard(head: Fitted, weighted: bool, piece: Piece, fingerprint: int) -> Fitted:
+    """Dask runs this again, on the partition computed anew, if it loses the shard."""
+    if reading.fingerprint(piece) != fingerprint:
+        raise RuntimeError(
+            "A lost shard cannot be rebuilt, since the training data has changed since the fit, or "
+            "comes in another order each time. Fit again; a model loaded from nearkin.save "
+            "recovers from its own files."
+        )
+    counts = piece.multiplicities
+    return replace(
+        head,
+        index=head.recipe.build(piece.rows, head.index.metric, 1),
+        targets=reading.recoded(piece.targets, head.targets),
+        multiplicities=np.ones(length(piece.rows)) if weighted and counts is None else counts,
+    )

@@ -1,0 +1,149 @@
+"""Searching shards. Each sends back its neighbours with their targets, to be merged in a tree."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nearkin.estimators.base import Fitted, Queries
+from nearkin.estimators.cluster.values import Values
+from nearkin.estimators.targets import Numbers
+from nearkin.estimators.voting import WeightedSearch
+from nearkin.indexes.base import Index
+from nearkin.indexes.parts import for_part
+from nearkin.indexes.sharded import Extent, Sharded
+from nearkin.metrics.base import Rows
+from nearkin.neighbors import Neighbors, Request, empty_neighbors, merge, starts_of
+from nearkin.rules.weights import portions
+from nearkin.runtime.memory import Array
+
+
+class Block(NamedTuple):
+    """Validated queries, and what is asked for each."""
+
+    rows: Rows
+    request: Request
+
+
+class Haul(NamedTuple):
+    """What some shards found for a block."""
+
+    found: Neighbors
+    # For a vote, each entry's targets, an array for each output, and then any multiplicity.
+    ledger: tuple[Array, ...] = ()
+
+    def kept(self, wanted: Array) -> "Haul":
+        """Return the entries that are flagged."""
+        starts, rows, distances = self.found
+        found = Neighbors(starts_of(wanted)[starts], rows[wanted], distances[wanted])
+        return Haul(found, tuple(column[wanted] for column in self.ledger))
+
+
+def search_all(
+    index: Sharded, blocks: Values, ask: Callable[..., Haul], request: Request, *beside: Values
+) -> Values:
+    """Return a haul for each block, from `ask(block, shard, its first row, what is beside it)`."""
+    shards = list(zip(index.shards, index.firsts, *beside, strict=True))
+    calls = ((block, *shard) for block in blocks for shard in shards)
+    hauls = Values.apply(ask, calls, blocks, index.shards, *beside)
+    weighted = ask is poll_shard and index.outline.multiplicities is not None
+    return hauls.reduce(functools.partial(_merge, request, weighted), len(blocks))
+
+
+def search_shard(block: Block, shard: Fitted, first: int) -> Haul:
+    """Return a shard's neighbours, under their numbers in the whole."""
+    starts, rows, distances = _search(block, shard, first, None, None)
+    return Haul(Neighbors(starts, rows + first, distances))
+
+
+def poll_shard(block: Block, shard: Fitted, first: int, hidden: Array | None = None) -> Haul:
+    """Return a shard's voters, with all that a vote needs to know of them."""
+    starts, rows, distances = _search(block, shard, first, shard.multiplicities, hidden)
+    ledger = tuple(column[rows] for column in ledger_of(shard))
+    return Haul(Neighbors(starts, rows + first, distances), ledger)
+
+
+def ledger_of(shard: Fitted) -> list[Array]:
+    outputs, counts = shard.targets, shard.multiplicities
+    columns = [outputs.values] if isinstance(outputs, Numbers) else [y.codes for y in outputs]
+    return columns if counts is None else [*columns, counts]
+
+
+def join(hauls: list[Haul]) -> Haul:
+    """Put the hauls of consecutive blocks together."""
+    counts, rows, distances, *ledger = map(
+        np.concatenate,
+        zip(*((h.found.counts, *h.found[1:], *h.ledger) for h in hauls), strict=True),
+    )
+    return Haul(Neighbors(starts_of(counts), rows, distances), tuple(ledger))
+
+
+@dataclass(frozen=True, eq=False)
+class Answered(Index):
+    """Stands in for the shards, with the neighbours that they have already found."""
+
+    found: Any = None
+
+    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+        return self.found
+
+    def batches(self, *_: Any, **__: Any) -> Iterator[Neighbors]:
+        yield self.found
+
+
+def as_queries(head: Fitted, haul: Haul) -> Queries:
+    """Return queries from which an estimator's ordinary methods make their results."""
+    found, outputs, counts = haul.found, head.targets, None
+    if haul.ledger:  # Each entry is then a row of its own.
+        found, columns = found._replace(rows=np.arange(len(found.rows))), iter(haul.ledger)
+        if isinstance(outputs, Numbers):
+            outputs = replace(outputs, values=next(columns))
+        else:
+            outputs = tuple(replace(labels, codes=next(columns)) for labels in outputs)
+        counts = next(columns, None)
+        for output in outputs if isinstance(outputs, tuple) else [outputs]:
+            output.verify()  # Shards from files may not be what the head says.
+    index = Answered(head.index.rows, head.index.metric, found)
+    fitted = replace(head, index=index, targets=outputs, multiplicities=counts)
+    return Queries(fitted, Extent((found.n_queries, index.metric.width)), None)
+
+
+def _search(
+    block: Block, shard: Fitted, first: int, counts: Array | None, hidden: Array | None
+) -> Neighbors:
+    """A task takes one thread, since a worker runs as many tasks as it has threads."""
+    n_queries = block.rows.shape[0]
+    if not n_queries or (counts is not None and not counts.any()):
+        return empty_neighbors(np.zeros(n_queries, np.int64))
+    request = for_part(block.request, first, shard.index.rows.shape[0])
+    if hidden is not None:
+        request = for_part(request._replace(hidden=hidden), 0, len(hidden))
+    if counts is None:
+        return shard.index.search(block.rows, request, 1)
+    if not request.k:
+        return shard.index.search(block.rows, request._replace(hidden=counts == 0), 1)
+    search = WeightedSearch(shard.index, counts, request.k, 1)
+    return search(block.rows, search.first_request(request.own_rows))
+
+
+def _merge(request: Request, weighted: bool, *hauls: Haul) -> Haul:
+    # The hauls are of ascending rows, so their entries, numbered in turn, break ties as rows do.
+    edges = starts_of(np.array([len(haul.found.rows) for haul in hauls]))
+    parts = [
+        haul.found._replace(rows=np.arange(edges[i], edges[i + 1])) for i, haul in enumerate(hauls)
+    ]
+    k = 0 if weighted else request.k
+    chosen = merge(parts, Request(k, None, request.whole_ties or not k, request.by_row))
+    rows, *ledger = (
+        np.concatenate(column)[chosen.rows]
+        for column in zip(*((haul.found.rows, *haul.ledger) for haul in hauls), strict=True)
+    )
+    merged = Haul(Neighbors(chosen.starts, rows, chosen.distances.copy()), tuple(ledger))
+    if not (weighted and request.k):
+        return merged
+    entries = chosen._replace(rows=np.arange(len(rows)))
+    voting = portions(entries, request.k, ledger[-1], share=True) > 0
+    voting[chosen.starts[:-1][chosen.counts > 0]] = True  # Even if it is infinitely far.
+    return merged.kept(voting)

@@ -1,0 +1,114 @@
+"""The one Dask collection that the cluster code works in: a list of lazy values."""
+
+import functools
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import dask.array
+import dask.threaded
+from dask.base import DaskMethodsMixin
+from dask.optimization import cull
+from dask.sizeof import sizeof
+from dask.task_spec import Task, TaskRef
+
+from nearkin.runtime.record import Record, array_bytes
+
+_FAN_IN = 8
+
+# Knowing a shard's size, Dask sends queries to it and not it to them, and can spill it.
+sizeof.register(Record, array_bytes)
+
+
+class Values(DaskMethodsMixin):
+    """`dask.delayed` would do, but it takes records apart, and adds a layer for every task."""
+
+    __dask_scheduler__ = staticmethod(dask.threaded.get)
+
+    def __init__(self, graph: dict[Any, Any], keys: Sequence[Any]) -> None:
+        self.graph, self.keys = graph, list(keys)
+
+    @classmethod
+    def of(cls, items: Iterable[Any]) -> "Values":
+        """Hold values in the graph itself: unlike scattered ones, they outlive any worker."""
+        return cls.apply(_given, ([item] for item in items))
+
+    @classmethod
+    def joined(cls, lists: Sequence["Values"]) -> "Values":
+        graph = {key: task for each in lists for key, task in each.graph.items()}
+        return cls(graph, [key for each in lists for key in each.keys])
+
+    @classmethod
+    def apply(
+        cls, function: Callable[..., Any], calls: Iterable[Sequence[Any]], *sources: "Values"
+    ) -> "Values":
+        """Call a function on each list of arguments, in which `source[i]` stands for its value."""
+        name = f"{getattr(function, 'func', function).__name__.strip('_')}-{uuid.uuid4().hex}"
+        tasks = {(name, i): Task((name, i), function, *call) for i, call in enumerate(calls)}
+        return cls(cls.joined(sources).graph | tasks, list(tasks))
+
+    def map(self, function: Callable[..., Any], *others: Any) -> "Values":
+        """Call a function on each value and its fellows in other `Values` or lists."""
+        sources = [each for each in others if isinstance(each, Values)]
+        return self.apply(function, zip(self, *others, strict=True), self, *sources)
+
+    def reduce(self, combine: Callable[..., Any], n_groups: int = 1) -> "Values":
+        """Combine each of some equal runs of values, in order, through a tree."""
+        size = len(self) // n_groups
+        calls = (
+            [self[first + at] for at in range(start, min(start + _FAN_IN, size))]
+            for first in range(0, len(self), size)
+            for start in range(0, size, _FAN_IN)
+        )
+        fewer = self.apply(combine, calls, self)
+        return fewer if len(fewer) == n_groups else fewer.reduce(combine, n_groups)
+
+    def fold(self, combine: Callable[[Any, Any], Any]) -> Any:
+        """Compute the values, combined two at a time."""
+        return self.reduce(functools.partial(_fold, combine)).compute()[0]
+
+    def take(self, places: Iterable[int]) -> "Values":
+        return Values(self.graph, [self.keys[place] for place in places])
+
+    def as_array(self, sizes: Sequence[float], empty: Any) -> Any:
+        """Return the values, which are like `empty` but of these lengths, as a Dask array."""
+        name, rest = f"nearkin-{uuid.uuid4().hex}", (0,) * (empty.ndim - 1)
+        blocks = {(name, i, *rest): Task((name, i, *rest), _given, at) for i, at in enumerate(self)}
+        chunks = tuple(sizes), *((side,) for side in empty.shape[1:])
+        return dask.array.Array(self.graph | blocks, name, chunks, meta=empty)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, place: int) -> TaskRef:
+        return TaskRef(self.keys[place])
+
+    def __iter__(self) -> Any:
+        return map(TaskRef, self.keys)
+
+    def __dask_graph__(self) -> dict[Any, Any]:
+        return self.graph
+
+    def __dask_keys__(self) -> list[Any]:
+        return self.keys
+
+    def __dask_tokenize__(self) -> Any:
+        return self.keys
+
+    def __dask_postcompute__(self) -> Any:
+        return list, ()
+
+    def __dask_postpersist__(self) -> Any:
+        return (lambda graph, rename=None: Values(dict(graph), self.keys)), ()
+
+    @staticmethod
+    def __dask_optimize__(graph: Any, keys: Any, **_: Any) -> Any:
+        return cull(dict(graph), keys)[0]
+
+
+def _given(value: Any) -> Any:
+    return value
+
+
+def _fold(combine: Callable[[Any, Any], Any], *values: Any) -> Any:
+    return functools.reduce(combine, values)

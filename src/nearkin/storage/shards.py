@@ -1,0 +1,90 @@
+"""A sharded model's folder. Workers write and read the shards' files, which the client never opens.
+
+A shard's file bears the name of its fit, so saving over another model leaves that one whole until
+the file that lists the shards is replaced.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from nearkin.estimators.base import Fitted
+from nearkin.estimators.cluster.values import Values
+from nearkin.indexes.sharded import Extent, Outline, Sharded
+from nearkin.metrics.base import Metric
+from nearkin.storage import container
+from nearkin.storage.atomic import replacing
+from nearkin.storage.container import ModelFileError
+from nearkin.storage.decoding import Decoder
+from nearkin.storage.encoding import Encoder
+from nearkin.storage.reading import opened
+
+_SHARD_NAME = re.compile(r"[0-9a-f]{32}-\d+\.shard")
+_SHARED = "The client and every worker must see the same folder under the same path."
+
+
+@contextlib.contextmanager
+def writing(index: Sharded, folder: Path) -> Iterator[None]:
+    """Write the shards. Those of any other model go if the block finishes, and otherwise these."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{str(folder)!r} is a file, but a sharded model is saved as a folder.")
+    folder.mkdir(exist_ok=True)
+    before = {path for path in folder.iterdir() if _SHARD_NAME.fullmatch(path.name)}
+    paths = _paths(folder, index.outline)
+    try:
+        # Each failure is returned, so that no worker is still writing during the clearing up.
+        if error := next(filter(None, index.shards.map(_write, paths).compute()), None):
+            raise error
+        if not set(paths) <= set(folder.iterdir()):
+            raise FileNotFoundError(f"The shards did not appear in {str(folder)!r}. {_SHARED}")
+        yield
+    except BaseException:
+        for path in set(paths) - before:
+            path.unlink(missing_ok=True)
+        raise
+    for path in before - set(paths):
+        path.unlink(missing_ok=True)
+
+
+def read(folder: Path, mmap: bool, metric: Metric, outline: Outline) -> Sharded:
+    """Have the workers load the shards. A lost one is read again from its file."""
+    if not (isinstance(metric, Metric) and isinstance(outline, Outline)):
+        raise ValueError("the shards are not described")
+    calls = (
+        (path, mmap, (size, metric.width))
+        for path, size in zip(_paths(folder, outline), outline.sizes, strict=True)
+    )
+    shards = Values.apply(_read, calls).persist()
+    shards.map(bool).compute()  # Any error shows now.
+    return Sharded(Extent((sum(outline.sizes), metric.width)), metric, outline, shards)
+
+
+def _paths(folder: Path, outline: Outline) -> list[Path]:
+    return [folder / f"{outline.name}-{number}.shard" for number in range(len(outline.sizes))]
+
+
+def _write(shard: Fitted, path: Path) -> OSError | None:
+    if not path.parent.is_dir():
+        return FileNotFoundError(f"A worker cannot find {str(path.parent)!r}. {_SHARED}")
+    encoder = Encoder()
+    header = {"file": path.name, "shard": encoder.encode(shard, "a shard")}
+    try:
+        with replacing(path) as file:
+            container.write(file, header, encoder.arrays)
+    except OSError as error:
+        return error
+    return None
+
+
+def _read(path: Path, mmap: bool, shape: tuple[int, int]) -> Fitted:
+    if not path.exists():
+        raise FileNotFoundError(
+            f"A worker cannot find {str(path)!r}. Copy a sharded model's folder whole. {_SHARED}"
+        )
+    with opened(path, mmap) as contents:
+        shard = Decoder(contents).decode(contents.header["shard"])
+        fits = isinstance(shard, Fitted) and shard.index.rows.shape == shape and shard.targets != ()
+        if not fits or contents.header["file"] != path.name:
+            raise ModelFileError("holds another shard than its name says. Restore the folder.")
+        return shard
