@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import balanced_accuracy_score, f1_score
+from sklearn.neighbors import KNeighborsRegressor
 
 import nearkin
 from nearkin.study.holdout import hold_out, plan_folds
@@ -50,7 +51,7 @@ def test_json_has_the_score_beside_its_baselines(regressor):
     result = regressor.outcome.json
     assert (result["rows"], result["task"], result["objective"]) == (90, "regression", "r2")
     assert result["interval"][0] < result["score"] < result["interval"][1]
-    assert result["score"] > result["default_knn"] > 0.5
+    assert result["score"] > result["default_knn"] > result["guessing"]
     assert abs(result["guessing"]) < 0.1
     roles = {column["name"]: column["role"] for column in result["columns"]}
     assert (roles["ring id"], roles["mass"], roles["site"]) == ("identifier", "target", "used")
@@ -81,9 +82,12 @@ def test_a_leak_is_prominent_and_unusable_rows_are_named(run, birds):
 def test_options_reach_the_model(run, birds):
     birds().assign(flock=np.arange(90) // 6, rank=np.arange(90) % 3).to_csv("b.csv", index=False)
     options = ("--objective", "f1", "--group", "flock", "--drop", "wing", "--text", "rank")
-    words = run("fit", "b.csv", "--target", "adult", "--seed", 7, *options, *QUICK).words
+    words = run(
+        "fit", "b.csv", "--target", "adult", "--seed", 7, "--recall", 0.9, *options, *QUICK
+    ).words
     model = nearkin.load("b.nearkin")
     assert (model.n_neighbors_, model.members_[0].metric, model.random_state) == (3, "manhattan", 7)
+    assert (model.algorithm, model.recall, model.progress) == ("approximate", 0.9, False)
     kinds = {column.name: column.kind for column in model.columns_}
     assert (list(kinds), kinds["rank"]) == (
         ["length", "site", "seen", "mass", "kind", "rank"],
@@ -127,6 +131,18 @@ def test_tuning_never_sees_a_held_out_row_or_its_group(birds):
         assert mistake.row // 6 not in mistake.explanation.rows // 6
         assert (problem.y[mistake.explanation.rows] == mistake.explanation.targets).all()
     assert held_out.mistakes
+
+
+def test_default_knn_is_scikit_learns_on_unscaled_columns(birds):
+    problem = posed(birds(), "mass", drop=["seen"])
+    folds, units = plan_folds(problem, 0)
+    model = nearkin.AutoKNNRegressor(time_budget=1e-3)
+    found = hold_out(
+        problem, folds[:1], units, lambda rows: model.fit(problem.X.iloc[rows], problem.y[rows])
+    )
+    (train, test), X = folds[0], pd.get_dummies(problem.X).to_numpy(float)
+    expected = KNeighborsRegressor().fit(X[train], problem.y[train]).predict(X[test])
+    np.testing.assert_allclose(found.default.predicted, expected)
 
 
 def test_with_a_time_only_the_past_predicts(birds):
@@ -194,6 +210,7 @@ def test_the_real_tables_are_posed_from_their_target_alone(shared):
         (("--time", "site"), 1, "neither dates nor numbers"),
         (("--image-shape", "8x8"), 1, "needs 64 columns of numbers"),
         (("--sep", "ab"), 1, "Give one character"),
+        (("--recall", 95), 2, "between 0 and 1"),
         (("--metric", "other"), 2, "manhattan"),
         (("--out", "b.csv"), 3, "Cannot write b.csv: this command already uses that file"),
         (("--report", "link.html"), 3, "already uses that file"),

@@ -6,8 +6,10 @@ import warnings
 import pandas as pd
 import pytest
 
+from nearkin.tables.columns import ColumnType
 from nearkin.tables.reading import load_table
 from nearkin.tables.source import Reading
+from nearkin.tables.streaming import stream_table
 
 NINE = [str(n) for n in range(1, 10)]
 
@@ -138,3 +140,11 @@ def test_an_ambiguous_date_follows_the_file_or_is_pointed_out(load):
     assert values(load(["01/02/2024"], day_first=True)) == [february]
     assert values(table := load(["01/02/2024"])) == [january]
     assert "two ways, and is taken as 2024-01-02" in notes(table)
+
+
+def test_new_rows_follow_the_earlier_file_and_say_so_where_that_is_unlikely(tmp_path):
+    (path := tmp_path / "t.csv").write_text("x,y\n1.234,5.678\n")
+    types = {"x": ColumnType("number", ","), "y": ColumnType("number", ".")}
+    (table,) = stream_table(path, types, Reading())
+    assert table.frame.to_dict("list") == {"x": [1234], "y": [5.678]}
+    assert [note.text[:3] for note in table.source.notes] == ["'x'"]

@@ -40,6 +40,9 @@ def fit(
     time: Annotated[str | None, _option("COL", "Predict later rows from earlier ones.")] = None,
     budget: Annotated[float | None, _option("SECONDS", "Cut the tuning short.", min=0.001)] = None,
     seed: Annotated[int | None, _option("N", "Shuffles the folds.", min=0, max=2**32 - 1)] = None,
+    recall: Annotated[
+        float | None, _option("SHARE", "Search faster, finding this share of neighbours: 0.95.")
+    ] = None,
     image_shape: Annotated[str | None, _option("HxW", "Show rows as pictures: 8x8.")] = None,
 ) -> None:
     """Tune a model, score it on held-out rows, and write a report.
@@ -50,6 +53,8 @@ def fit(
       nearkin fit bank.csv --target y --drop duration --objective f1
       nearkin fit sales.xlsx --target revenue --time date --out sales.nearkin
     """
+    if recall is not None and not 0 < recall < 1:
+        raise typer.BadParameter("give a share between 0 and 1.", param_hint="--recall")
     out = out or Path(f"{file.stem}.nearkin")
     report = None if no_report else report or Path(f"{out}.html")
     check_output(out, file)
@@ -67,6 +72,7 @@ def fit(
 
     given: dict[str, Any] = {"n_neighbors": k, "time_budget": budget, "random_state": seed}
     given["metric"] = metric and metric.value
+    given |= {} if recall is None else {"algorithm": "approximate", "recall": recall}
     with terminal.progress("Reading"):
         roles = Roles(target, task and task.value, drop or (), keep or (), group, time)
         problem = pose(load_table(file, reading), roles)

@@ -61,10 +61,15 @@ def conduct(
 
     def tune(rows: Array | slice) -> Any:
         groups, times = (None if each is None else each[rows] for each in keys)
-        model = estimator(objective.scoring, **settings)
+        fractions = [0.0]
+
+        def report(fraction: float) -> None:
+            advance((fraction - fractions[-1]) / n_fits)
+            fractions.append(fraction)
+
+        model = estimator(objective.scoring, **settings, progress=report)
         model.fit(problem.X.iloc[rows], problem.y[rows], groups, times)
-        advance(1 / n_fits)
-        return model
+        return model.set_params(progress=False)
 
     held_out = hold_out(problem, folds, units, tune)
     model = tune(np.s_[:])

@@ -141,12 +141,10 @@ def _as_numbers(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
         habits,
         lambda: numbers.likelier_mark(cells.filled, habits.separator),
     )
-    if habits.separator == "," and column.guessed:
+    values, mark = column.values, column.type.style
+    if habits.separator == "," and mark == ".":
         column.guessed = False  # Where commas separate cells, points are decimal points.
-    values, pointed = (
-        column.values,
-        column.type.style and column.type.style in "".join(cells.filled),
-    )
+    pointed = mark and mark in "".join(cells.filled)
     if not pointed and (np.abs(values) <= 2**53).all() and (values == values.round()).all():
         column.values = values.astype(np.int64)
     return column
@@ -167,12 +165,15 @@ def _choose(
     likelier: Callable[[], str],
 ) -> Column:
     """Go by the cells themselves, then by the rest of the file, then by the earlier file."""
-    ambiguous, settled = len(by_style) > 1, habits.styles.get(known.kind) or known.style
-    style = (settled or likelier()) if ambiguous else next(iter(by_style))
-    column = cells.column(by_style[style], replace(known, style=style or known.style))
-    if ambiguous:
-        return replace(column, ambiguous=True, guessed=not settled)
-    return replace(column, shown=style)
+    if len(by_style) == 1:
+        ((shown, values),) = by_style.items()
+        return replace(
+            cells.column(values, replace(known, style=shown or known.style)), shown=shown
+        )
+    settled, likely = habits.styles.get(known.kind), likelier()
+    style = settled or known.style or likely
+    column = cells.column(by_style[style], replace(known, style=style))
+    return replace(column, ambiguous=True, guessed=not settled and known.style != likely)
 
 
 def _as_booleans(cells: _Cells, known: ColumnType, habits: Habits) -> Column:

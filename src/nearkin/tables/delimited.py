@@ -27,7 +27,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]+")
 def open_delimited(path: Path, reading: Reading) -> tuple[Source, Iterator[Row]]:
     encoding = reading.encoding or _find_encoding(path)
     lines = _lines(path, encoding)
-    sample = list(itertools.islice(lines, _SAMPLE_LINES))
+    sample = list(itertools.islice(lines, (reading.skip or 0) + _SAMPLE_LINES))
     text = "".join(sample)
     if len(_CONTROLS.findall(text)) > max(len(sample), len(text) / 20) or text[:1] == "\0":
         raise _not_a_table(path)

@@ -80,7 +80,8 @@ def _fit_header(header: list[str], data: list[Row], width: int) -> list[str]:
 
 
 def _blocks(source: Source, rows: Iterator[Row]) -> Iterator[Block]:
-    size, held = source.block_rows, list(itertools.islice(rows, _FOOT_ROWS))
+    # Few rows at a time stay in the cache, and are gone before the garbage collector looks.
+    size, held = max(64, source.block_rows // 25), list(itertools.islice(rows, _FOOT_ROWS))
     start = held[0][0] if held else 0
     while True:
         held += itertools.islice(rows, size)

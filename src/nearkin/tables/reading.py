@@ -96,5 +96,4 @@ def _whole(source: Source) -> Block:
             )
     if not n_cells:
         raise source.no_rows()
-    lines, parts = zip(*blocks, strict=True)
-    return Block(np.concatenate(lines), [np.concatenate(each) for each in zip(*parts, strict=True)])
+    return Block.joined(blocks)

@@ -64,6 +64,12 @@ class Block(NamedTuple):
     lines: Array
     columns: list[Array]  # TEXT as written, or the numbers and dates of a format that has types.
 
+    @classmethod
+    def joined(cls, blocks: list["Block"]) -> "Block":
+        lines, parts = zip(*blocks, strict=True)
+        columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
+        return cls(np.concatenate(lines), columns)
+
 
 @dataclass
 class Source:

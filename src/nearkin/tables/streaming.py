@@ -8,7 +8,7 @@ import pandas as pd
 from nearkin.tables.cells import as_text
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.formats import open_source
-from nearkin.tables.source import Note, Reading, Source, TableError, flag, listed, quoted
+from nearkin.tables.source import Block, Note, Reading, Source, TableError, flag, listed, quoted
 from nearkin.tables.table import Table, match_column, nearest_name, read_block
 
 
@@ -33,7 +33,7 @@ def stream_table(
     _rename(source, list(types), orders, named)
     known, assumed, table = dict(types), dict[str, str](), None
     doubts: dict[tuple[str, str], list[Note]] = {}
-    for block in source.blocks:
+    for block in _gathered(source):
         first, table = table is None, read_block(source, block, known, reading)
         for name, column in table.columns.items():
             if first:
@@ -51,6 +51,18 @@ def stream_table(
     for note, *later in doubts.values():
         more = " There are more such cells further on." * bool(later)
         source.notes.append(Note(note.text + more))
+
+
+def _gathered(source: Source) -> Iterator[Block]:
+    """Yield blocks large enough that each column's cost is spread over many rows."""
+    held: list[Block] = []
+    for block in source.blocks:
+        held.append(block)
+        if len(held) * len(block.lines) >= source.block_rows:
+            yield Block.joined(held)
+            held = []
+    if held:
+        yield Block.joined(held)
 
 
 def _rename(
