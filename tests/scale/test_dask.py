@@ -37,7 +37,7 @@ rng = np.random.default_rng(0)
 SIZES = (90, 0, 2, 1, 107)  # One is empty, and two have fewer than k rows.
 ROWS = rng.integers(3, size=(200, 9)).astype(np.float64)  # Small integers tie often.
 ROWS[[5, 91, 150]] = ROWS[199]
-QUERIES = rng.integers(3, size=(30, 9)).astype(np.float64)
+QUERIES = rng.integers(3, size=(50, 9)).astype(np.float64)
 LABELS = np.array(["a", "bb", "only in the last"])[
     np.r_[ROWS[:100, 0] > 0, ROWS[100:, 0]].astype(int)
 ]
@@ -60,7 +60,7 @@ def client():
         distributed.Client(cluster) as client,
     ):
         patch.setattr(values, "_FAN_IN", 3)  # Four shards then make a tree of two levels.
-        patch.setattr(blocks, "_BLOCK_BYTES", 1500)
+        patch.setattr(blocks, "_BLOCK_BYTES", 1500)  # Blocks of up to 18 queries.
         yield client
 
 
@@ -73,7 +73,7 @@ def unknown(array):
     return spread(array)[spread(np.ones(len(array), bool))]
 
 
-LAZY_QUERIES = spread(QUERIES, (12, 0, 18))
+LAZY_QUERIES = spread(QUERIES, (20, 0, 30))
 ASKED = {"in memory": (QUERIES, QUERIES), "lazy": (LAZY_QUERIES, QUERIES), "own": (None, None)}
 
 
@@ -451,7 +451,7 @@ def test_bad_queries_are_refused_before_anything_is_computed():
 def test_what_shards_cannot_do_is_refused():
     model = KNeighborsClassifier().fit(spread(ROWS), LABELS)
     for attempt in (
-        lambda: model.partial_fit(QUERIES, LABELS[:30]),
+        lambda: model.partial_fit(QUERIES, LABELS[:50]),
         lambda: model.remove([0]),
         lambda: model.explain(QUERIES),
         lambda: model.explain(None),

@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
-from nearkin.indexes import updates
+from nearkin.indexes import parts, updates
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -149,7 +149,7 @@ class Machine(RuleBasedStateMachine):
 def test_any_sequence_of_updates_equals_the_oracle(index, path, monkeypatch):
     # So few added rows would otherwise always be measured, and never indexed.
     monkeypatch.setattr(updates, "_PAIRS_A_BUILD", 60)
-    monkeypatch.setattr(updates, "_FEW_QUERIES", 4)
+    monkeypatch.setattr(parts, "_FEW_QUERIES", 4)
     run_state_machine_as_test(
         lambda: Machine(index, path), settings=settings(max_examples=20, stateful_step_count=20)
     )

@@ -24,7 +24,7 @@ from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect, expect_within
 
 if TYPE_CHECKING:
-    from nearkin.estimators.cluster.answers import Remote
+    from nearkin.estimators.cluster.remote import Remote
 
 GAP_METRICS = ("nan_euclidean", "gower")
 
@@ -136,7 +136,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         """Return what answers queries if they or the training rows are on Dask."""
         if not self._is_sharded and (type(X) is np.ndarray or not is_dask(X)):
             return None
-        from nearkin.estimators.cluster.answers import Remote
+        from nearkin.estimators.cluster.remote import Remote
 
         return Remote(self, X)
 

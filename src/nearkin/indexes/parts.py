@@ -46,7 +46,7 @@ def no_farther(request: Request, found: Neighbors) -> Request:
     """Narrow a request to the rows that could displace some already found."""
     if not request.k or found.n_queries < _FEW_QUERIES or found.counts.min() < request.k:
         return request
-    return request._replace(radii=found.distances[found.starts[1:] - 1], whole_ties=True)
+    return request._replace(radii=found.distances[found.starts[1:] - 1])
 
 
 @kernel

@@ -15,6 +15,7 @@ from nearkin.runtime.threads import spans
 
 _BLOCK_BYTES = 1 << 23  # Dask warns of a larger message to the scheduler.
 _BLOCK_NEIGHBORS = 1 << 19
+_ENOUGH_BLOCKS, _ENOUGH_QUERIES = 8, 2000  # To keep workers busy, and to repay a task.
 _LIKELY_NEIGHBORS = 128  # Within a radius.
 
 
@@ -43,6 +44,8 @@ def of_rows(rows: Rows, request: Request) -> Values:
     """Send validated queries to the cluster, a block at a time."""
     n_rows, n_bytes = length(rows), rows.nbytes if isinstance(rows, np.ndarray) else 16 * rows.nnz
     size = max(1, min(block_size(request), _BLOCK_BYTES * n_rows // (n_bytes + 8 * n_rows)))
+    n_blocks = max(-(-n_rows // size), min(_ENOUGH_BLOCKS, n_rows // _ENOUGH_QUERIES))
+    size = -(-n_rows // n_blocks)
     blocks = (Block(rows[span], request.take(span)) for span in spans(n_rows, size))
     return Values.joined([Values.of([block]).persist() for block in blocks])
 

@@ -1,19 +1,17 @@
 """Searching shards. Each sends back its neighbours with their targets, to be merged in a tree."""
 
 import functools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.estimators.base import Fitted, Queries
+from nearkin.estimators.base import Fitted
 from nearkin.estimators.cluster.values import Values
 from nearkin.estimators.targets import Numbers
 from nearkin.estimators.voting import WeightedSearch
-from nearkin.indexes.base import Index
-from nearkin.indexes.parts import for_part
-from nearkin.indexes.sharded import Extent, Sharded
+from nearkin.indexes.parts import for_part, no_farther
+from nearkin.indexes.sharded import Sharded
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request, empty_neighbors, merge, starts_of
 from nearkin.rules.weights import portions
@@ -46,9 +44,12 @@ def search_all(
 ) -> Values:
     """Return a haul for each block, from `ask(block, shard, its first row, what is beside it)`."""
     shards = list(zip(index.shards, index.firsts, *beside, strict=True))
-    calls = ((block, *shard) for block in blocks for shard in shards)
-    hauls = Values.apply(ask, calls, blocks, index.shards, *beside)
+    calls = [(block, *shard) for block in blocks for shard in shards]
     weighted = ask is poll_shard and index.outline.multiplicities is not None
+    if request.k and not (weighted or beside) and index.recall == 1:
+        hauls = _with_scouts(ask, calls, blocks, index.shards)
+    else:
+        hauls = Values.apply(ask, calls, blocks, index.shards, *beside)
     return hauls.reduce(functools.partial(_merge, request, weighted), len(blocks))
 
 
@@ -80,34 +81,30 @@ def join(hauls: list[Haul]) -> Haul:
     return Haul(Neighbors(starts_of(counts), rows, distances), tuple(ledger))
 
 
-@dataclass(frozen=True, eq=False)
-class Answered(Index):
-    """Stands in for the shards, with the neighbours that they have already found."""
+def _with_scouts(
+    ask: Callable[..., Haul], calls: list[Any], blocks: Values, shards: Values
+) -> Values:
+    """Put each block to one shard of a group first: its k-th distances spare the others much work.
 
-    found: Any = None
+    Groups are no larger than the number of blocks, so that every shard has a block to begin with.
+    """
+    size, scout_of = min(len(blocks), len(shards)), []
+    for block in range(len(blocks)):
+        for shard in range(len(shards)):
+            first = shard - shard % size
+            scout_of.append(block * len(shards) + first + block % min(size, len(shards) - first))
+    places = {call: place for place, call in enumerate(sorted(set(scout_of)))}
+    scouts = Values.apply(ask, (calls[call] for call in places), blocks, shards)
+    others = [call for call in range(len(calls)) if call not in places]
+    following = ((ask, scouts[places[scout_of[call]]], *calls[call]) for call in others)
+    both = Values.joined([scouts, Values.apply(_follow, following, scouts)])
+    return both.take(np.argsort([*places, *others]))
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
-        return self.found
 
-    def batches(self, *_: Any, **__: Any) -> Iterator[Neighbors]:
-        yield self.found
-
-
-def as_queries(head: Fitted, haul: Haul) -> Queries:
-    """Return queries from which an estimator's ordinary methods make their results."""
-    found, outputs, counts = haul.found, head.targets, None
-    if haul.ledger:  # Each entry is then a row of its own.
-        found, columns = found._replace(rows=np.arange(len(found.rows))), iter(haul.ledger)
-        if isinstance(outputs, Numbers):
-            outputs = replace(outputs, values=next(columns))
-        else:
-            outputs = tuple(replace(labels, codes=next(columns)) for labels in outputs)
-        counts = next(columns, None)
-        for output in outputs if isinstance(outputs, tuple) else [outputs]:
-            output.verify()  # Shards from files may not be what the head says.
-    index = Answered(head.index.rows, head.index.metric, found)
-    fitted = replace(head, index=index, targets=outputs, multiplicities=counts)
-    return Queries(fitted, Extent((found.n_queries, index.metric.width)), None)
+def _follow(ask: Callable[..., Haul], scouted: Haul, block: Block, *shard: Any) -> Haul:
+    if isinstance(block.rows, np.ndarray):  # A radius costs a sparse search one of its shortcuts.
+        block = Block(block.rows, no_farther(block.request, scouted.found))
+    return ask(block, *shard)
 
 
 def _search(

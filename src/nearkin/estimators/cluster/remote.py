@@ -4,8 +4,6 @@ Each says what to search for and what form its results take. The estimator's own
 those results, a block of queries at a time.
 """
 
-import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,9 @@ import scipy.sparse
 from nearkin.estimators import parameters
 from nearkin.estimators.base import Queries, check_names
 from nearkin.estimators.cluster import blocks, hauls
-from nearkin.estimators.cluster.hauls import Answered, Block, Haul
-from nearkin.estimators.cluster.partitions import in_partition, length, lengths, partitions
+from nearkin.estimators.cluster.answered import Call, block_results, for_workers, results_of
+from nearkin.estimators.cluster.hauls import Block, Haul
+from nearkin.estimators.cluster.partitions import length, lengths, partitions
 from nearkin.estimators.cluster.values import Values
 from nearkin.estimators.inputs import is_dask
 from nearkin.estimators.voting import KVoting, check_on_offer
@@ -23,15 +22,13 @@ from nearkin.indexes.approximate.calibrated import recalls
 from nearkin.indexes.sharded import Extent, Sharded
 from nearkin.neighbors import Request
 
-Call = tuple[Any, ...]  # A method's name, and its arguments after X.
-
 
 class Remote:
     rows: Any  # The queries if they are in memory, and otherwise their `Extent`.
 
     def __init__(self, model: Any, X: Any) -> None:
         self.X, self.fitted = X, model._require_fitted()
-        self.index, self.model = self.fitted.index, _for_workers(model)
+        self.index, self.model = self.fitted.index, for_workers(model)
         if is_dask(X):
             self.parts = partitions(X, "X")
             check_names(model, X._meta, self.fitted.names)
@@ -133,9 +130,9 @@ class Remote:
             asked, sizes = self._blocks(model, request)
             sources = hauls.search_all(self.index, asked, ask, request._replace(radii=None))
             if sizes is None:
-                return _call(self.model, call, hauls.join(sources.compute()))
+                return results_of(self.model, call, hauls.join(sources.compute()))
         calls = ((model[0], call, forms, each, number) for number, each in enumerate(sources))
-        results = Values.apply(_finish, calls, model, sources)
+        results = Values.apply(block_results, calls, model, sources)
         arrays = [
             results.map(_pick, [place] * len(results)).as_array(sizes, form)
             for place, form in enumerate(forms)
@@ -151,15 +148,6 @@ class Remote:
         return blocks.of_rows(self.rows, request), None
 
 
-def _for_workers(model: Any) -> Any:
-    """Return a copy of a model, as it is now, that takes one thread and holds no shards."""
-    twin, fitted = copy.copy(model), model._require_fitted()
-    twin.n_jobs, twin._is_sharded = 1, False
-    if isinstance(fitted.index, Sharded):
-        twin._fitted = replace(fitted, index=Answered(fitted.index.rows, fitted.index.metric))
-    return twin
-
-
 def _made_exact(block: Block) -> Block:
     return Block(block.rows, block.request._replace(effort=np.inf))
 
@@ -167,21 +155,6 @@ def _made_exact(block: Block) -> Block:
 def _total_recall(haul: Haul, truth: Haul) -> tuple[float, int]:
     n_queries = haul.found.n_queries
     return recalls(haul.found, truth.found).sum() if n_queries else 0.0, n_queries
-
-
-def _call(model: Any, call: Call, X: Any) -> Any:
-    queries = hauls.as_queries(model._fitted, X) if isinstance(X, Haul) else X
-    return getattr(model, call[0])(queries, *call[1:])
-
-
-def _finish(model: Any, call: Call, forms: list[Any], X: Any, number: int) -> list[Any]:
-    """Return a block's results, from its queries or from the shards' haul for them."""
-    if not (X.found.n_queries if isinstance(X, Haul) else length(X)):
-        return forms
-    with in_partition(number):
-        result = _call(model, call, X)
-    results = result if len(forms) > 1 else [result]
-    return [each.astype(form.dtype, copy=False) for each, form in zip(results, forms, strict=True)]
 
 
 def _pick(results: list[Any], place: int) -> Any:
