@@ -1,7 +1,6 @@
 """What a search is asked for and what it finds."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,6 +17,7 @@ TOLERANCE = 2.0**-40
 NO_RADII = frozen(np.empty(0))
 
 _FEW_ENTRIES = 63  # Up to this many, comparing all with all is the fastest sort.
+_FEW_OF_MANY = 8
 _QUERIES_AHEAD = 8
 
 
@@ -88,7 +88,7 @@ class Neighbors(NamedTuple):
     def split(self, values: Array) -> Array:
         """Return an object array with each query's part of a value for each entry."""
         edges = self.starts.tolist()
-        parts = (values[first:end] for first, end in itertools.pairwise(edges))
+        parts = map(values.__getitem__, map(slice, edges, edges[1:]))
         return np.fromiter(parts, object, self.n_queries)
 
     def take(self, queries: Array) -> "Neighbors":
@@ -186,7 +186,7 @@ def _select(candidates: Neighbors, wish: _Wish, scratch: Array, chosen: Neighbor
         keys = scratch[2].view(np.float64) if wish.by_row else distances
         for entry in range(count * wish.by_row):
             keys[entry] = rows[entry]
-        order = scratch[0][: _sort(keys, rows, count, wish.k, scratch)]
+        order = scratch[0][: _sort(keys, rows, count, wish, scratch)]
         reach = wish.radii[query] if len(wish.radii) else math.inf
         for place, entry in enumerate(order.view(np.uint64)):
             if place >= wish.k and not (wish.whole_ties and keys[entry] == keys[order[place - 1]]):
@@ -197,13 +197,15 @@ def _select(candidates: Neighbors, wish: _Wish, scratch: Array, chosen: Neighbor
 
 
 @inline
-def _sort(keys: Array, rows: Array, count: int, k: int, scratch: Array) -> int:
+def _sort(keys: Array, rows: Array, count: int, wish: _Wish, scratch: Array) -> int:
     """List entries by (key, row) in `scratch[0]`; return how many: at least `k` and their ties."""
     order = scratch[0]
     if count <= _FEW_ENTRIES:
         disorder = _rank(keys, count, order)
+    elif wish.k * _FEW_OF_MANY < count and wish.k < _FEW_ENTRIES and not wish.whole_ties:
+        return _least(keys, rows, count, wish.k, order)
     else:
-        count, disorder = _spread(keys, count, k, order, scratch[1])
+        count, disorder = _spread(keys, count, wish.k, order, scratch[1])
     if disorder:
         _shell_sort(order, count, disorder, keys, rows)
     return count
@@ -222,6 +224,23 @@ def _rank(keys: Array, count: int, order: Array) -> int:
             place, tied = place + 1, 1
         order[np.uint64(place)], taken = entry, taken | 1 << place
     return tied
+
+
+@inline
+def _least(keys: Array, rows: Array, count: int, k: int, order: Array) -> int:
+    """List the first k by insertion, which passes quickly over a crowd of ties."""
+    for entry in range(count):
+        place = entry if entry < k else k
+        while place and _precedes(keys, rows, entry, order[place - 1]):
+            order[place] = order[place - 1]
+            place -= 1
+        order[place] = entry
+    return k
+
+
+@inline
+def _precedes(keys: Array, rows: Array, a: int, b: int) -> bool:
+    return keys[a] < keys[b] or (keys[a] == keys[b] and rows[a] < rows[b])
 
 
 @inline
@@ -267,9 +286,7 @@ def _shell_sort(order: Array, count: int, disorder: int, keys: Array, rows: Arra
             entry, place = order[next_place], next_place
             while place >= gap:
                 other = order[place - gap]
-                if keys[other] < keys[entry] or (
-                    keys[other] == keys[entry] and rows[other] < rows[entry]
-                ):
+                if _precedes(keys, rows, other, entry):
                     break
                 order[place] = other
                 place -= gap

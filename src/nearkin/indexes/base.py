@@ -82,4 +82,4 @@ def check_result_fits(n_neighbors: float, request: Request) -> None:
 def spread_sample(length: int, size: int) -> Array:
     """Return up to `size` distinct numbers below `length`, evenly spread."""
     size = min(size, length)
-    return (2 * np.arange(size) + 1) * length // (2 * size)
+    return np.arange(length, 2 * size * length, 2 * length) // (2 * size)

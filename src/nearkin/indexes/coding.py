@@ -50,10 +50,10 @@ class Coding(Record):
         """How many values of a row are coded."""
         return len(self.origin)
 
-    @property
-    def row_nanoseconds(self) -> float:
+    @classmethod
+    def row_nanoseconds(cls, width: int) -> float:
         """Estimate a scan's time for one query and one row."""
-        return 0.03 + self.width * self.nanoseconds_a_value
+        return 0.07 + width * cls.nanoseconds_a_value
 
     def empty(self, n_points: int) -> Coded:
         """Return room for the codes of this many points."""
@@ -250,7 +250,7 @@ class Bits(Coding):
 class ScaledBytes(Coding):
     """A byte for each value and a scale for each row, for Euclidean distance."""
 
-    nanoseconds_a_value = 0.0025
+    nanoseconds_a_value = 0.0022
 
     @classmethod
     def suits(cls, metric: Metric) -> bool:

@@ -59,6 +59,11 @@ class Filtering(Index):
     def measuring(self, queries: Rows, pairs: Neighbors) -> Step:
         return self.metric.measuring(queries, self.rows, pairs)
 
+    @property
+    def finer(self) -> "Filtering | None":
+        """An index of the same rows that is better for queries that overflow their room."""
+        return None
+
     def visiting_order(self, queries: Rows, threads: int) -> Array | None:
         """Return an order in which the queries run faster, if there is one."""
         return None
@@ -148,12 +153,12 @@ class Filtering(Index):
         pieces = [(np.arange(found.n_queries), found)]
         counts = sheet.shortlist.counts
         crowded = np.argsort(-counts)[: np.count_nonzero(counts > room)]
+        retrier = (self.finer if request.k else None) or self
         while len(crowded):
             room = 2 * int(counts[crowded[0]])
             some, crowded = np.split(crowded, [max(1, _BLOCK_ENTRIES // room)])
-            pieces.append(
-                (some, self._answer_admitted(queries[some], request.take(some), room, share))
-            )
+            more = retrier._answer_admitted(queries[some], request.take(some), room, share)
+            pieces.append((some, more))
         return assemble(found.n_queries, pieces)
 
     def _worksheet(self, queries: Rows, request: Request, room: int, share: Share) -> Worksheet:

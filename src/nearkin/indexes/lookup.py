@@ -10,10 +10,22 @@ from nearkin.indexes.worksheet import Traversal
 from nearkin.metrics.base import Rows
 from nearkin.metrics.given import Function
 from nearkin.neighbors import Neighbors, Request, select, starts_of
-from nearkin.runtime.compiler import Step, kernel
+from nearkin.runtime.compiler import Step, inline, kernel
 from nearkin.runtime.memory import Array, frozen
-from nearkin.search.shortlist import Shortlist, bound, clear, exact_margin, new_shortlist, offer
-from nearkin.simd import LANES, bits, convert, lane_numbers, load_some
+from nearkin.search.panels import BLOCK_ROWS, padded
+from nearkin.search.shortlist import (
+    Shortlist,
+    bound,
+    clear,
+    exact_margin,
+    new_shortlist,
+    offer,
+    own_row,
+)
+from nearkin.search.slate import Slate, name_rows, new_slate, offer_posted, post
+from nearkin.simd import LANES, Vec, bits, convert, lane_numbers, load_some
+
+_SLATE_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +56,9 @@ class Lookup(Filtering):
 
     def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
         shortlist = new_shortlist(request, queries.shape[1], exact_margin(len(queries)), room)
-        return Traversal(shortlist, [functools.partial(_offer_table, frozen(queries), shortlist)])
+        slate = new_slate(min(padded(queries.shape[1]), _SLATE_ROWS), 1)
+        step = functools.partial(_offer_table, frozen(queries), shortlist, slate)
+        return Traversal(shortlist, [step])
 
     def measuring(self, queries: Array, pairs: Neighbors) -> Step:
         def look_up() -> None:
@@ -59,13 +73,24 @@ class Lookup(Filtering):
 
 
 @kernel
-def _offer_table(table: Array, shortlist: Shortlist) -> None:
+def _offer_table(table: Array, shortlist: Shortlist, slate: Slate) -> None:
     clear(shortlist)
+    for at in range(0, slate.size, BLOCK_ROWS):
+        name_rows(slate, at, at, shortlist)
     for query in range(len(table)):
-        for at in range(0, table.shape[1], LANES):
-            distances = convert(load_some(table[query], at, table.shape[1] - at), np.float32)
+        for at in range(0, slate.size, LANES):
+            distances = _some(table[query], at)
+            post(slate, 0, at, (distances, distances), own_row(shortlist, query))
+        offer_posted(slate, 0, shortlist, query)
+        for at in range(slate.size, table.shape[1], LANES):
+            distances = _some(table[query], at)
             if bits(distances <= bound(shortlist, query)):
                 offer(shortlist, query, lane_numbers(distances) + at, distances, distances)
+
+
+@inline
+def _some(distances: Array, at: int) -> Vec:
+    return convert(load_some(distances, at, len(distances) - at), np.float32)
 
 
 def _from_graph(graph: Rows, request: Request) -> Neighbors:

@@ -6,22 +6,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nearkin.indexes.coded import CodedIndex
 from nearkin.indexes.coding import Coding, ScaledBytes
-from nearkin.indexes.filtering import Filtering, Share
+from nearkin.indexes.filtering import Share
 from nearkin.indexes.projection import fit_projection, projecting_nanoseconds
 from nearkin.indexes.worksheet import Traversal
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request
 from nearkin.runtime.memory import Array, aligned_empty, frozen
 from nearkin.runtime.record import expect
-from nearkin.runtime.threads import spans
 from nearkin.search.codes import ERROR
 from nearkin.search.panels import BLOCK_ROWS, empty_panels, padded, write_panels
 from nearkin.search.refine import Stage, new_survivors, scan_projections
 from nearkin.search.scan import TILE, Coded, Route, Sieve, scan
+from nearkin.search.slate import new_slate, open_scan
 from nearkin.simd import LANES
 
 _STEP_NANOSECONDS = 100e6  # Ctrl-C is noticed between steps.
+_OPENING_BLOCKS = 16
 _QUERIES_FOR_PROJECTION = 48  # Fewer cannot repay unpacking each block of rows.
 
 
@@ -35,12 +37,11 @@ class _Shortcut:
 
 
 @dataclass(frozen=True, eq=False)
-class Scan(Filtering):
-    coding: Coding
+class Scan(CodedIndex):
     panels: Array
     facts: Array
 
-    divisible = reusable = True
+    divisible = True
     block_nanoseconds = 10 * _STEP_NANOSECONDS
 
     @classmethod
@@ -61,7 +62,8 @@ class Scan(Filtering):
         return 240 if self._shortcut.scan is None else 600
 
     def traversal_nanoseconds(self, n_queries: int) -> float:
-        return (n_queries + TILE) * len(self.rows) * self.coding.row_nanoseconds
+        each = len(self.rows) * self.coding.row_nanoseconds(self.metric.width)
+        return (n_queries + TILE) * (200 + each)
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         if queries.shape[0] >= _QUERIES_FOR_PROJECTION and request.k and not self._shortcut.k:
@@ -70,7 +72,11 @@ class Scan(Filtering):
 
     def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
         coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
-        routes, short = self._routes(len(queries), share), self._shortcut.scan
+        (opening, *routes), short = self._routes(len(queries), share), self._shortcut.scan
+        # Wide rows are not read again for every tile of queries.
+        together = min(len(queries), TILE * (1 + min(7, self.panels.shape[1] // 64)))
+        slate = new_slate((opening.end_step - opening.first_step) * BLOCK_ROWS, together)
+        coding.append(functools.partial(open_scan, self.sieve, opening, coded, shortlist, slate))
         many = len(queries) >= _QUERIES_FOR_PROJECTION
         if not (short and many and 0 < request.k <= 4 * self._shortcut.k):
             steps = [functools.partial(scan, self.sieve, way, coded, shortlist) for way in routes]
@@ -116,14 +122,18 @@ class Scan(Filtering):
             shortcut.k = k
 
     def _routes(self, n_queries: int, share: Share) -> list[Route]:
+        """Return the route that opens the scan, and those of its other steps."""
         (part, parts), blocks = share, self.facts.shape[1] // BLOCK_ROWS
         first, end = blocks * part // parts, blocks * (part + 1) // parts
+        if end - first <= 2 * _OPENING_BLOCKS:
+            return [Route(first, end, 1)]
         # A few queries wait on memory, which is fastest read in order. Shares must also be in
         # order, to mean the same rows however many queries there are.
         stride = self._stride if n_queries > TILE and parts == 1 else 1
+        rest = first + _OPENING_BLOCKS
         length = 1 + int(blocks * _STEP_NANOSECONDS / self.traversal_nanoseconds(n_queries))
-        legs = spans(end - first, length) or [slice(0, 0)]
-        return [Route(first + leg.start, first + leg.stop, stride, not leg.start) for leg in legs]
+        legs = (Route(step, min(step + length, end), stride) for step in range(rest, end, length))
+        return [Route(first, rest, stride), *legs]
 
     @functools.cached_property
     def _stride(self) -> int:

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from nearkin.indexes.base import spread_sample
+from nearkin.indexes.coded import CodedIndex
 from nearkin.indexes.coding import Coding, Singles
-from nearkin.indexes.filtering import ALL_ROWS, Filtering, Share
+from nearkin.indexes.filtering import ALL_ROWS, Share
 from nearkin.indexes.worksheet import Traversal
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
@@ -19,20 +20,17 @@ from nearkin.search.descend import Balls, Boxes, Regions, Tree, descend, new_tra
 from nearkin.search.partition import spatial_order
 from nearkin.simd import LANES
 
-_PROBES = 16
+_PROBES, _FEW_ROWS = 16, 2048
 _CACHE_BYTES = 1 << 20  # A smaller tree is in cache whatever the order of the queries.
 
 
 @dataclass(frozen=True, eq=False)
-class _TreeIndex(Filtering):
-    coding: Coding
+class _TreeIndex(CodedIndex):
     panels: Array
     places: Array  # The row in each place of the panels.
     children: Array
     fences: tuple[Array, Array]  # The arrays of the regions.
-    visits: float = 1.0  # How many leaves a typical query opens.
-
-    reusable = True
+    visits: float = 6.0  # How many leaves a typical query opens.
 
     @classmethod
     def build(
@@ -43,6 +41,8 @@ class _TreeIndex(Filtering):
         panels, places = grow.grow_leaves(points, groups, thread_count(n_jobs, 50 * len(rows)))
         children, fences = grow.link_children(len(panels)), cls._fence(coding, panels)
         tree = cls(rows, coding.metric, coding, panels, places, children, fences)
+        if len(rows) < _FEW_ROWS:
+            return tree
         probes = tree.admit(rows[spread_sample(len(rows), _PROBES)])
         steps = tree.traversal(probes, Request(min(k + 1, len(rows))), 1, ALL_ROWS).steps
         return replace(tree, visits=[step() for step in steps][-1] / len(probes))

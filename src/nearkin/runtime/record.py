@@ -18,7 +18,9 @@ class Record:
     """
 
     def __post_init__(self) -> None:
-        self.__dict__.update({name: _freeze(value) for name, value in self.__dict__.items()})
+        for name, value in self.__dict__.items():
+            if isinstance(value, (tuple, np.ndarray)):
+                self.__dict__[name] = _freeze(value)
 
     def verify(self) -> None:
         """Raise ValueError unless the fields fit together, so that no kernel reads out of bounds.

@@ -11,8 +11,8 @@ import joblib
 
 Task = TypeVar("Task")
 
-# Waking a thread takes tens of microseconds, so each must get more work than that.
-_NANOSECONDS_PER_THREAD = 150_000
+# Waking a thread and handing it the interpreter can take over 100 microseconds.
+_NANOSECONDS_PER_THREAD = 300_000
 _MOST_THREADS = 256
 
 

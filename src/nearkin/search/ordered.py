@@ -42,6 +42,17 @@ def admit(ascending: Array, wanted: Vec, values: Vec) -> None:
 
 
 @inline
+def admit_minima(ascending: Array, values: Array) -> None:
+    """Admit the least of each of some groups of the values: nearly the least of all, for less."""
+    stride = smaller(3 * len(ascending), len(values))
+    for first in range(0, stride, LANES):
+        least = load(values, first)
+        for at in range(first + stride, len(values), stride):
+            least = smaller(load(values, at), least)
+        admit(ascending, least == least, least)
+
+
+@inline
 def insert(ascending: Array, value: Vec) -> None:
     """Put one value in its place and drop the largest, without a branch on the data."""
     before = like(load(ascending, 0), value)

@@ -22,7 +22,7 @@ from nearkin.search.scan import (
     tile_totals,
 )
 from nearkin.search.scoring import code_square, offer_scored, word_dot
-from nearkin.search.shortlist import Shortlist, bound, clear
+from nearkin.search.shortlist import Shortlist, bound
 from nearkin.simd import (
     LANES,
     bits,
@@ -64,8 +64,6 @@ def scan_projections(
     short: Stage, full: Stage, route: Route, shortlist: Shortlist, survivors: Survivors
 ) -> None:
     """The short queries' ERROR must be what their limit exceeds the shortlist's bound by."""
-    if route.opens:
-        clear(shortlist)
     for step in range(route.first_step, route.end_step):
         block = natural(block_at(short.sieve, route, step))
         count = _note_survivors(short, block, shortlist, survivors.pairs, full.sieve.panels)

@@ -12,7 +12,7 @@ from nearkin.metrics.formulas import Formula, Total, finish, fold, start
 from nearkin.runtime.compiler import inline, kernel, method
 from nearkin.runtime.memory import Array
 from nearkin.search.panels import BLOCK_ROWS
-from nearkin.search.shortlist import Shortlist, bound, clear, offer_run
+from nearkin.search.shortlist import Shortlist, bound, offer_run
 from nearkin.simd import (
     LANES,
     Vec,
@@ -22,6 +22,7 @@ from nearkin.simd import (
     load_across,
     natural,
     rows_across,
+    smaller,
     store,
 )
 
@@ -44,7 +45,6 @@ class Route(NamedTuple):
     first_step: int
     end_step: int
     stride: int
-    opens: bool  # Whether it begins a search, or goes on with one.
 
 
 @method
@@ -79,8 +79,7 @@ def gauge(
 
 @kernel
 def scan(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist) -> None:
-    if route.opens:
-        clear(shortlist)
+    """Go on with a search that `open_scan` began."""
     n_queries, in_order = len(queries.words), shortlist.rows[0, :0]
     for step in range(route.first_step, route.end_step):
         block = block_at(sieve, route, step)
@@ -92,7 +91,7 @@ def scan(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist) -> No
 @kernel
 def tabulate(sieve: Sieve, queries: Coded, first: int, table: Array) -> None:
     """Fill a table, as far as the queries from `first` last, with their readings of every row."""
-    end = first + len(table) if first + len(table) < len(queries.words) else len(queries.words)
+    end = smaller(first + len(table), len(queries.words))
     for first_row in range(0, table.shape[1], rows_across(sieve.panels)):
         for first_query in range(first, end, TILE):
             tile = tile_from(first_query, end)

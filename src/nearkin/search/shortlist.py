@@ -98,7 +98,7 @@ def new_pairs(shortlist: Shortlist) -> Neighbors:
 def clear(shortlist: Shortlist) -> None:
     for query in range(len(shortlist.counts)):
         radius = shortlist.radii[query] if len(shortlist.radii) else math.inf
-        shortlist.bounds[query] = _widen(shortlist.margin, query, radius)
+        shortlist.bounds[query] = widen(shortlist.margin, query, radius)
         shortlist.counts[query] = 0
     for at in range(0, shortlist.uppers.size, LANES):
         store(shortlist.uppers, at, like(load(shortlist.uppers, at), math.inf))
@@ -110,11 +110,17 @@ def bound(shortlist: Shortlist, query: int) -> float:
 
 
 @inline
+def own_row(shortlist: Shortlist, query: int) -> int:
+    """Return the row that a query leaves out, or -1."""
+    return shortlist.own_rows[natural(query)] if len(shortlist.own_rows) else -1
+
+
+@inline
 def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec) -> None:
     """Take those of LANES rows whose lower bound is in reach. NaN leaves a lane out."""
     query = natural(query)
-    own_row = shortlist.own_rows[query] if len(shortlist.own_rows) else -1
-    wanted = (lowers <= bound(shortlist, query)) & (rows < shortlist.n_rows) & (rows != own_row)
+    present = (rows < shortlist.n_rows) & (rows != own_row(shortlist, query))
+    wanted = present & (lowers <= bound(shortlist, query))
     unchecked = bits(wanted) if len(shortlist.hidden) or shortlist.repeats else 0
     while unchecked:
         index = lowest_bit(unchecked)
@@ -126,7 +132,7 @@ def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec)
     _append(shortlist, query, wanted, rows, lowers)
     if shortlist.k:
         admit(shortlist.uppers[query], wanted, uppers)
-        kth = _widen(shortlist.margin, query, shortlist.uppers[query, natural(shortlist.k - 1)])
+        kth = widen(shortlist.margin, query, shortlist.uppers[query, natural(shortlist.k - 1)])
         shortlist.bounds[query] = smaller(kth, bound(shortlist, query))
 
 
@@ -155,7 +161,7 @@ def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: f
 
 
 @inline
-def _widen(margin: Margin, query: int, distance: float) -> Vec:
+def widen(margin: Margin, query: int, distance: float) -> Vec:
     widened = (distance + 2 * (margin.errors[query] + margin.slack)) * margin.gain
     return np.float32(widened if widened < margin.horizon else math.inf)
 

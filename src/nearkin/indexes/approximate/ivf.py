@@ -66,9 +66,13 @@ class InvertedFile(Probing):
         return ladder(1, len(self.centres.rows))
 
     def effort_nanoseconds(self, effort: float) -> float:
-        centres = len(self.centres.rows) * self.guide.row_nanoseconds
+        centres = len(self.centres.rows) * self.guide.row_nanoseconds(self.metric.width)
         return (
-            1000 + centres + effort * (self._list_size + BLOCK_ROWS) * self.coding.row_nanoseconds
+            1000
+            + centres
+            + effort
+            * (self._list_size + BLOCK_ROWS)
+            * self.coding.row_nanoseconds(self.metric.width)
         )
 
     def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:

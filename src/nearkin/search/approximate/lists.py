@@ -11,13 +11,16 @@ import numpy as np
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array
 from nearkin.search.codes import SCALE, ProductSieve
-from nearkin.search.ordered import admit
+from nearkin.search.ordered import admit, admit_minima
 from nearkin.search.panels import BLOCK_ROWS
 from nearkin.search.scan import TILE, Coded, Sieve, sift, tabulate, tile_from
 from nearkin.search.shortlist import Shortlist, clear
 from nearkin.simd import (
     LANES,
     Vec,
+    bits,
+    compress,
+    count_bits,
     lane_max,
     lane_numbers,
     larger,
@@ -27,6 +30,7 @@ from nearkin.simd import (
     prefetch,
     rows_across,
     smaller,
+    store,
     tagged,
 )
 
@@ -79,15 +83,30 @@ def choose_lists(
         if query % len(table) == 0:
             tabulate(centres, queries, query, table)
         squares, count = table[query % len(table)], chosen.shape[1]
-        best[:] = math.inf
-        for at in range(0, len(squares), LANES):
-            keys = _keys(load(squares, at), at)
-            admit(best, keys < best[natural(count - 1)], keys)
+        _keep_nearest(squares, count, best)
         for place in range(count):
             chosen[query, place] = _list_of(best[place])
         lot = (np.float32(best[0]).view(np.int32) * 0x9E3779B1 >> 16 & 0xFFFF) / 0x10000
         if lot < count - effort:
             chosen[query, count - 1] = -1
+
+
+@inline
+def _keep_nearest(squares: Array, count: int, best: Array) -> None:
+    """Use up a query's squared distances to fill `best` with the least `count` of their keys."""
+    for at in range(0, len(squares), LANES):
+        store(squares, at, _keys(load(squares, at), at))
+    best[:] = math.inf
+    admit_minima(best, squares)
+    reach, kept = best[count - 1], 0
+    for at in range(0, len(squares), LANES):
+        keys = load(squares, at)
+        store(squares, kept, compress(keys <= reach, keys))
+        kept += count_bits(bits(keys <= reach))
+    best[:] = math.inf
+    for at in range(0, kept, LANES):
+        keys = load(squares, at)
+        admit(best, lane_numbers(keys) < kept - at, keys)
 
 
 @kernel
