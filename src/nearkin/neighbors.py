@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.runtime.compiler import Step, inline, kernel
 from nearkin.runtime.memory import Array, frozen
-from nearkin.simd import LANES, bits, count_bits, load_some, prefetch
+from nearkin.simd import LANES, bits, count_bits, load_some, prefetch, store_some
 
 # Totals over neighbours that are this close are equal: sums that tie on paper can differ in
 # their last bits.
@@ -123,10 +123,11 @@ def copy_into(whole: Neighbors, places: Array, piece: Neighbors) -> None:
             for line in (0, 8):
                 prefetch(whole.rows, places[query + _QUERIES_AHEAD] + line)
                 prefetch(whole.distances, places[query + _QUERIES_AHEAD] + line)
-        shift = places[query] - piece.starts[query]
-        for entry in range(piece.starts[query], piece.starts[query + 1]):
-            whole.rows[entry + shift] = piece.rows[entry]
-            whole.distances[entry + shift] = piece.distances[entry]
+        first, end = piece.starts[query], piece.starts[query + 1]
+        for at in range(first, end, LANES):
+            place, count = places[query] + at - first, end - at
+            store_some(whole.rows, place, count, load_some(piece.rows, at, count))
+            store_some(whole.distances, place, count, load_some(piece.distances, at, count))
 
 
 def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neighbors:

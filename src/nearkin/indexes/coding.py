@@ -86,7 +86,7 @@ class Coding(Record):
             keep(span, coded)
 
         step = BLOCK_ROWS * max(1, _CHUNK_VALUES // BLOCK_ROWS // rows.shape[1])
-        run_all(code_chunk, spans(len(rows), step), thread_count(n_jobs, rows.size))
+        run_all(code_chunk, spans(len(rows), step), thread_count(n_jobs, rows.size + 8 * len(rows)))
         return replace(self, blur=max(blurs)) if max(blurs) and not as_queries else self
 
     def code_all(
@@ -208,8 +208,15 @@ class Singles(Coding):
             return functools.partial(_copy_words, lambda: points, coded)
         # A row's coordinate is at most the query's plus their gap, and the gap's share of
         # the rounding is relative, so the query's own size bounds the rest.
-        unit, p = self._error_of_size_one, min(self.geometry.p, 1.0)
-        return functools.partial(codes.code_floats, points, self.frame, unit, p, coded)
+        unit, p = self._error_of_size_one, self.geometry.p
+        if p >= 1:
+            return functools.partial(codes.code_floats, points, self.frame, unit, coded)
+
+        def code_with_roots() -> None:
+            codes.code_floats(points, self.frame, 1.0, coded)
+            coded.facts[:] = coded.facts**p * unit
+
+        return code_with_roots
 
     @functools.cached_property
     def _error_of_size_one(self) -> float:

@@ -102,15 +102,14 @@ class Filtering(Index):
 
     def _answer_single(self, query: Array, request: Request, room: int) -> Neighbors | None:
         """Answer on the sheet of an earlier query if there is one, or else on one with `room`."""
-        try:
-            sheet = self._sheets.pop()
-        except IndexError:
-            sheet = None
-        if sheet is None or sheet.request != request:
-            if not room:
-                return None
+        sheet = _take(self._sheets)
+        if sheet is not None and sheet.request == request:
+            sheet.reload(query, request)
+        elif room:
             sheet = self._worksheet(self.admit(query), request, room, ALL_ROWS)
-        found = sheet.run_on(query)
+        else:
+            return None
+        found = None if sheet.run() else sheet.found.copy()
         self._sheets.append(sheet)
         return found
 
@@ -130,23 +129,30 @@ class Filtering(Index):
     ) -> Neighbors:
         results = _Results(queries.shape[0], request)
         order = self.visiting_order(queries, threads)
+        idle: list[Worksheet] = []
 
         def answer(span: slice) -> None:
             numbers = np.arange(span.start, span.stop) if order is None else order[span]
             block = queries[span] if order is None else queries.take(numbers, axis=0)
-            results.add(numbers, self._answer(block, request.take(numbers), room, ALL_ROWS))
+            part = request.take(numbers)
+            is_standard = self.reusable and len(numbers) == size and request.radii is None
+            if is_standard and type(block) is np.ndarray and (sheet := _take(idle)):
+                sheet.reload(block, part)
+            else:
+                sheet = self._worksheet(self.admit(block), part, room, ALL_ROWS)
+            results.add(numbers, self._settle(sheet, ALL_ROWS))
+            if is_standard and sheet.queries.flags.writeable:
+                idle.append(sheet)
 
         run_all(answer, spans(queries.shape[0], size), threads)
         return results.whole()
 
     def _answer(self, queries: Rows, request: Request, room: int, share: Share) -> Neighbors:
-        return self._answer_admitted(self.admit(queries), request, room, share)
+        return self._settle(self._worksheet(self.admit(queries), request, room, share), share)
 
-    def _answer_admitted(
-        self, queries: Rows, request: Request, room: int, share: Share
-    ) -> Neighbors:
+    def _settle(self, sheet: Worksheet, share: Share) -> Neighbors:
         """Answer one block. Queries that overflow their room are asked again with more."""
-        sheet = self._worksheet(queries, request, room, share)
+        queries, request = sheet.queries, sheet.request
         overflowed, found, room = sheet.run(), sheet.found.trimmed(), sheet.shortlist.room
         if not overflowed:
             return found
@@ -157,8 +163,8 @@ class Filtering(Index):
         while len(crowded):
             room = 2 * int(counts[crowded[0]])
             some, crowded = np.split(crowded, [max(1, _BLOCK_ENTRIES // room)])
-            more = retrier._answer_admitted(queries[some], request.take(some), room, share)
-            pieces.append((some, more))
+            again = retrier._worksheet(queries[some], request.take(some), room, share)
+            pieces.append((some, retrier._settle(again, share)))
         return assemble(found.n_queries, pieces)
 
     def _worksheet(self, queries: Rows, request: Request, room: int, share: Share) -> Worksheet:
@@ -188,6 +194,14 @@ class Filtering(Index):
         counts = self._answer(queries[pilot], request.take(pilot), room, ALL_ROWS).counts
         check_result_fits(n_queries * counts.mean(), request)
         return int(2.5 * counts.max())
+
+
+def _take(sheets: list[Worksheet]) -> Worksheet | None:
+    """Remove a sheet from a list that threads share."""
+    try:
+        return sheets.pop()
+    except IndexError:
+        return None
 
 
 class _Results:

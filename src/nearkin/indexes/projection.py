@@ -35,7 +35,7 @@ class ProjectedBytes(ScaledBytes):
     def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
         def code() -> None:
             placed = Coded(np.empty(points.shape, np.float32), np.empty_like(coded.facts[:1]))
-            codes.code_floats(points, self.frame, self._error_of_size_one, 1.0, placed)
+            codes.code_floats(points, self.frame, self._error_of_size_one, placed)
             projections = np.empty((len(points), padded(self.width)))
             tabulate(self._sieve, placed, 0, projections)
             along = frozen(np.ascontiguousarray(projections[:, : self.width]))

@@ -21,7 +21,6 @@ from nearkin.search.partition import spatial_order
 from nearkin.simd import LANES
 
 _PROBES, _FEW_ROWS = 16, 2048
-_CACHE_BYTES = 1 << 20  # A smaller tree is in cache whatever the order of the queries.
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +65,10 @@ class _TreeIndex(CodedIndex):
 
     def visiting_order(self, queries: Array, threads: int) -> Array | None:
         narrow = isinstance(queries, np.ndarray) and queries.shape[1] <= 2 * LANES
-        if not narrow or self.panels.nbytes < _CACHE_BYTES:
+        if not narrow or len(self.rows) < _FEW_ROWS:
             return None
         (points, _), _ = self.coding.code_all(queries, threads)
-        cell = max(1, len(queries) * (_CACHE_BYTES // 8) // self.panels.nbytes)
-        return spatial_order(points, 1 << max(4, cell.bit_length() - 1), threads)
+        return spatial_order(points, LANES, threads)
 
     def verify(self) -> None:
         self.coding.verify_for(self.rows, self.metric)

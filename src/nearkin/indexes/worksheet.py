@@ -9,7 +9,7 @@ from nearkin.neighbors import Neighbors, Request, selecting
 from nearkin.runtime.compiler import Step, pinned
 from nearkin.search.shortlist import Shortlist, gather, new_pairs
 
-_RUNS_BEFORE_PINNING = 16  # Pinning takes as long as about this many runs.
+_RUNS_BEFORE_PINNING = 32  # Pinning costs what it saves in about this many runs.
 
 
 class Traversal(NamedTuple):
@@ -45,10 +45,11 @@ class Worksheet:
         """Fill `found`, and return whether some query got nothing because its room overflowed."""
         return bool([step() for step in self.steps][-3])
 
-    def run_on(self, queries: Rows) -> Neighbors | None:
-        """Answer as many new queries, or return None if the room is too small for them."""
+    def reload(self, queries: Rows, request: Request) -> None:
+        """Take as many new queries, whose request differs at most in their own rows."""
         self.runs += 1
         if self.runs == _RUNS_BEFORE_PINNING:
             self.steps = [pinned(step) for step in self.steps]
         self.queries[:] = queries
-        return None if self.run() else self.found.copy()
+        if self.request.own_rows is not None:
+            self.request.own_rows[:] = request.own_rows

@@ -15,12 +15,13 @@ from nearkin.neighbors import Neighbors
 from nearkin.runtime.compiler import Step, inline, kernel
 from nearkin.runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
 from nearkin.runtime.record import Record
-from nearkin.simd import prefetch
+from nearkin.simd import natural, prefetch
 
 Rows: TypeAlias = Any  # A C-ordered array, or a CSR matrix with sorted columns.
 
 ROUNDING = 2.0**-52  # Twice the relative error of one float64 operation.
-_BYTES_AHEAD = 8192  # Of rows, asked of memory before they are measured.
+_MANY_QUERIES = 1024
+_BYTES_AHEAD = 4096  # Of rows, asked of memory before they are measured.
 
 
 class Geometry(NamedTuple):
@@ -87,7 +88,10 @@ class Metric(Record):
         if not isinstance(rows, np.ndarray):
             return functools.partial(measure_sparse, self.reference, queries, rows, pairs)
         scratch = aligned_empty((3, -(-self.width // 8) * 8), np.float64)
-        return functools.partial(_measure, self.reference, frozen(queries), rows, pairs, scratch)
+        # A tuple's length is known when compiling, which triples the speed for points on a map.
+        fixed = (0,) * self.width if self.width in (2, 3) and len(queries) > _MANY_QUERIES else ()
+        step = functools.partial(_measure, self.reference, frozen(queries), rows, pairs)
+        return functools.partial(step, scratch, fixed)
 
     def verify(self) -> None:
         if self.width < 1:
@@ -112,19 +116,21 @@ def check_magnitude(rows: Array, metric: str) -> None:
 
 @kernel
 def _measure(
-    reference: Reference, queries: Array, rows: Array, pairs: Neighbors, scratch: Array
+    reference: Reference, queries: Array, rows: Array, pairs: Neighbors, scratch: Array, fixed: Any
 ) -> None:
-    width, size = rows.shape[1], pairs.starts[-1]
+    width, size = len(fixed) or rows.shape[1], pairs.starts[-1]
     point, row, spare = scratch[0][:width], scratch[1][:width], scratch[2][:width]
+    if len(row) != width or rows.shape[1] != width:  # Never, but it tells LLVM so.
+        return
     ahead = 1 + _BYTES_AHEAD // (4 * CACHE_LINE + len(row) * rows.itemsize)
     for query in range(len(queries)):
         _widen(queries[query], point)
-        for pair in range(pairs.starts[query], pairs.starts[query + 1]):
+        for pair in range(natural(pairs.starts[query]), pairs.starts[query + 1]):
             if pair + ahead < size:
-                prefetch_row(rows[pairs.rows[pair + ahead]])
-            _widen(rows[pairs.rows[pair]], row)
+                prefetch_row(rows[natural(pairs.rows[natural(pair + ahead)])])
+            _widen(rows[natural(pairs.rows[natural(pair)])], row)
             result = distance(reference, point, row, spare)
-            pairs.distances[pair] = math.inf if math.isnan(result) else result
+            pairs.distances[natural(pair)] = math.inf if math.isnan(result) else result
 
 
 @inline

@@ -64,11 +64,8 @@ def _placed(point: Array, frame: Frame, at: int) -> Vec:
 
 
 @kernel
-def code_floats(points: Array, frame: Frame, unit: float, p: float, coded: Coded) -> None:
-    """Place points in the frame, as float32 or float64.
-
-    ERROR is `unit` times each one's largest value to the power `p`.
-    """
+def code_floats(points: Array, frame: Frame, unit: float, coded: Coded) -> None:
+    """Place points in the frame, as floats. ERROR is `unit` times each one's largest value."""
     for index in range(len(points)):
         point, peaks = points[index], like(_placed(points[index], frame, 0), 0)
         for at in range(0, len(point), LANES):
@@ -76,8 +73,7 @@ def code_floats(points: Array, frame: Frame, unit: float, p: float, coded: Coded
             peaks = larger(abs(values), peaks)
             store_some(coded.words[index], at, len(point) - at, convert(values, coded.words))
         peak = lane_max(peaks)
-        error = unit * (peak if p == 1 else peak**p)
-        coded.facts[ERROR, index] = error if peak < _FARTHEST else math.inf
+        coded.facts[ERROR, index] = unit * peak if peak < _FARTHEST else math.inf
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 
 from nearkin.metrics.formulas import Formula, finish, fold, start
 from nearkin.runtime.compiler import inline, kernel, method
-from nearkin.runtime.memory import Array
+from nearkin.runtime.memory import Array, aligned_empty
 from nearkin.search.shortlist import Shortlist, bound, clear, offer
 from nearkin.simd import (
     LANES,
@@ -23,6 +23,8 @@ from nearkin.simd import (
     least_lane,
     like,
     load,
+    lowest_bit,
+    natural,
     smaller,
     store,
     where,
@@ -46,10 +48,12 @@ class Trail(NamedTuple):
 
     first_children: Array
     bounds: Array  # Of each node's children; NaN once visited.
+    homes: Array  # The child that the last query took first.
 
 
 def new_trail() -> Trail:
-    return Trail(np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST * LANES, np.float32))
+    bounds = aligned_empty((_DEEPEST * LANES,), np.float32)
+    return Trail(np.empty(_DEEPEST, np.int64), bounds, np.zeros(_DEEPEST, np.int64))
 
 
 @method
@@ -101,11 +105,13 @@ def descend(tree: Tree, points: Array, shortlist: Shortlist, trail: Trail) -> in
         depth, child = -1, n_leaves + len(tree.children) - 1
         while child >= 0:
             if child < n_leaves:
-                _visit_leaf(tree, child, points[query], shortlist, query)
+                _visit_leaf(tree, natural(child), points[query], shortlist, query)
                 visited += 1
             else:
-                depth += 1
-                _enter(tree, child - n_leaves, points[query], trail, depth)
+                depth = natural(depth + 1)
+                child = _enter(tree, natural(child - n_leaves), points[query], trail, depth)
+                if child >= 0:
+                    continue
             child, depth = _next_child(trail, depth, bound(shortlist, query))
     return visited
 
@@ -119,11 +125,17 @@ def _visit_leaf(tree: Tree, leaf: int, point: Array, shortlist: Shortlist, query
 
 
 @inline
-def _enter(tree: Tree, node: int, point: Array, trail: Trail, depth: int) -> None:
+def _enter(tree: Tree, node: int, point: Array, trail: Trail, depth: int) -> int:
+    """Note a node's children, and take one that holds the point if there is one, or else -1."""
     bounds = region_bounds(tree.regions, node, tree.formula, point)
-    absent = lane_numbers(bounds) > tree.children[node, 1] - 1
-    store(trail.bounds, depth * LANES, where(absent, math.nan, bounds))
+    bounds = where(lane_numbers(bounds) < tree.children[node, 1], bounds, math.nan)
+    holders, home = bits(bounds == 0), trail.homes[depth]
+    # Queries come in spatial order. A branch that the CPU can guess spares it the wait for bounds.
+    if not holders >> home & 1:
+        home = trail.homes[depth] = lowest_bit(holders | 1 << LANES)
+    store(trail.bounds, depth * LANES, where(lane_numbers(bounds) == home, math.nan, bounds))
     trail.first_children[depth] = tree.children[node, 0]
+    return tree.children[node, 0] + home if home < LANES else -1
 
 
 @inline
@@ -135,6 +147,6 @@ def _next_child(trail: Trail, depth: int, limit: float) -> tuple[int, int]:
             nearest = least_lane(bounds)
             taken = lane_numbers(bounds) == nearest
             store(trail.bounds, depth * LANES, where(taken, math.nan, bounds))
-            return trail.first_children[depth] + nearest, depth
+            return trail.first_children[natural(depth)] + nearest, depth
         depth -= 1
     return -1, depth

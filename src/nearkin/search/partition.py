@@ -8,7 +8,7 @@ from nearkin.runtime.threads import run_all, spans
 from nearkin.simd import LANES, bits, lane_max, like, load_some, lowest_bit
 
 _ROW_BITS = 0xFFFFFFFF
-_CACHED_ROWS = 1 << 15  # A subtree of this size is finished in one go, while it is in cache.
+_CACHED_ROWS = 1 << 16  # A subtree of this size is finished in one go, while it is in cache.
 _SAMPLE = 16  # Rows that choose a node's axis, at the least.
 
 

@@ -162,8 +162,9 @@ def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: f
 
 @inline
 def widen(margin: Margin, query: int, distance: float) -> Vec:
-    widened = (distance + 2 * (margin.errors[query] + margin.slack)) * margin.gain
-    return np.float32(widened if widened < margin.horizon else math.inf)
+    allowance = np.float32(2 * (margin.errors[query] + margin.slack))
+    widened = (np.float32(distance) + allowance) * np.float32(margin.gain)
+    return widened if widened < np.float32(margin.horizon) else np.float32(math.inf)
 
 
 @inline

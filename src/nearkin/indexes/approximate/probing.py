@@ -13,9 +13,10 @@ from nearkin.indexes.base import Index
 from nearkin.indexes.choose import build_index
 from nearkin.indexes.coding import Coding
 from nearkin.indexes.filtering import Filtering, Share
+from nearkin.indexes.worksheet import Worksheet
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request, assemble
-from nearkin.runtime.memory import Array
+from nearkin.runtime.memory import Array, frozen
 from nearkin.simd import LANES
 
 
@@ -73,7 +74,7 @@ class Probing(Filtering):
         # Blocks are large here, and copying one would take a tenth of its time.
         many = isinstance(queries, np.ndarray) and len(queries) > LANES
         kept = many and queries.dtype == self.rows.dtype and queries.flags.aligned
-        return np.ascontiguousarray(queries) if kept else super().admit(queries)
+        return frozen(np.ascontiguousarray(queries)) if kept else super().admit(queries)
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         if not 0 < request.effort < math.inf:
@@ -81,8 +82,8 @@ class Probing(Filtering):
         found = super().search(queries, request, n_jobs)
         return found if len(found.rows) >= request.k else self._completed(found, queries, request)
 
-    def _answer(self, queries: Rows, request: Request, room: int, share: Share) -> Neighbors:
-        return self._completed(super()._answer(queries, request, room, share), queries, request)
+    def _settle(self, sheet: Worksheet, share: Share) -> Neighbors:
+        return self._completed(super()._settle(sheet, share), sheet.queries, sheet.request)
 
     def _completed(self, found: Neighbors, queries: Rows, request: Request) -> Neighbors:
         """Search exactly for the queries that met fewer than k rows."""
