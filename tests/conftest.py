@@ -38,3 +38,9 @@ def eager_threads():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "portable: run again as compiled for other CPUs")
+
+
+@pytest.fixture
+def short_opening(monkeypatch):
+    """Open a scan with one block, so that a few hundred rows reach the rest of it too."""
+    monkeypatch.setattr("nearkin.indexes.scan._OPENING_BLOCKS", 1)

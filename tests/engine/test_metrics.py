@@ -13,6 +13,8 @@ from sklearn.metrics import DistanceMetric, nan_euclidean_distances
 
 from nearkin import VALID_METRICS, NearestNeighbors
 
+pytestmark = pytest.mark.usefixtures("short_opening")
+
 WIDTH = 9
 WEIGHTS = np.arange(WIDTH) / 3  # The first column does not count.
 MIXING = np.random.default_rng(0).normal(size=(WIDTH, WIDTH))

@@ -61,7 +61,7 @@ class Repeats(Index):
         if request.ragged and not wanted:  # Counting them one by one could take hours.
             check_result_fits(2 * np.diff(starts)[found.rows].sum(), request)
         own_rows = np.full(found.n_queries, -1) if request.own_rows is None else request.own_rows
-        each = len(members) if request.ragged else wanted
+        each = wanted if wanted and not request.whole_ties else len(members)
         counts, groups = np.empty(found.n_queries, np.int64), Groups(starts, members)
         _expand(found, groups, wanted, each, own_rows, counts, empty_neighbors(counts[:0]))
         check_result_fits(2 * counts.sum(), request)
