@@ -244,3 +244,20 @@ def test_threads_see_whole_updates_and_lose_none():
             writer.result()
 
     assert sorted(-model.classes_) == [0, *(step for step in range(400) if step % 3)]
+
+
+def test_labels_that_would_be_rounded_into_one_are_refused():
+    model = KNeighborsClassifier(1).fit([[0], [1]], [2**60 + 1, 2**60 + 2])
+    with pytest.raises(ValueError, match="no type holds both"):
+        model.partial_fit([[2]], [1.0])
+
+
+def test_rows_to_remove_are_numbers_from_any_iterable_but_never_a_table():
+    table = pd.DataFrame({"count": [3, 2, 1, 0, 4]})
+    model = KNeighborsClassifier(1).fit(table, list("ababa"))
+    with pytest.raises(ValueError, match="rows is a table"):
+        model.remove(table[:1])
+    assert model.remove(row for row in (0, 2)).remove({4: "x"}.keys()).row_numbers_.tolist() == [
+        1,
+        3,
+    ]

@@ -16,8 +16,10 @@ from nearkin.estimators.targets import (
     Labels,
     check_outputs,
     each_class_weight,
+    has_opaque_labels,
     read_labels,
     read_multiplicities,
+    spelled_for_scoring,
 )
 from nearkin.estimators.updating import can_grow
 from nearkin.estimators.voting import KVoting, RadiusVoting
@@ -66,6 +68,8 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of `predict(X)`."""
         y, predicted, weights = map(computed, (y, self.predict(X), sample_weight))
+        if has_opaque_labels(np.asarray(predicted)):
+            y, predicted = spelled_for_scoring(y, predicted)
         return float(accuracy_score(y, predicted, sample_weight=weights))
 
     def _count(self, queries: Queries, rule: Any) -> list[Array]:

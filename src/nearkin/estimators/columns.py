@@ -28,6 +28,8 @@ def column_names(X: Any) -> tuple[Any, ...] | None:
 
 def check_unnamed_order(fitted: tuple[Any, ...], given: tuple[Any, ...]) -> None:
     """Refuse labels such as years that differ from those at fit: scikit-learn checks only text."""
+    if repr(fitted) == repr(given):  # A blank heading is NaN, which is unequal to itself.
+        return
     positions = tuple(range(len(fitted)))
     if set(fitted) == set(given) or positions not in (fitted, given):
         raise ValueError(

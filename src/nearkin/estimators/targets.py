@@ -135,7 +135,13 @@ def unite_classes(old: Array, new: Array) -> tuple[Array, Array | None, Array]:
         places = old.searchsorted(new)
         if old.take(places, mode="clip").tolist() == new.tolist():
             return old, None, places
-    classes, places = encode_labels(np.concatenate([old, new]))
+    both = np.concatenate([old, new])
+    if both.dtype.kind == "f" and both.tolist() != old.tolist() + new.tolist():
+        raise ValueError(
+            f"y holds labels of type {new.dtype}, but the classes so far are {old.dtype}, and no "
+            "type holds both without rounding. Convert them all to one type."
+        )
+    classes, places = encode_labels(both)
     return classes, places[: len(old)], places[len(old) :]
 
 
@@ -276,3 +282,15 @@ def _check_class_names(choice: Any, classes: Array) -> None:
     # A fold may lack a class, so a spare name is a mistake only if some class has no weight.
     if unknown and len(choice) - len(unknown) < len(names):
         raise ValueError(f"class_weight names {unknown[0]!r}, but the classes in y are {names}.")
+
+
+def has_opaque_labels(labels: Array) -> bool:
+    """Whether labels are neither numbers nor text, the only kinds that scikit-learn scores."""
+    return labels.dtype.kind == "O" and not isinstance(labels.flat[0], str)
+
+
+def spelled_for_scoring(*arrays: Any) -> list[Array]:
+    """Return arrays of labels with a text for each, which sort in order of first appearance."""
+    texts: dict[Any, str] = {}
+    spell = np.vectorize(lambda label: texts.setdefault(label, f"{len(texts):09}"), otypes=[object])
+    return [spell(np.asarray(each, object)) for each in arrays]

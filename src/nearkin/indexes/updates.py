@@ -1,5 +1,6 @@
 """Adding and removing rows: an index that wraps another, until it pays to build them into one."""
 
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -173,7 +174,9 @@ def remove_rows(index: Index, numbers: Array, recipe: Recipe, n_jobs: int | None
 
 def check_removal(index: Index, rows: Any) -> Array:
     """Return the distinct numbers in `rows`, having checked that those rows can be removed."""
-    given = np.asarray(list(rows) if isinstance(rows, set | frozenset) else rows)
+    if hasattr(rows, "columns"):  # Its cells would be taken for row numbers.
+        raise ValueError("rows is a table. Pass row numbers, such as np.flatnonzero(mask).")
+    given = np.asarray(list(rows) if isinstance(rows, Set | Iterator) else rows)
     if given.size and given.dtype.kind not in "iu":
         cure = "np.flatnonzero(mask)" if given.dtype.kind == "b" else "those that kneighbors gives"
         raise ValueError(
