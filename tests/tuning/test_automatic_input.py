@@ -6,12 +6,13 @@ import io
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import check_estimator
 
-from nearkin import AutoKNNClassifier, AutoKNNRegressor
+from nearkin import AutoKNNClassifier, AutoKNNRegressor, KNeighborsClassifierCV
 from nearkin.tuning.preparing.reading import read_columns
 
 X = np.random.default_rng(0).normal(size=(40, 3))
@@ -36,6 +37,20 @@ Y = (X[:, 0] > 0).astype(int)
             "date",
             [datetime.datetime(2021, 7, 1, 0, 30), None],
         ),
+        (
+            pd.array([datetime.date(2020, 1, 2), None], "date32[pyarrow]"),
+            "date",
+            [datetime.datetime(2020, 1, 2), None],
+        ),
+        (
+            pd.arrays.ArrowExtensionArray(pa.array(["1", None]).dictionary_encode()),
+            "category",
+            ["1", None],
+        ),
+        (pd.Series([np.timedelta64(1, "h")], dtype=object), "number", [3600]),
+        ([*map(str, range(40)), "unknown", "<5"], "number", [*range(40), None, None]),
+        ([*map(str, range(40)), "007"], "category", [*map(str, range(40)), "007"]),
+        (["1", "2"] * 20 + ["3+"], "category", ["1", "2"] * 20 + ["3+"]),
         (["2021-07-01T09:30+09:00"], "date", [datetime.datetime(2021, 7, 1, 0, 30)]),
         ([f"lot {n}" for n in range(40)], "text", [f"lot {n}" for n in range(40)]),
     ],
@@ -50,7 +65,7 @@ def test_the_same_rows_in_any_container_give_the_same_predictions(shop):
     frame, y = shop(120)
     expected = AutoKNNRegressor().fit(frame, y).predict(frame)
     as_text = pd.read_csv(io.StringIO(frame.to_csv(index=False)), dtype=str)
-    for rows in (as_text, pl.from_pandas(frame), frame.to_numpy().tolist()):
+    for rows in (as_text, pl.from_pandas(frame), pa.table(frame), frame.to_numpy().tolist()):
         assert_array_equal(AutoKNNRegressor().fit(rows, y).predict(rows), expected)
 
 
@@ -75,6 +90,39 @@ def test_a_column_that_changes_its_kind_or_name_is_refused(shop):
         model.predict(frame[:2].assign(day=[3, 4]))
     with pytest.raises(ValueError, match="missing:\n- size"):
         model.predict(frame.drop(columns="size"))
+
+
+def test_a_few_words_among_numbers_are_gaps():
+    gappy = pd.DataFrame({"age": np.r_[np.nan, np.nan, X[2:, 0]]})
+    untidy = gappy.astype(object).fillna("unknown")
+    model = AutoKNNClassifier().fit(untidy, Y)
+
+    answers = model.predict_proba(untidy.replace("unknown", "won't say"))
+
+    assert_array_equal(answers, AutoKNNClassifier().fit(gappy, Y).predict_proba(gappy))
+    assert "other text is a gap" in str(model)
+
+
+def test_a_column_that_was_empty_at_fit_may_hold_anything_later():
+    frame = pd.DataFrame({"x": X[:, 0], "remark": np.nan})
+    model = AutoKNNClassifier().fit(frame, Y)
+    assert_array_equal(model.predict(frame.assign(remark="late")), model.predict(frame))
+
+
+@pytest.mark.parametrize("kind", [AutoKNNClassifier, KNeighborsClassifierCV])
+@pytest.mark.parametrize("scoring", ["balanced_accuracy", "neg_log_loss"])
+def test_intervals_score_as_their_numbers_do(kind, scoring):
+    bands = pd.cut(X[:, 0], [-9, -0.5, 0.5, 9])
+    found, expected = (
+        kind(scoring=scoring).fit(X, y).score(X + 0.3, y) for y in (bands, bands.codes)
+    )
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("kind", [AutoKNNClassifier, KNeighborsClassifierCV])
+def test_sample_weights_are_not_taken_for_groups(kind):
+    with pytest.raises(TypeError, match="positional"):
+        kind().fit(X, Y, np.arange(40.0))
 
 
 @pytest.mark.parametrize("factor", [1e-200, 1e200])
@@ -128,6 +176,15 @@ def test_a_constant_target_is_predicted():
         ({"time_budget": 0}, X, Y, "seconds above 0"),
         ({"scoring": "f1macro"}, X, Y, "Did you mean 'f1_macro'"),
         ({"scoring": "f1"}, X, np.arange(40) % 3, "multiclass"),
+        (
+            {"scoring": "f1"},
+            X,
+            np.array(["no", "yes"])[Y],
+            r"make_scorer\(f1_score, pos_label='yes'",
+        ),
+        ({}, pd.DataFrame({"tags": [[1]] * 40}), Y, "column 'tags' holds lists"),
+        ({}, pl.DataFrame({"tags": [{"a": 1}] * 40}), Y, "column 'tags' holds lists"),
+        ({}, {"x": X[:, 0]}, Y, r"pandas.DataFrame\(X\)"),
     ],
 )
 def test_bad_input_says_what_to_do_and_fits_nothing(options, rows, y, message):

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.estimators.targets import read_labels, read_numbers
+from nearkin.indexes.updates import Recipe
 from nearkin.tuning.blending.stocking import stock
 from nearkin.tuning.preparing.reading import read_columns
 
@@ -108,7 +109,7 @@ def test_updates_equal_a_fresh_model_with_the_same_choices(fitted):
     else:
         targets = read_numbers(y[live], len(live))
     table = read_columns(frame, original._fitted.table)
-    fresh = stock(original._fitted.choices, table.take(live), targets, None)
+    fresh = stock(original._fitted.choices, table.take(live), targets, Recipe(), None)
 
     assert_allclose(answers(model, frame), fresh.predict(table, None), atol=1e-9)
     assert_array_equal(model.row_numbers_, live)
@@ -176,3 +177,14 @@ def test_a_loaded_model_predicts_explains_and_grows_alike(fitted, tmp_path, mmap
     for each in (model, loaded):
         each.partial_fit(frame[235:240], y[235:240])
     assert_array_equal(answers(loaded, frame), answers(model, frame))
+
+
+def test_a_thinned_class_votes_in_full_once_most_of_it_is_removed():
+    X, y = np.random.default_rng(0).normal(size=(5000, 2)), np.arange(5000) < 20
+    model = AutoKNNClassifier(n_neighbors=1, time_budget=1e-9).fit(X, y)
+    assert "votes for them all" in str(model)
+
+    model.remove(range(60, 5000))
+
+    assert_array_equal(model.predict(X[:60]), y[:60])
+    assert "votes for them all" not in str(model)

@@ -35,7 +35,7 @@ def grid_search(y, grid=GRID, rows=X, groups=None, **options):
 
 def ours(y, grid=GRID, rows=X, groups=None, **options):
     kind = KNeighborsRegressorCV if y.dtype == float else KNeighborsClassifierCV
-    return kind(**grid, **options).fit(rows, y, groups)
+    return kind(**grid, **options).fit(rows, y, groups=groups)
 
 
 def assert_same_search(model, expected):
@@ -177,7 +177,7 @@ def test_a_preprocessor_may_take_rows_of_any_kind(step, spell):
 def test_a_number_of_folds_holds_groups_out_whole():
     rng, groups = np.random.default_rng(0), np.arange(90) // 3
     rows, y = X[groups] + rng.normal(0, 1e-3, X.shape), rng.normal(size=30)[groups]
-    assert KNeighborsRegressorCV().fit(rows, y, groups).best_score_ < 0.2
+    assert KNeighborsRegressorCV().fit(rows, y, groups=groups).best_score_ < 0.2
 
 
 def test_the_default_range_follows_the_rows_and_grows_from_its_edge():
@@ -277,3 +277,21 @@ def test_bad_input_says_what_to_do_and_keeps_the_model(options, rows, y, message
 def test_scikit_learn_conventions(kind):
     excused = {"check_class_weight_classifiers": "A small k is chosen, where weights do little."}
     check_estimator(kind(cv=3), expected_failed_checks=excused)
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+def test_a_class_of_one_row_is_scored_by_log_loss_or_named():
+    rows, y = np.random.default_rng(0).random((30, 2)), np.r_[2, np.arange(29) % 2]
+    model = KNeighborsClassifierCV([3], scoring="neg_log_loss")
+    with pytest.raises(ValueError, match=r"no row of class 2.* Use cv='loo'"):
+        model.fit(rows, y)
+
+    shares = model.set_params(cv="loo").fit(rows, y).predict_proba(None)
+
+    chances = shares[np.arange(30), y].clip(np.finfo(float).eps)
+    assert model.best_score_ == pytest.approx(np.log(chances).mean())
+
+
+def test_r2_on_folds_of_one_row_chooses_nothing():
+    with pytest.raises(ValueError, match="as R² is on one row"):
+        KNeighborsRegressorCV().fit(np.arange(5.0)[:, None], np.arange(5.0))

@@ -68,7 +68,7 @@ def conduct(
             fractions.append(fraction)
 
         model = estimator(objective.scoring, **settings, progress=report)
-        model.fit(problem.X.iloc[rows], problem.y[rows], groups, times)
+        model.fit(problem.X.iloc[rows], problem.y[rows], groups=groups, times=times)
         return model.set_params(progress=False)
 
     held_out = hold_out(problem, folds, units, tune)

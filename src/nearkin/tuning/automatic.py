@@ -47,7 +47,7 @@ class Automatic(SelfTuning):
     recall: float
     n_jobs: int | None
 
-    def fit(self, X: Any, y: Any, groups: Any = None, times: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Self:
         """Choose how to compare rows and how their neighbours vote, and index a copy of the rows.
 
         Parameters

@@ -1,14 +1,15 @@
 """What every self-tuning estimator shares."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 from sklearn.utils import column_or_1d
 
+from nearkin.estimators.targets import has_opaque_labels
 from nearkin.runtime.memory import Array
-from nearkin.tuning.scoring import check_scoring
+from nearkin.tuning.scoring import Replay, check_scoring
 
 
 class SelfTuning(BaseEstimator):
@@ -18,7 +19,11 @@ class SelfTuning(BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the score that `scoring` names, on these rows."""
         options = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(get_scorer(self._scoring())(self, X, y, **options))
+        scoring, model = self._scoring(), cast(Any, self)
+        if isinstance(scoring, str) and has_opaque_labels(getattr(self, "classes_", np.empty(0))):
+            replay = Replay(X, model.predict(X), model.predict_proba(X), model.classes_)
+            return replay.judge(scoring, y, **options)
+        return float(get_scorer(scoring)(self, X, y, **options))
 
     def _scoring(self) -> Any:
         return check_scoring(self.scoring, self._default_scoring)

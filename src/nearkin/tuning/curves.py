@@ -30,8 +30,8 @@ def plot_curves(curves: Mapping[str, Curve], chosen: int, scoring: Any, ax: Any)
         ax.set_xscale("log", base=2)
         ax.xaxis.set_major_formatter("{x:g}")
     else:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     name = scoring.replace("_", " ") if str(scoring).isidentifier() else "score"
-    ax.set(xlabel="number of neighbours, k", ylabel=f"held-out {name} (± 1 s.d. of folds)")
-    ax.legend(frameon=False)
+    ax.set(xlabel="number of neighbours, k", ylabel=f"held-out {name}\n(± 1 s.d. of folds)")
+    ax.legend(edgecolor="none", framealpha=0.9)
     return ax

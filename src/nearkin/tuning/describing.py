@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.estimators.explaining.display import printable
+from nearkin.estimators.targets import Labels
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.preparing.measures import CYCLES
 from nearkin.tuning.preparing.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED
@@ -48,12 +49,13 @@ def list_columns(blend: Blend) -> tuple[Column, ...]:
     periods: dict[int, set[float]] = {}
     for source, period in zip(encoder.measures.sources, encoder.measures.periods, strict=True):
         periods.setdefault(int(source), set()).add(period)
-    return tuple(
-        Column(name, kind, _treatment(kind, periods.get(place), n_tokens.get(place, 0)), weight)
-        for place, (name, kind, weight) in enumerate(
-            zip(table.headings, table.kinds, blend.choices.column_weights.tolist(), strict=True)
-        )
-    )
+    treatments = [
+        _treatment(kind, periods.get(place), n_tokens.get(place, 0))
+        + "; other text is a gap" * (place in table.untidy)
+        for place, kind in enumerate(table.kinds)
+    ]
+    weights = blend.choices.column_weights.tolist()
+    return tuple(map(Column, table.headings, table.kinds, treatments, weights))
 
 
 def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
@@ -78,9 +80,10 @@ def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
     if class_weights and np.ptp(list(class_weights.values())) > 0:
         listed = [f"{printable(str(name))} {weight:.3g}" for name, weight in class_weights.items()]
         notes.append(f"Class weights: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
-    if thinning := blend.choices.thinning:
+    thinning, labels = blend.choices.thinning, blend.targets
+    if thinning and isinstance(labels, Labels) and (rate := thinning.rate_for(labels)) < 1:
         notes.append(
-            f"Of the rows of class {printable(str(thinning.label))}, 1 in {1 / thinning.rate:.3g} "
+            f"Of the rows of class {printable(str(thinning.label))}, 1 in {1 / rate:.3g} "
             "votes for them all, to leave room for the rarer ones."
         )
     if (worth := blend.choices.blend_worth) < math.inf:
@@ -93,7 +96,7 @@ def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
 def _treatment(kind: str, periods: set[float] | None, n_tokens: int) -> str:
     if kind in WORDED:
         if not n_tokens:
-            return "left out: constant, or no value repeats"
+            return "left out: empty, constant, or no value repeats"
         return f"{n_tokens} {'words' if kind == TEXT else 'levels'}"
     if periods is None:
         return "only its gaps count" if n_tokens else "left out: constant"

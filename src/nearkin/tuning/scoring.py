@@ -2,13 +2,14 @@
 
 import difflib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 
+from nearkin.estimators.targets import has_opaque_labels, spelled_for_scoring
 from nearkin.runtime.memory import Array
 
 Formula = Callable[[Array, Array], Array]
@@ -53,8 +54,23 @@ class Replay(BaseEstimator):
     def predict_proba(self, X: Any) -> Array:
         return self.shares if X is self.rows else self._real().predict_proba(X)
 
-    def judge(self, scoring: Any, y: Array) -> float:
-        return float(get_scorer(scoring)(self, self.rows, y))
+    def judge(self, scoring: Any, y: Any, **options: Any) -> float:
+        if not isinstance(scoring, str):
+            return float(scoring(self, self.rows, y, **options))
+        replay, classes = self, self.classes_
+        if classes is not None and has_opaque_labels(classes):
+            texts, predictions, y = spelled_for_scoring(classes, self.predictions, y)
+            replay = replace(self, classes_=texts, predictions=predictions)
+        try:
+            return float(get_scorer(scoring)(replay, self.rows, y, **options))
+        except ValueError as error:
+            why = f"cannot judge this y: {str(error).rstrip('.')}. Choose a scoring that can."
+            if "pos_label" in str(error):
+                why = (
+                    f"has to be told which class to find. Pass make_scorer({scoring}_score, "
+                    f"pos_label={classes.tolist()[-1]!r}), from sklearn.metrics, or a boolean y."
+                )
+            raise ValueError(f"scoring={scoring!r} {why}") from error
 
     def _real(self) -> Any:
         if self.refit is None:
@@ -88,6 +104,8 @@ def _squared_errors(truth: Array, predicted: Array) -> Array:
 
 
 def _r2(truth: Array, predicted: Array) -> Array:
+    if len(truth) < 2:
+        return np.full(len(predicted), np.nan)
     errors, variances = _squared_errors(truth, predicted), truth.var(axis=0)
     # As in scikit-learn, a constant target scores 1 if it is met exactly, and otherwise 0.
     return (1 - np.divide(errors, variances, out=np.sign(errors), where=variances > 0)).mean(axis=1)

@@ -12,7 +12,7 @@ from nearkin.indexes.base import Index
 from nearkin.indexes.updates import Recipe, live_rows
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect
+from nearkin.runtime.record import Record, expect, expect_within
 from nearkin.tuning.blending.copies import Copies
 from nearkin.tuning.blending.thinning import Thinning
 from nearkin.tuning.blending.votes import Vote, class_shares, neighborhoods, tally
@@ -29,6 +29,10 @@ class Panel(Record):
     space: Space
     votes: tuple[Vote, ...]
     shares: tuple[float, ...]
+
+    def verify(self) -> None:
+        if not (len(self.votes) == len(self.shares) > 0 and all(0 < s <= 1 for s in self.shares)):
+            raise ValueError("A space's votes do not match their shares")
 
     @property
     def depth(self) -> int:
@@ -56,6 +60,15 @@ class Choices(Record):
     curve: Array  # Three rows: k, and the mean and deviation of its score.
     thinning: Thinning | None = None
 
+    def verify(self) -> None:
+        if not (self.panels and self.blend_worth > 0):
+            raise ValueError("The blend has no votes")
+        for space in (self.overview, *(panel.space for panel in self.panels)):
+            last = len(self.encoder.sources(space.scaling)) - 1
+            expect_within(space.kept, 0, last, "The list of a space's features")
+        expect(self.column_weights, np.float64, (self.encoder.n_columns,), "The columns' weights")
+        expect(self.curve, np.float64, (3, self.curve.size // 3), "The table of scores")
+
 
 @dataclass(frozen=True, eq=False)
 class Blend(Record):
@@ -71,8 +84,8 @@ class Blend(Record):
 
     def verify(self) -> None:
         n_rows, panels = len(self.table), self.choices.panels
-        if not (panels and all(panel.votes for panel in panels)):
-            raise ValueError("The blend has no votes")
+        if len(self.table.kinds) != self.choices.encoder.n_columns:
+            raise ValueError("The table's columns are not those that were tuned")
         expect(self.fingerprints, np.int64, (n_rows,), "The rows' fingerprints")
         targets = self.targets.codes if isinstance(self.targets, Labels) else self.targets.values
         shapes = [(n_rows, panel.space.width) for panel in panels]
@@ -98,7 +111,11 @@ class Blend(Record):
     def place(self, table: Table) -> list[Array]:
         """Return rows' coordinates for each panel."""
         spaces = [panel.space for panel in self.choices.panels]
-        return place_rows(self.choices.encoder, spaces, table)
+        placed = place_rows(self.choices.encoder, spaces, table)
+        # Values are clamped, so only a bad file's statistics can overflow. No kernel may see that.
+        if not all(np.isfinite(points).all() for points in placed):
+            raise ValueError("The model's scales are damaged. Restore its file, or fit it again.")
+        return placed
 
     def predict(self, table: Table, n_jobs: int | None) -> Array:
         """Return each row's number, or its share for each class."""

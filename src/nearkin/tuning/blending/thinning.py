@@ -24,6 +24,10 @@ class Thinning(Record):
     label: Any
     rate: float  # The share of its rows that vote, each for 1 / rate of them.
 
+    def verify(self) -> None:
+        if not 0 < self.rate <= 1:
+            raise ValueError(f"a share of {self.rate} of a class cannot vote")
+
     @classmethod
     def plan(cls, labels: Labels, scoring: Any) -> "Thinning | None":
         largest = labels.sizes.argmax()
@@ -35,9 +39,14 @@ class Thinning(Record):
             else None
         )
 
+    def rate_for(self, labels: Labels) -> float:
+        """Return the rate, raised if so many rows have been removed that too few would vote."""
+        size = labels.sizes[labels.classes == self.label].sum()
+        return float(max(self.rate, _LEAST_ROWS / max(size, _LEAST_ROWS)))
+
     def apply(self, labels: Labels) -> tuple[Array, Labels]:
         """Return which rows do not vote, and the labels with class weights that make up for it."""
-        thinned = labels.classes == self.label
-        hidden = thinned[labels.codes] & (np.arange(labels.n_rows) * _GOLDEN % 1 >= self.rate)
-        weights = labels.class_weights / np.where(thinned, self.rate, 1)
+        thinned, rate = labels.classes == self.label, self.rate_for(labels)
+        hidden = thinned[labels.codes] & (np.arange(labels.n_rows) * _GOLDEN % 1 >= rate)
+        weights = labels.class_weights / np.where(thinned, rate, 1)
         return hidden, replace(labels, class_weights=weights)

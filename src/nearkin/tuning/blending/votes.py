@@ -83,5 +83,7 @@ def neighborhoods(
     """Yield batches of the queries, with enough neighbours for all the votes."""
     first, request = 0, Request(max(vote.k for vote in votes), whole_ties=True, hidden=hidden)
     for found in index.batches(queries, request, n_jobs):
+        if not found.counts.all():
+            raise ValueError("The model's index is damaged. Restore its file, or fit it again.")
         yield slice(first, first + found.n_queries), found
         first += found.n_queries

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearkin.metrics.base import Rows
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import Record, expect_within
 from nearkin.tuning.preparing.flags import Flags, fit_flags
 from nearkin.tuning.preparing.measures import Measures
 from nearkin.tuning.preparing.table import Table
@@ -28,6 +28,10 @@ class Encoder(Record):
     @classmethod
     def fit(cls, table: Table) -> "Encoder":
         return cls(len(table.kinds), Measures.fit(table), fit_flags(table))
+
+    def verify(self) -> None:
+        sources = np.array([*self.measures.sources, *(each.source for each in self.flags)])
+        expect_within(sources, 0, self.n_columns - 1, "The list of encoded columns")
 
     @property
     def n_curves(self) -> int:

@@ -11,7 +11,7 @@ import scipy.sparse
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import starts_of
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import Record, expect
 from nearkin.tuning.preparing.table import TEXT, WORDED, Table, hash_strings
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
@@ -27,6 +27,9 @@ class Flags(Record):
     source: int
     # Hashes, commonest first, so that a removed row's words do not stay behind in the model.
     tokens: Array
+
+    def verify(self) -> None:
+        expect(self.tokens, np.uint64, (max(1, self.tokens.size),), "The list of tokens")
 
     def read(self, table: Table) -> Rows:
         """Return which tokens each row has, as a sparse matrix whose rows have length 1 or 0."""

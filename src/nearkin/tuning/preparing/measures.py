@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import Record, expect
 from nearkin.tuning.preparing.table import DATE, WORDED, Table
 
 _DAY = 86_400.0
@@ -54,6 +54,13 @@ class Measures(Record):
             np.nanstd(values, axis=0),
             np.take_along_axis(values, places, axis=0),
         )
+
+    def verify(self) -> None:
+        size = self.sources.size
+        expect(self.sources, np.int64, (size,), "The list of measures")
+        for each in (self.periods, self.phases, self.units, self.means, self.deviations):
+            expect(each, np.float64, (size,), "A statistic of the measures")
+        expect(self.quantiles, np.float64, (_QUANTILES, size), "The table of quantiles")
 
     def read(self, table: Table) -> Array:
         """Return the measures in their `units`, with the median in each gap."""

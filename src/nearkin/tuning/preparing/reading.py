@@ -1,10 +1,8 @@
 """The door for raw tables: what each column is, and its cells as numbers."""
 
-import datetime
-import decimal
-import numbers
-import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +12,12 @@ import scipy.sparse
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.inputs import as_rows, check_finite, check_local, column_of
 from nearkin.runtime.memory import Array
+from nearkin.tuning.preparing import cell
 from nearkin.tuning.preparing.table import BOOLEAN, CATEGORY, DATE, NUMBER, TEXT, WORDED, Table
 
-# Among numbers or dates these are gaps. Among categories "NA" may be Namibia.
-_GAP_MARKS = frozenset({"", "?", "-", "na", "n/a", "nan", "nat", "null", "none"})
-_TRUTHS = {"true": 1.0, "false": 0.0}
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-_PADDED_CODE = re.compile(r"0\d")
 _MOST_LEVELS = 32  # With more distinct values, of several words each, a column is text.
+_MOST_STRAYS = 0.1  # The share of a column of amounts that may be other text, such as "unknown".
 _GLANCE = 1000
-_EPOCH, _SECOND = np.datetime64(0, "us"), np.timedelta64(1, "s")
 
 
 def as_source(X: Any) -> Any:
@@ -36,12 +30,15 @@ def as_source(X: Any) -> Any:
         )
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(object), np.nan)
+    elif hasattr(X, "column_names"):  # Arrow's tables.
+        X = X.to_pandas()
     elif not hasattr(X, "columns"):
         X = np.array(X, object) if isinstance(X, list | tuple) else np.asarray(X)
     if len(X.shape) != 2:
         raise ValueError(
             f"Expected a 2D table, but X has shape {X.shape}. Reshape your data: pass X[['name']] "
-            "or X.reshape(-1, 1) for one column, and X.iloc[[0]] or X.reshape(1, -1) for one row."
+            "or X.reshape(-1, 1) for one column, and X.iloc[[0]] or X.reshape(1, -1) for one row. "
+            "For dicts or records, pass pandas.DataFrame(X)."
         )
     if 0 in X.shape:
         as_rows(np.empty(X.shape))  # It has the message.
@@ -51,71 +48,87 @@ def as_source(X: Any) -> Any:
 def read_columns(X: Any, like: Table | None = None) -> Table:
     """Read a table, with the kinds of column that it seems to have or that `like` has."""
     X = as_source(X)
-    names, width = column_names(X), X.shape[1]
+    table = _read_plain(X, like) or _read_mixed(X, like)
+    check_finite(table.cells, allow_nan=True)
+    return table if like is None else replace(like, cells=table.cells, levels=table.levels)
+
+
+def _read_plain(X: Any, like: Table | None) -> Table | None:
+    """Read all the columns at once, if they are all numbers."""
     dtypes = {X.dtype} if isinstance(X, np.ndarray) else set(X.dtypes)
     plain = all(isinstance(each, np.dtype) and each.kind in "fiu" for each in dtypes)
-    if plain and (like is None or set(like.kinds) == {NUMBER}):
-        table = Table(names, (NUMBER,) * width, np.array(X, np.float64, order="C"), {})
-    else:
-        cells, kinds, levels = np.empty((X.shape[0], width)), [], {}
-        for place, column in enumerate(_columns(X)):
-            kinds.append(_kind_of(column) if like is None else like.kinds[place])
-            if kinds[-1] in WORDED:
-                cells[:, place], levels[place] = _as_codes(column)
-            else:
-                cells[:, place] = _as_numbers(column, kinds[-1], names[place] if names else place)
-        table = Table(names, tuple(kinds), cells, levels)
-    check_finite(table.cells, allow_nan=True)
-    return table if like is None else Table(like.names, like.kinds, table.cells, table.levels)
+    if not plain or (like is not None and set(like.kinds) != {NUMBER}):
+        return None
+    cells = np.array(X, np.float64, order="C")
+    if like is None and np.isnan(cells[:, np.isnan(cells[0])]).all(axis=0).any():
+        return None  # An empty column may hold anything later.
+    return Table(column_names(X), (NUMBER,) * X.shape[1], cells, {})
+
+
+def _read_mixed(X: Any, like: Table | None) -> Table:
+    cells, kinds, levels, untidy = np.empty(X.shape), [], {}, []
+    for place, column in enumerate(_columns(X)):
+        kind = _kind_of(column) if like is None else like.kinds[place]
+        kinds.append(kind)
+        if kind in WORDED:
+            cells[:, place], levels[place] = _as_codes(column)
+            continue
+        cells[:, place], stray = _as_numbers(column, kind)
+        if stray is None:
+            continue
+        if like is not None and place not in like.untidy:
+            raise ValueError(
+                f"Column {column.name!r} held {kind}s at fit, but row {stray} (counting from 0) "
+                f"holds {column.astype(object).iloc[stray]!r}. Correct that cell, or make it a gap."
+            )
+        untidy.append(place)
+    return Table(column_names(X), tuple(kinds), cells, levels, tuple(untidy))
 
 
 def _columns(X: Any) -> Iterator[Any]:
-    for place in range(X.shape[1]):
+    """Yield each column as a pandas Series, named by its heading or its position."""
+    for place, name in enumerate(column_names(X) or range(X.shape[1])):
         column = column_of(X, place)
+        is_categorical = str(column.dtype).startswith(("Categorical", "Enum", "dictionary"))
         if not isinstance(column, pd.Series):
-            is_categorical = str(column.dtype).startswith(("Categorical", "Enum"))
-            values = np.asarray(column)
-            values = values.astype(str) if values.dtype.kind == "S" else values
-            column = pd.Series(values, dtype="category" if is_categorical else None)
+            if (values := np.asarray(column)).ndim != 1:
+                raise _nested(name)
+            column = pd.Series(
+                values.astype(str) if values.dtype.kind == "S" else values, name=name
+            )
         if column.dtype.kind == "c":
-            raise ValueError(f"Complex data not supported: split column {place} into two.")
-        yield column
+            raise ValueError(f"Complex data not supported: split column {name!r} into two.")
+        yield column.astype(object).astype("category") if is_categorical else column
 
 
 def _kind_of(column: Any) -> str:
-    kind = {"b": BOOLEAN, "M": DATE, **dict.fromkeys("fium", NUMBER)}.get(column.dtype.kind)
+    """An empty column is a category, since that takes whatever it is filled with later."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return CATEGORY
+    kind = {"b": BOOLEAN, "M": DATE, **dict.fromkeys("fium", NUMBER)}.get(column.dtype.kind)
     if kind:
-        return kind
-    distinct = _factorize(column)[1]
-    kinds = set()
-    for value in distinct:
-        if not _is_gap_mark(value):
-            kinds.add(_kind_of_value(value))
-            if len(kinds) > 1 or CATEGORY in kinds:
-                return TEXT if _is_prose(distinct) else CATEGORY
-    return kinds.pop() if kinds else CATEGORY
+        return kind if column.notna().any() else CATEGORY
+    codes, distinct = _factorize(column)
+    kind = _usual_kind(distinct, np.bincount(codes + 1, minlength=len(distinct) + 1)[1:])
+    return TEXT if kind == CATEGORY and _is_prose(distinct) else kind
 
 
-def _kind_of_value(value: Any) -> str:
-    if isinstance(value, str):
-        text = value.strip()
-        if text.lower() in _TRUTHS:
-            return BOOLEAN
-        kind = DATE if _ISO_DATE.match(text) else NUMBER
-        is_code = kind == NUMBER and _PADDED_CODE.match(text)
-        return CATEGORY if is_code or _number_in(text, kind) is None else kind
-    if isinstance(value, bool | np.bool_):
-        return BOOLEAN
-    if isinstance(value, datetime.date | np.datetime64):
-        return DATE
-    is_number = isinstance(value, numbers.Real | decimal.Decimal | datetime.timedelta)
-    return NUMBER if is_number else CATEGORY
-
-
-def _is_gap_mark(value: Any) -> bool:
-    return isinstance(value, str) and value.strip().lower() in _GAP_MARKS
+def _usual_kind(distinct: Array, counts: Array) -> str:
+    """Return the kind of all the values or, where amounts are too many to be levels, of most."""
+    rows, values = Counter[str](), Counter[str]()
+    most_words = _MOST_STRAYS * counts.sum()
+    for value, count in zip(distinct, counts.tolist(), strict=True):
+        if not cell.is_gap_mark(value):
+            kind = cell.kind_of_value(value)
+            rows[kind] += count
+            values[kind] += 1
+            if kind == CATEGORY and (rows[kind] > most_words or cell.is_padded_code(value)):
+                return CATEGORY
+    if not rows:
+        return CATEGORY
+    ((kind, count),) = rows.most_common(1)
+    nearly_all = values[kind] > _MOST_LEVELS and count >= (1 - _MOST_STRAYS) * rows.total()
+    return kind if len(rows) == 1 or nearly_all else CATEGORY
 
 
 def _is_prose(distinct: Array) -> bool:
@@ -126,68 +139,37 @@ def _is_prose(distinct: Array) -> bool:
 def _factorize(column: Any) -> tuple[Array, Array]:
     try:
         codes, distinct = pd.factorize(column)
-    except TypeError as error:
-        raise TypeError(
-            f"Each cell passed as an argument must be a string, a date or a number ({error}). "
-            "Drop the column that holds lists or dicts, or convert it with astype(str)."
-        ) from None
+    except (TypeError, NotImplementedError):  # The second is Arrow's.
+        raise _nested(column.name) from None
     return codes, np.asarray(distinct.astype(object))
+
+
+def _nested(name: Any) -> TypeError:
+    return TypeError(
+        "Each cell passed as an argument must be a string, a date or a number, but column "
+        f"{name!r} holds lists or dicts. Drop it, or convert it to text."
+    )
 
 
 def _as_codes(column: Any) -> tuple[Array, Array]:
     codes, distinct = _factorize(column)
     # Values that differ only in type or padding become one level, and a blank becomes a gap.
-    spellings = np.array([_spell(value) or None for value in distinct] + [None], object)
+    spellings = np.array([cell.spell(value) or None for value in distinct] + [None], object)
     places, levels = pd.factorize(spellings)
     return np.where(places < 0, np.nan, places)[codes], levels
 
 
-def _spell(value: Any) -> str:
-    """One gap turns a column of integers into floats, so 3.0 has to be spelled as 3 is."""
-    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if is_whole else value).strip()
-
-
-def _as_numbers(column: Any, kind: str, name: Any) -> Array:
+def _as_numbers(column: Any, kind: str) -> tuple[Array, int | None]:
+    """Return the cells, with gaps for any that are not of this kind, and the first such row."""
     letter = "O" if isinstance(column.dtype, pd.CategoricalDtype) else column.dtype.kind
     if letter in "fiub" and kind != DATE:
-        return column.to_numpy(np.float64, na_value=np.nan)
+        return column.to_numpy(np.float64, na_value=np.nan), None
     if letter == "m" and kind == NUMBER:
-        return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
-    if letter == "M" and kind == DATE:
+        return column.dt.total_seconds().to_numpy(np.float64, na_value=np.nan), None
+    if letter == "M" and kind == DATE and "time" in str(column.dtype):  # Not Arrow's bare dates.
         moments = column if column.dt.tz is None else column.dt.tz_convert(None)
-        return (moments.to_numpy("M8[us]") - _EPOCH) / _SECOND
+        return cell.seconds_since_1970(moments.to_numpy("M8[us]")), None
     codes, distinct = _factorize(column)
-    values = [np.nan if _is_gap_mark(value) else _number_in(value, kind) for value in distinct]
-    if None in values:
-        place = values.index(None)
-        raise ValueError(
-            f"Column {name!r} held {kind}s at fit, but row {np.argmax(codes == place)} (counting "
-            f"from 0) holds {distinct[place]!r}. Correct that cell, or make it a gap."
-        )
-    return np.array([*values, np.nan])[codes]
-
-
-def _number_in(value: Any, kind: str) -> float | None:
-    """Return a cell as a number, or None if it is not of this kind."""
-    try:
-        if kind == DATE:
-            return _seconds_in(value)
-        if isinstance(value, datetime.timedelta):
-            return value.total_seconds()
-        if isinstance(value, str) and "_" in value:  # Python reads "1_2" as 12.
-            return None
-        return float(_TRUTHS.get(value.strip().lower(), value) if isinstance(value, str) else value)
-    except (TypeError, ValueError):
-        return None
-
-
-def _seconds_in(value: Any) -> float | None:
-    """A time with a zone is read in UTC, so that one moment is one number."""
-    moment: Any = (
-        datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
-    )
-    if getattr(moment, "tzinfo", None):
-        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
-    is_date = isinstance(moment, datetime.date | np.datetime64)
-    return float((np.datetime64(moment, "us") - _EPOCH) / _SECOND) if is_date else None
+    values = [np.nan if cell.is_gap_mark(each) else cell.number_in(each, kind) for each in distinct]
+    stray = int(np.argmax(codes == values.index(None))) if None in values else None
+    return np.array([*values, None], np.float64)[codes], stray

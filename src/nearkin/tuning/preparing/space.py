@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.metrics.angles import Cosine
 from nearkin.rules.shares import distance_shares, pool_shares
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import Record, expect
 from nearkin.runtime.threads import spans
 from nearkin.tuning.preparing.features import CURVES, Encoder, Features
 from nearkin.tuning.preparing.table import Table
@@ -32,6 +32,11 @@ class Space(Record):
         """Return the space whose coordinates are all the features times a matrix."""
         kept = np.flatnonzero(matrix.any(axis=1))
         return cls(title, scaling, metric, kept, matrix[kept])
+
+    def verify(self) -> None:
+        size = max(1, self.kept.size)
+        expect(self.kept, np.int64, (size,), "The list of a space's features")
+        expect(self.mapping, np.float64, (size, *self.mapping.shape[1:2]), "A space's mapping")
 
     @property
     def width(self) -> int:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from nearkin.indexes.growth import appended
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect
+from nearkin.runtime.record import Record, expect, expect_within
 
 NUMBER, BOOLEAN, DATE, CATEGORY, TEXT = KINDS = "number", "boolean", "date", "category", "text"
 WORDED = CATEGORY, TEXT
@@ -26,6 +26,7 @@ class Table(Record):
     kinds: tuple[str, ...]
     cells: Array  # (n_rows, n_columns) float64
     levels: dict[int, Array]  # The strings of each column of categories or texts.
+    untidy: tuple[int, ...] = ()  # The columns of amounts in which other text is read as a gap.
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -35,6 +36,13 @@ class Table(Record):
         worded = {place for place, kind in enumerate(self.kinds) if kind in WORDED}
         if not set(self.kinds) <= set(KINDS) or set(self.levels) != worded:
             raise ValueError("The table's columns do not match their kinds")
+        if len(self.headings) != len(self.kinds):
+            raise ValueError("The table's columns do not match their names")
+        for column, strings in self.levels.items():
+            codes = np.fmax(self.cells[:, column], -1)
+            expect_within(codes, -1, len(strings) - 1, "A column of categories")
+            if not all(isinstance(each, str) for each in strings):
+                raise ValueError("A column's categories are not text")
 
     @property
     def headings(self) -> tuple[Any, ...]:

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.metrics import get_scorer
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
@@ -48,6 +47,8 @@ class Tuned(Record):
         n_settings = int(np.prod([len(options) for options in self.grid.values()]))
         expect(self.means, np.float64, (n_settings,), "The list of scores")
         expect(self.parts, np.float64, (n_settings, self.parts.shape[-1]), "The table of scores")
+        if not (self.preprocessor is None or hasattr(self.preprocessor, "transform")):
+            raise ValueError("The preprocessor is no transformer")
 
 
 class CrossValidated(SelfTuning):
@@ -59,7 +60,7 @@ class CrossValidated(SelfTuning):
     preprocessor: Any
     cv: Any
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Score every setting on held-out rows, and fit the best on all rows.
 
         Parameters
@@ -95,6 +96,8 @@ class CrossValidated(SelfTuning):
         listed = {n: grid[n] for n in grid if n == "n_neighbors" or grids.is_list(given[n])}
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 1
         originals = None if preprocessor is None else _kept(X)
+        if names and type(preprocessor).__module__.startswith("nearkin."):
+            originals = np.asarray(originals)  # Such a model can be saved, but a DataFrame cannot.
         self._adopt(Tuned(listed, means, parts, preprocessor, model, names, width, originals))
         return self
 
@@ -108,7 +111,7 @@ class CrossValidated(SelfTuning):
         shares = computed(model.predict_proba(rows)) if needs_shares else None
         replay = Replay(X, computed(model.predict(rows)), shares, classes)
         options = {} if sample_weight is None else {"sample_weight": computed(sample_weight)}
-        return float(get_scorer(scoring)(replay, X, computed(y), **options))
+        return replay.judge(scoring, computed(y), **options)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -126,8 +129,13 @@ class CrossValidated(SelfTuning):
         plain, tuned = model.explain(rows), self._fitted
         if tuned.preprocessor is None:
             return plain
-        queries = tuned.originals if X is None else _kept(X)
-        given = Unprocessed(model, tuned.preprocessor, tuned.originals, queries)
+        originals = tuned.originals
+        if tuned.names and isinstance(originals, np.ndarray):
+            import pandas as pd
+
+            originals = pd.DataFrame(originals, columns=list(tuned.names), copy=False)
+        queries = originals if X is None else _kept(X)
+        given = Unprocessed(model, tuned.preprocessor, originals, queries)
         return Explanations(len(plain), lambda query: given.explain(query, plain[query]))
 
     @property

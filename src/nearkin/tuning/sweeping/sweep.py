@@ -163,8 +163,23 @@ class Sweep:
                 replay = Replay(rows, classes[predictions[at]], shares[0][at], classes, refit)
             else:
                 replay = Replay(rows, predictions[at].reshape(y.shape), refit=refit)
-            scores[at] = replay.judge(self.scoring, y)
+            scores[at] = self._score(replay, y, held, is_fold=train is not None)
         return scores
+
+    def _score(self, replay: Replay, y: Array, held: Array, *, is_fold: bool) -> float:
+        try:
+            return replay.judge(self.scoring, y)
+        except ValueError as error:
+            if replay.classes_ is None:
+                raise
+            if not len(absent := np.delete(replay.classes_, self._truth[held])):
+                raise
+            if not is_fold:  # A part of leave-one-out only shows the spread.
+                return np.nan
+            raise ValueError(
+                f"A fold holds out no row of class {absent.tolist()[0]!r}, and could not be "
+                f"scored. Use cv='loo' or fewer folds, or drop that class. {error}"
+            ) from error
 
     def _refit(self, setting: dict[str, Any], train: Array) -> Any:
         steps = [] if setting["preprocessor"] is None else [clone(setting["preprocessor"])]
