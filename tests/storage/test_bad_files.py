@@ -15,9 +15,7 @@ import scipy.sparse
 from numpy.testing import assert_equal
 
 import nearkin
-from nearkin import KNeighborsClassifier, KNeighborsRegressor
-from nearkin.indexes.scan import Scan
-from nearkin.runtime.record import Record
+from nearkin import AutoKNNRegressor, KNeighborsClassifier, KNeighborsRegressor
 from nearkin.storage import container, decoding
 from nearkin.storage.container import ModelFileError
 
@@ -28,6 +26,13 @@ MODELS = {
     "tree": lambda: KNeighborsRegressor(algorithm="kd_tree").fit(X, Y).remove([3, 5]),
     "sparse": lambda: KNeighborsClassifier().fit(scipy.sparse.csr_array(X * (X > 0.5)), Y),
     "repeats": lambda: KNeighborsClassifier().fit(np.tile(X[:4], (160, 1)), np.tile(Y, 16)),
+}
+GAPPY = np.where(X < 0.9, X, np.nan)
+ELABORATE = {
+    "ivf": lambda: KNeighborsClassifier(algorithm="ivf").fit(X, Y),
+    "graph": lambda: KNeighborsClassifier(algorithm="graph").fit(X, Y),
+    "lsh": lambda: KNeighborsClassifier(algorithm="lsh").fit(X, Y),
+    "automatic": lambda: AutoKNNRegressor(time_budget=1e-9).fit(GAPPY, X.sum(axis=1)),
 }
 
 
@@ -101,14 +106,14 @@ def forge(header, arrays, rng):
     return forgery.put_together(header, arrays)
 
 
-@pytest.mark.parametrize("rebuilt", [False, True], ids=["cached", "rebuilt"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "rebuilt"),
+    [*((name, False) for name in MODELS | ELABORATE), *((name, True) for name in MODELS)],
+)
 def test_no_file_with_right_checksums_can_crash_a_query(name, rebuilt, path, opened, monkeypatch):
     if rebuilt:
         monkeypatch.setattr(decoding, "LAYOUT", np.inf)
-    elif Scan.verify is Record.verify:
-        pytest.skip("indexes do not verify their caches")
-    nearkin.save(MODELS[name](), path)
+    nearkin.save((MODELS | ELABORATE)[name](), path)
     parts, rng, refused = forgery.take_apart(path.read_bytes()), np.random.default_rng(2), 0
     for _ in range(400):
         with warnings.catch_warnings(action="ignore"):
@@ -121,6 +126,18 @@ def test_no_file_with_right_checksums_can_crash_a_query(name, rebuilt, path, ope
                 assert len(model.predict(X[:7])) == 7
                 assert np.isin(model.kneighbors(X[:7])[1], model.row_numbers_).all()
     assert 0 < refused < 400
+
+
+@pytest.mark.parametrize("name", ["automatic"])
+def test_a_coding_that_hides_every_row_gets_an_error(name, path, opened):
+    nearkin.save((MODELS | ELABORATE)[name](), path)
+    header, arrays = forgery.take_apart(path.read_bytes())
+    for node, key in forgery.slots(header):
+        if key == "blur":
+            node[key] = -1e300
+
+    with pytest.raises(ValueError, match="index is damaged"), np.errstate(all="ignore"):
+        opened(forgery.put_together(header, arrays)).predict(np.tile(X, (200, 1)))
 
 
 @pytest.mark.parametrize("mmap", [False, True])

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import enum
 import fractions
+import sys
 import uuid
 import zoneinfo
 
@@ -79,6 +80,7 @@ def objects(*values):
     return np.fromiter(values, object, len(values))
 
 
+Colour = enum.Enum("Colour", "RED BLUE")
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
 LABELS = [
     np.array([True, False]),
@@ -93,6 +95,7 @@ LABELS = [
     objects("1", "\ud800"),
     objects(np.str_(""), np.str_("b")),
     objects(b"a", b"b"),
+    objects(*Colour),
     objects(2**70, 2**71),
     objects((1, "a"), (2, "b")),
     objects(decimal.Decimal("1.10"), decimal.Decimal("2")),
@@ -120,7 +123,31 @@ def test_labels_keep_their_types(labels, reloaded):
     assert list(map(repr, after)) == list(map(repr, before))
 
 
-@pytest.mark.parametrize("columns", [["a", "b", "c"], [2019, 2020, 2021], [("a", 1), 2.5, None]])
+def test_an_enum_is_looked_up_and_never_imported(path, monkeypatch):
+    nearkin.save(KNeighborsClassifier(1).fit(ROWS[:2], list(Colour)), path)
+    assert nearkin.load(path).score(ROWS[:4], [*Colour, None, None]) == 0.5
+
+    monkeypatch.delitem(sys.modules, __name__)
+    with pytest.raises(ValueError, match=f"holds Colour.BLUE, .* Import it from {__name__}"):
+        nearkin.load(path)
+    assert __name__ not in sys.modules
+
+
+def test_a_cv_model_with_nearkins_own_preprocessor_is_saved_from_a_dataframe(reloaded):
+    X = pd.DataFrame(ROWS, columns=["a", "b", "c"]).mask(ROWS > 0.9)
+    model = nearkin.KNeighborsRegressorCV([3], preprocessor=nearkin.KNNImputer(), cv=2)
+
+    loaded = reloaded(model.fit(X, ROWS[:, 0]))
+
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    (explanation,) = loaded.explain(X[:1])
+    assert explanation.columns == ("a", "b", "c")
+    assert_array_equal(explanation.values, X.iloc[explanation.rows])
+
+
+@pytest.mark.parametrize(
+    "columns", [["a", "b", "c"], [2019, 2020, 2021], [("a", 1), 2.5, None], ["a", np.nan, "c"]]
+)
 def test_column_names_are_still_checked(columns, reloaded):
     X = pd.DataFrame(ROWS, columns=pd.Index(columns, object, tupleize_cols=False))
     loaded = reloaded(NearestNeighbors().fit(X))
@@ -179,7 +206,7 @@ class Mine(NearestNeighbors):
     pass
 
 
-Colour = enum.Enum("Colour", "RED BLUE")
+Stray = enum.Enum("Nameless", "RED BLUE")
 
 
 @pytest.mark.parametrize(
@@ -193,7 +220,7 @@ Colour = enum.Enum("Colour", "RED BLUE")
         (KNeighborsRegressor(weights=np.exp), ROWS[:, 0], "weights: exp is a function"),
         (make_pipeline(StandardScaler(), NearestNeighbors()), None, "Pipeline is not one of"),
         (Mine(), None, "Mine is not one of nearkin's own"),
-        (KNeighborsClassifier(), list(Colour) * 20, "classes: <Colour.BLUE: 2> is a .*Colour"),
+        (KNeighborsClassifier(), list(Stray) * 20, "classes: <Nameless.BLUE: 2> cannot be found"),
     ],
 )
 def test_what_needs_code_is_refused_by_name(model, y, complaint, path):

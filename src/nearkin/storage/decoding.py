@@ -20,7 +20,7 @@ from nearkin.runtime.record import expect, expect_within
 from nearkin.storage import container
 from nearkin.storage.encoding import LAYOUT
 from nearkin.storage.fields import check_field
-from nearkin.storage.names import UnknownNameError, model_named, record_named
+from nearkin.storage.names import UnknownNameError, enum_member, model_named, record_named
 from nearkin.storage.scalars import SCALARS
 
 _SPARSE = ("csr_matrix", "csr_array", "csc_matrix", "csc_array")
@@ -42,6 +42,7 @@ class Decoder:
             "dict": lambda items: dict(self._each(items)),
             "array": self._arrays.__getitem__,
             "scalar": _scalar,
+            "enum": lambda body: _member(*body),
             "objects": lambda body: self._objects(*body),
             "strings": lambda body: self._objects(*body).astype(np.dtypes.StringDType()),
             "sparse": lambda body: _sparse(*self._each(body)),
@@ -148,6 +149,15 @@ def _scalar(body: list[str]) -> np.generic:
     dtype = container.parse_dtype(body[0])
     (value,) = container.checked_text(np.frombuffer(bytes.fromhex(body[1]), dtype))
     return value
+
+
+def _member(module: str, path: str, name: str) -> Any:
+    if (member := enum_member(module, path, name)) is None:
+        raise container.ModelFileError(
+            f"holds {path}.{name}, of an Enum that this program has not defined. Import it from "
+            f"{module} first: loading imports nothing, so that it runs no code."
+        )
+    return member
 
 
 def _sparse(name: str, values: Array, places: Array, starts: Array, shape: tuple[int, int]) -> Rows:

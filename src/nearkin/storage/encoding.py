@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import enum
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +19,7 @@ from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
 from nearkin.storage.container import is_portable
 from nearkin.storage.fields import check_field
-from nearkin.storage.names import model_name, record_name
+from nearkin.storage.names import enum_member, model_name, record_name
 from nearkin.storage.scalars import SCALARS, scalar_tag
 
 # Raise this when the arrays of any index change their meaning. Files that hold another layout
@@ -54,6 +55,10 @@ class Encoder:
             return {"dict": [self._each(map(_plain, item), where) for item in value.items()]}
         if tag := scalar_tag(kind):
             return {tag: self._each(SCALARS[tag].split(value), where)}
+        if isinstance(value, enum.Enum):
+            place = [kind.__module__, kind.__qualname__, value.name]
+            if enum_member(*place) is value:  # Not so if a function defined it.
+                return {"enum": place}
         if isinstance(value, np.generic):
             return {"scalar": self._scalar(value, where)}
         if isinstance(value, np.ndarray) and not np.ma.is_masked(value):
@@ -161,6 +166,9 @@ def _refusal(value: Any, where: str) -> UnsavableError:
     if hasattr(value, "fit"):
         what = f"{kind.__name__} is not one of nearkin's own estimators"
         cure = "Keep that step out of the saved model"
+    elif isinstance(value, enum.Enum):
+        what = f"{value!r} cannot be found again by its name"
+        cure = "Define its Enum at the top of a module"
     elif callable(value):
         what, cure = f"{_describe(value)} is a function", "Use one of the built-in choices"
     else:

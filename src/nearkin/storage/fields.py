@@ -37,7 +37,7 @@ def _fits(value: Any, hint: Any) -> bool:
     if not isinstance(value, _ALIKE.get(origin, origin)):
         return False
     if origin in (int, float) and isinstance(value, int):
-        return abs(value) < 2**63  # No kernel takes a larger one.
+        return type(value) is not bool and abs(value) < 2**63  # No kernel takes the others.
     if origin is dict and arguments:
         return all(_fits(item, tuple[arguments]) for item in value.items())  # type: ignore[valid-type]
     if origin is tuple and arguments and arguments[-1] is not ...:

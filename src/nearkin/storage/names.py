@@ -4,7 +4,10 @@ Files hold these names, so a name never changes. A class that is renamed or move
 An index with an unlisted record in it is saved without its cache, and is rebuilt when loaded.
 """
 
+import enum
 import importlib
+import inspect
+import sys
 from typing import Any
 
 import nearkin
@@ -102,3 +105,14 @@ def model_named(name: str) -> Any:
     if not isinstance(kind, type):
         raise UnknownNameError(f"an estimator called {name!r}")
     return kind
+
+
+def enum_member(module: str, path: str, name: str) -> Any:
+    """Return a member of an Enum that the program has defined already, or else None.
+
+    Nothing is imported, and no property or other hook is called on the way.
+    """
+    kind: Any = sys.modules.get(module)
+    for part in path.split("."):
+        kind = inspect.getattr_static(kind, part, None)
+    return kind.__members__.get(name) if issubclass(type(kind), enum.EnumMeta) else None
