@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
 import nearkin
-from nearkin.tables import source
+from nearkin.tables import delimited, source
 
 
 @pytest.fixture
@@ -23,6 +23,7 @@ def new(birds):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(source, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(delimited, "_STRETCH", 12_000)
 
 
 def in_python(fitted, frame, method="predict"):
@@ -140,6 +141,7 @@ def test_neither_input_can_be_the_output(run, classifier, new):
 
 def test_predicting_holds_one_block_at_a_time(run, regressor, birds, monkeypatch):
     monkeypatch.setattr(source, "_BLOCK_CELLS", 4000)
+    monkeypatch.setattr(delimited, "_STRETCH", 12_000)
     peaks = []
     for n_rows in (1200, 1200, 6000):  # The first loads the code.
         birds(n_rows).to_csv("many.csv", index=False)

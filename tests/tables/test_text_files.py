@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import random
 import warnings
 
 import pandas as pd
@@ -174,11 +175,26 @@ def test_rows_know_their_lines_and_cells(saved):
     assert list(table.source.empty_lines) == [2, 6]
 
 
-@pytest.mark.parametrize("n_rows", [63, 64, 65, 76, 77, 140, 141])  # Straddle the blocks' edges.
+@pytest.mark.parametrize("n_rows", [198, 199, 200, 319, 320, 449, 450, 451])  # Straddle the edges.
 def test_no_row_is_lost_between_blocks(saved, monkeypatch, n_rows):
-    monkeypatch.setattr(source, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(delimited, "_STRETCH", 750)
     rows = [["k", "n"], *(["x", n] for n in range(n_rows)), ["Total", 0]]
     assert load_table(saved(as_csv(rows)), Reading()).frame["n"].tolist() == list(range(n_rows))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_cells_and_lines_are_those_written_wherever_the_file_is_cut(saved, monkeypatch, seed):
+    rng = random.Random(seed)
+    monkeypatch.setattr(delimited, "_STRETCH", rng.choice([40, 900, 3000]))
+    end, gap = rng.choice(["\n", "\r\n", "\r"]), rng.choice([",", ";", ", "])
+    pool = ["a", "é", "", 'q"r', "a, b", "x\ny", "x\r\n\r\n, y\n"]
+    text, lines, cells = f'"n"{gap}"cell"{end}', [], rng.choices(pool, k=400)
+    for place, cell in enumerate(cells):
+        text += end * (rng.random() < 0.05)
+        lines.append(len(text.splitlines()) + 1)
+        text += f'{place}{gap}"' + cell.replace('"', '""') + '"' + gap * (place % 97 == 9) + end
+    table = load_table(saved(text), Reading())
+    assert (table.lines.tolist(), table.written("cell")) == (lines, cells)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +224,7 @@ def test_a_bad_file_is_refused_with_its_name_and_place(saved, content, message):
 )
 def test_a_file_past_a_limit_is_refused(saved, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 3)
+    monkeypatch.setattr(delimited, "_STRETCH", 1)
     with pytest.raises(TableError, match=r"table\.csv.* 3\b"):
         read_table(saved(CLEAN))
 

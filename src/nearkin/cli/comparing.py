@@ -14,7 +14,7 @@ from nearkin.indexes.choose import build_index
 from nearkin.metrics.catalogue import make_metric
 from nearkin.rules.donors import Donors, typical_values
 from nearkin.runtime.memory import Array
-from nearkin.tables.cells import as_text, tidy
+from nearkin.tables.cells import tidy
 from nearkin.tables.source import Reading, listed, quoted
 from nearkin.tables.table import Table
 from nearkin.tuning.preparing import table as typed
@@ -99,7 +99,7 @@ class Comparison:
         # The nearest cell in the file is sure to be in the file's style.
         distinct, firsts = np.unique(cells[rows], return_index=True)
         nearest = np.searchsorted(distinct[:-1] + np.diff(distinct) / 2, values)
-        return [*map(tidy, as_text(self.table.cells[name][rows[firsts[nearest]]]))]
+        return [*map(tidy, self.table.written(name, rows[firsts[nearest]]))]
 
     @functools.cached_property
     def _codes(self) -> dict[int, tuple[Array, Array]]:

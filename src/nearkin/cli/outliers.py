@@ -75,7 +75,7 @@ def outliers(
 
 
 def _report(oddities: "Oddities", rows: "Array", method: Method) -> dict[str, Any]:
-    from nearkin.tables.cells import as_text, tidy
+    from nearkin.tables.cells import tidy
 
     comparison, table, scores = oddities.comparison, oddities.comparison.table, oddities.scores
     cells, oddest = oddities.cells, []
@@ -86,7 +86,7 @@ def _report(oddities: "Oddities", rows: "Array", method: Method) -> dict[str, An
             {
                 "column": comparison.names[place],
                 "share": round(share, 3),
-                "value": tidy(as_text(table.cells[comparison.names[place]][row : row + 1])[0]),
+                "value": tidy(table.written(comparison.names[place], [row])[0]),
                 "neighbors": comparison.usual(place, cells[near, place], cells[row, place]),
             }
             for place, share in reasons

@@ -1,54 +1,49 @@
 """Formats whose columns already have types: Parquet, npy and npz."""
 
-import glob
 import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from nearkin.tables.source import MAX_CELLS, TEXT, Array, Block, Note, Source, TableError
-
-_READ_PARQUET = "FROM read_parquet(?, hive_partitioning = false)"
-_NUMERIC = ("tinyint", "smallint", "integer", "bigint", "hugeint", "float", "double", "decimal")
+from nearkin.tables.source import MAX_CELLS, TEXT, Array, Block, Cells, Note, Source, TableError
 
 
 def open_parquet(path: Path) -> Source:
-    import duckdb
+    from pyarrow.parquet import ParquetFile
 
-    database = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
-    file = [glob.escape(str(path.resolve()))]
-    schema = database.execute(f"{_READ_PARQUET} LIMIT 0", file).description
-    source = Source(path, [Note("Parquet")])
-    source.name_columns([name for name, *_ in schema])
-    casts = []
-    for place, (name, (_, type_, *_)) in enumerate(zip(source.names, schema, strict=True), 1):
-        if type_.id in ("list", "array", "struct", "map", "blob"):
+    file = ParquetFile(pa.OSFile(str(path)), pre_buffer=False, buffer_size=1 << 16)
+    source, types = Source(path, [Note("Parquet")]), []
+    source.name_columns(file.schema_arrow.names)
+    for name, type_ in zip(source.names, file.schema_arrow.types, strict=True):
+        if pa.types.is_nested(type_) or "binary" in str(type_):
             raise TableError(
                 f"{path}: column {name!r} holds {type_} values. Spread them over plain columns, "
                 "or leave that column out."
             )
-        if type_.id.removeprefix("u") in _NUMERIC:
-            casts.append(f"#{place}")
-        elif type_.id.startswith(("date", "timestamp")):
-            casts.append(f"make_timestamp(epoch_us(#{place}))")
+        if pa.types.is_integer(type_) or pa.types.is_floating(type_):
+            types.append(type_)
+        elif pa.types.is_decimal(type_):
+            types.append(pa.float64())
+        elif pa.types.is_date(type_) or pa.types.is_timestamp(type_):
+            types.append(pa.timestamp("us"))
         else:
-            casts.append(f"coalesce(#{place}::VARCHAR, '')")
-            source.kinds[name] = "boolean" if type_.id == "boolean" else "text"
-    selection = ", ".join(f"{cast} AS c{place}" for place, cast in enumerate(casts))
-    result = database.execute(f"SELECT {selection} {_READ_PARQUET}", file)
-    source.blocks = _parquet_blocks(result, source.block_rows)
+            types.append(TEXT)
+            source.kinds[name] = "boolean" if pa.types.is_boolean(type_) else "text"
+    source.blocks = _parquet_blocks(file.iter_batches(source.block_rows, use_threads=False), types)
     return source
 
 
-def _parquet_blocks(result: Any, size: int) -> Iterator[Block]:
+def _parquet_blocks(batches: Iterator[pa.RecordBatch], types: list[pa.DataType]) -> Iterator[Block]:
     start = 1
-    while len(frame := result.fetch_df_chunk(max(1, size // 2048))):  # DuckDB's vector size.
-        columns = [_plain(series.to_numpy()) for _, series in frame.items()]
-        yield Block(np.arange(start, start + len(frame)), columns)
-        start += len(frame)
+    for batch in batches:
+        batch.validate(full=True)
+        cast = (each.cast(to, safe=False) for each, to in zip(batch.columns, types, strict=True))
+        columns = [each.fill_null("") if each.type == TEXT else np.asarray(each) for each in cast]
+        yield Block(np.arange(start, start + len(batch)), columns)
+        start += len(batch)
 
 
 def open_npy(path: Path) -> Source:
@@ -98,13 +93,15 @@ def _open_arrays(source: Source, arrays: dict[str, Array]) -> Source:
 
 def _array_blocks(arrays: list[Array], size: int) -> Iterator[Block]:
     for start in range(0, len(arrays[0]), size):
-        parts = [_plain(np.array(array[start : start + size])) for array in arrays]
-        columns = [column for part in parts for column in part.reshape(len(part), -1).T]
+        parts = [np.array(array[start : start + size]) for array in arrays]
+        columns = [_plain(column) for part in parts for column in part.reshape(len(part), -1).T]
         yield Block(np.arange(len(parts[0])) + start + 1, columns)
 
 
-def _plain(values: Array) -> Array:
+def _plain(values: Array) -> Cells:
     """Return native numbers, dates in microseconds, or else text."""
     if values.dtype.kind in "iuf":
         return values.astype(values.dtype.newbyteorder("="), copy=False)
-    return values.astype("datetime64[us]" if values.dtype.kind == "M" else TEXT)
+    if values.dtype.kind == "M":
+        return values.astype("datetime64[us]")
+    return pa.array(values.astype(np.dtypes.StringDType()).tolist(), TEXT)

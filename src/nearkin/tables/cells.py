@@ -6,8 +6,9 @@ import unicodedata
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from nearkin.tables.source import TEXT, Array
+from nearkin.tables.source import TEXT, Cells
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
 _WORDS = ("na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n", "-", "--", ".")
@@ -46,10 +47,10 @@ def spell(value: Any) -> str:
     return str(value).removesuffix(".0")
 
 
-def as_text(column: Array) -> Array:
+def as_text(column: Cells) -> Cells:
     """Return any column of a block as TEXT."""
-    if column.dtype == TEXT:
+    if not isinstance(column, np.ndarray):
         return column
     # As Python's float, a float32 would gain digits that nobody wrote.
     values = column if column.dtype.kind == "f" else column.tolist()
-    return np.array([spell(value) for value in values], TEXT)
+    return pa.array([spell(value) for value in values], TEXT)

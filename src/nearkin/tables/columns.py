@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from nearkin.tables import dates, labels, numbers
 from nearkin.tables.cells import GAPS, as_text, spell, tidy
-from nearkin.tables.source import TEXT, Array
+from nearkin.tables.source import TEXT, Array, Cells
 
 _NUMBERS_PER_STRAY = 5  # Fewer, and the column is categories such as 1, 2, 3+.
 _SAMPLE = 200
@@ -60,12 +62,9 @@ class Column:
 class _Cells:
     """A column's distinct texts, so that each is read once."""
 
-    def __init__(self, cells: Array) -> None:
-        texts, self.codes = cells.tolist(), np.arange(len(cells))
-        if len(set(texts[: 10 * _SAMPLE])) < 9 * _SAMPLE:  # Else there is little to save.
-            places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
-            self.codes = np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
-            texts = list(places)
+    def __init__(self, cells: Cells) -> None:
+        encoded = cells.dictionary_encode()
+        texts, self.codes = encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
         joined = "".join(texts)
         clean = joined.isascii() and joined.isprintable()
         self.texts = list(map(str.strip if clean else tidy, texts))
@@ -91,15 +90,39 @@ class _Cells:
         return len(set(self.filled)) >= (_NUMBERS_PER_STRAY + 1) * len(strays)
 
 
-def read_column(cells: Array, known: ColumnType | None, habits: Habits) -> Column:
+def read_column(cells: Cells, known: ColumnType | None, habits: Habits) -> Column:
     """Read a column as the type that is known, or else as the type that fits."""
-    kind = {"M": "date", "f": "number", "i": "number", "u": "number"}.get(cells.dtype.kind)
-    if kind and (known is None or known.kind == kind):
-        return _as_typed(cells, known or ColumnType(kind))
-    distinct = _Cells(cells if cells.dtype == TEXT else as_text(cells))
+    if isinstance(cells, np.ndarray):
+        kind = "date" if cells.dtype.kind == "M" else "number"
+        if known is None or (known.kind == kind and known.unit != "%"):
+            return _as_typed(cells, known or ColumnType(kind))
+    cells, guess = as_text(cells), known or ColumnType("number")
+    if guess.kind == "number" and guess.unit != "%" and (column := _as_plain(cells, guess)):
+        return column
     if known is None:
-        return _as_fits(distinct, habits)
-    return _READERS[known.kind](distinct, known, habits)
+        return _as_fits(_Cells(cells), habits)
+    return _READERS[known.kind](_Cells(cells), known, habits)
+
+
+def _as_plain(cells: Cells, known: ColumnType) -> Column | None:
+    """Most columns of numbers need no look at their cells one by one."""
+    gaps, plain = set(), numbers.read_plain(cells)
+    if plain is None:
+        cells = pc.ascii_trim(cells, " ")
+        is_gap = np.asarray(pc.is_in(cells, pa.array(GAPS, TEXT)))
+        if is_gap.all() or (plain := numbers.read_plain(cells.filter(~is_gap))) is None:
+            return None
+        gaps, spread = set(cells.filter(is_gap).unique().to_pylist()), np.full(len(cells), np.nan)
+        spread[~is_gap] = plain[0]
+        plain = spread, plain[1]
+    values, mark = plain
+    type_ = replace(known, style=mark or known.style, unit=known.unit or "")
+    return Column(values if mark else _whole(values), type_, gaps=gaps, shown=mark)
+
+
+def _whole(values: Array) -> Array:
+    is_whole = (np.abs(values) <= 2**53).all() and (values == values.round()).all()
+    return values.astype(np.int64) if is_whole else values
 
 
 def _as_fits(cells: _Cells, habits: Habits) -> Column:
@@ -141,12 +164,11 @@ def _as_numbers(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
         habits,
         lambda: numbers.likelier_mark(cells.filled, habits.separator),
     )
-    values, mark = column.values, column.type.style
+    mark = column.type.style
     if habits.separator == "," and mark == ".":
         column.guessed = False  # Where commas separate cells, points are decimal points.
-    pointed = mark and mark in "".join(cells.filled)
-    if not pointed and (np.abs(values) <= 2**53).all() and (values == values.round()).all():
-        column.values = values.astype(np.int64)
+    if not (mark and mark in "".join(cells.filled)):
+        column.values = _whole(column.values)
     return column
 
 

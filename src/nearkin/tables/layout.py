@@ -6,23 +6,36 @@ import statistics
 from collections.abc import Collection, Iterator
 
 import numpy as np
+import pyarrow.compute as pc
 
 from nearkin.tables.cells import GAPS, tidy
 from nearkin.tables.headers import find_top, is_figure
-from nearkin.tables.source import TEXT, Block, Note, Reading, Row, Source, TableError, flag, quoted
+from nearkin.tables.source import (
+    Block,
+    Note,
+    Reading,
+    Row,
+    Source,
+    Stretch,
+    TableError,
+    flag,
+    quoted,
+)
 
-_TOP_ROWS, _FOOT_ROWS = 120, 12
+_EDGE_ROWS, _FOOT_ROWS = 120, 12  # How many are looked at, and how many may be skipped as a foot.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?|gesamt|合计|总计|合計|итого", re.IGNORECASE)
 _REMARK = re.compile(r"(source|note)s?:|[#*`]|\(\d+ rows?", re.IGNORECASE)
 
 
 def lay_out(
-    source: Source, rows: Iterator[Row], reading: Reading, expected: Collection[str]
+    source: Source, stretches: Iterator[Stretch], reading: Reading, expected: Collection[str]
 ) -> Source:
     """Name the source's columns, and set its blocks."""
-    rows = _filled(source, rows, reading.skip or 0)
-    first = list(itertools.islice(rows, _TOP_ROWS))
-    if not first:
+    stretches = (_filled(source, stretch, reading.skip or 0) for stretch in stretches)
+    held = next(stretches, None)
+    while held and len(held.lines) < _EDGE_ROWS and (more := next(stretches, None)):
+        held = held.then(more)
+    if not held or not (first := held.pick(held.lines[:_EDGE_ROWS])):
         raise TableError(f"{source.path} is empty. Check that it was saved or exported in full.")
     top = find_top([cells for _, cells in first], reading.header, reading.skip is None, expected)
     source.has_header, data = top.header is not None, first[top.data :]
@@ -30,6 +43,7 @@ def lay_out(
     _skip(
         source, first[: top.data if top.header is None else top.header], "above the table", "skip"
     )
+    stretches = itertools.chain([held.without(first[: top.data])], stretches)
     width = statistics.mode(len(cells) for _, cells in data or first)
     if top.header is None:
         header = [""] * width
@@ -39,32 +53,34 @@ def lay_out(
         header = _fit_header([tidy(cell) for cell in cells], data, width)
         source.facts.append(Note(f"header in {source.at([line])}", "header"))
         _skip(source, first[top.header + 1 : top.data], "as units")
-        rows = _without(source, itertools.chain(data, rows), cells)
-        data = []
+        if len(cells) > 1 and not all(map(is_figure, cells)):
+            stretches = _without(source, stretches, cells)
     source.name_columns(header)
-    source.blocks = _blocks(source, itertools.chain(data, rows))
+    source.blocks = _blocks(source, stretches)
     return source
 
 
-def _filled(source: Source, rows: Iterator[Row], skip: int) -> Iterator[Row]:
-    """Yield the rows after line `skip` that hold anything."""
-    for line, cells in rows:
-        if line > skip and cells and (cells[0].strip() or "".join(cells).strip()):
-            yield line, cells
-            continue
-        source.empty_lines.append(line)
-        if cells:
-            source.other_rows[line] = cells
+def _filled(source: Source, stretch: Stretch, skip: int) -> Stretch:
+    """Return the rows after line `skip` that hold anything."""
+    (lines, columns), blank = stretch.even, np.arange(len(stretch.even.lines))
+    for column in columns:
+        if len(blank):
+            blank = blank[np.asarray(pc.equal(pc.utf8_trim_whitespace(column.take(blank)), ""))]
+    even = stretch.pick(np.union1d(lines[blank], lines[lines <= skip]))
+    odd = [row for row in stretch.odd if row[0] <= skip or not "".join(row[1]).strip()]
+    source.empty_lines.extend(sorted(line for line, _ in even + odd))
+    source.other_rows.update(row for row in even + odd if row[1])
+    return stretch.without(even + odd)
 
 
-def _without(source: Source, rows: Iterator[Row], header: list[str]) -> Iterator[Row]:
+def _without(source: Source, stretches: Iterator[Stretch], header: list[str]) -> Iterator[Stretch]:
     """Files that were joined end to end repeat their header."""
-    repeats, distinctive = [], len(header) > 1 and not all(map(is_figure, header))
-    for row in rows:
-        if row[1] == header and distinctive:
-            repeats.append(row)
-        else:
-            yield row
+    repeats: list[Row] = []
+    for stretch in stretches:
+        lines, columns = stretch.even
+        alike = stretch.pick(lines[np.asarray(pc.equal(columns[0], header[0]))])
+        repeats += (found := sorted(row for row in alike + stretch.odd if row[1] == header))
+        yield stretch.without(found)
     _skip(source, repeats, "as the header again")
 
 
@@ -79,24 +95,23 @@ def _fit_header(header: list[str], data: list[Row], width: int) -> list[str]:
     return header
 
 
-def _blocks(source: Source, rows: Iterator[Row]) -> Iterator[Block]:
-    # Few rows at a time stay in the cache, and are gone before the garbage collector looks.
-    size, held = max(64, source.block_rows // 25), list(itertools.islice(rows, _FOOT_ROWS))
-    start = held[0][0] if held else 0
-    while True:
-        held += itertools.islice(rows, size)
-        if len(held) < size + _FOOT_ROWS:
-            break
-        yield _block(source, held[:size])
-        held = held[size:]
-    foot: list[Row] = []
-    while len(held) > 1 and len(foot) < _FOOT_ROWS and _is_foot(held, len(source.names)):
-        foot.insert(0, held.pop())
+def _blocks(source: Source, stretches: Iterator[Stretch]) -> Iterator[Block]:
+    held = next(stretches)
+    start = held.lines.min(initial=2**62)
+    for stretch in stretches:
+        if len(stretch.lines) < _EDGE_ROWS:  # The foot may begin in the one that is held.
+            held = held.then(stretch)
+        else:
+            yield _block(source, held)
+            held = stretch
+    last, foot = held.pick(held.lines[-_EDGE_ROWS:]), list[Row]()
+    while len(last) > 1 and len(foot) < _FOOT_ROWS and _is_foot(last, len(source.names)):
+        foot.insert(0, last.pop())
     _skip(source, foot, "below the table")
-    if inner := [line for line in source.empty_lines if held and start < line < held[-1][0]]:
-        source.notes.append(Note(f"Skipped empty {source.at(inner)}."))
-    if held:
-        yield _block(source, held)
+    if last:
+        if inner := [line for line in source.empty_lines if start < line < last[-1][0]]:
+            source.notes.append(Note(f"Skipped empty {source.at(inner)}."))
+        yield _block(source, held.without(foot))
 
 
 def _is_foot(rows: list[Row], width: int) -> bool:
@@ -111,15 +126,15 @@ def _is_foot(rows: list[Row], width: int) -> bool:
     return apart or _REMARK.match(label) is not None
 
 
-def _block(source: Source, rows: list[Row]) -> Block:
-    width = len(source.names)
-    for line, cells in rows:
-        if len(cells) != width:
+def _block(source: Source, stretch: Stretch) -> Block:
+    block, width = stretch.even, len(source.names)
+    if stretch.odd or len(block.columns) != width:
+        rows = stretch.pick(stretch.lines)
+        for line, cells in rows:
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise _ragged(source, line, len(cells))
-            del cells[width:]
-    table = np.array([cells for _, cells in rows], TEXT)
-    return Block(np.array([line for line, _ in rows]), list(table.T))
+        block = Block.of(rows)
+    return Block(block.lines, block.columns[:width])
 
 
 def _ragged(source: Source, line: int, count: int) -> TableError:

@@ -1,14 +1,15 @@
 """Numbers as people write them: 1,234.5, 1.234,5, (12), 12-, $5, 12 kg."""
 
-import contextlib
 import re
 import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from nearkin.tables.source import Array
+from nearkin.tables.source import Array, Cells
 
 _CURRENCY = "[$€£¥₹₩₽]"
 _FIGURE = re.compile(
@@ -24,7 +25,7 @@ _DIGITS = {
 }
 _TO_PLAIN = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_NOT_THOUSANDS = r"^[-+]?(0\d*|\d{4,})?[.,]|[.,](\d?\d?|\d{4,})$|[.,].*[eE]"
 
 
 class Numbers(NamedTuple):
@@ -38,8 +39,6 @@ def is_number(text: str) -> bool:
 
 def read_numbers(texts: list[str], unit: str | None = None) -> Numbers:
     """Read texts that carry no unit or the column's own, which by default is the usual one."""
-    if unit != "%" and (plain := _read_plain(texts)):
-        return plain._replace(unit=unit or "")
     figures = [_figure(text) for text in texts]
     if not unit:
         units = Counter(_unit(figure) for figure in figures if figure).most_common(1)
@@ -66,17 +65,27 @@ def likelier_mark(texts: list[str], separator: str | None) -> str:
     return seen if separator == ";" else "."
 
 
-def _read_plain(texts: list[str]) -> Numbers | None:
-    """The quick way, for a column as a program writes it."""
-    joined = "".join(texts)
-    if joined.encode().translate(None, b"0123456789+-.eE"):
+def read_plain(cells: Cells) -> tuple[Array, str] | None:
+    """Return the values and the decimal mark of a column as a program writes it, all at once.
+
+    Any other column, or one that could also be read as thousands or as codes, gives None.
+    """
+    _, offsets, data = cells.buffers()
+    ends = np.frombuffer(offsets, np.int64)[cells.offset :][: len(cells) + 1]
+    text = data[ends[0] : ends[-1]].to_pybytes()
+    if mark := "," if b"," in text else "." * (b"." in text):
+        proofs = (pc.match_substring_regex(part, _NOT_THOUSANDS) for part in (cells[:50], cells))
+        if (mark == "," and b"." in text) or not any(proof.true_count for proof in proofs):
+            return None
+    elif (np.diff(ends)[np.asarray(pc.starts_with(cells, "0"))] > 1).any():
         return None
-    if "." in joined and all("." not in text or _THOUSANDS.fullmatch(text) for text in texts):
+    try:
+        for part in (cells[:50], cells):  # A cast that fails is slow, so most fail on a sample.
+            pointed = pc.replace_substring(part, ",", ".") if mark == "," else part
+            values = np.asarray(pointed.cast(pa.float64()))
+    except pa.ArrowInvalid:
         return None
-    with contextlib.suppress(ValueError):
-        values = np.fromiter(map(float, texts), float, len(texts))
-        return Numbers({"." if "." in joined else "": values})
-    return None
+    return (values, mark) if np.abs(values).max() < (np.inf if mark else 1e15) else None
 
 
 def _figure(text: str) -> re.Match[str] | None:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Collection
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from nearkin.tables.columns import ColumnType
@@ -80,7 +79,7 @@ def load_table(path: Path, reading: Reading) -> Table:
         name: given.get(name)
         for name, cells in zip(source.names, block.columns, strict=True)
         # A separator at the end of each line makes a column with no name and no cells.
-        if name not in source.nameless or np.strings.strip(cells).any()
+        if name not in source.nameless or "".join(cells.unique().to_pylist()).strip()
     }
     return read_block(source, block, wanted, reading)
 

@@ -1,5 +1,6 @@
 """What every format's reader is told, and what it gives back."""
 
+import re
 from array import array
 from collections.abc import Collection, Iterator, MutableSequence, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 Array = np.ndarray[Any, Any]
+Cells = Any  # A column: Arrow TEXT as written, or the Array of a format that has types.
 Row = tuple[int, list[str]]  # The line that it starts on, and its cells.
 
-TEXT = np.dtypes.StringDType()  # A quarter of the memory of Python's strings.
+TEXT = pa.large_string()
 MAX_COLUMNS = 100_000
 MAX_CELLS = 200_000_000  # In a table that is read whole.
 _BLOCK_CELLS = 250_000
@@ -40,8 +43,10 @@ class Reading:
     number: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        if self.sep is not None and (len(self.sep) != 1 or self.sep in '"\r\n'):
-            raise TableError(f"{self.sep!r} cannot separate cells. Give one character, such as ;")
+        if self.sep is not None and not re.fullmatch(r'[^\0"\r\n\x80-\U0010ffff]', self.sep):
+            raise TableError(
+                f"{self.sep!r} cannot separate cells. Give one ASCII character: ; or |"
+            )
         if self.decimal not in (None, ".", ","):
             raise TableError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
 
@@ -62,13 +67,59 @@ class Note(NamedTuple):
 
 class Block(NamedTuple):
     lines: Array
-    columns: list[Array]  # TEXT as written, or the numbers and dates of a format that has types.
+    columns: list[Cells]
 
     @classmethod
     def joined(cls, blocks: list["Block"]) -> "Block":
         lines, parts = zip(*blocks, strict=True)
-        columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
+        columns = [
+            np.concatenate(each) if isinstance(each[0], np.ndarray) else pa.concat_arrays(each)
+            for each in zip(*parts, strict=True)
+        ]
         return cls(np.concatenate(lines), columns)
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> "Block":
+        """Cut rows to the width of the shortest."""
+        columns = zip(*(cells for _, cells in rows), strict=False)
+        return cls(np.array([line for line, _ in rows]), [pa.array(each, TEXT) for each in columns])
+
+    def where(self, kept: Array) -> "Block":
+        places = np.flatnonzero(kept)
+        start, count = places[0] if len(places) else 0, len(places)
+        is_run = kept[start : start + count].all()  # Which needs no copy.
+        columns = [
+            each.slice(start, count) if is_run else each.take(places) for each in self.columns
+        ]
+        return Block(self.lines[places], columns)
+
+
+class Stretch(NamedTuple):
+    """Some consecutive rows of a text file or a sheet, before it is known which are data."""
+
+    even: Block
+    odd: list[Row]  # Of another width.
+
+    @property
+    def lines(self) -> Array:
+        return np.sort(np.append(self.even.lines, np.array([row[0] for row in self.odd], int)))
+
+    def pick(self, lines: Array) -> list[Row]:
+        if not len(lines):
+            return []
+        found, columns = self.even.where(np.isin(self.even.lines, lines))
+        cells = map(list, zip(*(column.to_pylist() for column in columns), strict=True))
+        wanted = set(lines.tolist())
+        odd = [row for row in self.odd if row[0] in wanted]
+        return sorted([*zip(found.tolist(), cells, strict=True), *odd])
+
+    def without(self, rows: list[Row]) -> "Stretch":
+        lines = {line for line, _ in rows}
+        even = self.even.where(~np.isin(self.even.lines, list(lines))) if lines else self.even
+        return Stretch(even, [row for row in self.odd if row[0] not in lines])
+
+    def then(self, other: "Stretch") -> "Stretch":
+        return Stretch(Block.joined([self.even, other.even]), self.odd + other.odd)
 
 
 @dataclass

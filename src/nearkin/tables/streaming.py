@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from nearkin.tables.cells import as_text
+from nearkin.runtime.threads import spans
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.formats import open_source
 from nearkin.tables.source import Block, Note, Reading, Source, TableError, flag, listed, quoted
@@ -33,7 +33,7 @@ def stream_table(
     _rename(source, list(types), orders, named)
     known, assumed, table = dict(types), dict[str, str](), None
     doubts: dict[tuple[str, str], list[Note]] = {}
-    for block in _gathered(source):
+    for block in _parts(source):
         first, table = table is None, read_block(source, block, known, reading)
         for name, column in table.columns.items():
             if first:
@@ -53,16 +53,11 @@ def stream_table(
         source.notes.append(Note(note.text + more))
 
 
-def _gathered(source: Source) -> Iterator[Block]:
-    """Yield blocks large enough that each column's cost is spread over many rows."""
-    held: list[Block] = []
-    for block in source.blocks:
-        held.append(block)
-        if len(held) * len(block.lines) >= source.block_rows:
-            yield Block.joined(held)
-            held = []
-    if held:
-        yield Block.joined(held)
+def _parts(source: Source) -> Iterator[Block]:
+    """Yield blocks of a size that does not depend on how long the cells are."""
+    for lines, columns in source.blocks:
+        for part in spans(len(lines), source.block_rows):
+            yield Block(lines[part], [column[part] for column in columns])
 
 
 def _rename(
@@ -114,7 +109,7 @@ def _check_kind(table: Table, name: str) -> None:
         raise TableError(
             f"{table.source.path}, {table.source.at([table.lines[row]])}: {quoted(name)} held "
             f"{column.type.kind}s{f' in {unit}' if unit else ''} in training, but here it has "
-            f"{quoted(as_text(table.cells[name])[row])}. Write it as the training file did."
+            f"{quoted(table.written(name, [row])[0])}. Write it as the training file did."
         )
 
 

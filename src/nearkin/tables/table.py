@@ -4,13 +4,25 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nearkin.runtime.threads import run_all, thread_count
 from nearkin.tables.cells import as_text, name_key, tidy
 from nearkin.tables.columns import Column, ColumnType, Habits, read_column
-from nearkin.tables.source import Array, Block, Note, Reading, Source, TableError, listed, quoted
+from nearkin.tables.source import (
+    Array,
+    Block,
+    Cells,
+    Note,
+    Reading,
+    Source,
+    TableError,
+    listed,
+    quoted,
+)
 
 _STYLES = {
     ",": Note("decimal commas", "decimal"),
@@ -23,7 +35,7 @@ _STYLES = {
 class Table:
     source: Source
     lines: Array  # Where each row starts in the file, counted from 1.
-    cells: dict[str, Array]  # Every column of the file.
+    cells: dict[str, Cells]  # Every column of the file.
     columns: dict[str, Column]  # Those that were asked for.
 
     @cached_property
@@ -43,19 +55,22 @@ class Table:
             raise self.source.no_row_at(line)
         return int(np.searchsorted(self.lines, line))
 
-    def written(self, name: str) -> list[str]:
-        """Return a column's cells as they were written."""
-        return as_text(self.cells[name]).tolist()
+    def written(self, name: str, rows: Sequence[int] | Array | None = None) -> list[str]:
+        """Return a column's cells, or some of them, as they were written."""
+        cells = self.cells[name]
+        return as_text(cells if rows is None else cells.take(np.array(rows, int))).to_pylist()
 
     def labels(self, name: str) -> Array:
         """Return a column as classes: text as written, one spelling for each, None for a gap."""
         column = self.columns[name]
         if column.type.kind == "text":
             return column.values
-        codes, cells = pd.factorize(column.values)[0], as_text(self.cells[name])
+        codes = pd.factorize(column.values)[0]
         present, firsts = np.unique(codes, return_index=True)
-        labels = np.array([*map(tidy, cells[firsts[present >= 0]]), None], object)[codes]
-        labels[column.strays] = [tidy(cell) for cell in cells[column.strays]]
+        labels = np.array([*map(tidy, self.written(name, firsts[present >= 0])), None], object)[
+            codes
+        ]
+        labels[column.strays] = [tidy(cell) for cell in self.written(name, column.strays)]
         return labels
 
     @property
@@ -74,7 +89,7 @@ class Table:
         column, kind = self.columns[name], self.columns[name].type.kind
 
         def cell(row: int) -> str:
-            return quoted(as_text(self.cells[name][row : row + 1])[0])
+            return quoted(self.written(name, [row])[0])
 
         def cells(rows: Sequence[int] | Array) -> str:
             return f"{quoted(name)}, {self.source.at(self.lines[np.array(rows)])}: {cell(rows[0])}"
@@ -90,7 +105,7 @@ class Table:
         if column.guessed:
             filled = np.flatnonzero(pd.notna(column.values))[:50]
             row = max(filled, key=lambda row: len(cell(row)))
-            meaning = as_text(column.values[row : row + 1])[0]
+            meaning = as_text(column.values[row : row + 1])[0].as_py()
             text = f"{cells([row])} can be read in two ways, and is taken as {meaning}."
             yield Note(text, "decimal" if kind == "number" else "day_first")
 
@@ -105,7 +120,12 @@ def read_block(
         habits.styles["number"] = decimal
     if reading.day_first is not None:
         habits.styles["date"] = "day" if reading.day_first else "month"
-    columns = {name: read_column(cells[name], known, habits) for name, known in wanted.items()}
+    columns: dict[str, Any] = dict.fromkeys(wanted)
+
+    def read(name: str) -> None:
+        columns[name] = read_column(cells[name], wanted[name], habits)
+
+    run_all(read, wanted, thread_count(None, 10 * len(block.lines)))
     for kind in ("number", "date"):
         alike = [column for column in columns.values() if column.type.kind == kind]
         habits.gaps.update(*(column.gaps for column in alike))
@@ -115,7 +135,7 @@ def read_block(
     for name, column in columns.items():
         has_gap_words = column.type.kind == "text" and not habits.gaps <= set(column.type.gaps)
         if column.ambiguous or (has_gap_words and wanted[name] is None):
-            columns[name] = read_column(cells[name], wanted[name], habits)
+            read(name)
     return Table(source, block.lines, cells, columns)
 
 

@@ -1,5 +1,6 @@
 """Excel workbooks: from the sheet that holds the table to rows of cells."""
 
+import itertools
 import re
 import zipfile
 from collections.abc import Iterator
@@ -9,13 +10,14 @@ from pathlib import Path
 from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from nearkin.tables.cells import spell
-from nearkin.tables.source import Note, Reading, Row, Source, TableError, listed, quoted
+from nearkin.tables.source import Block, Note, Reading, Source, Stretch, TableError, listed, quoted
 
 MAX_SHEET_CELLS = 50_000_000
+_STRETCH_ROWS = 5000
 _ADDRESS = re.compile(rb"""\sr=["']([A-Z]+)(\d+)["']""")
 
 
-def open_workbook(path: Path, reading: Reading) -> tuple[Source, Iterator[Row]]:
+def open_workbook(path: Path, reading: Reading) -> tuple[Source, Iterator[Stretch]]:
     """Take the sheet that was asked for, or else the one with most cells."""
     if zipfile.is_zipfile(path):
         _check_extent(path)
@@ -35,7 +37,9 @@ def open_workbook(path: Path, reading: Reading) -> tuple[Source, Iterator[Row]]:
     if any(type(cell) is float and cell % 1 for cells in rows for cell in cells):
         source.decimal = "."  # Stored as a number, 1.234 cannot mean 1234.
     numbered = enumerate(rows, sheet.start[0] + 1 if sheet.start else 1)
-    return source, ((number, list(map(spell, cells))) for number, cells in numbered)
+    spelled = ((number, list(map(spell, cells))) for number, cells in numbered)
+    parts = iter(lambda: list(itertools.islice(spelled, _STRETCH_ROWS)), [])
+    return source, (Stretch(Block.of(part), []) for part in parts)
 
 
 def _check_extent(path: Path) -> None:
