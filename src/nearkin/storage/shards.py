@@ -29,6 +29,7 @@ def writing(index: Sharded, folder: Path) -> Iterator[None]:
     """Write the shards. Those of any other model go if the block finishes, and otherwise these."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{str(folder)!r} is a file, but a sharded model is saved as a folder.")
+    is_new = not folder.exists()
     folder.mkdir(exist_ok=True)
     before = {path for path in folder.iterdir() if _SHARD_NAME.fullmatch(path.name)}
     paths = _paths(folder, index.outline)
@@ -42,6 +43,9 @@ def writing(index: Sharded, folder: Path) -> Iterator[None]:
     except BaseException:
         for path in set(paths) - before:
             path.unlink(missing_ok=True)
+        if is_new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
         raise
     for path in before - set(paths):
         path.unlink(missing_ok=True)

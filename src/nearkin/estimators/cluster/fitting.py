@@ -39,6 +39,7 @@ def fit_shards(
     if not forms:
         as_rows(np.empty((0, X.shape[1])))  # It has the message.
     sizes, empty = [size for size, _ in forms.values()], next(iter(forms.values()))[1]
+    _check_alike(forms)
     pieces, shape = pieces.take(forms), (sum(sizes), empty.shape[1])
     # No metric that takes sparse rows learns anything from them.
     rows = empty if scipy.sparse.issparse(empty) else AllRows(pieces, shape, empty.dtype)
@@ -63,6 +64,17 @@ def fit_shards(
 def _form(piece: Piece | None) -> Any:
     """Return a piece's length, and rows of its kind without their values."""
     return piece and (length(piece.rows), piece.rows[:0].copy())
+
+
+def _check_alike(forms: dict[int, Any]) -> None:
+    """Dask takes the shape of a partition on trust, which a kernel cannot."""
+    kinds = {
+        f"{empty.shape[1]} {'sparse' if scipy.sparse.issparse(empty) else 'dense'} columns": number
+        for number, (_, empty) in forms.items()
+    }
+    if len(kinds) > 1:
+        listed = " and ".join(f"partition {number} has {kind}" for kind, number in kinds.items())
+        raise ValueError(f"In X, {listed}. Give every partition the same columns.")
 
 
 def _total_multiplicities(pieces: Values) -> tuple[float, float] | None:

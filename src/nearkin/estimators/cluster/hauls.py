@@ -94,15 +94,16 @@ def _with_scouts(
             first = shard - shard % size
             scout_of.append(block * len(shards) + first + block % min(size, len(shards) - first))
     places = {call: place for place, call in enumerate(sorted(set(scout_of)))}
-    scouts = Values.apply(ask, (calls[call] for call in places), blocks, shards)
+    # Under one name, the scouts teach Dask how long the others take; a guess moves shards.
+    scouts = Values.apply(_seek, ((ask, None, *calls[call]) for call in places), blocks, shards)
     others = [call for call in range(len(calls)) if call not in places]
     following = ((ask, scouts[places[scout_of[call]]], *calls[call]) for call in others)
-    both = Values.joined([scouts, Values.apply(_follow, following, scouts)])
+    both = Values.joined([scouts, Values.apply(_seek, following, scouts)])
     return both.take(np.argsort([*places, *others]))
 
 
-def _follow(ask: Callable[..., Haul], scouted: Haul, block: Block, *shard: Any) -> Haul:
-    if isinstance(block.rows, np.ndarray):  # A radius costs a sparse search one of its shortcuts.
+def _seek(ask: Callable[..., Haul], scouted: Haul | None, block: Block, *shard: Any) -> Haul:
+    if scouted and isinstance(block.rows, np.ndarray):  # A radius would slow a sparse search.
         block = Block(block.rows, no_farther(block.request, scouted.found))
     return ask(block, *shard)
 

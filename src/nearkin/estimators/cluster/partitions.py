@@ -38,7 +38,7 @@ def lengths(table: Any) -> tuple[float, ...]:
 def aligned(column: Any, sizes: Sequence[int], name: str) -> Values | list[Any]:
     """Cut something with an entry for each row of X into parts of these sizes."""
     if not is_dask(column):
-        if column is None or np.isscalar(column):
+        if not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:
             return [column] * len(sizes)
         whole = column.tocsr() if scipy.sparse.issparse(column) else column
         _check_length(whole.shape[0] if hasattr(whole, "shape") else len(whole), sum(sizes), name)

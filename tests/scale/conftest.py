@@ -1,0 +1,33 @@
+"""A cluster of worker processes on loopback, and a model fitted on it."""
+
+import distributed
+import pytest
+from partitioned import ROWS, spread
+
+from nearkin import (
+    NearestNeighbors,
+)
+from nearkin.estimators.cluster import blocks, values
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        patch.setattr(values, "_FAN_IN", 3)  # Four shards then make a tree of two levels.
+        patch.setattr(blocks, "_BLOCK_BYTES", 1500)  # Blocks of up to 18 queries.
+        yield client
+
+
+@pytest.fixture(scope="module")
+def search(client):
+    return NearestNeighbors(n_neighbors=7, radius=2.3).fit(spread(ROWS))
