@@ -143,13 +143,13 @@ def test_predicting_holds_one_block_at_a_time(run, regressor, birds, monkeypatch
     monkeypatch.setattr(source, "_BLOCK_CELLS", 4000)
     monkeypatch.setattr(delimited, "_STRETCH", 12_000)
     peaks = []
-    for n_rows in (1200, 1200, 6000):  # The first loads the code.
+    for n_rows in (100, 3000, 9000):  # The first loads the code.
         birds(n_rows).to_csv("many.csv", index=False)
         tracemalloc.start()
         run("predict", regressor.model, "many.csv", "--out", "out.csv")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert len(pd.read_csv("out.csv")) == 6000
+    assert len(pd.read_csv("out.csv")) == 9000
     assert peaks[2] < 1.2 * peaks[1]
 
 

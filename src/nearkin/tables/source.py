@@ -45,7 +45,7 @@ class Reading:
     def __post_init__(self) -> None:
         if self.sep is not None and not re.fullmatch(r'[^\0"\r\n\x80-\U0010ffff]', self.sep):
             raise TableError(
-                f"{self.sep!r} cannot separate cells. Give one ASCII character: ; or |"
+                f"{self.sep!r} cannot separate cells. Give one character, in ASCII."
             )
         if self.decimal not in (None, ".", ","):
             raise TableError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
