@@ -103,6 +103,8 @@ def test_options_reach_the_model(run, birds):
     [
         ("x,y\n1,a\n2,a\n3,a\n4,a\n9,b\n", ()),
         ("x,y\n1,a\n2,b\n1,a\n2,b\nno,c\n1,a\n", ("--objective", "log_loss")),
+        ("x,g,y\n1,p,a\n2,p,b\n3,p,b\n1,q,a\n4,q,b\n5,q,b\n", ("--group", "g")),
+        ("x,t,y\n1,1,a\n2,1,b\n3,1,b\n1,2,a\n4,2,b\n5,2,b\n", ("--time", "t")),
         ("x,y\n1,1.5\n2,2.5\n3,3\n4,4.5\n5,5\n6,7\n", ("--objective", "mae", "--time", "x")),
     ],
 )
@@ -215,6 +217,8 @@ def test_the_real_tables_are_posed_from_their_target_alone(shared):
         (("--out", "b.csv"), 3, "Cannot write b.csv: this command already uses that file"),
         (("--report", "link.html"), 3, "already uses that file"),
         (("--out", "m", "--report", "m"), 3, "already uses that file"),
+        (("--out", "answers.csv"), 3, "here --out names the model"),
+        (("--report", "r.pdf"), 3, "nothing is written as .pdf"),
         (("--out", "no/m"), 3, "there is no folder no"),
         (("--report", "."), 3, "it is a folder"),
     ],

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nearkin import KNNOutlierDetector
 from nearkin.cli.app import main
 
 
@@ -113,6 +114,15 @@ def test_planted_mistakes_come_first_with_their_columns(run, method):
     assert (found[11][0]["value"], found[11][0]["neighbors"]) == ("mouse", "horse")
     assert report["oddest"][0]["line"] == 6
     assert "id" not in report["columns"]
+
+
+def test_recall_reaches_the_detector(run, monkeypatch):
+    seen, fit = [], KNNOutlierDetector.fit
+    monkeypatch.setattr(
+        KNNOutlierDetector, "fit", lambda self, X: seen.append(self) or fit(self, X)
+    )
+    run("outliers", animals(), "--recall", "0.9")
+    assert [(each.algorithm, each.recall) for each in seen] == [("approximate", 0.9)]
 
 
 def test_the_ranking_is_shown_and_written_with_text_kept_as_text(run, tmp_path):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nearkin.cli import terminal
-from nearkin.cli.options import Drop, Json, Keep, ObjectiveName, TableFile, reads_table
-from nearkin.cli.outputs import check_output, text_output, writing
+from nearkin.cli.options import Drop, Json, Keep, ObjectiveName, Recall, TableFile, reads_table
+from nearkin.cli.outputs import OutputError, check_output, text_output, writing
 
 if TYPE_CHECKING:
     from nearkin.tables.source import Reading
@@ -40,9 +40,7 @@ def fit(
     time: Annotated[str | None, _option("COL", "Predict later rows from earlier ones.")] = None,
     budget: Annotated[float | None, _option("SECONDS", "Cut the tuning short.", min=0.001)] = None,
     seed: Annotated[int | None, _option("N", "Shuffles the folds.", min=0, max=2**32 - 1)] = None,
-    recall: Annotated[
-        float | None, _option("SHARE", "Search faster, finding this share of neighbours: 0.95.")
-    ] = None,
+    recall: Recall = None,
     image_shape: Annotated[str | None, _option("HxW", "Show rows as pictures: 8x8.")] = None,
 ) -> None:
     """Tune a model, score it on held-out rows, and write a report.
@@ -53,11 +51,11 @@ def fit(
       nearkin fit bank.csv --target y --drop duration --objective f1
       nearkin fit sales.xlsx --target revenue --time date --out sales.nearkin
     """
-    if recall is not None and not 0 < recall < 1:
-        raise typer.BadParameter("give a share between 0 and 1.", param_hint="--recall")
     out = out or Path(f"{file.stem}.nearkin")
     report = None if no_report else report or Path(f"{out}.html")
     check_output(out, file)
+    if out.suffix.lower() in (".csv", ".tsv"):  # As for `predict`, and it may hold other data.
+        raise OutputError(f"Cannot write {out}: here --out names the model. End it in .nearkin.")
     check_output(report, file, out)
 
     from nearkin.cli import screens

@@ -34,7 +34,9 @@ class Oddities:
     order: Array  # The row of the file behind each of the detector's.
 
     @classmethod
-    def find(cls, comparison: Comparison, k: int | None, local: bool) -> "Oddities":
+    def find(
+        cls, comparison: Comparison, k: int | None, recall: float | None, local: bool
+    ) -> "Oddities":
         path, n_rows = comparison.table.source.path, len(comparison.data)
         k = k or comparison.usual_k * (2 if local else 1)
         if n_rows < 3 or k >= n_rows:
@@ -50,7 +52,9 @@ class Oddities:
         points, sources = _coordinates(data.take(order))
         if not points.size:
             raise ValueError(f"The rows of {path} are all the same, so none is odd.")
-        detector = (LocalOutlierFactor if local else KNNOutlierDetector)(k).fit(points)
+        search: dict[str, Any] = {"algorithm": "approximate", "recall": recall, "random_state": 0}
+        kind = LocalOutlierFactor if local else KNNOutlierDetector
+        detector = kind(k, **(search if recall else {})).fit(points)
         return cls(comparison, data.cells, points[np.argsort(order)], sources, detector, order)
 
     @functools.cached_property

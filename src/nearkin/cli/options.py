@@ -8,6 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
+
+def _check_share(share: float | None) -> float | None:
+    if share is not None and not 0 < share < 1:
+        raise typer.BadParameter("give a share between 0 and 1.")
+    return share
+
+
 TableFile = Annotated[
     Path, typer.Argument(metavar="FILE", help="A CSV, TSV, xlsx, Parquet, npy or npz file.")
 ]
@@ -29,6 +36,14 @@ Drop = Annotated[
 Keep = Annotated[
     list[str] | None,
     typer.Option(metavar="COL", help="Use a column that would be left out, such as an identifier."),
+]
+Recall = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SHARE",
+        callback=_check_share,
+        help="Search faster, finding this share of neighbours: 0.95.",
+    ),
 ]
 
 _LAYOUT = {

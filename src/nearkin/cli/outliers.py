@@ -10,7 +10,7 @@ import typer
 
 from nearkin.cli import terminal
 from nearkin.cli.impute import Neighbors
-from nearkin.cli.options import Drop, Json, Keep, Raw, TableFile, reads_table
+from nearkin.cli.options import Drop, Json, Keep, Raw, Recall, TableFile, reads_table
 from nearkin.cli.outputs import check_output, text_output
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ def outliers(
         typer.Option(help="Far from its neighbours, or in a sparser place than they are."),
     ] = Method.distance,
     k: Neighbors = None,
+    recall: Recall = None,
     drop: Drop = None,
     keep: Keep = None,
     as_json: Json = False,
@@ -61,7 +62,7 @@ def outliers(
     terminal.warn_all(table.notes)
     comparison = Comparison.of(table, reading, drop or [], keep or [])
     with terminal.progress("Comparing rows"):
-        oddities = Oddities.find(comparison, k, local=method is Method.lof)
+        oddities = Oddities.find(comparison, k, recall, local=method is Method.lof)
     ranking = (-oddities.scores).argsort(kind="stable")
     if out:
         with text_output(out) as stream:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".npz", ".pdf")
+
 
 class OutputError(Exception):
     """A result cannot be written where it was asked for."""
@@ -16,11 +18,16 @@ class OutputError(Exception):
 def check_output(path: Path | None, *others: Path | None) -> None:
     """Refuse, before any work is done, an output that is one of `others` or cannot be written."""
     if path is None:
+        for other in filter(None, others):
+            if _is_standard_output(other):
+                raise OutputError(f"Standard output goes to {other}, an input. Send it elsewhere.")
         return
     if any(other is not None and _same_file(path, other) for other in others):
         reason = "this command already uses that file"
     elif path.is_dir():
         reason = "it is a folder"
+    elif path.suffix.lower() in _OTHER_FORMATS:
+        reason = f"tables are written as CSV, and nothing is written as {path.suffix}"
     elif not path.parent.is_dir():
         reason = f"there is no folder {path.parent}"
     elif not os.access(path if path.exists() else path.parent, os.W_OK):
@@ -66,3 +73,10 @@ def _same_file(one: Path, other: Path) -> bool:
     if one.exists() and other.exists():
         return one.samefile(other)
     return one.resolve() == other.resolve()
+
+
+def _is_standard_output(path: Path) -> bool:
+    """After `>> FILE`, a command would add to its own input."""
+    with contextlib.suppress(OSError):
+        return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    return False

@@ -60,7 +60,11 @@ def conduct(
     keys = problem.keys(problem.group), problem.keys(problem.time)
 
     def tune(rows: Array | slice) -> Any:
-        groups, times = (None if each is None else each[rows] for each in keys)
+        # Holding out one of two groups or periods leaves nothing to split by.
+        parts = (None if each is None else each[rows] for each in keys)
+        groups, times = (
+            None if each is None or (each == each[0]).all() else each for each in parts
+        )
         fractions = [0.0]
 
         def report(fraction: float) -> None:
