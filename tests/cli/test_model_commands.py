@@ -1,5 +1,6 @@
 """The commands that use a model: predict, evaluate, explain and similar."""
 
+import contextlib
 import re
 import tracemalloc
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, r2_score
 
 import nearkin
+from nearkin.cli.app import main
 from nearkin.tables import delimited, source
 
 
@@ -86,7 +88,7 @@ def test_a_lone_row_is_read_as_the_training_rows_were(run, regressor):
         "site": "02",
         "adult": np.nan,
         "seen": pd.NaT,
-        "kind": "na",
+        "kind": "NA",
     }
     (found,) = predictions(run("predict", regressor.model, "one.csv"))
     assert float(found) == pytest.approx(in_python(regressor, pd.DataFrame([row]))[0])
@@ -111,6 +113,7 @@ def test_odd_rows_are_flagged_and_odd_cells_named(run, classifier, new):
             lambda text: text.replace("length", "lenght"),
             "lacks the column 'length'.*If 'lenght' is",
         ),
+        (lambda text: text.replace("ring id", "wing"), "two columns called 'wing'"),
         (lambda text: text + "1,2\n", "line 152: this row has 2 cells"),
         (
             lambda text: text.replace("wing,site", "site,wing").replace(",0", ",x"),
@@ -137,6 +140,13 @@ def test_neither_input_can_be_the_output(run, classifier, new):
     for path in ("new.csv", classifier.model):
         run("predict", classifier.model, "new.csv", "--out", path, code=3)
     assert "not a nearkin model" in run("predict", "new.csv", "new.csv", code=1).err
+
+
+def test_standard_output_cannot_be_added_to_the_input(classifier, new):
+    before = Path("new.csv").read_bytes()
+    with open("new.csv", "a") as file, contextlib.redirect_stdout(file):
+        assert main(["predict", str(classifier.model), "new.csv"]) == 3
+    assert Path("new.csv").read_bytes() == before
 
 
 def test_predicting_holds_one_block_at_a_time(run, regressor, birds, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.reading import load_table
-from nearkin.tables.source import Reading
+from nearkin.tables.source import Reading, TableError
 from nearkin.tables.streaming import stream_table
 
 NINE = [str(n) for n in range(1, 10)]
@@ -48,6 +48,9 @@ def notes(table):
         (["1\xa0234,5", "1'234"], [1234.5, 1234]),
         (["(5)", "5-", "\u22125", "\uff15"], [-5, -5, -5, 5]),
         (["$1,200.50", "-$3", "$-4", "($5)"], [1200.5, -3, -4, -5]),
+        ([" $ 1,200.50 ", " $ (12.00)", " $ -   "], [1200.5, -12, 0]),
+        (["R$ 12,50", "R$ 1.000,00"], [12.5, 1000]),
+        (["USD 12", "USD 1,000.5"], [12, 1000.5]),
         (["5 kg", "6kg", "7"], [5, 6, 7]),
         (["5%", "6.5 %"], [5, 6.5]),
         (["1", "", "?", "NA", "n/a", "NULL", "#DIV/0!", "-", "NaN"], [1] + [None] * 8),
@@ -67,6 +70,7 @@ def test_numbers_are_read_however_they_are_written(load, cells, expected):
         ["None", "mild", "null"],
         ["+", "-"],
         ["1", "2", "3+"],
+        ["1.2k", "900", "3.4k"],
         ["1A", "2A", "3A"],
         ["1_2", "3_4"],
         ["10²", "10³"],
@@ -107,6 +111,10 @@ def test_a_label_typed_another_way_joins_the_usual_spelling(load):
     assert "lines 12, 13: 'YES' is taken to mean 'yes'" in notes(table)
 
 
+def test_initials_are_one_label_in_either_case(load):
+    assert values(load([*"MFMFmf", "", "M", "F", "F"])) == [*"MFMFMF", None, *"MFF"]
+
+
 def test_numbers_as_classes_keep_their_first_spelling(load):
     assert load(["1.0", "2", "", "1"]).labels("x").tolist() == ["1.0", "2", None, "1.0"]
 
@@ -140,6 +148,30 @@ def test_an_ambiguous_date_follows_the_file_or_is_pointed_out(load):
     assert values(load(["01/02/2024"], day_first=True)) == [february]
     assert values(table := load(["01/02/2024"])) == [january]
     assert "two ways, and is taken as 2024-01-02" in notes(table)
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "expected"),
+    [
+        (["01234", "90210"], ["1234", "90210.0", "7"], ["01234", "90210", "7"]),
+        (["NY", "Aa", "aa"], ["ny", "AA", "aa"], ["NY", "AA", "aa"]),
+        (["1.5", "2"], ["$1,200.50", "$3"], [1200.5, 3]),
+        (["2024-01-31"], ["45322", "45322.5"], [*pd.date_range("2024-01-31", None, 2, "12h")]),
+    ],
+)
+def test_new_rows_may_have_been_through_a_spreadsheet(load, tmp_path, before, now, expected):
+    types = load(before * 2).types
+    load(now)
+    (table,) = stream_table(tmp_path / "t.csv", types, Reading())
+    assert values(table) == expected
+
+
+def test_bare_numbers_are_not_taken_for_percentages(tmp_path):
+    pd.DataFrame({"x": [0.12]}).to_parquet(typed := tmp_path / "t.parquet")
+    (text := tmp_path / "t.csv").write_text("x\n12%\n")
+    for before, now in ((typed, text), (text, typed)):
+        with pytest.raises(TableError, match="'x' held numbers"):
+            list(stream_table(now, load_table(before, Reading()).types, Reading()))
 
 
 def test_new_rows_follow_the_earlier_file_and_say_so_where_that_is_unlikely(tmp_path):

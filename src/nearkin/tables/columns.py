@@ -34,7 +34,8 @@ class ColumnType:
         """Return a value as a cell of this column, with the column's decimal mark."""
         if self.kind != "number":
             return spell(value)
-        return spell(value).replace(".", self.style or ".") + "%" * (self.unit == "%")
+        scale = self.unit if self.unit and numbers.is_scale(self.unit) else ""
+        return spell(value).replace(".", self.style or ".") + scale
 
 
 @dataclass
@@ -94,10 +95,11 @@ def read_column(cells: Cells, known: ColumnType | None, habits: Habits) -> Colum
     """Read a column as the type that is known, or else as the type that fits."""
     if isinstance(cells, np.ndarray):
         kind = "date" if cells.dtype.kind == "M" else "number"
-        if known is None or (known.kind == kind and known.unit != "%"):
-            return _as_typed(cells, known or ColumnType(kind))
+        if known is None or (known.kind == kind and not numbers.is_scale(known.unit)):
+            return _as_typed(cells, known or ColumnType(kind, unit=""))
     cells, guess = as_text(cells), known or ColumnType("number")
-    if guess.kind == "number" and guess.unit != "%" and (column := _as_plain(cells, guess)):
+    is_bare = guess.kind == "number" and not numbers.is_scale(guess.unit)
+    if is_bare and (column := _as_plain(cells, guess)):
         return column
     if known is None:
         return _as_fits(_Cells(cells), habits)

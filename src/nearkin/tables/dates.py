@@ -24,6 +24,7 @@ _CLEAR = [
     "%Y年%m月%d日",
 ]
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_SERIAL = re.compile(r"[2-6]\d{4}([.,]\d+)?")  # As a spreadsheet stores 1954 to 2091.
 _ORDERS = {"day": ("%d", "%m"), "month": ("%m", "%d")}
 
 
@@ -39,6 +40,9 @@ def read_dates(texts: list[str]) -> dict[str, Array]:
     dated = np.array([text if is_date(text) else None for text in texts], object)
     year_first = [text if text and text[:4].isdigit() else None for text in dated]
     clear = _fill(_parse(np.array(year_first, object), "ISO8601"), dated, _CLEAR)
+    serials = [place for place, text in enumerate(texts) if _SERIAL.fullmatch(text)]
+    days = np.array([texts[place].replace(",", ".") for place in serials], float)
+    clear[serials] = np.datetime64("1899-12-30", "s") + (days * 86_400).round().astype(np.int64)
     day, month = (
         _fill(clear.copy(), dated, [pattern.format(*order) for pattern in _YEAR_LAST])
         for order in _ORDERS.values()

@@ -1,13 +1,16 @@
 """Columns of text: which cells are gaps, and which are one label typed in two ways."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 
 from nearkin.tables.cells import GAPS, SURE_GAPS, folded
 from nearkin.tables.source import Array
 
-_MAX_LABELS = 1000
+_MAX_LABELS = 50_000
+_INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})
 
 
 def gap_words(texts: list[str], used_for_numbers: Collection[str]) -> tuple[str, ...]:
@@ -26,18 +29,31 @@ def usual_spellings(texts: list[str], counts: Array) -> tuple[str, ...]:
     if len(texts) > min(_MAX_LABELS, counts.sum() / 2):
         return ()
     usual: dict[str, str] = {}
+    are_initials = {folded(text) for text in texts if text not in GAPS} in _INITIALS
     for place in np.argsort(-counts, kind="stable"):
-        usual.setdefault(_key(texts[place]), texts[place])
+        usual.setdefault((folded if are_initials else _key)(texts[place]), texts[place])
     return tuple(usual.values())
 
 
-def respell(texts: list[str], spellings: Iterable[str]) -> list[str]:
-    """Return the texts, with "YES" and "yes." as "Yes" if that is among the spellings."""
-    usual = {_key(spelling): spelling for spelling in spellings}
-    return [usual.get(_key(text), text) for text in texts] if usual else texts
+def respell(texts: list[str], spellings: Collection[str]) -> list[str]:
+    """Return the texts, with "YES" and "yes." as "Yes" if that is among the spellings.
+
+    A text that is none of them is taken for the only one that it could have come from: m for M,
+    or 1234 for the 01234 that a spreadsheet has read as a number.
+    """
+    if not spellings or not (new := set(texts).difference(spellings)):
+        return texts
+    usual, sources = {_key(each): each for each in spellings}, Counter(map(_root, spellings))
+    only = {root: each for each in spellings if sources[root := _root(each)] == 1}
+    found = {text: usual.get(_key(text)) or only.get(_root(text), text) for text in new}
+    return [found.get(text, text) for text in texts]
 
 
 def _key(text: str) -> str:
     """In short codes the case carries meaning: a and A, or the genotypes Aa and aa."""
     key = folded(text)
     return key if len(key) > 2 or key in ("no", "ok") else text
+
+
+def _root(text: str) -> str:
+    return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", folded(text))

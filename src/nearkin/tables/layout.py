@@ -19,12 +19,14 @@ from nearkin.tables.source import (
     Stretch,
     TableError,
     flag,
-    quoted,
 )
 
 _EDGE_ROWS, _FOOT_ROWS = 120, 12  # How many are looked at, and how many may be skipped as a foot.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?|gesamt|合计|总计|合計|итого", re.IGNORECASE)
-_REMARK = re.compile(r"(source|note)s?:|[#*`]|\(\d+ rows?", re.IGNORECASE)
+_REMARK = re.compile(
+    r"(source|note)s?:|[#*`©]|\(\d+ rows?|(generated|exported|printed) (on|by|at|from) ",
+    re.IGNORECASE,
+)
 
 
 def lay_out(
@@ -40,9 +42,7 @@ def lay_out(
     top = find_top([cells for _, cells in first], reading.header, reading.skip is None, expected)
     source.has_header, data = top.header is not None, first[top.data :]
     source.other_rows.update(first[: top.data])
-    _skip(
-        source, first[: top.data if top.header is None else top.header], "above the table", "skip"
-    )
+    source.skip(first[: top.data if top.header is None else top.header], "above the table", "skip")
     stretches = itertools.chain([held.without(first[: top.data])], stretches)
     width = statistics.mode(len(cells) for _, cells in data or first)
     if top.header is None:
@@ -52,7 +52,7 @@ def lay_out(
         line, cells = first[top.header]
         header = _fit_header([tidy(cell) for cell in cells], data, width)
         source.facts.append(Note(f"header in {source.at([line])}", "header"))
-        _skip(source, first[top.header + 1 : top.data], "as units")
+        source.skip(first[top.header + 1 : top.data], "as units")
         if len(cells) > 1 and not all(map(is_figure, cells)):
             stretches = _without(source, stretches, cells)
     source.name_columns(header)
@@ -81,7 +81,7 @@ def _without(source: Source, stretches: Iterator[Stretch], header: list[str]) ->
         alike = stretch.pick(lines[np.asarray(pc.equal(columns[0], header[0]))])
         repeats += (found := sorted(row for row in alike + stretch.odd if row[1] == header))
         yield stretch.without(found)
-    _skip(source, repeats, "as the header again")
+    source.skip(repeats, "as the header again")
 
 
 def _fit_header(header: list[str], data: list[Row], width: int) -> list[str]:
@@ -107,7 +107,7 @@ def _blocks(source: Source, stretches: Iterator[Stretch]) -> Iterator[Block]:
     last, foot = held.pick(held.lines[-_EDGE_ROWS:]), list[Row]()
     while len(last) > 1 and len(foot) < _FOOT_ROWS and _is_foot(last, len(source.names)):
         foot.insert(0, last.pop())
-    _skip(source, foot, "below the table")
+    source.skip(foot, "below the table")
     if last:
         if inner := [line for line in source.empty_lines if start < line < last[-1][0]]:
             source.notes.append(Note(f"Skipped empty {source.at(inner)}."))
@@ -147,11 +147,3 @@ def _ragged(source: Source, line: int, count: int) -> TableError:
         f"the table has {width} column{'s' * (width > 1)}. {cure}, or name another separator "
         f"with {flag('sep')}."
     )
-
-
-def _skip(source: Source, rows: list[Row], why: str, option: str = "") -> None:
-    if rows:
-        source.other_rows.update(rows)
-        start = quoted(next(cell for cell in rows[0][1] if cell.strip()))
-        place = source.at([line for line, _ in rows])
-        source.notes.append(Note(f"Skipped {place} ({start}) {why}.", option))

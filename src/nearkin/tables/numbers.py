@@ -11,14 +11,17 @@ import pyarrow.compute as pc
 
 from nearkin.tables.source import Array, Cells
 
-_CURRENCY = "[$€£¥₹₩₽]"
+_CURRENCY = "(?:US|[ACRS]|AU|CA|HK|NT|NZ)?[$]|[€£¥₹₩₽₺₪₫฿]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD) "
 _FIGURE = re.compile(
-    rf"(?P<bracket>\()?(?P<sign>[-+]?)(?:(?P<currency>{_CURRENCY}) ?(?P<late_sign>-)?)?"
+    rf"(?P<bracket>\()?(?P<sign>[-+]?)(?:(?P<currency>{_CURRENCY}) *(?P<late_sign>-)?)?"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:[eE][-+]?\d+)?)(?P<last_sign>-)?"
     # A capital straight after the digits makes a code, such as 12B.
     rf"(?P<unit> ?(?:%|{_CURRENCY}|°[CF]?)|(?: |(?![A-Z]))[^\W\d_]{{1,8}}(?:/\w{{1,4}})?)?"
     r"(?(bracket)\))"
 )
+# A spreadsheet's accounting format: $ (12.00) is negative, and $ - is zero.
+_ACCOUNTED = re.compile(rf"({_CURRENCY}) *(?:-|(\()(.*))")
+_SCALE = re.compile(r"(?i)%|k|m|mn|mio|b|bn|thousand|million|billion|万|亿")
 _DIGITS = {
     ".": re.compile(r"(?:[1-9]\d{0,2}(?:,\d\d)*(?:[,' ]\d{3})+|\d*)(?:\.\d*)?(?:[eE].*)?"),
     ",": re.compile(r"(?:[1-9]\d{0,2}(?:[.' ]\d{3})+|\d*)(?:,\d*)?(?:[eE].*)?"),
@@ -37,14 +40,20 @@ def is_number(text: str) -> bool:
     return _figure(text) is not None
 
 
+def is_scale(unit: str | None) -> bool:
+    """Whether a bare number has no clear size beside this unit: 0.5 by 12%, or 900 by 1.2k."""
+    return _SCALE.fullmatch(unit or "") is not None
+
+
 def read_numbers(texts: list[str], unit: str | None = None) -> Numbers:
     """Read texts that carry no unit or the column's own, which by default is the usual one."""
     figures = [_figure(text) for text in texts]
     if not unit:
         units = Counter(_unit(figure) for figure in figures if figure).most_common(1)
-        unit = units[0][0] if units and unit is None else ""
-    # Beside 12%, a bare number could be a percentage or a fraction.
-    allowed = {unit} if unit == "%" else {unit, ""}
+        usual = units[0][0] if units else ""
+        # Where the earlier file had no unit, a currency is a cell format, but lb may be a change.
+        unit = usual if unit is None or re.fullmatch(_CURRENCY, usual) else ""
+    allowed = {unit} if is_scale(unit) else {unit, ""}
     figures = [figure if figure and _unit(figure) in allowed else None for figure in figures]
     point, comma = (np.array([_value(each, mark) for each in figures], float) for mark in ".,")
     lead = np.isfinite(point).sum() - np.isfinite(comma).sum()
@@ -91,6 +100,8 @@ def read_plain(cells: Cells) -> tuple[Array, str] | None:
 def _figure(text: str) -> re.Match[str] | None:
     if not text.isascii() and not re.search(r"\d[²³¹½¼¾]", text):  # NFKC would turn 10² into 102.
         text = unicodedata.normalize("NFKC", text).translate(_TO_ASCII)
+    if found := _ACCOUNTED.fullmatch(text):
+        text = f"({found[1]}{found[3]}" if found[2] else f"{found[1]}0"
     return _FIGURE.fullmatch(text)
 
 

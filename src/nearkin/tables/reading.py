@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from nearkin.tables.columns import ColumnType
@@ -18,6 +19,7 @@ from nearkin.tables.source import (
     TableWarning,
 )
 from nearkin.tables.table import Table, find_column, read_block
+from nearkin.tables.totals import find_totals
 
 
 def read_table(
@@ -81,7 +83,16 @@ def load_table(path: Path, reading: Reading) -> Table:
         # A separator at the end of each line makes a column with no name and no cells.
         if name not in source.nameless or "".join(cells.unique().to_pylist()).strip()
     }
-    return read_block(source, block, wanted, reading)
+    table = read_block(source, block, wanted, reading)
+    is_typed = any(isinstance(cells, np.ndarray) for cells in block.columns)
+    if not is_typed and (totals := find_totals(table)):
+        cells = zip(*(table.written(name, totals) for name in source.names), strict=True)
+        source.skip(
+            list(zip(block.lines[totals].tolist(), map(list, cells), strict=True)), "as totals"
+        )
+        block = block.where(~np.isin(block.lines, block.lines[totals]))
+        table = read_block(source, block, wanted, reading)
+    return table
 
 
 def _whole(source: Source) -> Block:

@@ -44,9 +44,7 @@ class Reading:
 
     def __post_init__(self) -> None:
         if self.sep is not None and not re.fullmatch(r'[^\0"\r\n\x80-\U0010ffff]', self.sep):
-            raise TableError(
-                f"{self.sep!r} cannot separate cells. Give one character, in ASCII."
-            )
+            raise TableError(f"{self.sep!r} cannot separate cells. Give one character, in ASCII.")
         if self.decimal not in (None, ".", ","):
             raise TableError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
 
@@ -134,6 +132,7 @@ class Source:
     has_header: bool = True
     names: list[str] = field(default_factory=list)
     nameless: set[str] = field(default_factory=set)  # The names that had to be made up.
+    twins: dict[str, str] = field(default_factory=dict)  # Headings that recur: one's new name.
     kinds: dict[str, str] = field(default_factory=dict)  # Where the format declares them.
     blocks: Iterator[Block] = field(default_factory=lambda: iter(()))
     notes: list[Note] = field(default_factory=list)
@@ -152,6 +151,16 @@ class Source:
             self.names.append(name)
             if not heading:
                 self.nameless.add(name)
+            elif name != heading:
+                self.twins[heading] = name
+
+    def skip(self, rows: list[Row], why: str, option: str = "") -> None:
+        """Set aside rows that are not data, with a note."""
+        if rows:
+            self.other_rows.update(rows)
+            start = quoted(next(cell for cell in rows[0][1] if cell.strip()))
+            place = self.at([line for line, _ in rows])
+            self.notes.append(Note(f"Skipped {place} ({start}) {why}.", option))
 
     def check_width(self, width: int) -> None:
         if width > MAX_COLUMNS:

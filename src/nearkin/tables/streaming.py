@@ -73,6 +73,12 @@ def _rename(
             raise _lacking(
                 source, missing or [name for name in wanted if name not in present], spare
             )
+        for name in filter(source.twins.__contains__, map(str, found.values())):
+            if not any(match_column(source.twins[name], order) for order in orders):
+                raise TableError(
+                    f"{source.path} has two columns called {quoted(name)}. Rename or delete the "
+                    "one that the model should not use."
+                )
         renamed = {match: name for name, match in found.items()}
         source.names = [renamed.get(name, name) for name in source.names]
         return
