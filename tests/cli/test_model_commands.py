@@ -1,6 +1,8 @@
 """The commands that use a model: predict, evaluate, explain and similar."""
 
 import contextlib
+import errno
+import io
 import re
 import tracemalloc
 from pathlib import Path
@@ -147,6 +149,17 @@ def test_standard_output_cannot_be_added_to_the_input(classifier, new):
     with open("new.csv", "a") as file, contextlib.redirect_stdout(file):
         assert main(["predict", str(classifier.model), "new.csv"]) == 3
     assert Path("new.csv").read_bytes() == before
+
+
+def test_a_full_or_closed_standard_output_gives_no_traceback(classifier, new, capsys):
+    class Full(io.StringIO):
+        def write(self, text):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    for output, options, code in ((Full(), [], 3), (None, ["--out", "out.csv"], 0)):
+        with contextlib.redirect_stdout(output):
+            assert main(["predict", str(classifier.model), "new.csv", *options]) == code
+    assert "Cannot write standard output: No space" in capsys.readouterr().err
 
 
 def test_predicting_holds_one_block_at_a_time(run, regressor, birds, monkeypatch):

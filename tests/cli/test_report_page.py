@@ -135,6 +135,7 @@ def test_the_demo_gives_the_known_scores_and_names_its_files(demo):
     folder, outcome = demo
     for text in ("354 of 360 right", "agrees on 360 of 360", "pixels: 348 of 360 right"):
         assert text in outcome.words
+    assert outcome.words.index("compiles") < outcome.words.index("Accuracy")
     assert len(files := list(folder.iterdir())) == 4
     assert all(str(file) in outcome.out for file in files)
     assert (folder / "nearkin-demo.png").read_bytes().startswith(b"\x89PNG")

@@ -1,5 +1,8 @@
 """The list of commands, and how a failure becomes a message and an exit code."""
 
+import contextlib
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Annotated
@@ -58,7 +61,8 @@ def _nearkin(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit code."""
     try:
-        with warnings.catch_warnings():
+        # Where standard output is closed, as under some schedulers, Python has None for it.
+        with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stdout or io.StringIO()):
             warnings.showwarning = lambda message, *_: terminal.warn(str(message))
             typer.main.get_command(app).main(arguments, prog_name="nearkin")
     except SystemExit as stop:

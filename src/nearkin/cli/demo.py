@@ -1,5 +1,6 @@
 """`nearkin demo`: handwritten digits."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,10 +26,15 @@ def demo(
     for path in (picture, page, table, model):
         check_output(path)
 
+    terminal.say("Handwritten digits, 8 x 8 pixels", "bold")
+    terminal.say(
+        "Classifying them. The first run takes longer, as it compiles the searches.", "dim"
+    )
+
     from nearkin.report import digits
     from nearkin.tables.writing import write_rows
 
-    with terminal.progress("Classifying (the first run also compiles)"):
+    with terminal.progress("Classifying"):
         trial = digits.run_trial()
     _show(trial)
     with writing(picture):
@@ -41,7 +47,9 @@ def demo(
         f"Picture: {picture}  (the confusion matrix, and each mistake's neighbours)", wrap=False
     )
     terminal.say(f"Report:  {page}  (open it in a browser)", wrap=False)
-    terminal.say(f"Next:    nearkin explain {model} {table} --line 7", wrap=False)
+    terminal.say(
+        f"Next:    nearkin explain {shlex.join(map(str, (model, table)))} --line 7", wrap=False
+    )
 
 
 def _study(table: Path, model: Path, page: Path) -> None:
@@ -54,10 +62,13 @@ def _study(table: Path, model: Path, page: Path) -> None:
     from nearkin.tables.reading import load_table
     from nearkin.tables.source import Reading
 
-    terminal.heading(f"Tuned by: nearkin fit {table} --target digit --image-shape 8x8")
+    # Each further metric would be more to compile and to try, while a newcomer waits.
+    terminal.heading("Now tuning a model and writing its report, as this command would")
+    options = "--target digit --metric euclidean --image-shape 8x8"
+    terminal.say(f"nearkin fit {shlex.quote(str(table))} {options}", indent=2, wrap=False)
     problem = pose(load_table(table, Reading()), Roles("digit"))
     with terminal.progress("Tuning and testing", total=1) as advance:
-        study = conduct(problem, Objective("balanced_accuracy"), {}, advance)
+        study = conduct(problem, Objective("balanced_accuracy"), {"metric": "euclidean"}, advance)
     goal, score = study.objective, study.score
     terminal.say(
         f"{goal.heading} {goal.written(score.value)} (95% interval {goal.span(score)}), over "
@@ -78,7 +89,7 @@ def _show(trial: "Trial") -> None:
     def right(count: int) -> str:
         return f"{count} of {len(trial.truth)} right ({count / len(trial.truth):.1%})"
 
-    terminal.say("Handwritten digits, 8 x 8 pixels", "bold")
+    terminal.say()
     terminal.say(
         f"{len(trial.labels):,} to learn from and {len(trial.truth)} to test on. "
         f"The {trial.neighbors.shape[1]} nearest vote, weighted by 1 / distance."

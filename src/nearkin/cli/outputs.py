@@ -38,12 +38,12 @@ def check_output(path: Path | None, *others: Path | None) -> None:
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Report a failure to write as one about `path`."""
     try:
         yield
     except OSError as error:
-        if error.filename not in (None, str(path)):
+        if error.filename not in (None, str(path)) or isinstance(error, BrokenPipeError):
             raise
         reason = error.strerror or error
         raise OutputError(f"Cannot write {path}: {reason}. Choose another path.") from error
@@ -57,8 +57,9 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="")
-        yield sys.stdout
-        sys.stdout.flush()
+        with writing("standard output"):
+            yield sys.stdout
+            sys.stdout.flush()
         return
     is_device = path.exists() and not path.is_file()  # Such as /dev/null, which must stay one.
     with writing(path), path.open("wb") if is_device else replacing(path) as file:

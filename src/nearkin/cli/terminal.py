@@ -16,7 +16,7 @@ def printable(text: object) -> str:
     from nearkin.estimators.explaining import display
 
     spelled = display.printable(str(text))
-    encoding = sys.stdout.encoding or "utf-8"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return spelled.encode(encoding, "backslashreplace").decode(encoding)
 
 
