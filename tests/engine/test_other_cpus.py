@@ -1,17 +1,23 @@
 """The engine is exact as compiled for lesser CPUs, and stays inside its arrays."""
 
+import inspect
 import os
 import pickle
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from llvmlite import binding, ir
 
 from nearkin import NearestNeighbors
-from nearkin.simd.target import FEATURES
+from nearkin.simd import byte_sums
+from nearkin.simd.target import FEATURES, has_neon_dot
+from nearkin.simd.vector import I32, I64, Emit
 
+LINUX_ARM, MAC_ARM = "aarch64-unknown-linux-gnu", "arm64-apple-darwin"
 HASWELL = "+64bit,+sse2,+ssse3,+sse4.1,+sse4.2,+popcnt,+avx,+avx2,+fma,+bmi,+bmi2"
 BUILDS = {
     "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": HASWELL},
@@ -39,7 +45,7 @@ def build(request):
 
 @pytest.fixture
 def python(build, cache):
-    """Run Python with this build's settings. Numba's cache does not record them all."""
+    """Run Python with this build's settings, and a folder for its code."""
     folder = cache.mkdir(f"numba-{build}")
     environment = {**os.environ, **BUILDS[build], "NUMBA_CACHE_DIR": str(folder)}
 
@@ -72,3 +78,42 @@ def test_a_model_fitted_here_gives_the_same_bits_there(python, build):
     target = python("-c", REPLAY, stdin=pickle.dumps(answers)).strip()
 
     assert build in (target, "bounds-checked")
+
+
+@pytest.fixture
+def arm():
+    """LLVM can write assembly for Arm on any machine, where it was built with that target."""
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        return binding.Target.from_triple(LINUX_ARM)
+    except RuntimeError:
+        pytest.skip("this LLVM cannot compile for Arm")
+
+
+def test_neon_dot_products_are_known_from_the_name_of_the_cpu(arm):
+    assert has_neon_dot(LINUX_ARM, "neoverse-n1", "+neon,+crc,+lse")
+    assert has_neon_dot(MAC_ARM, "apple-m1", "")
+    assert has_neon_dot(LINUX_ARM, "generic", "+dotprod")
+    assert not has_neon_dot(LINUX_ARM, "cortex-a72", "+neon,+crc")
+    assert not has_neon_dot("x86_64-unknown-linux-gnu", "haswell", HASWELL)
+
+
+@pytest.mark.parametrize(
+    ("operation", "lane", "instruction"),
+    [(byte_sums.add_byte_products, I32, "sdot"), (byte_sums.add_byte_gaps, I64, "udot")],
+)
+def test_neon_sums_take_one_dot_product_a_register(arm, monkeypatch, operation, lane, instruction):
+    neon = {"AVX2": False, "VNNI": False, "NEON_DOT": True, "REGISTER_BYTES": 16}
+    for name, value in neon.items():
+        monkeypatch.setattr(byte_sums, name, value)
+    module, four_registers = ir.Module(), ir.VectorType(lane, 512 // lane.width)
+    function = ir.Function(module, ir.FunctionType(four_registers, [four_registers] * 3), "sums")
+    builder = ir.IRBuilder(function.append_basic_block())
+    emit = Emit(None, builder, SimpleNamespace(args=(), return_type=None))
+    builder.ret(inspect.unwrap(operation)(emit, *function.args))
+
+    machine = arm.create_target_machine("neoverse-n1")
+    assembly = machine.emit_assembly(binding.parse_assembly(str(module)))
+
+    assert assembly.split().count(instruction) == 4
