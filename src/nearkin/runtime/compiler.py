@@ -6,15 +6,14 @@ reference counts: they are atomic, so threads that share an index would queue on
 
 import contextlib
 import functools
-import hashlib
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
 from numba.extending import overload
+
+from nearkin.runtime.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Step: TypeAlias = Callable[[], Any]  # A call, usually a kernel's, with its arguments bound.
@@ -22,36 +21,11 @@ Step: TypeAlias = Callable[[], Any]  # A call, usually a kernel's, with its argu
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 
-@functools.cache
-def _engine_digest() -> bytes:
-    """Hash the layers whose functions, records and constants any kernel may take in."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for pattern in ("runtime/*.py", "simd/*.py", "neighbors.py", "metrics/*.py", "search/*.py"):
-        for path in sorted(package.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.digest()
-
-
-class _KernelCache(FunctionCache):
-    """Numba's disk cache, made stale by a change to the engine as well as to the kernel's file.
-
-    A kernel above the engine therefore takes its helpers from its own file or the engine's.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file._source_stamp = self._cache_file._source_stamp, _engine_digest()
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # A full disk costs a recompile, not the answer.
-            super().save_overload(sig, data)
-
-
 def kernel(function: Function) -> Function:
     """Compile an entry point, which Python calls, on first use and keep it on disk."""
     dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # Numba found no folder that it may write to.
-        dispatcher._cache = _KernelCache(function)
+    with contextlib.suppress(OSError):  # Without the source, stale code could not be told apart.
+        dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
 
 
