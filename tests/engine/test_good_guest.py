@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,8 +12,9 @@ import joblib
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_info
 
-from nearkin import KNeighborsClassifier
+from nearkin import AutoKNNClassifier, KNeighborsClassifier
 from nearkin.runtime.threads import run_all, thread_count
 
 ROWS, QUERIES = np.split(np.random.default_rng(0).normal(size=(6000, 16)), [5000])
@@ -123,16 +125,50 @@ def test_ctrl_c_stops_a_long_search_and_spoils_nothing(algorithm):
     assert float(python(INTERRUPTED.format(algorithm=algorithm))) < 0.8
 
 
+@posix
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (KNeighborsClassifier(algorithm="kd_tree"), (3_000_000, 4)),
+        (KNeighborsClassifier(algorithm="graph"), (300_000, 32)),
+        (AutoKNNClassifier(), (200_000, 16)),
+    ],
+    ids=["tree", "graph", "tuning"],
+)
+def test_ctrl_c_stops_a_fit_and_keeps_the_one_before(model, shape):
+    rows = np.random.default_rng(0).random(shape)
+    before = model.fit(rows[:2500], rows[:2500, 0] > 0.5).predict(rows[:50])
+    libraries = threadpool_info()
+    handler = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_PROF, 0.2)  # Of processor time.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(rows, rows[:, 1] > 0.5)
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, handler)
+
+    assert_array_equal(model.predict(rows[:50]), before)
+    assert threadpool_info() == libraries
+
+
 def test_importing_changes_no_global_state_and_loads_no_peer():
     script = """
-import os, sys, threading
-import numba, numpy as np, scipy.sparse, sklearn.metrics
+import logging, os, random, signal, sys, threading, warnings
+import numba, numpy as np, pandas, scipy.sparse, sklearn.metrics, sklearn.model_selection
 
 def state():
-    return dict(os.environ), np.geterr(), np.random.get_state()[2], threading.active_count()
+    return [
+        dict(os.environ), sys.path[:], sys.excepthook, sys.getrecursionlimit(),
+        warnings.filters[:], logging.root.handlers[:], signal.getsignal(signal.SIGINT),
+        threading.active_count(), random.getstate(), np.random.get_state()[1].tolist(),
+        np.geterr(), np.get_printoptions(), sklearn.get_config(), vars(numba.config).copy(),
+    ]
 
 before = state()
 from nearkin import KDTree, KNeighborsClassifier, KNeighborsRegressor, KNeighborsTransformer
-print(state() == before, "sklearn.neighbors" in sys.modules)
+print("sklearn.neighbors" in sys.modules, "matplotlib" in sys.modules)
+from nearkin import *
+print([(old, new) for old, new in zip(before, state()) if old != new])
 """
-    assert python(script) == "True False"
+    assert python(script).splitlines() == ["False False", "[]"]
