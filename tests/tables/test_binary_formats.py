@@ -1,6 +1,8 @@
 """Workbooks, Parquet and NumPy files, and damaged files of every format."""
 
 import contextlib
+import datetime
+import decimal
 import zipfile
 
 import numpy as np
@@ -47,6 +49,19 @@ def test_parquet_keeps_its_types_across_blocks(tmp_path):
     table = read_table(tmp_path / "t")
     np.testing.assert_array_equal(table["n"], [*range(200_000), np.nan])
     assert (table["digits"][0], table["when"][0]) == ("12", pd.Timestamp("2024-01-01"))
+
+
+def test_parquet_columns_of_rarer_types_are_read(tmp_path):
+    columns = {
+        "kind": pd.Categorical(["007", None]),
+        "price": [decimal.Decimal("1.25"), None],
+        "day": [datetime.date(2024, 1, 31), None],
+        "none": [None, None],
+    }
+    pd.DataFrame(columns).to_parquet(path := tmp_path / "t")
+    table = read_table(path, number="none")
+    assert table.iloc[0, :3].tolist() == ["007", 1.25, pd.Timestamp(2024, 1, 31)]
+    assert table.isna().sum().tolist() == [1, 1, 1, 2]
 
 
 def test_nested_parquet_columns_are_refused_by_name(tmp_path):

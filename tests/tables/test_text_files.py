@@ -139,6 +139,13 @@ def test_rows_that_add_up_by_chance_are_kept(saved):
         assert len(read_table(saved(as_csv([["repair", "n"], *rows])))) == 42
 
 
+def test_serial_numbers_are_dates_under_a_heading_that_says_so(saved):
+    path = saved("Order date,candidates,date\n45322,45322,20240131\n")
+    with pytest.warns(TableWarning, match="'Order date' as a spreadsheet's serial dates"):
+        assert read_table(path).iloc[0].tolist() == [pd.Timestamp(2024, 1, 31), 45322, 20240131]
+    assert read_table(path, number="Order date").iloc[0, 0] == 45322
+
+
 def test_a_header_that_omits_the_row_names_is_shifted(saved):
     table = read_table(saved("a b\nr1 1 2\nr2 3 4\nr3 5 6\n"))
     assert table.to_dict("list") == {

@@ -25,11 +25,21 @@ _CLEAR = [
 ]
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _SERIAL = re.compile(r"[2-6]\d{4}([.,]\d+)?")  # As a spreadsheet stores 1954 to 2091.
+_HEADING = re.compile(
+    r"(?<![a-z])(date|datum|fecha)(?![a-z])|Date(?![a-z])|DATE\b|Datum|Fecha|日期"
+)
 _ORDERS = {"day": ("%d", "%m"), "month": ("%m", "%d")}
 
 
 def is_date(text: str) -> bool:
     return _DATE.fullmatch(text) is not None
+
+
+def are_serials(name: str, values: Array) -> bool:
+    """Whether numbers under a heading such as "Order date" are dates that lost their format."""
+    if not _HEADING.search(name) or not len(values := values[~np.isnan(values)]):
+        return False
+    return bool(values.min() >= 25_569 and values.max() < 60_000)  # From 1970 to 2064.
 
 
 def read_dates(texts: list[str]) -> dict[str, Array]:

@@ -14,7 +14,7 @@ from nearkin.tables.numbers import is_number
 from nearkin.tables.source import Note, Reading, Source, Stretch, TableError, flag
 from nearkin.tables.splitting import MAX_LINE, split
 
-_SAMPLE_BYTES, _SAMPLE_LINES, _STRETCH = 1 << 18, 200, 1 << 21
+_SAMPLE_BYTES, _SAMPLE_LINES, _STRETCH = 1 << 18, 200, 1 << 20
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _LEGACY = ["cp1252", "gb18030"]  # With more to choose from, short texts are often mistaken.
 # A tie goes to the earlier: 1,5;2,5 splits evenly at its commas too.

@@ -9,14 +9,17 @@ import numpy as np
 import pandas as pd
 
 from nearkin.tables.columns import ColumnType
+from nearkin.tables.dates import are_serials
 from nearkin.tables.formats import open_source
 from nearkin.tables.source import (
     MAX_CELLS,
     Block,
+    Note,
     Reading,
     Source,
     TableError,
     TableWarning,
+    quoted,
 )
 from nearkin.tables.table import Table, find_column, read_block
 from nearkin.tables.totals import find_totals
@@ -84,15 +87,23 @@ def load_table(path: Path, reading: Reading) -> Table:
         if name not in source.nameless or "".join(cells.unique().to_pylist()).strip()
     }
     table = read_block(source, block, wanted, reading)
-    is_typed = any(isinstance(cells, np.ndarray) for cells in block.columns)
-    if not is_typed and (totals := find_totals(table)):
-        cells = zip(*(table.written(name, totals) for name in source.names), strict=True)
+    if any(isinstance(cells, np.ndarray) for cells in block.columns):  # No spreadsheet made it.
+        return table
+    serials = [
+        name
+        for name, column in table.columns.items()
+        if column.type.kind == "number" and not wanted[name] and are_serials(name, column.values)
+    ]
+    for name in serials:
+        wanted[name] = ColumnType("date")
+        source.notes.append(Note(f"Read {quoted(name)} as a spreadsheet's serial dates.", "number"))
+    if totals := find_totals(table):
+        lines, columns = block.lines[totals], (table.written(name, totals) for name in source.names)
         source.skip(
-            list(zip(block.lines[totals].tolist(), map(list, cells), strict=True)), "as totals"
+            [*zip(lines.tolist(), map(list, zip(*columns, strict=True)), strict=True)], "as totals"
         )
-        block = block.where(~np.isin(block.lines, block.lines[totals]))
-        table = read_block(source, block, wanted, reading)
-    return table
+        block = block.where(~np.isin(block.lines, lines))
+    return read_block(source, block, wanted, reading) if serials or totals else table
 
 
 def _whole(source: Source) -> Block:
