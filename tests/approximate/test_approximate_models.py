@@ -1,6 +1,7 @@
 """Approximate indexes behave as the exact ones do in everything but recall."""
 
 import pickle
+import threading
 
 import naive
 import numpy as np
@@ -105,6 +106,34 @@ def test_the_estimators_take_a_recall(name):
     model = getattr(nearkin, name)(algorithm="approximate", recall=0.9)
     model.fit(ROWS[:300, :2], ROWS[:300, 0] > 0)
     assert model.score(QUERIES[:, :2], QUERIES[:, 0] > 0) > 0.8
+
+
+@pytest.mark.parametrize("name", ["LocalOutlierFactor", "KNNOutlierDetector"])
+def test_the_detectors_report_their_recall(name):
+    model = getattr(nearkin, name)(algorithm="ivf", recall=0.8).fit(ROWS)
+    assert 0.8 < model.recall_ < 0.9
+    assert model.measure_recall(None) == pytest.approx(model.recall_, abs=0.05)
+
+
+def test_a_model_that_is_still_exact_keeps_the_queries_to_calibrate_on():
+    model = NearestNeighbors(algorithm="approximate").fit(ROWS[:100]).calibrate(QUERIES)
+    assert_array_equal(model.partial_fit(ROWS[100:])._fitted.recipe.queries, QUERIES)
+
+
+def test_calibrating_does_not_undo_an_update_from_another_thread():
+    model = NearestNeighbors(algorithm="ivf").fit(ROWS)
+    adding = threading.Thread(target=model.partial_fit, args=[QUERIES[:1]])
+
+    class Slow:
+        def __array__(self, *_, **__):
+            if adding.ident is None:
+                adding.start()
+                adding.join(0.1)
+            return QUERIES
+
+    model.calibrate(Slow())
+    adding.join()
+    assert model.n_samples_fit_ == len(ROWS) + 1
 
 
 @pytest.mark.parametrize("recall", [0, -0.5, 95, np.nan, None, "high"])

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
+from scipy.stats import binom
 
-from nearkin import NearestNeighbors
+from nearkin import KNeighborsRegressor, NearestNeighbors
+from nearkin.indexes.approximate.calibrated import _surely_at_least
 
 INDEXES = ["ivf", "graph", "lsh"]
 N_ROWS, N_QUERIES = 8_000, 2_000
@@ -113,6 +115,53 @@ def test_leave_one_out_gets_the_recall_too(algorithm):
     table = cdist(rows[:2_000], rows)
     np.fill_diagonal(table, np.inf)
     assert recall(found, table) >= 0.895
+
+
+def test_a_row_left_out_still_leads_the_graph_to_its_neighbours():
+    rng = np.random.default_rng(0)
+    rows = np.tanh(rng.standard_normal((8_000, 16)) @ rng.standard_normal((16, 64)) / 3)
+    model = NearestNeighbors(n_neighbors=10, algorithm="graph", recall=0.9).fit(rows)
+    assert model.measure_recall(None) >= 0.895
+
+
+@pytest.mark.parametrize(("copies", "noise"), [(2, 0), (5, 0.01), (50, 0)])
+@pytest.mark.parametrize("algorithm", INDEXES)
+def test_copies_among_the_rows_do_not_flatter_the_recall(algorithm, copies, noise):
+    rows, queries, metric, _ = problem("embeddings")
+    rows, queries = np.tile(rows[:1_500], (copies, 1)), queries[:1_000]
+    rows += noise * np.random.default_rng(0).standard_normal(rows.shape, np.float32)
+    exact = NearestNeighbors(metric=metric).fit(rows)
+    model = NearestNeighbors(n_neighbors=10, algorithm=algorithm, metric=metric, recall=0.9)
+    model.fit(rows)
+    for k in (1, 10):
+        kth = exact.kneighbors(queries, k)[0][:, -1:]
+        assert (model.kneighbors(queries, k)[0] <= kth).mean() >= 0.895
+    assert model._fitted.index.effort < np.inf
+
+
+@pytest.mark.parametrize("algorithm", INDEXES)
+def test_recall_holds_where_a_region_has_no_weight(algorithm):
+    rows, queries, metric, table = problem("embeddings")
+    weights = (rows[:, 0] > np.median(rows[:, 0])) * 1.0
+    model = KNeighborsRegressor(1, algorithm=algorithm, metric=metric, recall=0.9)
+    nearest = model.fit(rows, np.arange(N_ROWS), sample_weight=weights).predict(queries)
+    assert recall(nearest.astype(int)[:, None], np.where(weights, table, np.inf)) >= 0.895
+
+
+def test_each_further_hundredth_of_the_rows_removed_is_calibrated_for():
+    queries, model = problem("clusters")[1], fitted("clusters", "ivf")
+    index = model._fitted.index
+    for gone in np.split(np.arange(N_ROWS // 10), 10):
+        model.remove(gone).kneighbors(queries[:1])
+    assert len(index._efforts) == 11
+
+
+@pytest.mark.parametrize("n_probes", [20, 100, 1_000])
+@pytest.mark.parametrize("asked", [0.8, 0.95])
+def test_luck_hardly_ever_passes_an_effort_that_falls_short(asked, n_probes):
+    hits = np.arange(n_probes + 1)
+    passes = [_surely_at_least(1.0 * (np.arange(n_probes) < each), 1) >= asked for each in hits]
+    assert binom.pmf(hits, n_probes, asked - 0.005) @ passes < (0.011 if n_probes < 100 else 0.006)
 
 
 @pytest.mark.parametrize("algorithm", INDEXES)

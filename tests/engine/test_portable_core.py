@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from nearkin import NearestNeighbors
+
 pytestmark = [pytest.mark.portable, pytest.mark.usefixtures("eager_threads")]
 
 
@@ -46,3 +48,14 @@ def test_sparse_search_is_exact():
 
     for request in awkward.varied_requests(table, k=5):
         awkward.assert_exact(awkward.index_of(rows), queries, table, request)
+
+
+def test_a_graph_of_half_bytes_finds_the_nearest_rows():
+    rng = np.random.default_rng(0)
+    rows, queries = np.split(rng.normal(size=(1100, 12)) @ rng.normal(size=(12, 150)), [1000])
+    model = NearestNeighbors(algorithm="graph", recall=0.9).fit(rows)
+    index = model._fitted.index
+
+    assert index.probing.coding.halved
+    assert index.effort < 20
+    assert model.measure_recall(queries) > 0.9

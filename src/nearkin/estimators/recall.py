@@ -8,8 +8,9 @@ import numpy as np
 
 from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase
-from nearkin.indexes.approximate.calibrated import PROBES, recalls
-from nearkin.indexes.approximate.choose import KINDS
+from nearkin.indexes.approximate.calibrated import recalls
+from nearkin.indexes.approximate.choose import APPROXIMATE, KINDS
+from nearkin.indexes.approximate.rehearsal import PROBES
 from nearkin.indexes.base import spread_sample
 from nearkin.indexes.updates import count_live
 from nearkin.neighbors import Request
@@ -47,7 +48,9 @@ class Calibrating(NeighborsBase):
         if X is None:
             raise ValueError("X is None. Pass some hundreds of typical queries.")
         fitted, rows, _ = self._queries(X)
-        if fitted.index.algorithm in KINDS:
+        # A model that searches exactly now may grow into one that does not.
+        may_need_them = fitted.recipe.algorithm in APPROXIMATE and isinstance(rows, np.ndarray)
+        if fitted.index.algorithm in KINDS or (may_need_them and fitted.index.metric.geometry):
             some = rows[spread_sample(rows.shape[0], 2 * PROBES)]
             queries = np.array(
                 some if isinstance(some, np.ndarray) else some.toarray(), float, order="C"

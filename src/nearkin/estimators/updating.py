@@ -48,6 +48,10 @@ class Updatable(Calibrating):
         """The numbers, ascending, of the rows that have not been removed."""
         return updates.live_numbers(self._require_fitted().index)
 
+    def calibrate(self, X: Any) -> Self:
+        with one_at_a_time(self):  # Or it would undo an update made in the meantime.
+            return super().calibrate(X)
+
     def remove(self, rows: Any) -> Self:
         """Delete training rows for good. The others keep their numbers.
 

@@ -52,10 +52,7 @@ class Repeats(Index):
             hidden = starts[1:] == starts[:-1]
         # One row more than k makes up for a query's own.
         wanted = request.k and request.k + (request.own_rows is not None)
-        # An approximate search is calibrated on rows that it must not pass through.
-        leaves_out = request.effort and request.own_rows is not None
-        lone = self._lone_groups[request.own_rows] if leaves_out else None
-        inner = Request(wanted, request.radii, bool(wanted), False, lone, hidden, request.effort)
+        inner = Request(wanted, request.radii, bool(wanted), False, None, hidden, request.effort)
         found = self.distinct.search(queries, inner, n_jobs)
 
         if request.ragged and not wanted:  # Counting them one by one could take hours.
@@ -68,14 +65,6 @@ class Repeats(Index):
         pairs = empty_neighbors(counts)
         _expand(found, groups, wanted, each, own_rows, counts, pairs)
         return select(pairs, request)
-
-    @functools.cached_property
-    def _lone_groups(self) -> Array:
-        """The group of each row that has no copy, or else -1, as it is for the row -1."""
-        (starts, members), groups = self.groups, np.full(len(self.rows) + 1, -1)
-        lone = np.flatnonzero(np.diff(starts) == 1)
-        groups[members[starts[lone]]] = lone
-        return groups
 
     def verify(self) -> None:
         (starts, members), n_rows, inner = self.groups, self.rows.shape[0], self.distinct

@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators import parameters
 from nearkin.estimators.base import Fitted, Queries
+from nearkin.estimators.recall import Calibrating
 from nearkin.estimators.searches import KNeighborsMixin
 from nearkin.indexes.base import Index
 from nearkin.metrics.base import Rows
@@ -50,7 +51,7 @@ def _needs_novelty(method: str, novelty: bool) -> Callable[[Any], Any]:
     return available_if(check)
 
 
-class Detector(OutlierMixin, KNeighborsMixin):
+class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
     contamination: float | str
     novelty: bool
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from nearkin.indexes.approximate.probing import Probing
+from nearkin.indexes.approximate.rehearsal import Rehearsal
 from nearkin.indexes.base import Index
 from nearkin.indexes.repeats import Repeats
 from nearkin.metrics.base import Metric, Rows
@@ -15,9 +16,9 @@ from nearkin.neighbors import Neighbors, Request
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect, expect_within
 
-PROBES = 1000
-_STANDARD_ERRORS = 2.0  # The measured recall must exceed the aim by this many.
 _MOST_NEIGHBORS = 1 << 22  # In all the probes' answers.
+_SHORTFALL = 0.005  # Recall may fall below the aim by this much, and hardly ever by more.
+_PILOTS, _COSTLY_NANOSECONDS = 64, 50_000  # A costly effort is first tried on a few probes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Calibrated(Index):
 
     inner: Index  # A `Probing` index, perhaps inside `Repeats`.
     aim: Aim
-    held_out: Array  # Rows that the index learned nothing from.
+    families: Array  # Rows of `probing` that it learned nothing from: see `hold_out`.
     effort: float = math.inf  # For `aim.k`.
     measured: float = 1.0
 
@@ -64,17 +65,25 @@ class Calibrated(Index):
         return self.inner.search(queries, Request(*request[:-1], effort), n_jobs)
 
     def recalibrated(
-        self, queries: Array | None, recall: float, n_jobs: int | None
+        self,
+        queries: Array | None,
+        recall: float,
+        n_jobs: int | None,
+        nearest: Neighbors | None = None,
     ) -> "Calibrated":
+        """`nearest` is what `hold_out` found for the families, if that is still at hand."""
         index = replace(self, aim=replace(self.aim, recall=recall, queries=queries))
-        effort, measured = index._calibrate(self.aim.k, None, n_jobs)
+        known = nearest if queries is None else None
+        effort, measured = index._calibrate(self.aim.k, None, n_jobs, known)
         return replace(index, effort=effort, measured=measured)
 
     def verify(self) -> None:
         if not (isinstance(self.probing, Probing) and self.inner.rows.shape == self.rows.shape):
             raise ValueError("an approximate index holds the wrong kind of index")
-        expect(self.held_out, np.int64, (max(1, self.held_out.size),), "the held-out rows")
-        expect_within(self.held_out, 0, len(self.rows) - 1, "the held-out rows")
+        count = max(1, len(self.families))
+        shape = count, max(1, self.families.size // count)
+        expect(self.families, np.int64, shape, "the held-out rows")
+        expect_within(self.families, 0, len(self.probing.rows) - 1, "the held-out rows")
         _check_queries(self.aim.queries, self.metric)
 
     @property
@@ -86,31 +95,50 @@ class Calibrated(Index):
     def _efforts(self) -> dict[tuple[int, int], float]:
         return {(self.aim.k, 0): self.effort}
 
-    def _calibrate(self, k: int, hidden: Array | None, n_jobs: int | None) -> _Setting:
+    def _calibrate(
+        self, k: int, hidden: Array | None, n_jobs: int | None, truth: Neighbors | None = None
+    ) -> _Setting:
         """Find the least effort that is enough, by doubling steps and then halving them."""
-        on_offer = len(self.rows) - 1 - (0 if hidden is None else np.count_nonzero(hidden))
-        best, efforts = _Setting(math.inf, 1.0), self.probing.efforts(k)
-        if self.aim.recall == 1 or 4 * k > on_offer:
+        probing, rehearsal, aim = self.probing, self._rehearsal(k, hidden), self.aim.recall
+        best, efforts, hidden = _Setting(math.inf, 1.0), probing.efforts(k), rehearsal.hidden
+        on_offer = len(probing.rows) - 1 - (0 if hidden is None else np.count_nonzero(hidden))
+        if aim == 1 or max(4 * k, rehearsal.depth) > on_offer:
             return best
-        count, own_rows = max(64, _MOST_NEIGHBORS // k), None
-        if self.aim.queries is None:
-            own_rows = self.held_out[:count]
-        _check_queries(self.aim.queries, self.metric)
-        probes = self.rows[own_rows] if self.aim.queries is None else self.aim.queries[:count]
-        request = Request(k, own_rows=own_rows, hidden=hidden, effort=math.inf)
-        truth = self.inner.search(probes, request, n_jobs)
+        if truth is None or truth.counts[0] < rehearsal.depth:
+            truth = probing.exact.search(
+                rehearsal.probes, Request(rehearsal.depth, hidden=hidden), n_jobs
+            )
+        limits = rehearsal.limits(truth)
+
+        def is_hopeless(effort: float) -> bool:
+            if probing.effort_nanoseconds(effort) < _COSTLY_NANOSECONDS:
+                return False
+            return _mean_plus(2, rehearsal.recalls(effort, limits[:_PILOTS], n_jobs)) < aim
+
         low, high, leap = -1, len(efforts), 12  # Too little effort, and enough.
         while high - low > 1:
             trial = min(low + leap, high - 1) if high == len(efforts) else (low + high) // 2
             effort = float(efforts[trial])
-            shares = recalls(
-                self.inner.search(probes, request._replace(effort=effort), n_jobs), truth
-            )
-            if _surely_at_least(shares, k) >= self.aim.recall:
+            shares = None if is_hopeless(effort) else rehearsal.recalls(effort, limits, n_jobs)
+            if shares is not None and _surely_at_least(shares, k) >= aim:
                 high, best = trial, _Setting(effort, float(shares.mean()))
             else:
                 low, leap = trial, min(2 * leap, 24)
         return best
+
+    def _rehearsal(self, k: int, hidden: Array | None) -> Rehearsal:
+        probing, copies, count = self.probing, None, max(64, _MOST_NEIGHBORS // k)
+        if isinstance(self.inner, Repeats):
+            starts, members = self.inner.groups
+            shown = np.ones(len(members), np.bool_) if hidden is None else ~hidden[members]
+            copies = np.add.reduceat(shown, starts[:-1], dtype=np.int64)
+            hidden = None if hidden is None else copies == 0
+        _check_queries(self.aim.queries, self.metric)
+        if self.aim.queries is None:
+            families = self.families[:count]
+            return Rehearsal(probing, probing.rows[families[:, 0]], families, copies, k, hidden)
+        probes = self.aim.queries[:count]
+        return Rehearsal(probing, probes, np.empty((len(probes), 0), np.int64), copies, k, hidden)
 
 
 def recalls(found: Neighbors, truth: Neighbors) -> Array:
@@ -121,14 +149,18 @@ def recalls(found: Neighbors, truth: Neighbors) -> Array:
 
 def _surely_at_least(shares: Array, k: int) -> float:
     # One imagined miss keeps a few lucky probes from looking certain.
-    shares = np.append(shares, 1 - 1 / math.sqrt(k))
-    return float(shares.mean() - _STANDARD_ERRORS * shares.std() / math.sqrt(len(shares)))
+    likely = _mean_plus(-2, np.append(shares, 1 - 1 / math.sqrt(k)))
+    # Where probes are few or noisy, the odd seed would still fall short by too much.
+    return min(likely, _mean_plus(-3, np.append(shares, 0)) + _SHORTFALL)
+
+
+def _mean_plus(standard_errors: float, shares: Array) -> float:
+    return float(shares.mean() + standard_errors * shares.std() / math.sqrt(len(shares)))
 
 
 def _grade(hidden: Array) -> int:
-    """Return a number that changes whenever the odds of a row being left out rise by half."""
-    count = np.count_nonzero(hidden)
-    return int(math.log(1 + 200 * count / (len(hidden) - count + 1), 1.5))
+    """Return a number that changes before the rows newly left out can cost `_SHORTFALL`."""
+    return int(-math.log1p(-np.count_nonzero(hidden) / (len(hidden) + 1)) / _SHORTFALL)
 
 
 def _check_queries(queries: Array | None, metric: Metric) -> None:

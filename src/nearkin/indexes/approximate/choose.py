@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.indexes.approximate.calibrated import PROBES, Aim, Calibrated
+from nearkin.indexes.approximate.calibrated import Aim, Calibrated
 from nearkin.indexes.approximate.graph import Graph
 from nearkin.indexes.approximate.ivf import InvertedFile
 from nearkin.indexes.approximate.lsh import Hashing
 from nearkin.indexes.approximate.probing import Plan, Probing
+from nearkin.indexes.approximate.rehearsal import PROBES, hold_out
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import build_index
 from nearkin.indexes.coding import ScaledBytes, Singles
@@ -47,14 +48,11 @@ def build_approximate(
     if to_beat < _WORTH_TRYING_NANOSECONDS or (aim.recall == 1 and not named):
         return exact
 
-    size = min(PROBES, 1 + len(core.rows) // 3)
-    unseen = np.random.default_rng([aim.seed, 1]).choice(len(core.rows), size, replace=False)
-    probing = kind.build(Plan(core.rows, metric, type(core.coding), unseen, aim.seed, n_jobs))
-    inner: Index = probing
-    if isinstance(exact, Repeats):
-        (starts, members), inner = exact.groups, replace(exact, distinct=probing)
-        unseen = members[starts[unseen]]
+    families, nearest = hold_out(core, aim.k, aim.seed, n_jobs)
+    plan = Plan(core.rows, metric, type(core.coding), np.unique(families), aim.seed, n_jobs)
+    probing = kind.build(plan)
+    inner = replace(exact, distinct=probing) if isinstance(exact, Repeats) else probing
     with probing.borrowing(core):
-        index = Calibrated(exact.rows, metric, inner, aim, unseen)
-        index = index.recalibrated(aim.queries, aim.recall, n_jobs)
+        index = Calibrated(exact.rows, metric, inner, aim, families)
+        index = index.recalibrated(aim.queries, aim.recall, n_jobs, nearest)
     return index if named or probing.effort_nanoseconds(index.effort) < 0.7 * to_beat else exact

@@ -65,10 +65,16 @@ class Graph(Probing):
         return cls(rows, plan.metric, coding, codes, links)
 
     def efforts(self, k: int) -> Array:
-        return np.unique(np.floor(ladder(k + 1, min(len(self.rows), _MOST_EFFORT + 2 * k))))
+        most = min(len(self.rows) // 8, _MOST_EFFORT) + 2 * k  # More would visit nearly every row.
+        return np.unique(np.floor(ladder(k + 1, most)))
 
     def effort_nanoseconds(self, effort: float) -> float:
         return 2000 + effort * (100 + 3 * self.coding.row_words + effort / 8)
+
+    def blind_to(self, families: Array) -> Self:
+        blind = replace(self)
+        vars(blind)["_network"] = self._network._replace(families=frozen(families))
+        return blind
 
     def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
         coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
@@ -86,7 +92,8 @@ class Graph(Probing):
     @functools.cached_property
     def _network(self) -> Network:
         layers = frozen(_layers(len(self.rows))[:-1])
-        return Network(as_row_codes(self.coding, self.codes), self.links, layers)
+        codes, nobody = as_row_codes(self.coding, self.codes), frozen(np.empty((0, 1), np.int64))
+        return Network(codes, self.links, layers, nobody)
 
 
 def _layers(n_rows: int) -> Array:
@@ -125,7 +132,7 @@ class _Linker:
     def _outward(self) -> scipy.sparse.csr_array:
         """Return each row's own links, with their squared lengths in the frame."""
         plan, parts, hidden = self.plan, [], np.zeros(self.size, np.bool_)
-        # Unseen rows get only the links back from their own, so the graph is whole without them.
+        # Other rows only link back to the unseen ones, so the graph is whole without those.
         hidden[plan.unseen[: self.size - 2]] = True
         k = min(_CANDIDATES, self.size - 1 - int(hidden.sum()))
         index: Index
@@ -133,10 +140,11 @@ class _Linker:
             index = InvertedFile.build(plan._replace(coding=ScaledBytes, unseen=plan.unseen[:0]))
         else:
             index = build_index(plan.rows, plan.metric, "auto", k, plan.n_jobs)
-        for span in spans(self.size, _BATCH_ROWS):
-            own_rows = np.arange(span.start, span.stop)
-            request = Request(k, own_rows=own_rows, hidden=hidden, effort=_LISTS_SCANNED)
-            found = index.search(plan.rows[span], request, plan.n_jobs)
+        seen, unseen = np.flatnonzero(~hidden), np.flatnonzero(hidden)
+        batches = [(seen[span], hidden) for span in spans(len(seen), _BATCH_ROWS)]
+        for own_rows, left_out in [*batches, (unseen, None)] if len(unseen) else batches:
+            request = Request(k, own_rows=own_rows, hidden=left_out, effort=_LISTS_SCANNED)
+            found = index.search(plan.rows[own_rows], request, plan.n_jobs)
             lengths = np.clip(self.coding.to_frame(found.distances), 2.0**-60, 2.0**60)
             entries = self._prune(found._replace(distances=lengths**2), _OWN_LINKS, keep_all=0)
             starts, entries = (
@@ -146,9 +154,9 @@ class _Linker:
             kept = np.float32(lengths[entries] ** 2), np.int32(found.rows[entries]), starts
             parts.append(scipy.sparse.csr_array(kept, (found.n_queries, self.size)))
         # Halving makes a row's whole error 18 times larger.
-        errors = self.codes.facts[ERROR, span] * 18 * self.coding.width**0.5
+        errors = self.codes.facts[ERROR, own_rows] * 18 * self.coding.width**0.5
         self.halving_is_safe = bool(np.quantile(errors / lengths[k // 4 :: k], 0.75) < 0.4)
-        return scipy.sparse.vstack(parts, "csr")
+        return scipy.sparse.vstack(parts, "csr")[np.argsort(np.append(seen, unseen))]
 
     def _prune(self, candidates: Neighbors, degree: int, keep_all: int) -> Array:
         entries = np.empty((candidates.n_queries, degree), np.int64)

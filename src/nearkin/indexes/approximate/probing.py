@@ -51,6 +51,10 @@ class Probing(Filtering):
         """Estimate the time of one query's traversal."""
         raise NotImplementedError
 
+    def blind_to(self, families: Array) -> Self:
+        """Return an index in which a query gets no lead from its own row's family."""
+        return self
+
     @property
     def spare_room(self) -> int:
         return 24

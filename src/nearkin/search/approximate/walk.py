@@ -26,6 +26,7 @@ class Network(NamedTuple):
     codes: RowCodes
     links: Array  # (rows of all layers, DEGREE) A row's spare links lead to itself.
     layers: Array  # Where each layer starts in `links`, from the bottom.
+    families: Array  # A query whose own row is the first of a line avoids all that line's rows.
 
 
 class Walker(NamedTuple):
@@ -49,8 +50,10 @@ def walk(network: Network, queries: Coded, shortlist: Shortlist, walker: Walker)
     beam = walker.beam
     for query in range(len(queries.words)):
         mark = new_visit(walker.stamps)
-        if len(shortlist.own_rows) and shortlist.own_rows[query] >= 0:
-            walker.stamps[shortlist.own_rows[query]] = mark  # Its links would give it away.
+        for family in network.families:
+            if len(family) and family[0] == shortlist.own_rows[query]:
+                for row in family:
+                    walker.stamps[row] = mark  # Its links would give the answer away.
         beam[:] = _NOBODY
         walker.stamps[0], walker.fresh[0], count = mark, 0, 1
         for layer in range(len(network.layers) - 1, -1, -1):
