@@ -137,3 +137,8 @@ def test_it_keeps_scikit_learns_conventions():
 def test_bad_input_is_told_the_cure(parameters, X, message):
     with pytest.raises(ValueError, match=message):
         KNNImputer(**parameters).fit(X)
+
+
+def test_a_mean_of_the_largest_floats_does_not_overflow():
+    X = [[1, 1.7e308, 1e-300], [2, 1.5e308, 3e-300], [3, nan, nan], [nan, nan, nan]]
+    assert_allclose(KNNImputer(n_neighbors=2).fit_transform(X)[2:, 1:], [[1.6e308, 2e-300]] * 2)

@@ -137,3 +137,15 @@ def test_a_refused_fit_changes_nothing(parameters, X, message):
         detector.set_params(**parameters).fit(X)
     assert detector.n_samples_fit_ == len(detector.outlier_scores_) == 50
     assert detector.feature_names_in_.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_copies_that_differ_by_rounding_score_as_exact_copies_do(metric):
+    random = np.random.default_rng(0)
+    others, copies = random.random((300, 3)), np.tile([0.3, 0.7, 0.5], (60, 1))
+    rounded = copies * (1 + 1e-15 * random.random(copies.shape))
+    expected, found = (
+        LocalOutlierFactor(metric=metric).fit(np.vstack([others, each])).outlier_scores_
+        for each in (copies, rounded)
+    )
+    assert_allclose(found, expected)

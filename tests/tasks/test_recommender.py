@@ -191,3 +191,10 @@ def test_questions_without_an_answer_are_told_the_cure():
         model.predict([("Ann", "jam")])
     with pytest.raises(ValueError, match="highest rating is 5"):
         KNNRecommender(min_rating=6).fit(two_camps())
+
+
+@pytest.mark.parametrize("user", [-1, 0, 7, 8, 118, 119])
+def test_one_user_gets_what_a_list_of_users_does(user):
+    table = two_camps()
+    model = KNNRecommender().fit(table.assign(user=2 * table.user))
+    pd.testing.assert_frame_equal(model.recommend(user, 3), model.recommend([user, 2], 3)[:3])

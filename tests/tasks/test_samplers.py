@@ -223,3 +223,31 @@ def test_a_missing_number_is_refused_by_name_but_a_missing_category_is_not():
     X.loc[100, "visits"] = None
     with pytest.raises(ValueError, match=r"'visits'.*KNNImputer"):
         SMOTE().fit_resample(X, y)
+
+
+@pytest.mark.parametrize("shrinkage", [0, 1.5, {1: 0.5, 2: 2}])
+def test_shrinkage_gives_the_rows_that_imbalanced_learn_does(shrinkage):
+    X, y = classes(50, 20, 10)
+    ours, theirs = (
+        kind(shrinkage=shrinkage, random_state=0).fit_resample(X, y)
+        for kind in (RandomOverSampler, over_sampling.RandomOverSampler)
+    )
+    assert_allclose(ours[0], theirs[0])
+    assert_array_equal(ours[1], theirs[1])
+
+
+def test_shrinkage_keeps_dtypes_and_ranges_and_copies_what_is_no_number():
+    X, y = people()
+    sampler = RandomOverSampler(shrinkage=5, random_state=0)
+    new = sampler.fit_resample(X, y)[0][100:]
+    models, rare = X.iloc[sampler.sample_indices_[100:]], X.children[y == "ill"]
+    assert (new.dtypes == X.dtypes).all()
+    assert new.town.tolist() == models.town.tolist()
+    assert (new.height.to_numpy() != models.height.to_numpy()).all()
+    assert new.children.between(rare.min(), rare.max()).all()
+
+
+@pytest.mark.parametrize("shrinkage", [-1, np.nan, "some", {0: 1}])
+def test_a_shrinkage_without_a_factor_for_a_rare_class_is_refused(shrinkage):
+    with pytest.raises(ValueError, match="has no factor for class 1"):
+        RandomOverSampler(shrinkage=shrinkage).fit_resample(*classes(9, 3))

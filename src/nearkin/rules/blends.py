@@ -1,4 +1,4 @@
-"""New rows on the line between two old ones."""
+"""New rows on the line between two old ones, or scattered around one."""
 
 from typing import NamedTuple
 
@@ -48,6 +48,22 @@ def with_blends(rows: Rows, parents: Parents, n_jobs: int | None) -> Rows:
         threads,
     )
     return whole if is_plain else whole.astype(rows.dtype)
+
+
+def with_noisy_copies(rows: Array, copies: list[tuple[Array, Array, Array]]) -> Array:
+    """Return the rows followed by copies with noise, in the same dtype.
+
+    Each of `copies` is a class's rows, those to copy, and their noise in units of the class's
+    deviations. Integers and booleans are rounded, and stay within the class's range.
+    """
+    parts = [rows]
+    for members, picks, noise in copies:
+        own = rows[members]
+        new = rows[picks] + noise * own.std(axis=0, dtype=np.float64)
+        if rows.dtype.kind != "f":
+            new = np.clip(np.rint(new), own.min(axis=0), own.max(axis=0))
+        parts.append(new.astype(rows.dtype))
+    return np.concatenate(parts)
 
 
 def _sparse_blends(rows: Rows, parents: Parents) -> Rows:

@@ -14,6 +14,8 @@ from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, frozen
 from nearkin.simd import larger
 
+_ROUNDING = 2.0**-40  # Rows within this share of the usual radius are copies but for rounding.
+
 
 def core_radii(index: Index, distances: Array, rows: Array, n_jobs: int | None) -> Array:
     """Return each indexed row's distance to its k-th neighbour among the others.
@@ -22,10 +24,14 @@ def core_radii(index: Index, distances: Array, rows: Array, n_jobs: int | None) 
     by would look infinitely sparse in comparison. Such a row counts only rows that differ from it.
     """
     k, radii = distances.shape[1], distances[:, -1].copy()
-    piled = np.flatnonzero(distances[:, k // 2] == 0)
+    middles = distances[:, k // 2]
+    if middles.min() > _ROUNDING * radii.max():
+        return radii
+    blur = _ROUNDING * float(np.quantile(radii, 0.5, method="lower"))
+    piled = np.flatnonzero(middles <= blur)
     if len(piled):
         leaders, piles = np.unique(_leaders(index, piled, rows[piled, 0]), return_inverse=True)
-        radii[piled] = _radii_past_copies(index, leaders, k, n_jobs)[piles]
+        radii[piled] = _radii_past_copies(index, leaders, k, blur, n_jobs)[piles]
         if radii.any():  # A precomputed graph may list nothing but a row's copies.
             radii[radii == 0] = np.median(radii[radii > 0])
     return radii
@@ -70,7 +76,9 @@ def _leaders(index: Index, piled: Array, nearest: Array) -> Array:
     return leaders
 
 
-def _radii_past_copies(index: Index, leaders: Array, k: int, n_jobs: int | None) -> Array:
+def _radii_past_copies(
+    index: Index, leaders: Array, k: int, blur: float, n_jobs: int | None
+) -> Array:
     """Search ever wider, until each row has k neighbours that differ from it, or has all."""
     most = index.rows.shape[0]
     if isinstance(index.metric, Precomputed) and not isinstance(index.rows, np.ndarray):
@@ -79,15 +87,15 @@ def _radii_past_copies(index: Index, leaders: Array, k: int, n_jobs: int | None)
     while len(waiting):
         depth = min(4 * depth, most)
         batches = index.batches(index.rows[leaders[waiting]], Request(depth), n_jobs)
-        counts, reached = np.hstack([_differing(found, k) for found in batches])
+        counts, reached = np.hstack([_differing(found, k, blur) for found in batches])
         # With too few, shrink in proportion: one row that differs from all the rest is odd.
         radii[waiting] = reached * counts / k
         waiting = waiting[(counts < k) & (depth < most)]
     return radii
 
 
-def _differing(found: Neighbors, k: int) -> Array:
+def _differing(found: Neighbors, k: int, blur: float) -> Array:
     """Return how many neighbours, up to k, differ from each query, and how far the last is."""
-    copies = totals(found, found.distances == 0).astype(np.int64)
+    copies = totals(found, found.distances <= blur).astype(np.int64)
     counts = np.minimum(totals(found, found.distances < np.inf).astype(np.int64) - copies, k)
     return np.array([counts, found.distances[found.starts[:-1] + copies + counts - 1]])

@@ -1,7 +1,7 @@
 """Filling each gap from its donors: the nearest rows that have a value in that column."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.threads import spans
 
 _CHUNK_CELLS = 1 << 20
+_LARGE_UNIT = 2.0**64
 # Rough costs, which steer speed and never an answer.
 _NANOSECONDS_A_VALUE, _NANOSECONDS_A_NEIGHBOR, _NANOSECONDS_A_SEARCH = 0.04, 150, 200_000
 
@@ -123,7 +124,7 @@ class Donors:
         donors = donors._replace(rows=np.arange(len(offers)))  # Each now points at its offer.
         places = portions(donors, self.k, None, self.share_ties)
         ballot = weigh(donors, places, self.weighting, ragged=False)
-        means = weighted_means(ballot, frozen(offers[:, None]))[:, 0]
+        means = _averaged(lambda some: weighted_means(ballot, frozen(some[:, None]))[:, 0], offers)
         if not self.voted:
             return means
         is_voted = np.isin(columns, self.voted)
@@ -135,12 +136,22 @@ class Donors:
 def typical_values(values: Array, voted: tuple[int, ...]) -> Array:
     """Return each column's mean, or commonest code if it is voted on; NaN if it is empty."""
     present = ~np.isnan(values)
-    with np.errstate(invalid="ignore"):
-        typical = np.where(present, values, 0).sum(axis=0, dtype=np.float64) / present.sum(axis=0)
+    counts, filled = present.sum(axis=0), np.where(present, values, 0)
+    typical = _averaged(lambda some: some.sum(axis=0, dtype=np.float64) / counts, filled)
     for column in voted:
         if len(codes := values[present[:, column], column]):
             typical[column] = np.bincount(codes.astype(np.int64)).argmax()
     return typical
+
+
+def _averaged(means_of: Callable[[Array], Array], values: Array) -> Array:
+    """Return some means of the values, taken again in a larger unit where a sum overflowed."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        means, most = means_of(values), np.finfo(float).max
+        if np.isfinite(means).all():
+            return means
+        again = np.clip(means_of(values / _LARGE_UNIT) * _LARGE_UNIT, -most, most)
+    return np.where(np.isfinite(means), means, again)
 
 
 def _without_empty_lists(found: Neighbors) -> Neighbors:

@@ -55,10 +55,17 @@ class Ratings(Record):
 
     def user_numbers(self, ids: Array) -> Array:
         """Return the place of each id, or -1 for one that is unknown."""
+        if len(ids) == 1 and ids.dtype == self.users.dtype and ids.dtype.kind in "iu":
+            place = self.users.searchsorted(ids)  # Asking pandas takes ten times as long.
+            return np.where(self.users.take(place, mode="clip") == ids, place, -1)
         return self._lookups[0].get_indexer(ids)
 
     def item_numbers(self, ids: Array) -> Array:
         return self._lookups[1].get_indexer(ids)
+
+    def item_ids(self, numbers: Array) -> Any:
+        """Return a column of the items' ids, with a gap for -1."""
+        return self._nullable_items.take(numbers, allow_fill=True)
 
     def given(self, users: Array, items: Array) -> tuple[Array, Array]:
         """Return whether each user has met each item, and the rating or NaN; both broadcast."""
@@ -80,6 +87,10 @@ class Ratings(Record):
     @functools.cached_property
     def _lookups(self) -> tuple[Any, Any]:
         return pd.Index(self.users), pd.Index(self.items)
+
+    @functools.cached_property
+    def _nullable_items(self) -> Any:
+        return pd.array(self.items)
 
     @functools.cached_property
     def _keys(self) -> Array:
@@ -137,6 +148,8 @@ def _check_order(names: tuple[Any, ...]) -> None:
 
 def as_ids(ids: Any) -> Array:
     """Return one id, or several, as a 1-D array in which numbers stay numbers."""
+    if type(ids) is int or isinstance(ids, np.number):
+        return np.array([ids])
     if not pd.api.types.is_list_like(ids):
         ids = [ids]
     values = np.asarray(ids) if hasattr(ids, "dtype") else np.fromiter(ids, object)

@@ -162,13 +162,11 @@ class KNNRecommender(BaseEstimator):
         numbers = ratings.user_numbers(ids)
         found = suggest(tastes.paths, numbers, n, self.n_jobs)
         reasons = tastes.reasons(numbers[found.askers], found.vias)
-        because = pd.array(ratings.items[reasons])
-        because[reasons < 0] = None
         return _frame(
             user=ids[found.askers],
             item=ratings.items[found.items],
             score=found.scores,
-            because=because,
+            because=ratings.item_ids(reasons),
             popular=found.vias < 0,
         )
 

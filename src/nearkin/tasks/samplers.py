@@ -1,20 +1,27 @@
 """Evening out the classes, with imbalanced-learn's interface."""
 
+import math
+import numbers
+import threading
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.utils import check_random_state
 
 from nearkin.estimators import parameters
 from nearkin.neighbors import Neighbors
-from nearkin.rules.blends import Parents
+from nearkin.rules.blends import Parents, with_noisy_copies
 from nearkin.rules.votes import Electorate, winners
 from nearkin.rules.weights import Ballot
 from nearkin.runtime.memory import Array, frozen
 from nearkin.tasks.quotas import Direction
 from nearkin.tasks.resampling import Group, Job, Sampler
 from nearkin.tasks.specimens import Specimens, take
+
+_THREAD = threading.local()
 
 
 class RandomOverSampler(Sampler):
@@ -25,13 +32,16 @@ class RandomOverSampler(Sampler):
     sampling_strategy : str, float, dict or callable, default="auto"
         As in `SMOTE`.
     random_state : int or RandomState, default=None
+    shrinkage : float or dict, default=None
+        Add normal noise to the copies' numbers: this many times Silverman's bandwidth for the
+        class. A dict gives a factor for each class. Integers and booleans are rounded.
 
     Attributes
     ----------
     sampling_strategy_ : dict
         How many rows were added to each class.
     sample_indices_ : ndarray
-        The row of X that each row of the result is.
+        The row of X that each row of the result is, or is a noisy copy of.
 
     Examples
     --------
@@ -40,11 +50,47 @@ class RandomOverSampler(Sampler):
     ([[1], [2], [9], [9]], ['a', 'a', 'b', 'b'])
     """
 
-    def __init__(self, *, sampling_strategy: Any = "auto", random_state: Any = None) -> None:
+    def __init__(
+        self, *, sampling_strategy: Any = "auto", random_state: Any = None, shrinkage: Any = None
+    ) -> None:
         self.sampling_strategy, self.random_state = sampling_strategy, random_state
+        self.shrinkage = shrinkage
+
+    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
+        """Return X and y followed by the copies, in the containers and dtypes they came in."""
+        if self.shrinkage is None:
+            return super().fit_resample(X, y)
+        if scipy.sparse.issparse(X):
+            raise ValueError("shrinkage adds noise to every cell of X. Pass X.toarray().")
+        job, random, copies = self._plan(X, y), _random(self.random_state), []
+        specimens, (n_rows, width) = Specimens.read(X, None, None), job.shape
+        bandwidth = (4 / ((width + 2) * n_rows)) ** (1 / (width + 4))
+        for each in job.groups:
+            picks, spread = random.choice(each.members, each.quota), self._factor(each) * bandwidth
+            copies.append((each.members, picks, spread * random.randn(each.quota, width)))
+        sources = np.concatenate([np.arange(n_rows), *(picks for _, picks, _ in copies)])
+
+        def extend(rows: Array, columns: slice) -> Array:
+            some = [(members, picks, noise[:, columns]) for members, picks, noise in copies]
+            return with_noisy_copies(rows, some)
+
+        resampled = specimens.extended(extend, sources[n_rows:]), take(y, sources, renumber=True)
+        self._record(X, job, sources)
+        return resampled
+
+    def _factor(self, rare: Group) -> float:
+        factor = self.shrinkage
+        if isinstance(factor, Mapping):
+            factor = factor.get(rare.label, None if rare.quota else 0)
+        if not (isinstance(factor, numbers.Real) and 0 <= float(factor) < math.inf):
+            raise ValueError(
+                f"shrinkage={self.shrinkage!r} has no factor for class {rare.label!r}. Use a "
+                "number of 0 or more, or a dict with one for each class that grows."
+            )
+        return float(factor)
 
     def _choose(self, X: Any, job: Job) -> Array:
-        random = check_random_state(self.random_state)
+        random = _random(self.random_state)
         copies = [random.choice(each.members, each.quota) for each in job.groups]
         return np.concatenate([np.arange(len(job.codes)), *copies])
 
@@ -122,7 +168,7 @@ class SMOTE(Sampler):
         else:
             _warn(f"Class {rare.label!r} has one row, and SMOTE needs two: it is only copied.")
         k = len(partners) // len(starts)
-        random = check_random_state(self.random_state)
+        random = _random(self.random_state)
         picks = random.randint(len(partners), size=rare.quota)
         return Parents(starts[picks // k], partners[picks], random.random_sample(rare.quota))
 
@@ -192,7 +238,7 @@ class NeighborhoodCleaner(Sampler):
     def _choose(self, X: Any, job: Job) -> Array:
         kept = np.ones(len(job.codes), np.bool_)
         if self.method == "random":
-            random = check_random_state(self.random_state)
+            random = _random(self.random_state)
             for each in job.groups:
                 kept[random.permutation(each.members)[each.quota :]] = False
             return np.flatnonzero(kept)
@@ -214,6 +260,16 @@ class NeighborhoodCleaner(Sampler):
         votes = np.ones(len(found.rows))
         electorate = Electorate(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
         return winners(Ballot(found, votes, votes), electorate) != codes
+
+
+def _random(seed: Any) -> Any:
+    """`check_random_state`, good until the thread's next call: seeding is faster than building."""
+    if not isinstance(seed, numbers.Integral):
+        return check_random_state(seed)
+    if not hasattr(_THREAD, "random"):
+        _THREAD.random = np.random.RandomState()
+    _THREAD.random.seed(seed)
+    return _THREAD.random
 
 
 def _strangers(found: Neighbors, codes: Array, rows: Array) -> Array:

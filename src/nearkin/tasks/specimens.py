@@ -1,5 +1,6 @@
 """A sampler's view of X: points to search among, and results in the form that X came in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,12 +86,21 @@ class Specimens:
 
     def with_blends(self, parents: Parents) -> Any:
         """Return X followed by new rows, in which all but numbers come from the nearer parent."""
+        return self.extended(
+            lambda rows, _: with_blends(rows, parents, self.n_jobs), parents.nearer
+        )
+
+    def extended(self, extend: Callable[[Rows, slice], Rows], models: Array) -> Any:
+        """Return X followed by copies of the rows `models`, with numbers made by `extend`.
+
+        That takes some columns and their places in X, and returns them with the new rows.
+        """
         if self.numbers is None:
-            return _like(self.X, with_blends(self.points, parents, self.n_jobs))
+            return _like(self.X, extend(self.points, slice(None)))
         table = as_table(self.X)
-        sources = np.concatenate([np.arange(len(table)), parents.nearer])
+        sources = np.concatenate([np.arange(len(table)), models])
         blended = {
-            place: with_blends(values, parents, self.n_jobs)[:, 0]
+            place: extend(values, slice(place, place + 1))[:, 0]
             for place, values in self.numbers.items()
         }
         if isinstance(table, np.ndarray):
