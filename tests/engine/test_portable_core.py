@@ -7,7 +7,7 @@ import scipy.sparse
 
 from nearkin import NearestNeighbors
 
-pytestmark = [pytest.mark.portable, pytest.mark.usefixtures("eager_threads")]
+pytestmark = [pytest.mark.portable, pytest.mark.usefixtures("eager_threads", "short_opening")]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Choosing an index from cheap, deterministic estimates. The choice never changes an answer."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -20,7 +21,7 @@ ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows, and their padding, in int32.
 
 _TRIAL_ROWS = 2048
-_WIDEST_TREE = 128
+_WIDEST_TREE = 128  # Against a scan of bytes; it can be wider where only floats will do.
 _CACHE_BYTES = 1 << 25
 
 
@@ -38,20 +39,29 @@ def build_index(
     rows = frozen(rows)
 
     def build(rows: Array) -> Index:
-        kind = _kind(rows, metric, algorithm)
-        first = _coarsest(metric, scan=kind is Scan).fit(metric, rows)
-        return kind.build_coarsest(rows, first, min(k, len(rows)), n_jobs)
+        wanted: type[coding.Coding] | None = _coarsest(metric, scan=True)
+        while wanted:
+            index = None  # Free it before the next is built.
+            kind = _kind(rows, metric, algorithm, wanted)
+            if kind is not Scan and not issubclass(wanted, coding.Singles):
+                wanted = _coarsest(metric, scan=False)
+            index = kind.build(rows, wanted.fit(metric, rows), min(k, len(rows)), n_jobs)
+            wanted = index.needs_finer(min(k, len(rows)))
+        return cast(Index, index)
 
     return Repeats.build(rows, build) if has_many_repeats(rows) else build(rows)
 
 
-def _kind(rows: Array, metric: Metric, algorithm: str) -> type[CodedIndex]:
+def _kind(
+    rows: Array, metric: Metric, algorithm: str, scanned: type[coding.Coding]
+) -> type[CodedIndex]:
+    """`scanned` is the coding that a scan would use."""
     assert metric.geometry is not None
     if algorithm == "ball_tree" and metric.geometry.balls:
         return BallTree
     if algorithm == "brute" or not metric.geometry.boxes:
         return Scan
-    return BoxTree if algorithm == "kd_tree" or _tree_pays(rows, metric) else Scan
+    return BoxTree if algorithm == "kd_tree" or _tree_pays(rows, metric, scanned) else Scan
 
 
 def _coarsest(metric: Metric, *, scan: bool) -> type[coding.Coding]:
@@ -60,12 +70,12 @@ def _coarsest(metric: Metric, *, scan: bool) -> type[coding.Coding]:
     return next((kind for kind in kinds if kind.suits(metric)), coding.Doubles)
 
 
-def _tree_pays(rows: Array, metric: Metric) -> bool:
+def _tree_pays(rows: Array, metric: Metric, scanned: type[coding.Coding]) -> bool:
     """Compare a scan with a tree, whose work is foretold from a tree over a sample."""
     n_rows, width = rows.shape
     if n_rows < 2 * _TRIAL_ROWS or width <= math.log2(n_rows) / 3:
         return n_rows > 256 and width <= max(3, math.log2(n_rows) / 3)
-    if width > _WIDEST_TREE:
+    if width > _WIDEST_TREE * (8 if issubclass(scanned, coding.Singles) else 1):
         return False
     sample = frozen(rows[spread_sample(n_rows, _TRIAL_ROWS)])
     floats = _coarsest(metric, scan=False).fit(metric, sample)
@@ -75,5 +85,4 @@ def _tree_pays(rows: Array, metric: Metric) -> bool:
     out_of_cache = 2 if 4 * rows.size > _CACHE_BYTES else 1
     searching = n_seen * out_of_cache * (0.25 + 4 * width * floats.nanoseconds_a_value)
     building = 10 * (30 + 5 * width)  # For a query, if there is one for every ten rows.
-    scanning = _coarsest(metric, scan=True).row_nanoseconds(width)
-    return searching + building < n_rows * scanning + 600
+    return searching + building < n_rows * scanned.row_nanoseconds(width) + 600

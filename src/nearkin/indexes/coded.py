@@ -22,18 +22,14 @@ class CodedIndex(Filtering):
     def build(cls, rows: Array, coding: Coding, k: int, n_jobs: int | None) -> Self:
         raise NotImplementedError
 
-    @classmethod
-    def build_coarsest(cls, rows: Array, coding: Coding, k: int, n_jobs: int | None) -> Self:
-        """Start from a coding, and refine it until a few of the rows have little to measure."""
-        while True:
-            index = cls.build(rows, coding, k, n_jobs)
-            if rows.size < _FEW_VALUES or not (finer := _finer_than(coding)):
-                return index
-            wasted = index.waste(k) * index.measuring_nanoseconds
-            if wasted < 2000 + 1.5 * index.traversal_nanoseconds(100) / 100 + 100 * k:
-                return index
-            del index  # Free it before the next is built.
-            coding = finer.fit(coding.metric, rows)
+    def needs_finer(self, k: int) -> type[Coding] | None:
+        """Return the next coding if a few of the rows, as queries, have much to measure."""
+        if self.rows.size < _FEW_VALUES or not (finer := _finer_than(self.coding)):
+            return None
+        wasted = self.waste(k) * self.measuring_nanoseconds
+        return (
+            finer if wasted > 2000 + 1.5 * self.traversal_nanoseconds(100) / 100 + 100 * k else None
+        )
 
     @functools.cached_property
     def finer(self) -> Self | None:

@@ -18,6 +18,7 @@ Share = tuple[int, int]  # The i-th of n parts of the rows.
 ALL_ROWS: Share = (0, 1)
 
 _BLOCK_ENTRIES = 1 << 19  # Caps a block's shortlist, and so each thread's memory.
+_LEAST_BLOCK_NANOSECONDS = 2e6  # Between blocks, threads queue for the interpreter.
 _PROBES = 6
 _FEW_QUERIES = 24  # With fewer for each thread, reading the rows is most of the work.
 
@@ -84,7 +85,9 @@ class Filtering(Index):
         work = self.work_nanoseconds(n_queries, request)
         threads = thread_count(n_jobs, work)
         in_time = n_queries * self.block_nanoseconds / work
-        size = max(1, int(min(self.block_size, _BLOCK_ENTRIES // room, in_time)))
+        wanted = max(self.block_size, n_queries * _LEAST_BLOCK_NANOSECONDS / work)
+        entries = min(room, self.rows.shape[0])
+        size = max(1, int(min(wanted, _BLOCK_ENTRIES // entries, in_time)))
         if threads == 1 and n_queries <= 2 * size:
             again = single and self.reusable
             found = self._answer_single(queries, request, room) if again else None

@@ -2,15 +2,16 @@
 
 import numpy as np
 
+from nearkin.metrics.base import prefetch_row
 from nearkin.metrics.formulas import Formula
 from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, aligned_zeros
 from nearkin.runtime.threads import run_all, spans
 from nearkin.search.descend import Boxes, panel_distances
 from nearkin.search.partition import spatial_order
-from nearkin.simd import LANES, lane_max, larger, load, smaller
+from nearkin.simd import LANES, lane_max, larger, load, natural, smaller
 
-_LEAVES_IN_A_TASK = 2048
+_VALUES_IN_A_TASK = 1 << 18
 
 
 def grow_leaves(points: Array, groups: int, threads: int) -> tuple[Array, Array]:
@@ -21,7 +22,7 @@ def grow_leaves(points: Array, groups: int, threads: int) -> tuple[Array, Array]
     rows.ravel()[: len(points)] = order
     rows.ravel()[len(points) :] = order[-1]  # Padding that repeats a row stretches no region.
     panels = aligned_zeros((n_leaves, groups, points.shape[1], LANES), points.dtype)
-    tasks = spans(n_leaves, _LEAVES_IN_A_TASK)
+    tasks = spans(n_leaves, 1 + _VALUES_IN_A_TASK // panels[0].size)
     run_all(lambda some: _pack(points, rows[some], panels[some]), tasks, threads)
     rows.ravel()[len(points) :] = len(points)
     return panels, rows
@@ -73,11 +74,14 @@ def grow_radii(formula: Formula, panels: Array, centres: Array) -> Array:
 
 @kernel
 def _pack(points: Array, rows: Array, panels: Array) -> None:
-    for leaf in range(len(rows)):
-        for group in range(rows.shape[1]):
-            for column in range(points.shape[1]):
-                for place in range(LANES):
-                    panels[leaf, group, column, place] = points[rows[leaf, group, place], column]
+    width, numbers = points.shape[1], rows.reshape(-1)
+    groups = panels.reshape(-1, width, LANES)
+    for place in range(len(numbers)):
+        if place + LANES < len(numbers):
+            prefetch_row(points[natural(numbers[place + LANES])])
+        point, panel = points[natural(numbers[place])], groups[place // LANES]
+        for column in range(width):
+            panel[column, place % LANES] = point[column]
 
 
 @kernel

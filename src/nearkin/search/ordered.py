@@ -1,6 +1,8 @@
-"""The least values seen so far, kept ascending in whole vectors."""
+"""The least values seen so far: a few kept ascending, or many in a pool that is thinned."""
 
 import math
+
+import numpy as np
 
 from nearkin.runtime.compiler import inline
 from nearkin.runtime.memory import Array
@@ -8,6 +10,7 @@ from nearkin.simd import (
     LANES,
     Vec,
     bits,
+    compress,
     count_bits,
     lane,
     larger,
@@ -23,6 +26,7 @@ from nearkin.simd import (
 )
 
 _FEW_LANES = 2  # More than this are sorted and merged, not inserted one by one.
+_INFINITY_BITS = 0x7F800000
 
 
 @inline
@@ -60,3 +64,28 @@ def insert(ascending: Array, value: Vec) -> None:
         held = load(ascending, at)
         store(ascending, at, smaller(held, larger(shift_in(before, held), value)))
         before = held
+
+
+@inline
+def thin(pool: Array, count: int, k: int) -> Vec:
+    """Return a ceiling on the least `k` of `pool[:count]` that is below the next, and keep those.
+
+    The values are float32 and not negative, so they are ordered like their bits. The pool has a
+    spare vector.
+    """
+    store(pool, count, like(load(pool, 0), math.nan))
+    low, high = -1, _INFINITY_BITS
+    while high - low > 1:
+        middle, under = (low + high) // 2, 0
+        for at in range(0, count, LANES):
+            under += count_bits(bits(load(pool, at) <= np.int32(middle).view(np.float32)))
+        low, high = (middle, high) if under < k else (low, middle)
+        if under == k:
+            break
+    ceiling, kept = np.int32(high).view(np.float32), 0
+    for at in range(0, count, LANES):
+        values = load(pool, at)
+        store(pool, kept, compress(values < ceiling, values))
+        kept += count_bits(bits(values < ceiling))
+    pool[kept:k] = ceiling
+    return ceiling

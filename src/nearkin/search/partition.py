@@ -5,10 +5,11 @@ import numpy as np
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array
 from nearkin.runtime.threads import run_all, spans
-from nearkin.simd import LANES, bits, lane_max, like, load_some, lowest_bit
+from nearkin.simd import LANES, bits, lane_max, like, load_some, lowest_bit, prefetch
 
 _ROW_BITS = 0xFFFFFFFF
 _CACHED_ROWS = 1 << 16  # A subtree of this size is finished in one go, while it is in cache.
+_ROWS_AHEAD = 32
 _SAMPLE = 16  # Rows that choose a node's axis, at the least.
 
 
@@ -50,6 +51,8 @@ def _write_keys(points: Array, keys: Array, width: int) -> None:
         cell = keys[first : first + width]
         axis = _widest_axis(points, cell)
         for place in range(len(cell)):
+            if place + _ROWS_AHEAD < len(cell) > _CACHED_ROWS // 16:
+                prefetch(points[cell[place + _ROWS_AHEAD] & _ROW_BITS], axis)
             row = cell[place] & _ROW_BITS
             word = np.int64(np.float32(points[row, axis]).view(np.int32))
             # Flipping a negative float's lower bits makes integers order as the floats do.

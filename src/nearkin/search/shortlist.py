@@ -13,7 +13,7 @@ import numpy as np
 from nearkin.neighbors import NO_RADII, Neighbors, Request
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, aligned_empty, frozen
-from nearkin.search.ordered import admit
+from nearkin.search.ordered import admit, thin
 from nearkin.simd import (
     LANES,
     Vec,
@@ -34,6 +34,7 @@ from nearkin.simd import (
 )
 
 _NO_ROWS, _NO_FLAGS = frozen(np.empty(0, np.int64)), frozen(np.empty(0, np.bool_))
+MOST_ORDERED = 2 * LANES  # For a higher k, keeping the upper bounds in order is too slow.
 
 
 class Margin(NamedTuple):
@@ -59,7 +60,8 @@ class Shortlist(NamedTuple):
     own_rows: Array
     hidden: Array
     bounds: Array  # (queries,) A row whose lower bound is above this is out.
-    uppers: Array  # (queries, k rounded up) The least upper bounds so far, ascending.
+    uppers: Array  # The least upper bounds so far: ascending, or else a pool with room for more.
+    pooled: Array  # (queries,) How many are in each pool.
     counts: Array  # (queries,) It goes on counting when a query's room is full.
     rows: Array  # (queries, room and one more vector)
     lowers: Array
@@ -69,8 +71,8 @@ class Shortlist(NamedTuple):
 def new_shortlist(request: Request, n_rows: int, margin: Margin, room: int) -> Shortlist:
     """Return a shortlist for a traversal to `clear`. `request.radii` are in its own units."""
     n_queries, k = len(margin.errors), request.k
-    if k * k > 2000 * n_rows:  # Keeping so many bounds in order costs more than it saves.
-        k = 0
+    k *= k < n_rows
+    n_uppers = k if k <= MOST_ORDERED else k + k // 4 + 2 * LANES
     return Shortlist(
         k,
         n_rows,
@@ -80,7 +82,8 @@ def new_shortlist(request: Request, n_rows: int, margin: Margin, room: int) -> S
         _NO_ROWS if request.own_rows is None else frozen(request.own_rows),
         _NO_FLAGS if request.hidden is None else frozen(request.hidden),
         np.empty(n_queries, np.float32),
-        aligned_empty((n_queries, -(-k // LANES) * LANES), np.float32),
+        aligned_empty((n_queries, -(-n_uppers // LANES) * LANES), np.float32),
+        np.empty(n_queries, np.int64),
         np.empty(n_queries, np.int64),
         np.empty((n_queries, room + LANES), np.int32),
         np.empty((n_queries, room + LANES), np.float32),
@@ -99,8 +102,8 @@ def clear(shortlist: Shortlist) -> None:
     for query in range(len(shortlist.counts)):
         radius = shortlist.radii[query] if len(shortlist.radii) else math.inf
         shortlist.bounds[query] = widen(shortlist.margin, query, radius)
-        shortlist.counts[query] = 0
-    for at in range(0, shortlist.uppers.size, LANES):
+        shortlist.counts[query] = shortlist.pooled[query] = 0
+    for at in range(0, shortlist.uppers.size * (shortlist.k <= MOST_ORDERED), LANES):
         store(shortlist.uppers, at, like(load(shortlist.uppers, at), math.inf))
 
 
@@ -130,10 +133,27 @@ def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec)
         if is_hidden or (shortlist.repeats and _holds(shortlist, query, row)):
             wanted = wanted & (lane_numbers(rows) != index)
     _append(shortlist, query, wanted, rows, lowers)
-    if shortlist.k:
+    if shortlist.k > MOST_ORDERED:
+        before, k = shortlist.pooled[query], shortlist.k
+        store(shortlist.uppers[query], before, compress(wanted, uppers))
+        count = shortlist.pooled[query] = before + count_bits(bits(wanted))
+        if count > k + k // 4 or before < k <= count:
+            _thin(shortlist, query)
+    elif shortlist.k:
         admit(shortlist.uppers[query], wanted, uppers)
-        kth = widen(shortlist.margin, query, shortlist.uppers[query, natural(shortlist.k - 1)])
-        shortlist.bounds[query] = smaller(kth, bound(shortlist, query))
+        _tighten(shortlist, query, shortlist.uppers[query, natural(shortlist.k - 1)])
+
+
+@inline
+def _thin(shortlist: Shortlist, query: int) -> None:
+    _tighten(shortlist, query, thin(shortlist.uppers[query], shortlist.pooled[query], shortlist.k))
+    shortlist.pooled[query] = shortlist.k
+
+
+@inline
+def _tighten(shortlist: Shortlist, query: int, kth_upper: float) -> None:
+    widened = widen(shortlist.margin, query, kth_upper)
+    shortlist.bounds[query] = smaller(widened, bound(shortlist, query))
 
 
 @inline
@@ -211,6 +231,8 @@ def gather(shortlist: Shortlist, pairs: Neighbors) -> bool:
     size, overflowed = 0, False
     for query in range(len(shortlist.counts)):
         pairs.starts[query] = size
+        if shortlist.pooled[query] > shortlist.k:
+            _thin(shortlist, query)
         if shortlist.counts[query] > shortlist.room:
             overflowed = True
         else:

@@ -14,7 +14,7 @@ from nearkin.runtime.memory import Array, aligned_empty
 from nearkin.search.ordered import admit_minima
 from nearkin.search.panels import BLOCK_ROWS
 from nearkin.search.scan import TILE, Coded, Route, Sieve, block_at, limits, tile_from, tile_totals
-from nearkin.search.shortlist import Shortlist, bound, clear, offer, own_row, widen
+from nearkin.search.shortlist import MOST_ORDERED, Shortlist, bound, clear, offer, own_row, widen
 from nearkin.simd import (
     LANES,
     Vec,
@@ -94,7 +94,7 @@ def post(slate: Slate, turn: int, at: int, bounds: tuple[Vec, Vec], own: int) ->
 def offer_posted(slate: Slate, turn: int, shortlist: Shortlist, query: int) -> None:
     lowers, uppers, picks = slate.lowers[turn], slate.uppers[turn], slate.picks
     reach, count = bound(shortlist, query), 0
-    if shortlist.k and not shortlist.counts[query]:
+    if 0 < shortlist.k <= MOST_ORDERED and not shortlist.counts[query]:
         least = shortlist.uppers[query]
         admit_minima(least, uppers[: slate.size])
         reach = smaller(reach, widen(shortlist.margin, query, least[shortlist.k - 1]))
