@@ -1,10 +1,12 @@
 """Threads, processes, signals and imports: nearkin leaves its host in working order."""
 
+import functools
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +17,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
 
 from nearkin import AutoKNNClassifier, KNeighborsClassifier
+from nearkin.runtime.record import Record
 from nearkin.runtime.threads import run_all, thread_count
 
 ROWS, QUERIES = np.split(np.random.default_rng(0).normal(size=(6000, 16)), [5000])
@@ -52,6 +55,42 @@ def test_a_forked_child_can_use_threads_again():
 
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(model.predict, [QUERIES]).get(timeout=120), wanted)
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_fork_does_not_inherit_another_threads_wait():
+    parent, inside, leave = os.getpid(), threading.Event(), threading.Event()
+
+    class Slow(Record):
+        @functools.cached_property
+        def derived(self):
+            if os.getpid() == parent:
+                inside.set()
+                leave.wait()
+
+    threading.Thread(target=lambda: Slow().derived).start()
+    inside.wait()
+    child = multiprocessing.get_context("fork").Process(target=lambda: Slow().derived, daemon=True)
+    child.start()
+    leave.set()
+    child.join(20)
+
+    assert child.exitcode == 0
+
+
+def test_a_thread_that_outlives_the_main_one_finishes_its_work():
+    script = """
+import threading
+from nearkin.runtime.threads import run_all
+
+def serve():
+    threading.main_thread().join()
+    run_all(print, range(3), threads=2)
+
+threading.Thread(target=serve).start()
+"""
+    assert python(script).split() == ["0", "1", "2"]
 
 
 def test_joblib_workers_share_the_cores_and_read_mapped_arrays(monkeypatch):

@@ -128,7 +128,7 @@ def test_no_file_with_right_checksums_can_crash_a_query(name, rebuilt, path, ope
     assert 0 < refused < 400
 
 
-@pytest.mark.parametrize("name", ["automatic"])
+@pytest.mark.parametrize("name", ["tree", "automatic"])
 def test_a_coding_that_hides_every_row_gets_an_error(name, path, opened):
     nearkin.save((MODELS | ELABORATE)[name](), path)
     header, arrays = forgery.take_apart(path.read_bytes())

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
-from nearkin.tuning.blas import one_blas_thread
+from nearkin.runtime.blas import one_blas_thread
 from nearkin.tuning.blending import trial
 from nearkin.tuning.folds import make_folds, repeat_numbers
 

@@ -82,7 +82,7 @@ class Coding(Record):
 
         def code_chunk(span: slice) -> None:
             coded = self.empty(span.stop - span.start)
-            blurs.append(self._prepare_and_code(rows[span], coded, as_queries))
+            blurs.append(self.prepare_and_code(rows[span], coded, as_queries))
             keep(span, coded)
 
         step = BLOCK_ROWS * max(1, _CHUNK_VALUES // BLOCK_ROWS // rows.shape[1])
@@ -105,7 +105,7 @@ class Coding(Record):
         if queries.size > 2 * _CHUNK_VALUES or queries.dtype != np.float64:
             steps = [functools.partial(self.code_rows, queries, _writer(coded), 1, as_queries=True)]
         elif (ready := self.metric.preparation(queries)) is None:
-            steps = [functools.partial(self._prepare_and_code, queries, coded, True)]
+            steps = [functools.partial(self.prepare_and_code, queries, coded, True)]
         else:
             steps = [*ready.steps, self.coder(frozen(ready.points), coded, as_queries=True)]
             slack += self.length(ready.blur * self.scale) if ready.blur else 0.0
@@ -114,7 +114,7 @@ class Coding(Record):
             request = request._replace(radii=self.to_frame(request.radii))
         return coded, new_shortlist(request, n_rows, margin, room), steps
 
-    def _prepare_and_code(self, rows: Array, coded: Coded, as_queries: bool) -> float:
+    def prepare_and_code(self, rows: Array, coded: Coded, as_queries: bool) -> float:
         """Return the most that `prepare` moved a coordinate; a query's ERROR allows for that."""
         prepare = self.metric.prepare_queries if as_queries else self.metric.prepare
         points, blur = prepare(np.ascontiguousarray(rows, np.float64))

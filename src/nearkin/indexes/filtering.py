@@ -20,7 +20,10 @@ ALL_ROWS: Share = (0, 1)
 _BLOCK_ENTRIES = 1 << 19  # Caps a block's shortlist, and so each thread's memory.
 _LEAST_BLOCK_NANOSECONDS = 2e6  # Between blocks, threads queue for the interpreter.
 _PROBES = 6
+_ENTRIES_A_TOUCH = 1 << 21
 _FEW_QUERIES = 24  # With fewer for each thread, reading the rows is most of the work.
+# `verify` keeps kernels in bounds, but cannot afford to check that a file's codes suit its rows.
+_DAMAGED = "The model's index is damaged. Restore its file, or fit it again."
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +135,8 @@ class Filtering(Index):
     ) -> Neighbors:
         results = _Results(queries.shape[0], request)
         order = self.visiting_order(queries, threads)
+        if order is not None:
+            results.touch(threads)
         idle: list[Worksheet] = []
 
         def answer(span: slice) -> None:
@@ -163,6 +168,8 @@ class Filtering(Index):
         counts = sheet.shortlist.counts
         crowded = np.argsort(-counts)[: np.count_nonzero(counts > room)]
         retrier = (self.finer if request.k else None) or self
+        if retrier is self and room >= self.rows.shape[0]:
+            raise ValueError(_DAMAGED)  # It offers some row again and again.
         while len(crowded):
             room = 2 * int(counts[crowded[0]])
             some, crowded = np.split(crowded, [max(1, _BLOCK_ENTRIES // room)])
@@ -190,7 +197,7 @@ class Filtering(Index):
     def _check_size(self, queries: Rows, request: Request, room: int) -> int:
         """Refuse a result that would not fit in memory, and return the room that a query needs."""
         n_queries = queries.shape[0]
-        if not request.ragged or n_queries < _FEW_QUERIES:
+        if (request.k and not request.whole_ties) or n_queries < _FEW_QUERIES:
             check_result_fits(n_queries * request.k, request)
             return room
         pilot = spread_sample(n_queries, min(32, n_queries // 8))
@@ -215,11 +222,20 @@ class _Results:
         self.pieces: list[tuple[Array, Neighbors]] = []
         self.fixed = None if request.ragged else empty_neighbors(np.full(n_queries, request.k))
 
+    def touch(self, threads: int) -> None:
+        """Map the pages in order: scattered writes would map them all in one deaf kernel call."""
+        if self.fixed and len(self.fixed.rows) > _ENTRIES_A_TOUCH:
+            parts = spans(len(self.fixed.rows), _ENTRIES_A_TOUCH)
+            pages = [array[span][::512] for array in self.fixed[1:] for span in parts]
+            run_all(lambda some: some.fill(0), pages, threads)
+
     def add(self, numbers: Array, piece: Neighbors) -> None:
         if self.fixed is None:
             self.size += len(piece.rows)
             check_result_fits(self.size / 2, self.request)  # The pieces are in memory already.
             self.pieces.append((numbers, piece.copy()))
+        elif len(piece.rows) != len(numbers) * self.request.k:
+            raise ValueError(_DAMAGED)  # The gaps would be read as row numbers.
         else:
             copy_into(self.fixed, numbers * self.request.k, piece)
 

@@ -112,6 +112,8 @@ class Inverted(Filtering):
         plain = isinstance(self.metric, Minkowski) and self.metric.factors is None
         if not (plain or isinstance(self.metric, Cosine | Boolean | SquaredEuclidean)):
             raise ValueError("an inverted index has a metric for dense rows")
+        if not self.scale > 0:
+            raise ValueError("an inverted index has no scale")
         (starts, rows, values), n_columns = self.postings, self.columns.size
         size = padded(self.rows.shape[0])
         expect(self.sizes, np.float64, (size,), "the rows' sizes")

@@ -40,7 +40,10 @@ class ProjectedBytes(ScaledBytes):
             tabulate(self._sieve, placed, 0, projections)
             along = frozen(np.ascontiguousarray(projections[:, : self.width]))
             self._inner.coder(along, coded, as_queries=as_queries)()
-            coded.facts[codes.ERROR] += placed.facts[codes.ERROR]
+            facts = coded.facts
+            with np.errstate(over="ignore"):
+                facts[codes.ERROR] += placed.facts[codes.ERROR]
+                facts[codes.BASE] = (facts[codes.SQUARE] - facts[codes.ERROR] ** 2) / 2
 
         return code
 

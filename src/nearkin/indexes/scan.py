@@ -13,7 +13,8 @@ from nearkin.indexes.projection import fit_projection, projecting_nanoseconds
 from nearkin.indexes.worksheet import Traversal
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request
-from nearkin.runtime.memory import Array, aligned_empty, frozen
+from nearkin.runtime.blas import one_blas_thread
+from nearkin.runtime.memory import Array, aligned_empty
 from nearkin.runtime.record import expect
 from nearkin.search.codes import ERROR
 from nearkin.search.panels import BLOCK_ROWS, empty_panels, padded, write_panels
@@ -86,8 +87,7 @@ class Scan(CodedIndex):
 
         def code_projections() -> None:
             survivors.queries[:, : coded.words.shape[1]] = coded.words
-            points = frozen(self.metric.prepare_queries(queries)[0])
-            short.coding.coder(points, brief, as_queries=True)()
+            short.coding.prepare_and_code(queries, brief, as_queries=True)
             # The bound holds the query's error twice over, and once is enough here.
             brief.facts[ERROR] -= np.minimum(coded.facts[ERROR], 2.0**100)
 
@@ -117,7 +117,8 @@ class Scan(CodedIndex):
         shortcut.spent += self.traversal_nanoseconds(n_queries)
         pays = shortcut.spent > 4 * projecting_nanoseconds(self.rows)
         if pays and isinstance(self.coding, ScaledBytes):
-            coding = fit_projection(self.coding, self.rows, k, n_jobs)
+            with one_blas_thread():
+                coding = fit_projection(self.coding, self.rows, k, n_jobs)
             shortcut.scan = Scan.build(self.rows, coding, k, n_jobs) if coding else None
             shortcut.k = k
 

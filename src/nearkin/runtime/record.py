@@ -1,5 +1,7 @@
 """The one form in which fitted state is kept."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
@@ -16,6 +18,13 @@ class Record:
 
     Anything else that a record holds is derived from its fields on demand, and not pickled.
     """
+
+    def __init_subclass__(cls) -> None:
+        # Python 3.11 locks a cached property for all instances at once. A child forked while
+        # another thread held that lock would wait for ever.
+        for member in vars(cls).values():
+            if isinstance(member, functools.cached_property):
+                vars(member)["lock"] = contextlib.nullcontext()
 
     def __post_init__(self) -> None:
         for name, value in self.__dict__.items():

@@ -44,7 +44,13 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
         finally:
             waiting.clear()  # After an error or Ctrl-C, the others stop at their next task.
 
-    others = [_pool(os.getpid()).submit(drain) for _ in range(min(threads, len(waiting)) - 1)]
+    others = []
+    try:
+        for _ in range(min(threads, len(waiting)) - 1):
+            others.append(_pool(os.getpid()).submit(drain))
+    except RuntimeError as error:  # Once the main thread has ended, pools take no more work.
+        if "shutdown" not in str(error):
+            raise
     drain()
     for other in others:
         if not other.cancel():

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin.estimators.targets import Labels
 from nearkin.indexes.updates import Recipe
-from nearkin.tuning.blas import one_blas_thread
+from nearkin.runtime.blas import one_blas_thread
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.blending.choosing import Wishes, choose
 from nearkin.tuning.blending.objective import Objective

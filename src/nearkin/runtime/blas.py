@@ -1,7 +1,6 @@
-"""One BLAS thread while tuning.
+"""One BLAS thread for small products between searches.
 
-Its products are small, and between them BLAS's idle threads spin on the cores that the searches
-need, which doubles the time of a fit.
+Its idle threads would spin on the cores that the searches need, and can double their time.
 """
 
 import contextlib
