@@ -124,6 +124,22 @@ def test_compress_keeps_the_chosen_lanes_in_order(low, high):
 
 
 @numba.njit
+def compress_each(masks, values, out):
+    for row in range(len(masks)):
+        simd.store(out[row], 0, simd.compress(simd.load(masks[row], 0) > 0, simd.load(values, 0)))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_compress_with_every_mask(dtype):
+    masks = np.arange(2**LANES)[:, None] >> np.arange(LANES) & 1
+    out = np.empty(masks.shape, dtype)
+
+    compress_each(masks.astype(np.float32), np.arange(LANES, dtype=dtype), out)
+
+    assert_array_equal(out[np.arange(LANES) < masks.sum(axis=1)[:, None]], masks.nonzero()[1])
+
+
+@numba.njit
 def transpose_corner(source, target):
     simd.transpose(source, 1, source.shape[1], target, 2, target.shape[1])
 

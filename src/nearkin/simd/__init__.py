@@ -26,10 +26,10 @@ from nearkin.simd.arithmetic import (
     where,
 )
 from nearkin.simd.byte_sums import BYTE_BIAS, SIGNED_LIMIT, add_byte_gaps, add_byte_products
+from nearkin.simd.compressing import compress
 from nearkin.simd.lanes import (
     any_within,
     bits,
-    compress,
     count_bits,
     lane,
     lane_max,

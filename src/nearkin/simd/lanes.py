@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from nearkin.simd.access import LANES
-from nearkin.simd.vector import I32, I64, Emit, Vector, operation, suffix
+from nearkin.simd.vector import I32, I64, Emit, Vector, operation
 
 
 def _reduce(emit: Emit, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -90,13 +90,6 @@ def shift_in(emit: Emit, before: Any, vector: Any) -> Any:
 def bits(emit: Emit, mask: Any) -> Any:
     """A comparison's result with one bit for each lane."""
     return emit.builder.zext(emit.builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
-
-
-@operation(lambda mask, vector: vector)
-def compress(emit: Emit, mask: Any, vector: Any) -> Any:
-    """The lanes that `mask` keeps, followed by others."""
-    name = f"llvm.experimental.vector.compress.{suffix(vector.type)}"
-    return emit.call(name, vector.type, vector, mask, vector)
 
 
 @operation(lambda vector, first: Vector(vector.dtype, LANES))
