@@ -42,11 +42,11 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
     feature_names_in_ : ndarray of str
         Only when the columns of X have names.
     n_samples_fit_ : int
+        How many rows the model holds.
     recall_ : float
         The recall measured on rows that the index had not seen; 1.0 if the search is exact.
-        How many rows the model holds.
     row_numbers_ : ndarray of shape (n_samples_fit_,)
-        Their numbers, which `partial_fit` continues and `remove` leaves gaps in.
+        The rows' numbers, which `partial_fit` continues and `remove` leaves gaps in.
 
     Examples
     --------

@@ -134,7 +134,7 @@ class KDTree(_Tree):
 class BallTree(_Tree):
     """A ball tree over the rows of X, with the parameters and methods of `KDTree`.
 
-    It also takes the boolean metrics, and a function that obeys the triangle inequality.
+    It also takes the boolean metrics and functions, under which it measures every row.
     """
 
     valid_metrics = VALID_METRICS["ball_tree"]
