@@ -173,6 +173,8 @@ FRAME = pd.DataFrame(ROWS).add_prefix("x")
         (spread(ROWS)[:0], LABELS[:0], None, "0 sample"),
         (spread(ROWS)[:, 0], LABELS, None, "Dask Array of 1 dimension"),
         (dd.from_pandas(FRAME, 1), pd.Series(LABELS)[::-1], None, "index in different orders"),
+        # Dask sorts this X, which moves its rows to other partitions than their labels.
+        (dd.from_pandas(FRAME[::-1], 4), pd.Series(LABELS)[::-1], None, "in different orders"),
     ],
 )
 def test_a_bad_fit_names_the_cause_and_changes_nothing(X, y, weights, message):
@@ -222,3 +224,9 @@ def test_what_shards_cannot_do_is_refused():
 def test_nothing_else_draws_dask_rows_into_the_client(attempt, X):
     with pytest.raises(TypeError, match=r"Pass X\.compute\(\)"):
         attempt(X)
+
+
+def test_labels_with_an_unrelated_index_go_by_position(client):
+    X, y = dd.from_pandas(FRAME, 4), pd.Series(LABELS, np.arange(len(LABELS))[::-1] + 1)
+    expected = KNeighborsClassifier(1).fit(FRAME, LABELS).predict(FRAME)
+    assert_array_equal(KNeighborsClassifier(1).fit(X, y).predict(FRAME), expected)

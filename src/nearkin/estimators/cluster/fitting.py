@@ -47,7 +47,11 @@ def fit_shards(
 
     outputs = multiplicities = None
     if is_classifier(model) or is_regressor(model):
-        columns = aligned(y, sizes, "y"), aligned(sample_weight, sizes, "sample_weight")
+        columns = []
+        for title, column in (("y", y), ("sample_weight", sample_weight)):
+            columns.append(aligned(column, sizes, title))
+            if hasattr(X, "loc") and hasattr(column, "loc"):
+                reading.check_order(pieces, columns[-1], title)
         add_targets = functools.partial(reading.read_targets, is_classifier(model))
         pieces = pieces.map(add_targets, *columns, list(forms)).persist()
         multiplicities = _total_multiplicities(pieces)

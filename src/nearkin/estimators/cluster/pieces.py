@@ -58,11 +58,24 @@ def read_rows(codes: CategoryCodes | None, allow_nan: bool, part: Any, number: i
 def read_targets(as_labels: bool, piece: Piece, y: Any, weights: Any, number: int) -> Piece:
     size = length(piece.rows)
     with in_partition(number):
-        for name, column in (("y", y), ("sample_weight", weights)):
-            _check_order(piece.order, column, name)
         counts = read_multiplicities(weights, size, alone=False)
         targets = read_labels(y, size, None, counts) if as_labels else read_numbers(y, size)
     return Piece(piece.rows, None, targets, counts)
+
+
+def check_order(pieces: Values, parts: Values | list[Any], name: str) -> None:
+    """Refuse a pandas column that has the rows of a DataFrame X, but in another order.
+
+    Dask sorts a table that it takes from pandas, and may shuffle X and y separately. A row can
+    then be in any partition, so only the whole shows it.
+    """
+    n_differing, checksum = pieces.map(_compare_order, parts).fold(np.add)
+    if n_differing and not checksum:
+        raise ValueError(
+            f"X and {name} have the same index in different orders, so rows would get each "
+            "other's values. Put both in one Dask DataFrame, and call persist() on it before "
+            "taking them from it."
+        )
 
 
 def without_rows(piece: Piece) -> Any:
@@ -129,12 +142,9 @@ def _unite_categories(one: CategoryCodes | None, other: CategoryCodes | None) ->
     return CategoryCodes(categories, tuple(b if a == "numbers" else a for a, b in contents))
 
 
-def _check_order(order: Any, column: Any, name: str) -> None:
-    """Dask may shuffle X and y separately, and then the same rows can arrive in two orders."""
-    if order is None or not hasattr(column, "iloc") or order.equals(column.index):
-        return
-    if order.isin(column.index).all() and column.index.isin(order).all():
-        raise ValueError(
-            f"X and {name} have the same index in different orders, so rows would get each "
-            "other's values. Call persist() on the DataFrame before taking both from it."
-        )
+def _compare_order(piece: Piece, column: Any) -> Array:
+    """Return whether two indexes differ, and a checksum that is 0 if only their orders do."""
+    from pandas.util import hash_pandas_object
+
+    ours, theirs = (hash_pandas_object(each).to_numpy() for each in (piece.order, column.index))
+    return np.array([(ours != theirs).any(), (ours - theirs).sum()], np.uint64)
