@@ -220,3 +220,12 @@ def test_a_mean_of_no_neighbours_is_nan_even_for_whole_targets():
 def test_short_names():
     assert nearkin.KNNClassifier is KNeighborsClassifier
     assert nearkin.KNNRegressor is KNeighborsRegressor
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.uint64])
+@pytest.mark.parametrize("labels", [[3, 0, 3, 5, 0, 5], [1, 1, 1, 1, 1, 1], [6, 0, 2, 2, 0, 99]])
+def test_integer_labels_keep_their_values_and_type(labels, dtype):
+    X, y = np.arange(6.0)[:, None], np.array(labels, dtype)
+    model = KNeighborsClassifier(1).fit(X, y)
+    assert_array_equal(model.classes_, np.unique(y), strict=True)
+    assert_array_equal(model.predict(X), y, strict=True)

@@ -142,3 +142,16 @@ def test_bad_input_is_told_the_cure(parameters, X, message):
 def test_a_mean_of_the_largest_floats_does_not_overflow():
     X = [[1, 1.7e308, 1e-300], [2, 1.5e308, 3e-300], [3, nan, nan], [nan, nan, nan]]
     assert_allclose(KNNImputer(n_neighbors=2).fit_transform(X)[2:, 1:], [[1.6e308, 2e-300]] * 2)
+
+
+def test_pandas_output_keeps_numbers_and_dates_in_their_types():
+    days = pd.to_datetime(["2024-01-01", None, "2024-01-03", "2024-03-01"])
+    X = pd.DataFrame({"size": [1, 2, nan, 9], "kind": ["a", "a", "a", None], "day": days})
+    X.index = list("wxyz")
+    imputer = KNNImputer(n_neighbors=1, metric="gower", add_indicator=True)
+
+    filled = imputer.set_output(transform="pandas").fit_transform(X)
+
+    assert [each.kind for each in filled.dtypes] == list("fOMiii")
+    assert list(filled.index) == list("wxyz") and list(filled)[:3] == list(X)
+    assert filled.notna().all(axis=None)

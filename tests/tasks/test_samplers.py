@@ -9,6 +9,7 @@ import scipy.sparse
 from imblearn import over_sampling, under_sampling
 from imblearn.pipeline import make_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
@@ -251,3 +252,12 @@ def test_shrinkage_keeps_dtypes_and_ranges_and_copies_what_is_no_number():
 def test_a_shrinkage_without_a_factor_for_a_rare_class_is_refused(shrinkage):
     with pytest.raises(ValueError, match="has no factor for class 1"):
         RandomOverSampler(shrinkage=shrinkage).fit_resample(*classes(9, 3))
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS, ids=repr)
+def test_a_generator_is_a_seed(sampler):
+    def resample(seed):
+        seeded = clone(sampler).set_params(random_state=np.random.default_rng(seed))
+        return seeded.fit_resample(*classes(60, 20))[0]
+
+    assert_array_equal(resample(1), resample(1))

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.runtime.blas import one_blas_thread
-from nearkin.tuning.blending import trial
+from nearkin.tuning.blending import choosing, trial
 from nearkin.tuning.folds import make_folds, repeat_numbers
 
 
@@ -224,3 +224,24 @@ def test_twenty_noise_columns_cost_little(shared):
         for rows in (X, X.join(noise))
     )
     assert clean - noisy <= 0.015
+
+
+def test_numbers_are_called_scaled_only_if_some_space_scales_them(monkeypatch):
+    X, y = make_classification(100, 4, random_state=0)
+    menu = choosing.recipes_for
+    for wants_scaling, treatment in ((False, "as given"), (True, "scaled")):
+
+        def some(*table, wanted=wants_scaling):
+            return [each for each in menu(*table) if (each.scaling != "none") == wanted]
+
+        monkeypatch.setattr(choosing, "recipes_for", some)
+        model = AutoKNNClassifier(random_state=np.random.default_rng(0)).fit(X, y)
+        assert {column.treatment for column in model.columns_} == {treatment}
+
+
+def test_tuned_models_report_their_recall():
+    X, y = make_classification(300, 8, random_state=0)
+    tuned = nearkin.KNeighborsClassifierCV([5], algorithm="ivf", recall=0.8, cv=2)
+    assert not hasattr(tuned, "recall_") and not hasattr(AutoKNNClassifier(), "recall_")
+    assert tuned.fit(X, y).recall_ == tuned.best_estimator_.recall_
+    assert AutoKNNClassifier().fit(X, y).recall_ == 1

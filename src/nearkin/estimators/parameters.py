@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.metrics import DistanceMetric
+from sklearn.utils import check_random_state
 
 from nearkin.indexes.approximate.choose import APPROXIMATE
 from nearkin.indexes.choose import ALGORITHMS
@@ -79,6 +80,13 @@ def recipe_for(estimator: Any) -> Recipe:
     """Return the settings of the index that an estimator's checked parameters ask for."""
     k = int(getattr(estimator, "n_neighbors", None) or 10)
     return Recipe(estimator.algorithm, k, float(estimator.recall), _seed(estimator.random_state))
+
+
+def as_random_state(random_state: Any) -> np.random.RandomState:
+    """As scikit-learn's `check_random_state`, which does not take a NumPy Generator."""
+    if isinstance(random_state, np.random.Generator):
+        return np.random.RandomState(random_state.bit_generator)
+    return check_random_state(random_state)
 
 
 def _seed(random_state: Any) -> int:

@@ -149,6 +149,10 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
     """Return the sorted classes of a 1-D array, and each label's place among them."""
     if labels.dtype.kind == "O":
         return _encode_objects(labels)
+    if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < len(labels):
+        places = labels.astype(np.intp, copy=False)  # Counting these is quicker than sorting them.
+        present = np.bincount(places) > 0
+        return present.nonzero()[0].astype(labels.dtype), (present.cumsum() - 1).take(places)
     if labels.dtype.kind in "fcMm":
         _check_present(labels, ~np.isfinite(labels))
     classes = np.unique(labels)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -135,9 +136,9 @@ class KNNImputer(TransformerMixin, BaseEstimator):
             rows[:, empty] = 0
         elif empty.any():
             rows = rows[:, ~empty]
-        return (
-            np.hstack([rows, gaps[:, fitted.had_gaps] * np.int8(1)]) if self.add_indicator else rows
-        )
+        if self.add_indicator:
+            rows = np.hstack([rows, gaps[:, fitted.had_gaps] * np.int8(1)])
+        return _typed_frame(rows, X) if rows.dtype == object and self._gives_pandas else rows
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns that `transform` returns."""
@@ -153,6 +154,11 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         pattern = np.where(self._fitted.had_gaps, self._marker, float(self._marker == 0))
         indicator = MissingIndicator(missing_values=self._marker, error_on_new=False)
         return indicator.fit([pattern]) if self.add_indicator else None
+
+    @property
+    def _gives_pandas(self) -> bool:
+        chosen = getattr(self, "_sklearn_output_config", {})  # By `set_output`.
+        return bool(chosen.get("transform", get_config()["transform_output"]) == "pandas")
 
     @property
     def _marker(self) -> Any:
@@ -213,6 +219,13 @@ def _restore(X: Any, rows: Array, filled: Array, codes: CategoryCodes) -> Array:
     changed = decoded.any(axis=1)
     cells[decoded] = codes.decode(rows[changed])[decoded[changed]]
     return cells
+
+
+def _typed_frame(cells: Array, X: Any) -> Any:
+    """scikit-learn names the columns, but would leave them all as objects."""
+    import pandas as pd
+
+    return pd.DataFrame(cells, X.index if hasattr(X, "iloc") else None).infer_objects()
 
 
 def _call_metric(metric: Callable[..., float], marker: Any, a: Array, b: Array) -> float:

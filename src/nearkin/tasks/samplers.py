@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils import check_random_state
 
 from nearkin.estimators import parameters
 from nearkin.neighbors import Neighbors
@@ -31,7 +30,7 @@ class RandomOverSampler(Sampler):
     ----------
     sampling_strategy : str, float, dict or callable, default="auto"
         As in `SMOTE`.
-    random_state : int or RandomState, default=None
+    random_state : int, RandomState or Generator, default=None
     shrinkage : float or dict, default=None
         Add normal noise to the copies' numbers: this many times Silverman's bandwidth for the
         class. A dict gives a factor for each class. Integers and booleans are rounded.
@@ -108,7 +107,7 @@ class SMOTE(Sampler):
         "auto" brings every class to the size of the largest; "minority", "not minority",
         "not majority" and "all" choose the classes. A float is the rare class's size over the
         common one's. A dict, or a function of y that returns one, gives each class's size.
-    random_state : int or RandomState, default=None
+    random_state : int, RandomState or Generator, default=None
     k_neighbors : int or NearestNeighbors, default=5
         A class with too few rows uses all that it has. An estimator brings its own metric, and
         its `n_neighbors` counts the row itself.
@@ -263,9 +262,9 @@ class NeighborhoodCleaner(Sampler):
 
 
 def _random(seed: Any) -> Any:
-    """`check_random_state`, good until the thread's next call: seeding is faster than building."""
+    """`as_random_state`, good until the thread's next call: seeding is faster than building."""
     if not isinstance(seed, numbers.Integral):
-        return check_random_state(seed)
+        return parameters.as_random_state(seed)
     if not hasattr(_THREAD, "random"):
         _THREAD.random = np.random.RandomState()
     _THREAD.random.seed(seed)

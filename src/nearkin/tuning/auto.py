@@ -35,7 +35,7 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
     time_budget : float, default=None
         Seconds after which no more spaces are tried. One always is, and all rows are indexed.
         A budget that binds makes the model depend on the machine's speed.
-    random_state : int, RandomState or None, default=0
+    random_state : int, RandomState, Generator or None, default=0
         Draws the folds and, from a large table, the sample to tune on.
     progress : bool or callable, default=False
         True draws a bar on standard error. A function is called with the fraction done.
@@ -56,6 +56,8 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
     k_scores_ : (n_neighbors, mean, std)
         The first member's held-out score against k. It was used for choosing, so it flatters:
         judge the model on other rows.
+    recall_ : float
+        The lowest recall measured in any of the spaces; 1.0 if the searches are exact.
     classes_ : ndarray
     class_weight_ : dict
     row_numbers_ : ndarray

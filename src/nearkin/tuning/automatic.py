@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import parameters
@@ -71,7 +70,7 @@ class Automatic(SelfTuning):
             Dataset(table, targets, groups, times),
             began + (self.time_budget or math.inf),
         )
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        seed = parameters.as_random_state(self.random_state).randint(2**31 - 1)
         recipe = updates.Recipe(self.algorithm, recall=float(self.recall), seed=int(seed))
         with reporting(self.progress) as report:
             wishes = Wishes(self.n_neighbors, self.metric, class_weight, tunes, deadline, report)
@@ -179,6 +178,10 @@ class Automatic(SelfTuning):
     def k_scores_(self) -> Curve:
         ks, means, deviations = self._blend().choices.curve
         return Curve(ks.astype(np.int64), means, deviations)
+
+    @property
+    def recall_(self) -> float:
+        return min(index.recall for index in self._blend().indexes)
 
     @property
     def row_numbers_(self) -> Array:

@@ -53,6 +53,8 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
     n_neighbors_ : int
     k_scores_ : (n_neighbors, mean, std)
         The score against k, with the other settings at their best.
+    recall_ : float
+        That of `best_estimator_`.
     classes_ : ndarray
 
     Examples

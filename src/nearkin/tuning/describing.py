@@ -49,8 +49,9 @@ def list_columns(blend: Blend) -> tuple[Column, ...]:
     periods: dict[int, set[float]] = {}
     for source, period in zip(encoder.measures.sources, encoder.measures.periods, strict=True):
         periods.setdefault(int(source), set()).add(period)
+    scaled = any(panel.space.scaling != "none" for panel in blend.choices.panels)
     treatments = [
-        _treatment(kind, periods.get(place), n_tokens.get(place, 0))
+        _treatment(kind, periods.get(place), n_tokens.get(place, 0), scaled)
         + "; other text is a gap" * (place in table.untidy)
         for place, kind in enumerate(table.kinds)
     ]
@@ -93,7 +94,7 @@ def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
     return "\n".join([*lines, "", *notes] if notes else lines)
 
 
-def _treatment(kind: str, periods: set[float] | None, n_tokens: int) -> str:
+def _treatment(kind: str, periods: set[float] | None, n_tokens: int, scaled: bool) -> str:
     if kind in WORDED:
         if not n_tokens:
             return "left out: empty, constant, or no value repeats"
@@ -101,7 +102,8 @@ def _treatment(kind: str, periods: set[float] | None, n_tokens: int) -> str:
     if periods is None:
         return "only its gaps count" if n_tokens else "left out: constant"
     cycles = [name for name, period in CYCLES.items() if period in periods]
-    treatment = {NUMBER: "scaled", BOOLEAN: "0 or 1", DATE: ", ".join(["time", *cycles])}[kind]
+    number = "scaled" if scaled else "as given"
+    treatment = {NUMBER: number, BOOLEAN: "0 or 1", DATE: ", ".join(["time", *cycles])}[kind]
     return f"{treatment}; gaps flagged and set to the median" if n_tokens else treatment
 
 

@@ -139,6 +139,11 @@ class CrossValidated(SelfTuning):
         return Explanations(len(plain), lambda query: given.explain(query, plain[query]))
 
     @property
+    def recall_(self) -> float:
+        check_is_fitted(self)
+        return self._fitted.model.recall_
+
+    @property
     def k_scores_(self) -> Curve:
         return next(iter(self._curves().values()))
 
