@@ -228,13 +228,13 @@ def test_twenty_noise_columns_cost_little(shared):
 
 def test_numbers_are_called_scaled_only_if_some_space_scales_them(monkeypatch):
     X, y = make_classification(100, 4, random_state=0)
-    menu = choosing.recipes_for
+    menu = choosing.designs_for
     for wants_scaling, treatment in ((False, "as given"), (True, "scaled")):
 
         def some(*table, wanted=wants_scaling):
             return [each for each in menu(*table) if (each.scaling != "none") == wanted]
 
-        monkeypatch.setattr(choosing, "recipes_for", some)
+        monkeypatch.setattr(choosing, "designs_for", some)
         model = AutoKNNClassifier(random_state=np.random.default_rng(0)).fit(X, y)
         assert {column.treatment for column in model.columns_} == {treatment}
 

@@ -16,9 +16,9 @@ from nearkin.rules.donors import Donors, typical_values
 from nearkin.runtime.memory import Array
 from nearkin.tables.cells import tidy
 from nearkin.tables.source import Reading, listed, quoted
-from nearkin.tables.table import Table
-from nearkin.tuning.preparing import table as typed
+from nearkin.tables.table import FileTable
 from nearkin.tuning.preparing.reading import read_columns
+from nearkin.tuning.preparing.table import CATEGORY, TEXT, Table
 
 _MOST_NEIGHBORS = 10
 _REMARKS_EMPTINESS = 0.75
@@ -27,11 +27,13 @@ _MOST_CODES, _ROWS_A_CODE = 10, 5
 
 @dataclass(frozen=True)
 class Comparison:
-    table: Table
-    data: typed.Table  # The columns that say how alike two rows are.
+    table: FileTable
+    data: Table  # The columns that say how alike two rows are.
 
     @classmethod
-    def of(cls, table: Table, reading: Reading, drop: list[str], keep: list[str]) -> "Comparison":
+    def of(
+        cls, table: FileTable, reading: Reading, drop: list[str], keep: list[str]
+    ) -> "Comparison":
         """Choose the columns, and say which are left out."""
         frame = table.frame.astype({table.find(name): "category" for name in reading.text})
         frame = frame.drop(columns=[*map(table.find, drop)])
@@ -123,18 +125,18 @@ class Comparison:
         return found
 
 
-def _unfit_columns(data: typed.Table, kept: set[str]) -> dict[str, str]:
+def _unfit_columns(data: Table, kept: set[str]) -> dict[str, str]:
     """Return the columns that would mislead a search, each with the reason and the override."""
     identifiers, unfit = identifiers_in(data), {}
     for place, (name, kind) in enumerate(zip(data.headings, data.kinds, strict=True)):
         emptiness = np.isnan(data.cells[:, place]).mean()
         if emptiness == 1:
             unfit[name] = "there are no values."
-        elif kind == typed.TEXT:
+        elif kind == TEXT:
             unfit[name] = "free text cannot be compared. [--text]"
         elif name not in kept and place in identifiers:
             unfit[name] = "an identifier does not say how alike rows are. [--keep]"
-        elif name not in kept and kind == typed.CATEGORY and emptiness > _REMARKS_EMPTINESS:
+        elif name not in kept and kind == CATEGORY and emptiness > _REMARKS_EMPTINESS:
             unfit[name] = "text that is mostly empty looks like remarks. [--keep]"
     return unfit
 

@@ -10,7 +10,7 @@ from nearkin.cli import terminal
 from nearkin.cli.outputs import check_output, text_output, writing
 
 if TYPE_CHECKING:
-    from nearkin.report.digits import Trial
+    from nearkin.report.digits import Experiment
 
 
 def demo(
@@ -35,10 +35,10 @@ def demo(
     from nearkin.tables.writing import write_rows
 
     with terminal.progress("Classifying"):
-        trial = digits.run_trial()
-    _show(trial)
+        experiment = digits.run_experiment()
+    _show(experiment)
     with writing(picture):
-        digits.draw(trial).savefig(picture)
+        digits.draw(experiment).savefig(picture)
     with text_output(table) as output:
         write_rows(output, digits.as_table())
     _study(table, model, page)
@@ -80,36 +80,36 @@ def _study(table: Path, model: Path, page: Path) -> None:
         output.write(render(study, Reading(), Pictures.of(problem, "8x8")))
 
 
-def _show(trial: "Trial") -> None:
+def _show(experiment: "Experiment") -> None:
     import numpy as np
 
     from nearkin.cli.screens import show_classes
     from nearkin.study.scores import Answers
 
     def right(count: int) -> str:
-        return f"{count} of {len(trial.truth)} right ({count / len(trial.truth):.1%})"
+        return f"{count} of {len(experiment.truth)} right ({count / len(experiment.truth):.1%})"
 
     terminal.say()
     terminal.say(
-        f"{len(trial.labels):,} to learn from and {len(trial.truth)} to test on. "
-        f"The {trial.neighbors.shape[1]} nearest vote, weighted by 1 / distance."
+        f"{len(experiment.labels):,} to learn from and {len(experiment.truth)} to test on. "
+        f"The {experiment.neighbors.shape[1]} nearest vote, weighted by 1 / distance."
     )
-    terminal.heading(f"Accuracy: {right(trial.n_right)}")
-    show_classes(Answers(trial.truth, trial.predicted, classes=np.arange(10)), "digit")
+    terminal.heading(f"Accuracy: {right(experiment.n_right)}")
+    show_classes(Answers(experiment.truth, experiment.predicted, classes=np.arange(10)), "digit")
     terminal.heading("Time to fit and predict")
     terminal.table(
         [
-            ("nearkin", f"{trial.seconds * 1e3:.2f} ms", ""),
+            ("nearkin", f"{experiment.seconds * 1e3:.2f} ms", ""),
             (
                 "scikit-learn",
-                f"{trial.peer_seconds * 1e3:.2f} ms",
-                f"{trial.peer_seconds / trial.seconds:.1f} times as long; it agrees on "
-                f"{trial.n_agreed} of {len(trial.truth)}",
+                f"{experiment.peer_seconds * 1e3:.2f} ms",
+                f"{experiment.peer_seconds / experiment.seconds:.1f} times as long; it agrees on "
+                f"{experiment.n_agreed} of {len(experiment.truth)}",
             ),
         ],
         right="lr",
     )
-    terminal.heading(f"With standardised pixels: {right(trial.n_right_standardised)}")
+    terminal.heading(f"With standardised pixels: {right(experiment.n_right_standardised)}")
     terminal.say(
         "Standardising helps when columns have different units. Pixels already share one, and it "
         "magnifies the border pixels, which are nearly always blank."

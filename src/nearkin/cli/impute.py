@@ -2,22 +2,15 @@
 
 import heapq
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from nearkin.cli import terminal
-from nearkin.cli.options import Drop, Keep, Out, Raw, TableFile, reads_table
+from nearkin.cli.options import Drop, Keep, NeighborCount, Out, Raw, TableFile, reads_table
 from nearkin.cli.outputs import check_output, text_output
 
 if TYPE_CHECKING:
     from nearkin.tables.source import Reading
-    from nearkin.tables.table import Table
-
-Neighbors = Annotated[
-    int | None,
-    typer.Option("--k", "-k", min=1, metavar="N", help="How many similar rows to go by."),
-]
+    from nearkin.tables.table import FileTable
 
 
 @reads_table
@@ -25,7 +18,7 @@ def impute(
     file: TableFile,
     reading: "Reading",
     out: Out = None,
-    k: Neighbors = None,
+    k: NeighborCount = None,
     drop: Drop = None,
     keep: Keep = None,
     raw: Raw = False,
@@ -61,7 +54,7 @@ def impute(
     (terminal.say if out else terminal.warn)(_summary(counts) + (f" Wrote {out}." if out else ""))
 
 
-def _with_other_rows(table: "Table", rows: Iterable[Iterable[str]]) -> Iterable[Iterable[str]]:
+def _with_other_rows(table: "FileTable", rows: Iterable[Iterable[str]]) -> Iterable[Iterable[str]]:
     """Put the header, and any titles, totals and empty lines, back in their places."""
     source = table.source
     others = source.other_rows or ({0: source.names} if source.has_header else {})

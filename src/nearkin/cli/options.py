@@ -37,6 +37,10 @@ Keep = Annotated[
     list[str] | None,
     typer.Option(metavar="COL", help="Use a column that would be left out, such as an identifier."),
 ]
+NeighborCount = Annotated[
+    int | None,
+    typer.Option("--k", "-k", min=1, metavar="N", help="How many similar rows to go by."),
+]
 Recall = Annotated[
     float | None,
     typer.Option(

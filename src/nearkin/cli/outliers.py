@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nearkin.cli import terminal
-from nearkin.cli.impute import Neighbors
-from nearkin.cli.options import Drop, Json, Keep, Raw, Recall, TableFile, reads_table
+from nearkin.cli.options import Drop, Json, Keep, NeighborCount, Raw, Recall, TableFile, reads_table
 from nearkin.cli.outputs import check_output, text_output
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ def outliers(
         Method,
         typer.Option(help="Far from its neighbours, or in a sparser place than they are."),
     ] = Method.distance,
-    k: Neighbors = None,
+    k: NeighborCount = None,
     recall: Recall = None,
     drop: Drop = None,
     keep: Keep = None,

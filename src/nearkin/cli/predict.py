@@ -13,7 +13,7 @@ from nearkin.cli.outputs import check_output, text_output
 if TYPE_CHECKING:
     from nearkin.study.saved import Saved
     from nearkin.tables.source import Reading
-    from nearkin.tables.table import Table
+    from nearkin.tables.table import FileTable
 
 
 @reads_new_rows
@@ -81,7 +81,7 @@ def _answers(model: Any, X: Any) -> dict[str, Iterable[str]]:
 
 
 def _copied(
-    saved: "Saved", table: "Table", keep: list[str], taken: list[str]
+    saved: "Saved", table: "FileTable", keep: list[str], taken: list[str]
 ) -> dict[str, Iterable[str]]:
     """Return what ties an answer to its row."""
     from nearkin.tables.table import find_column, match_column

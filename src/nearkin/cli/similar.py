@@ -72,14 +72,14 @@ def similar(
 
 def _show(found: "Likeness", headline: str, unit: str) -> None:
     from nearkin.estimators.explaining.display import as_text
-    from nearkin.estimators.explaining.sheet import Column, Sheet, written
+    from nearkin.estimators.explaining.sheet import Sheet, SheetColumn, written
 
     facts = [
-        Column([unit, "given", *map(str, found.lines)]),
-        Column(["distance", "", *(written(each, 3) for each in found.distances)]),
+        SheetColumn([unit, "given", *map(str, found.lines)]),
+        SheetColumn(["distance", "", *(written(each, 3) for each in found.distances)]),
     ]
     values = [
-        Column([str(name), *map(written, column)], place)
+        SheetColumn([str(name), *map(written, column)], place)
         for place, (name, column) in enumerate(found.rows.items())
     ]
     terminal.block(

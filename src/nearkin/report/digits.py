@@ -21,7 +21,7 @@ _RIGHT, _WRONG = "#00695c", "#c62828"
 
 
 @dataclass(frozen=True)
-class Trial:
+class Experiment:
     rows: Array
     labels: Array
     queries: Array
@@ -38,7 +38,7 @@ class Trial:
         return int((self.predicted == self.truth).sum())
 
 
-def run_trial() -> Trial:
+def run_experiment() -> Experiment:
     """Classify a fifth of the digits from the rest, with nearkin and with scikit-learn."""
     images, digits = load_digits(return_X_y=True)
     rows, queries, labels, truth = train_test_split(
@@ -55,7 +55,7 @@ def run_trial() -> Trial:
     peer = sklearn.neighbors.KNeighborsClassifier(5, weights="distance")
     standardised = classify(make_pipeline(StandardScaler(), model))
     predicted = classify(model)
-    return Trial(
+    return Experiment(
         rows,
         labels,
         queries,
@@ -76,26 +76,26 @@ def as_table() -> list[list[str]]:
     return [[*digits.feature_names, "digit"], *cells.tolist()]
 
 
-def draw(trial: Trial) -> Figure:
+def draw(experiment: Experiment) -> Figure:
     """Return the confusion matrix, and each mistaken digit beside its neighbours."""
     figure = Figure(figsize=(11, 6), dpi=110, layout="constrained")
     left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=(1.15, 1), wspace=0.06)[0]
     axes = left.subplots()
     ConfusionMatrixDisplay.from_predictions(
-        trial.truth, trial.predicted, ax=axes, cmap="Blues", colorbar=False
+        experiment.truth, experiment.predicted, ax=axes, cmap="Blues", colorbar=False
     )
     axes.set(xlabel="Predicted digit", ylabel="True digit")
-    left.suptitle(f"{trial.n_right} of {len(trial.truth)} right")
+    left.suptitle(f"{experiment.n_right} of {len(experiment.truth)} right")
     right.suptitle("Each mistake, and the training digits nearest to it")
-    mistakes = np.flatnonzero(trial.predicted != trial.truth)
-    grid = right.subplots(len(mistakes), 1 + trial.neighbors.shape[1], squeeze=False)
+    mistakes = np.flatnonzero(experiment.predicted != experiment.truth)
+    grid = right.subplots(len(mistakes), 1 + experiment.neighbors.shape[1], squeeze=False)
     for query, (first, *others) in zip(mistakes, grid, strict=True):
-        truth = trial.truth[query]
-        title = f"{truth} read as {trial.predicted[query]}"
-        _draw_digit(first, trial.queries[query], title, "black", "Blues")
-        for axes, row in zip(others, trial.neighbors[query], strict=True):
-            colour = _RIGHT if trial.labels[row] == truth else _WRONG
-            _draw_digit(axes, trial.rows[row], str(trial.labels[row]), colour, "Greys")
+        truth = experiment.truth[query]
+        title = f"{truth} read as {experiment.predicted[query]}"
+        _draw_digit(first, experiment.queries[query], title, "black", "Blues")
+        for axes, row in zip(others, experiment.neighbors[query], strict=True):
+            colour = _RIGHT if experiment.labels[row] == truth else _WRONG
+            _draw_digit(axes, experiment.rows[row], str(experiment.labels[row]), colour, "Greys")
     return figure
 
 

@@ -29,7 +29,7 @@ _ROW_TYPES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
 _MOST_REBUILDS = 100
 
 
-class Decoder:
+class ModelDecoder:
     """Raises UnknownNameError for what only a newer version has, and any error for the rest."""
 
     def __init__(self, contents: container.Contents, read_shards: Any = None) -> None:

@@ -35,7 +35,7 @@ class UnsavableError(TypeError):
     """A model holds something that a file could bring back only by running code."""
 
 
-class Encoder:
+class ModelEncoder:
     """`where` is the path to a value, for the message if it is refused."""
 
     def __init__(self) -> None:

@@ -10,8 +10,8 @@ from sklearn.exceptions import NotFittedError
 import nearkin
 from nearkin.storage import container
 from nearkin.storage.atomic import replacing
-from nearkin.storage.decoding import Decoder
-from nearkin.storage.encoding import Encoder
+from nearkin.storage.decoding import ModelDecoder
+from nearkin.storage.encoding import ModelEncoder
 from nearkin.storage.names import model_name
 from nearkin.storage.reading import opened
 
@@ -40,7 +40,7 @@ def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None
     """
     if isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first and the path second: save(model, path).")
-    encoder = Encoder()
+    encoder = ModelEncoder()
     tree = encoder.encode(model, "the model")
     if model_name(type(model)) is None:
         raise TypeError(f"save takes one of nearkin's estimators, not a {type(model).__name__}.")
@@ -85,5 +85,5 @@ def load_with_notes(path: Path, mmap: bool = False) -> tuple[Any, dict[str, Any]
         return shards.read(pathlib.Path(file).absolute().parent, mmap, metric, outline)
 
     with opened(file, mmap) as contents:
-        decoder, header = Decoder(contents, read_shards), contents.header
+        decoder, header = ModelDecoder(contents, read_shards), contents.header
         return decoder.decode({"model": header["model"]}), dict(decoder.decode(header["notes"]))

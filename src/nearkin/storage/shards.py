@@ -16,8 +16,8 @@ from nearkin.metrics.base import Metric
 from nearkin.storage import container
 from nearkin.storage.atomic import replacing
 from nearkin.storage.container import ModelFileError
-from nearkin.storage.decoding import Decoder
-from nearkin.storage.encoding import Encoder
+from nearkin.storage.decoding import ModelDecoder
+from nearkin.storage.encoding import ModelEncoder
 from nearkin.storage.reading import opened
 
 _SHARD_NAME = re.compile(r"[0-9a-f]{32}-\d+\.shard")
@@ -71,7 +71,7 @@ def _paths(folder: Path, outline: Outline) -> list[Path]:
 def _write(shard: Fitted, path: Path) -> OSError | None:
     if not path.parent.is_dir():
         return FileNotFoundError(f"A worker cannot find {str(path.parent)!r}. {_SHARED}")
-    encoder = Encoder()
+    encoder = ModelEncoder()
     header = {"file": path.name, "shard": encoder.encode(shard, "a shard")}
     try:
         with replacing(path) as file:
@@ -87,7 +87,7 @@ def _read(path: Path, mmap: bool, shape: tuple[int, int]) -> Fitted:
             f"A worker cannot find {str(path)!r}. Copy a sharded model's folder whole. {_SHARED}"
         )
     with opened(path, mmap) as contents:
-        shard = Decoder(contents).decode(contents.header["shard"])
+        shard = ModelDecoder(contents).decode(contents.header["shard"])
         fits = isinstance(shard, Fitted) and shard.index.rows.shape == shape and shard.targets != ()
         if not fits or contents.header["file"] != path.name:
             raise ModelFileError("holds another shard than its name says. Restore the folder.")

@@ -17,7 +17,7 @@ from nearkin.tables.cells import GAPS, folded
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.source import Array, Note, Reading, listed, quoted
 from nearkin.tables.streaming import MissingColumnsError
-from nearkin.tables.table import Table
+from nearkin.tables.table import FileTable
 
 _POSITIONS = re.compile(r"test row (\d+) is training row (\d+), counting from 0")
 
@@ -63,7 +63,7 @@ def evaluate(
     return Evaluation(len(y), goal, goal.estimate(answers), answers, notes, findings or [])
 
 
-def _labelled(saved: Saved, path: Path, reading: Reading, target: str) -> Iterator[Table]:
+def _labelled(saved: Saved, path: Path, reading: Reading, target: str) -> Iterator[FileTable]:
     try:
         yield from saved.stream(path, reading, {target: _target_type(saved)})
     except MissingColumnsError as error:
@@ -113,7 +113,7 @@ def _value(label: str) -> Any:
         return folded(label)
 
 
-def _compare(saved: Saved, table: Table) -> list[Finding]:
+def _compare(saved: Saved, table: FileTable) -> list[Finding]:
     """Look among the first block for rows that were trained on, or are unlike any that were."""
     if not hasattr(saved.model, "training_rows") or not hasattr(saved.model, "feature_names_in_"):
         return []

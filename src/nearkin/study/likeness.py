@@ -9,10 +9,10 @@ from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.estimators.targets import Labels
 from nearkin.study.saved import Saved
 from nearkin.tables.source import Array
-from nearkin.tables.table import Table
+from nearkin.tables.table import FileTable
 from nearkin.tuning.automatic import Automatic
-from nearkin.tuning.preparing import table as typed
 from nearkin.tuning.preparing.features import Encoder, Features
+from nearkin.tuning.preparing.table import Table
 
 
 class Likeness(NamedTuple):
@@ -22,7 +22,7 @@ class Likeness(NamedTuple):
     basis: str
 
 
-def like_in_table(table: Table, columns: typed.Table, row: int, count: int) -> Likeness:
+def like_in_table(table: FileTable, columns: Table, row: int, count: int) -> Likeness:
     """Compare by some of the table's columns, each scaled to count equally."""
     points = Features(Encoder.fit(columns), columns)["z-score"]
     distances, rows = _nearest(points, points[[row]], count + 1)

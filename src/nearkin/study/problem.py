@@ -10,7 +10,7 @@ import pandas as pd
 from nearkin.diagnosis.identifiers import find_identifiers
 from nearkin.study.task import CLASSIFICATION, guess_task
 from nearkin.tables.source import Array, Note, quoted
-from nearkin.tables.table import Table
+from nearkin.tables.table import FileTable
 from nearkin.tuning.preparing.reading import read_columns
 from nearkin.tuning.preparing.table import TEXT
 
@@ -32,7 +32,7 @@ class Roles:
 
 @dataclass(frozen=True)
 class Problem:
-    table: Table
+    table: FileTable
     target: str
     task: str
     reason: str  # For the task, unless the user named it.
@@ -70,7 +70,7 @@ class Problem:
         return None if name is None else self.table.frame[name].to_numpy()[self.rows]
 
 
-def pose(table: Table, roles: Roles) -> Problem:
+def pose(table: FileTable, roles: Roles) -> Problem:
     target = table.find(roles.target)
     group, time = (None if name is None else table.find(name) for name in (roles.group, roles.time))
     left_out = {table.find(name): "dropped" for name in roles.drop}
@@ -100,14 +100,14 @@ def pose(table: Table, roles: Roles) -> Problem:
     return problem
 
 
-def _category_columns(table: Table, X: pd.DataFrame) -> list[str]:
+def _category_columns(table: FileTable, X: pd.DataFrame) -> list[str]:
     """Return the text that is not prose. Left as strings, 1, 2 and 3 would be taken for numbers."""
     texts = [name for name in X if table.columns[name].type.kind == "text"]
     kinds = read_columns(X[texts]).kinds if texts else ()
     return [name for name, kind in zip(texts, kinds, strict=True) if kind != TEXT]
 
 
-def _amounts(table: Table, target: str) -> Array:
+def _amounts(table: FileTable, target: str) -> Array:
     column = table.columns[target]
     if column.type.kind != "number":
         raise ValueError(
@@ -127,7 +127,7 @@ def _whole_if_written_so(labels: Array) -> Array:
     return labels
 
 
-def _check_target(table: Table, target: str, y: Any) -> None:
+def _check_target(table: FileTable, target: str, y: Any) -> None:
     n_distinct, column = len(pd.unique(y)), f"{table.source.path}: {target!r}"
     if len(y) < _LEAST_ROWS:
         raise ValueError(

@@ -14,7 +14,7 @@ from nearkin.study.conduct import Study
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.source import Array, Reading, TableWarning
 from nearkin.tables.streaming import stream_table
-from nearkin.tables.table import Table
+from nearkin.tables.table import FileTable
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Saved:
 
     def stream(
         self, path: Path, reading: Reading, more: dict[str, ColumnType] | None = None
-    ) -> Iterator[Table]:
+    ) -> Iterator[FileTable]:
         """Yield blocks of a file, with the model's columns and any `more`."""
         origin, types = self.origin, self.origin.types | (more or {})
         unlabelled = [name for name in origin.names if name != origin.target]
@@ -49,7 +49,7 @@ class Saved:
         complete = [order for order in orders if set(order) >= set(types)]
         return stream_table(path, types, reading, complete, origin.has_header)
 
-    def inputs(self, table: Table) -> Any:
+    def inputs(self, table: FileTable) -> Any:
         """Return a block as the model takes it."""
         X = table.frame[list(self.origin.types)]
         return X if hasattr(self.model, "feature_names_in_") else X.to_numpy()

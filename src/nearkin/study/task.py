@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from nearkin.tables.columns import Column
+from nearkin.tables.columns import TypedColumn
 from nearkin.tables.source import Array
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 _FEW, _MANY = 5, 20
 
 
-def guess_task(column: Column) -> tuple[str, str]:
+def guess_task(column: TypedColumn) -> tuple[str, str]:
     """Return the task, and what the column holds that suggests it."""
     if column.type.kind != "number":
         return CLASSIFICATION, "labels"

@@ -48,7 +48,7 @@ class Habits:
 
 
 @dataclass
-class Column:
+class TypedColumn:
     values: Any
     type: ColumnType
     strays: Array = field(default_factory=lambda: np.empty(0, np.intp))  # Rows read as gaps.
@@ -76,22 +76,22 @@ class _Cells:
         sample = self.filled[:: len(self.filled) // _SAMPLE + 1]
         return 2 * sum(map(test, sample)) >= len(sample)
 
-    def column(self, read: Array, type_: ColumnType) -> Column:
+    def column(self, read: Array, type_: ColumnType) -> TypedColumn:
         """Spread the values read from `filled` over the rows."""
         values = np.full(len(self.texts), None, read.dtype)
         values[~self.is_gap] = np.where(np.isfinite(read), read, np.array(None, read.dtype))
         strays = np.flatnonzero((np.isnan(values) & ~self.is_gap)[self.codes])
         gaps = {self.texts[place] for place in np.flatnonzero(self.is_gap)}
-        return Column(values[self.codes], type_, strays, gaps)
+        return TypedColumn(values[self.codes], type_, strays, gaps)
 
-    def few_strays(self, column: Column) -> bool:
+    def few_strays(self, column: TypedColumn) -> bool:
         if not len(column.strays):
             return True
         strays = {self.texts[code] for code in np.unique(self.codes[column.strays])}
         return len(set(self.filled)) >= (_NUMBERS_PER_STRAY + 1) * len(strays)
 
 
-def read_column(cells: Cells, known: ColumnType | None, habits: Habits) -> Column:
+def read_column(cells: Cells, known: ColumnType | None, habits: Habits) -> TypedColumn:
     """Read a column as the type that is known, or else as the type that fits."""
     if isinstance(cells, np.ndarray):
         kind = "date" if cells.dtype.kind == "M" else "number"
@@ -106,7 +106,7 @@ def read_column(cells: Cells, known: ColumnType | None, habits: Habits) -> Colum
     return _READERS[known.kind](_Cells(cells), known, habits)
 
 
-def _as_plain(cells: Cells, known: ColumnType) -> Column | None:
+def _as_plain(cells: Cells, known: ColumnType) -> TypedColumn | None:
     """Most columns of numbers need no look at their cells one by one."""
     gaps, plain = set(), numbers.read_plain(cells)
     if plain is None:
@@ -119,7 +119,7 @@ def _as_plain(cells: Cells, known: ColumnType) -> Column | None:
         plain = spread, plain[1]
     values, mark = plain
     type_ = replace(known, style=mark or known.style, unit=known.unit or "")
-    return Column(values if mark else _whole(values), type_, gaps=gaps, shown=mark)
+    return TypedColumn(values if mark else _whole(values), type_, gaps=gaps, shown=mark)
 
 
 def _whole(values: Array) -> Array:
@@ -127,7 +127,7 @@ def _whole(values: Array) -> Array:
     return values.astype(np.int64) if is_whole else values
 
 
-def _as_fits(cells: _Cells, habits: Habits) -> Column:
+def _as_fits(cells: _Cells, habits: Habits) -> TypedColumn:
     not_number = None
     if cells.filled and all(text.lower() in _TRUTH for text in cells.filled):
         return _as_booleans(cells, ColumnType("boolean"), habits)
@@ -150,14 +150,14 @@ def _are_codes(texts: list[str]) -> bool:
     return "." not in joined and "," not in joined and _CODE.search(joined) is not None
 
 
-def _as_typed(values: Array, type_: ColumnType) -> Column:
+def _as_typed(values: Array, type_: ColumnType) -> TypedColumn:
     strays = np.flatnonzero(np.isinf(values))
     if len(strays):
         values = np.where(np.isinf(values), np.nan, values)
-    return Column(values, type_, strays)
+    return TypedColumn(values, type_, strays)
 
 
-def _as_numbers(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
+def _as_numbers(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn:
     by_mark, unit = numbers.read_numbers(cells.filled, known.unit)
     column = _choose(
         cells,
@@ -174,7 +174,7 @@ def _as_numbers(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
     return column
 
 
-def _as_dates(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
+def _as_dates(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn:
     def likelier() -> str:
         return dates.likelier_order(cells.filled, habits.styles.get("number", ""))
 
@@ -187,7 +187,7 @@ def _choose(
     known: ColumnType,
     habits: Habits,
     likelier: Callable[[], str],
-) -> Column:
+) -> TypedColumn:
     """Go by the cells themselves, then by the rest of the file, then by the earlier file."""
     if len(by_style) == 1:
         ((shown, values),) = by_style.items()
@@ -200,7 +200,7 @@ def _choose(
     return replace(column, ambiguous=True, guessed=not settled and known.style != likely)
 
 
-def _as_booleans(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
+def _as_booleans(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn:
     truth = _TRUTH | {"1": 1.0, "0": 0.0}
     column = cells.column(
         np.array([truth.get(text.lower()) for text in cells.filled], float), known
@@ -210,13 +210,13 @@ def _as_booleans(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
     return column
 
 
-def _as_text(cells: _Cells, known: ColumnType, habits: Habits) -> Column:
+def _as_text(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn:
     texts = np.array(cells.texts, object)
     usual = np.array(labels.respell(cells.texts, known.spellings), object)
     is_gap = np.fromiter(map(set(known.gaps).__contains__, cells.texts), bool, len(texts))
     respelled = np.flatnonzero(((usual != texts) & ~is_gap)[cells.codes])
     usual[is_gap] = None
-    return Column(usual[cells.codes], known, respelled=tuple(respelled))
+    return TypedColumn(usual[cells.codes], known, respelled=tuple(respelled))
 
 
 _READERS = {"number": _as_numbers, "date": _as_dates, "boolean": _as_booleans, "text": _as_text}

@@ -31,7 +31,7 @@ _TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MA
 _NOT_THOUSANDS = r"^[-+]?(0\d*|\d{4,})?[.,]|[.,](\d?\d?|\d{4,})$|[.,].*[eE]"
 
 
-class Numbers(NamedTuple):
+class Readings(NamedTuple):
     by_mark: dict[str, Array]  # The values under each decimal mark that fits best; NaN if unread.
     unit: str = ""
 
@@ -45,7 +45,7 @@ def is_scale(unit: str | None) -> bool:
     return _SCALE.fullmatch(unit or "") is not None
 
 
-def read_numbers(texts: list[str], unit: str | None = None) -> Numbers:
+def read_numbers(texts: list[str], unit: str | None = None) -> Readings:
     """Read texts that carry no unit or the column's own, which by default is the usual one."""
     figures = [_figure(text) for text in texts]
     if not unit:
@@ -58,9 +58,9 @@ def read_numbers(texts: list[str], unit: str | None = None) -> Numbers:
     point, comma = (np.array([_value(each, mark) for each in figures], float) for mark in ".,")
     lead = np.isfinite(point).sum() - np.isfinite(comma).sum()
     if lead:
-        return Numbers({".": point} if lead > 0 else {",": comma}, unit)
+        return Readings({".": point} if lead > 0 else {",": comma}, unit)
     same = np.array_equal(point, comma, equal_nan=True)
-    return Numbers({"": point} if same else {".": point, ",": comma}, unit)
+    return Readings({"": point} if same else {".": point, ",": comma}, unit)
 
 
 def likelier_mark(texts: list[str], separator: str | None) -> str:

@@ -21,7 +21,7 @@ from nearkin.tables.source import (
     TableWarning,
     quoted,
 )
-from nearkin.tables.table import Table, find_column, read_block
+from nearkin.tables.table import FileTable, find_column, read_block
 from nearkin.tables.totals import find_totals
 
 
@@ -73,7 +73,7 @@ def read_table(
     return table.frame
 
 
-def load_table(path: Path, reading: Reading) -> Table:
+def load_table(path: Path, reading: Reading) -> FileTable:
     """Return a file's rows, with their line numbers and the notes on how they were read."""
     source = open_source(path, reading)
     block = _whole(source)

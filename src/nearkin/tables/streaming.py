@@ -9,7 +9,7 @@ from nearkin.runtime.threads import spans
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.formats import open_source
 from nearkin.tables.source import Block, Note, Reading, Source, TableError, flag, listed, quoted
-from nearkin.tables.table import Table, match_column, nearest_name, read_block
+from nearkin.tables.table import FileTable, match_column, nearest_name, read_block
 
 
 class MissingColumnsError(TableError):
@@ -22,7 +22,7 @@ def stream_table(
     reading: Reading,
     orders: Sequence[Sequence[str]] = (),
     named: bool = True,
-) -> Iterator[Table]:
+) -> Iterator[FileTable]:
     """Yield tables whose columns are those of `types`, in memory that does not grow with the file.
 
     Columns are matched by name. If the file has no header, or the earlier one had none (`named`),
@@ -107,7 +107,7 @@ def _lacking(source: Source, missing: list[str], spare: list[str]) -> TableError
     return error
 
 
-def _check_kind(table: Table, name: str) -> None:
+def _check_kind(table: FileTable, name: str) -> None:
     """A few odd cells are gaps, but a column full of them is the wrong column."""
     column = table.columns[name]
     if len(column.strays) > pd.notna(column.values).sum():
@@ -119,7 +119,7 @@ def _check_kind(table: Table, name: str) -> None:
         )
 
 
-def _contradiction(table: Table, name: str) -> TableError:
+def _contradiction(table: FileTable, name: str) -> TableError:
     option = "decimal" if table.columns[name].type.kind == "number" else "day_first"
     return TableError(
         f"{table.source.path}: from {table.source.at(table.lines[:1])} on, {quoted(name)} shows "

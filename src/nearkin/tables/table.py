@@ -11,7 +11,7 @@ import pandas as pd
 
 from nearkin.runtime.threads import run_all, thread_count
 from nearkin.tables.cells import as_text, name_key, tidy
-from nearkin.tables.columns import Column, ColumnType, Habits, read_column
+from nearkin.tables.columns import ColumnType, Habits, TypedColumn, read_column
 from nearkin.tables.source import (
     Array,
     Block,
@@ -32,11 +32,11 @@ _STYLES = {
 
 
 @dataclass(frozen=True)
-class Table:
+class FileTable:
     source: Source
     lines: Array  # Where each row starts in the file, counted from 1.
     cells: dict[str, Cells]  # Every column of the file.
-    columns: dict[str, Column]  # Those that were asked for.
+    columns: dict[str, TypedColumn]  # Those that were asked for.
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -112,7 +112,7 @@ class Table:
 
 def read_block(
     source: Source, block: Block, wanted: Mapping[str, ColumnType | None], reading: Reading
-) -> Table:
+) -> FileTable:
     """Read each column from its own cells, and again if the other columns could change that."""
     cells = dict(zip(source.names, block.columns, strict=True))
     habits = Habits(source.separator)
@@ -136,7 +136,7 @@ def read_block(
         has_gap_words = column.type.kind == "text" and not habits.gaps <= set(column.type.gaps)
         if column.ambiguous or (has_gap_words and wanted[name] is None):
             read(name)
-    return Table(source, block.lines, cells, columns)
+    return FileTable(source, block.lines, cells, columns)
 
 
 def match_column(name: str, names: Sequence[str]) -> str | None:

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow.compute as pc
 
 from nearkin.tables.source import Array
-from nearkin.tables.table import Table
+from nearkin.tables.table import FileTable
 
 _TOTAL = r"(?i)total\b|summe|ergebnis|小计|合计|итого"
 _MEAN = re.compile(r"(average|avg|mean|mittelwert|moyenne|平均值?):?", re.IGNORECASE)
 _LEAST_NAMED, _LEAST_UNNAMED = 4, 12  # With fewer terms, a row could be their sum by chance.
 
 
-def find_totals(table: Table) -> list[int]:
+def find_totals(table: FileTable) -> list[int]:
     """Return the subtotals, and the totals or means of the whole table at its top or foot."""
     amounts = [each.values for each in table.columns.values() if each.type.kind == "number"]
     if not amounts or (n_rows := len(table.lines)) < 4:

@@ -10,7 +10,7 @@ from nearkin.runtime.memory import Array
 from nearkin.tuning.automatic import Automatic
 from nearkin.tuning.base import check_two_classes, one_output
 from nearkin.tuning.blending.blend import Blend
-from nearkin.tuning.blending.objective import starting_class_weight, tunes_class_weights
+from nearkin.tuning.blending.criterion import starting_class_weight, tunes_class_weights
 
 _MOST_CLASSES = 2000
 

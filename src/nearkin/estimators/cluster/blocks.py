@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.estimators.base import Fitted
-from nearkin.estimators.cluster.hauls import Block
+from nearkin.estimators.cluster.hauls import QueryBlock
 from nearkin.estimators.cluster.partitions import in_partition, length
 from nearkin.estimators.cluster.values import Values
 from nearkin.indexes.sharded import Sharded
@@ -46,21 +46,21 @@ def of_rows(rows: Rows, request: Request) -> Values:
     size = max(1, min(block_size(request), _BLOCK_BYTES * n_rows // (n_bytes + 8 * n_rows)))
     n_blocks = max(-(-n_rows // size), min(_ENOUGH_BLOCKS, n_rows // _ENOUGH_QUERIES))
     size = -(-n_rows // n_blocks)
-    blocks = (Block(rows[span], request.take(span)) for span in spans(n_rows, size))
+    blocks = (QueryBlock(rows[span], request.take(span)) for span in spans(n_rows, size))
     return Values.joined([Values.of([block]).persist() for block in blocks])
 
 
-def _read_block(model: Any, request: Request, part: Any, number: int) -> Block:
+def _read_block(model: Any, request: Request, part: Any, number: int) -> QueryBlock:
     with in_partition(number):
         rows = model._queries(part).rows if length(part) else np.empty((0, 0))
     return _block(rows, request)
 
 
-def _own_block(request: Request, shard: Fitted, first: int, span: slice) -> Block:
+def _own_block(request: Request, shard: Fitted, first: int, span: slice) -> QueryBlock:
     own_rows = np.arange(first + span.start, first + span.stop)
     return _block(shard.index.rows[span], request._replace(own_rows=own_rows))
 
 
-def _block(rows: Any, request: Request) -> Block:
+def _block(rows: Any, request: Request) -> QueryBlock:
     radii = None if request.radii is None else request.radii.repeat(length(rows))
-    return Block(rows, request._replace(radii=radii))
+    return QueryBlock(rows, request._replace(radii=radii))

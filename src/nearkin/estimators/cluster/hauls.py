@@ -18,7 +18,7 @@ from nearkin.rules.weights import portions
 from nearkin.runtime.memory import Array
 
 
-class Block(NamedTuple):
+class QueryBlock(NamedTuple):
     """Validated queries, and what is asked for each."""
 
     rows: Rows
@@ -53,13 +53,13 @@ def search_all(
     return hauls.reduce(functools.partial(_merge, request, weighted), len(blocks))
 
 
-def search_shard(block: Block, shard: Fitted, first: int) -> Haul:
+def search_shard(block: QueryBlock, shard: Fitted, first: int) -> Haul:
     """Return a shard's neighbours, under their numbers in the whole."""
     starts, rows, distances = _search(block, shard, first, None, None)
     return Haul(Neighbors(starts, rows + first, distances))
 
 
-def poll_shard(block: Block, shard: Fitted, first: int, hidden: Array | None = None) -> Haul:
+def poll_shard(block: QueryBlock, shard: Fitted, first: int, hidden: Array | None = None) -> Haul:
     """Return a shard's voters, with all that a vote needs to know of them."""
     starts, rows, distances = _search(block, shard, first, shard.multiplicities, hidden)
     ledger = tuple(column[rows] for column in ledger_of(shard))
@@ -102,14 +102,14 @@ def _with_scouts(
     return both.take(np.argsort([*places, *others]))
 
 
-def _seek(ask: Callable[..., Haul], scouted: Haul | None, block: Block, *shard: Any) -> Haul:
+def _seek(ask: Callable[..., Haul], scouted: Haul | None, block: QueryBlock, *shard: Any) -> Haul:
     if scouted and isinstance(block.rows, np.ndarray):  # A radius would slow a sparse search.
-        block = Block(block.rows, no_farther(block.request, scouted.found))
+        block = QueryBlock(block.rows, no_farther(block.request, scouted.found))
     return ask(block, *shard)
 
 
 def _search(
-    block: Block, shard: Fitted, first: int, counts: Array | None, hidden: Array | None
+    block: QueryBlock, shard: Fitted, first: int, counts: Array | None, hidden: Array | None
 ) -> Neighbors:
     """A task takes one thread, since a worker runs as many tasks as it has threads."""
     n_queries = block.rows.shape[0]

@@ -13,7 +13,7 @@ from nearkin.estimators import parameters
 from nearkin.estimators.base import Queries, check_names
 from nearkin.estimators.cluster import blocks, hauls
 from nearkin.estimators.cluster.answered import Call, block_results, for_workers, results_of
-from nearkin.estimators.cluster.hauls import Block, Haul
+from nearkin.estimators.cluster.hauls import Haul, QueryBlock
 from nearkin.estimators.cluster.partitions import length, lengths, partitions
 from nearkin.estimators.cluster.values import Values
 from nearkin.estimators.inputs import is_dask
@@ -148,8 +148,8 @@ class Remote:
         return blocks.of_rows(self.rows, request), None
 
 
-def _made_exact(block: Block) -> Block:
-    return Block(block.rows, block.request._replace(effort=np.inf))
+def _made_exact(block: QueryBlock) -> QueryBlock:
+    return QueryBlock(block.rows, block.request._replace(effort=np.inf))
 
 
 def _total_recall(haul: Haul, truth: Haul) -> tuple[float, int]:

@@ -4,7 +4,7 @@ import html
 import textwrap
 import unicodedata
 
-from nearkin.estimators.explaining.sheet import Column, Sheet, counted, percent
+from nearkin.estimators.explaining.sheet import Sheet, SheetColumn, counted, percent
 
 _WIDEST_CELL = 24
 _GUTTER = "  "
@@ -34,7 +34,7 @@ def wrapped(text: str, width: int, indent: str = "") -> str:
 def as_text(sheet: Sheet, width: int) -> str:
     """Return aligned lines, with as many value columns as fit in `width`, and at least one."""
     room = width - sum(_width(_aligned(column)[0] + _GUTTER) for column in sheet.facts)
-    chosen: list[Column] = []
+    chosen: list[SheetColumn] = []
     for column in sheet.values:
         room -= _width(_aligned(column)[0] + _GUTTER * bool(chosen))
         if room < 0 and chosen:
@@ -66,13 +66,13 @@ def as_html(sheet: Sheet) -> str:
     return f"<div><p><b>{escaped(sheet.headline)}</b></p>{table * bool(lines)}{notes}</div>"
 
 
-def _ordered(sheet: Sheet, chosen: list[Column]) -> list[Column]:
+def _ordered(sheet: Sheet, chosen: list[SheetColumn]) -> list[SheetColumn]:
     """A table that is shown whole keeps its own order."""
     whole = len(chosen) == sheet.n_columns
     return sorted(chosen, key=lambda column: column.place) if whole else chosen
 
 
-def _notes(sheet: Sheet, chosen: list[Column]) -> tuple[str, ...]:
+def _notes(sheet: Sheet, chosen: list[SheetColumn]) -> tuple[str, ...]:
     if len(chosen) == sheet.n_columns:
         return sheet.notes
     note = f"Not shown: {counted(sheet.n_columns - len(chosen), 'column')}"
@@ -82,7 +82,7 @@ def _notes(sheet: Sheet, chosen: list[Column]) -> tuple[str, ...]:
     return (f"{note}.", *sheet.notes)
 
 
-def _html_cells(column: Column) -> list[str]:
+def _html_cells(column: SheetColumn) -> list[str]:
     cells = []
     for line, text in enumerate(column.cells):
         tag, style, tip = "th" if line == 0 else "td", "padding:2px 8px;text-align:right", ""
@@ -98,7 +98,7 @@ def _html_cells(column: Column) -> list[str]:
     return cells
 
 
-def _aligned(column: Column) -> list[str]:
+def _aligned(column: SheetColumn) -> list[str]:
     cells = [_clipped(printable(text), _WIDEST_CELL) for text in column.cells]
     widest = max(map(_width, cells))
     return [" " * (widest - _width(text)) + text for text in cells]

@@ -17,7 +17,7 @@ _MOST_COLUMNS = 24
 _MOST_CLASSES = 4
 
 
-class Column(NamedTuple):
+class SheetColumn(NamedTuple):
     """A heading, and cells for the query, each neighbour shown, the rest if any, and the shares."""
 
     cells: list[str]
@@ -28,8 +28,8 @@ class Column(NamedTuple):
 
 class Sheet(NamedTuple):
     headline: str
-    facts: list[Column]  # The row, its target, its weight and its distance.
-    values: list[Column]  # Some columns of X, largest share first.
+    facts: list[SheetColumn]  # The row, its target, its weight and its distance.
+    values: list[SheetColumn]  # Some columns of X, largest share first.
     n_columns: int  # How many X has.
     notes: tuple[str, ...]
 
@@ -71,8 +71,10 @@ def lay_out(
         name, query = column_title(explanation.columns[place]), written(explanation.query[place])
         share = None if shares is None else float(shares[place])
         texts = cells(name, query, map(written, values[:, order]), foot=percent(share or 0))
-        columns.append(Column(texts, place, share, () if heats is None else tuple(heats[:, order])))
-    return Sheet(headline, [Column(each) for each in facts], columns, width, explanation.notes)
+        columns.append(
+            SheetColumn(texts, place, share, () if heats is None else tuple(heats[:, order]))
+        )
+    return Sheet(headline, [SheetColumn(each) for each in facts], columns, width, explanation.notes)
 
 
 def written(value: Any, digits: int = 6) -> str:

@@ -15,8 +15,8 @@ from nearkin.tuning.blending.blend import Choices, Panel
 from nearkin.tuning.blending.copies import Copies
 from nearkin.tuning.blending.trial import Trial
 from nearkin.tuning.blending.votes import Vote
+from nearkin.tuning.learning.designs import Design, designs_for
 from nearkin.tuning.learning.lesson import Lesson
-from nearkin.tuning.learning.recipes import Recipe, recipes_for
 from nearkin.tuning.preparing.space import Space
 
 _PICKS = 16
@@ -38,7 +38,7 @@ class Wishes(NamedTuple):
 
 
 class _Attempt(NamedTuple):
-    recipe: Recipe
+    design: Design
     spaces: list[Space]  # One for each fold.
     results: Array  # Each vote's, condensed.
 
@@ -53,7 +53,7 @@ def choose(trial: Trial, wishes: Wishes, most_spaces: int) -> Choices:
     lesson, panels, chosen = trial.lesson(np.arange(len(trial.sample))), [], []
     for place in _heaviest(shares.sum(axis=1)):
         own = _heaviest(shares[place])
-        space, taken = attempts[place].recipe.learn(lesson), tuple(votes[each] for each in own)
+        space, taken = attempts[place].design.learn(lesson), tuple(votes[each] for each in own)
         panels.append(Panel(space, taken, tuple(shares[place, own].tolist())))
         chosen.append(attempts[place].spaces)
 
@@ -63,7 +63,7 @@ def choose(trial: Trial, wishes: Wishes, most_spaces: int) -> Choices:
             np.tensordot(panel.shares, trial.tallies(spaces, panel.votes), 1)
             for panel, spaces in zip(panels, chosen, strict=True)
         ]
-        tuned = trial.objective.best_class_weights(np.sum(blended, axis=0), trial.held, labels)
+        tuned = trial.criterion.best_class_weights(np.sum(blended, axis=0), trial.held, labels)
         class_weight = dict(zip(labels.classes.tolist(), tuned.tolist(), strict=True))
     weights = _column_weights(panels, lesson)
     return Choices(
@@ -91,13 +91,13 @@ def _votes(k: int | None, n_rows: int) -> list[Vote]:
 
 
 def _attempt_spaces(trial: Trial, votes: list[Vote], wishes: Wishes) -> list[_Attempt]:
-    recipes, attempts = recipes_for(trial.features.encoder, wishes.metric), []
-    for done, recipe in enumerate(recipes, 1):
+    designs, attempts = designs_for(trial.features.encoder, wishes.metric), []
+    for done, design in enumerate(designs, 1):
         began = time.monotonic()
-        spaces = [recipe.learn(lesson) for lesson, _ in trial.folds]
-        results = trial.objective.condense(trial.tallies(spaces, votes), trial.held)
-        attempts.append(_Attempt(recipe, spaces, results))
-        wishes.report(done / (len(recipes) + 2))
+        spaces = [design.learn(lesson) for lesson, _ in trial.folds]
+        results = trial.criterion.condense(trial.tallies(spaces, votes), trial.held)
+        attempts.append(_Attempt(design, spaces, results))
+        wishes.report(done / (len(designs) + 2))
         # One more attempt, and then the finishing, would each take about as long as this one.
         if time.monotonic() + 2 * (time.monotonic() - began) > wishes.deadline:
             break
@@ -106,13 +106,13 @@ def _attempt_spaces(trial: Trial, votes: list[Vote], wishes: Wishes) -> list[_At
 
 def _pick(trial: Trial, results: Array, most_spaces: int) -> Array:
     """Return each (space, vote)'s share, by adding the one that helps most, again and again."""
-    importances = trial.objective.importances(trial.held)
+    importances = trial.criterion.importances(trial.held)
     counts, total = np.zeros(results.shape[:2]), np.zeros_like(results[0, 0])
     spaces = np.arange(len(results))
     for _ in range(_PICKS):
         if len(used := np.flatnonzero(counts.any(axis=1))) == most_spaces < len(spaces):
             spaces, results = used, results[used]
-        losses = trial.objective.losses(results + total, importances)
+        losses = trial.criterion.losses(results + total, importances)
         place, vote = np.unravel_index(losses.argmin(), losses.shape)
         counts[spaces[place], vote] += 1
         total += results[place, vote]
@@ -125,20 +125,20 @@ def _heaviest(shares: Array) -> Array:
 
 def _blend_worth(trial: Trial, blended: Array) -> float:
     """Return how many of a row's copies, from other groups, predict it as well as the blend."""
-    held, objective = trial.held, trial.objective
+    held, criterion = trial.held, trial.criterion
     fingerprints, groups = trial.data.table.fingerprints, trial.data.groups
-    counts, sums = Copies.of(fingerprints).totals(fingerprints[held], objective.targets)
+    counts, sums = Copies.of(fingerprints).totals(fingerprints[held], criterion.targets)
     if counts.max() == 1:
         return math.inf
     owners = np.arange(len(fingerprints)) if groups is None else groups
     within = fingerprints + owners * 0x2545F4914F6CDD1D
-    own_counts, own_sums = Copies.of(within).totals(within[held], objective.targets)
+    own_counts, own_sums = Copies.of(within).totals(within[held], criterion.targets)
     counts, sums = (counts - own_counts)[:, 0], sums - own_sums
     copied = np.flatnonzero(counts)
-    theirs = objective.condense(sums[copied] / counts[copied, None], held[copied])
+    theirs = criterion.condense(sums[copied] / counts[copied, None], held[copied])
     trusts = (counts[copied] / (counts[copied] + np.array(_WORTHS)[:, None]))[:, None]
     mixed = trusts * theirs + (1 - trusts) * blended[:, copied]
-    return float(_WORTHS[objective.losses(mixed, objective.importances(held[copied])).argmin()])
+    return float(_WORTHS[criterion.losses(mixed, criterion.importances(held[copied])).argmin()])
 
 
 def _column_weights(panels: list[Panel], lesson: Lesson) -> Array:
@@ -167,7 +167,7 @@ def _curve(trial: Trial, spaces: list[Space], vote: Vote, weights: Array | None)
     parts = np.array_split(np.arange(len(trial.held)), min(_CURVE_PARTS, len(trial.held)))
     points = []
     for k, tallies in zip(ks, trial.tallies(spaces, [replace(vote, k=k) for k in ks]), strict=True):
-        scores = [trial.objective.score(tallies[part], trial.held[part], weights) for part in parts]
+        scores = [trial.criterion.score(tallies[part], trial.held[part], weights) for part in parts]
         known = [score for score in scores if math.isfinite(score)] or [0.0]
-        points.append((k, trial.objective.score(tallies, trial.held, weights), np.std(known)))
+        points.append((k, trial.criterion.score(tallies, trial.held, weights), np.std(known)))
     return np.ascontiguousarray(np.array(points).T)

@@ -10,7 +10,7 @@ from nearkin.indexes.updates import Recipe
 from nearkin.runtime.blas import one_blas_thread
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.blending.choosing import Wishes, choose
-from nearkin.tuning.blending.objective import Objective
+from nearkin.tuning.blending.criterion import Criterion
 from nearkin.tuning.blending.stocking import stock
 from nearkin.tuning.blending.thinning import Thinning
 from nearkin.tuning.blending.trial import Dataset, Trial
@@ -29,7 +29,7 @@ def fit_blend(
 
 
 def _tune(data: Dataset, scoring: Any, wishes: Wishes, seed: int, n_jobs: int | None) -> Choices:
-    Objective(scoring, data.targets).check()
+    Criterion(scoring, data.targets).check()
     most_spaces = _MOST_SPACES if len(data.table) < _LARGE else _MOST_LARGE_SPACES
     thinning = None
     if isinstance(data.targets, Labels) and (thinning := Thinning.plan(data.targets, scoring)):

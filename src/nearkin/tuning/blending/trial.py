@@ -13,7 +13,7 @@ import numpy as np
 from nearkin.estimators.targets import Labels
 from nearkin.neighbors import Request, select
 from nearkin.runtime.memory import Array
-from nearkin.tuning.blending.objective import Objective
+from nearkin.tuning.blending.criterion import Criterion
 from nearkin.tuning.blending.votes import Targets, Vote, neighborhoods, tally
 from nearkin.tuning.folds import copy_numbers, distinct_rows, make_folds
 from nearkin.tuning.indexing import index_points, trial_recipe
@@ -51,7 +51,7 @@ class Trial:
     def __init__(
         self, data: Dataset, scoring: Any, rng: np.random.Generator, n_jobs: int | None
     ) -> None:
-        self.data, self.objective, self.n_jobs = data, Objective(scoring, data.targets), n_jobs
+        self.data, self.criterion, self.n_jobs = data, Criterion(scoring, data.targets), n_jobs
         self.sample = _draw_sample(data, rng)
         table, targets, groups, times = sampled = data.take(self.sample)
         self.features = Features(Encoder.fit(table), table)
@@ -62,7 +62,7 @@ class Trial:
             )
         repeats = copy_numbers(table.fingerprints, sampled.truth)
         self._units = repeats if groups is None else groups
-        self._outputs = self.objective.outputs(self.sample)
+        self._outputs = self.criterion.outputs(self.sample)
 
         labels, room = None, max(_HELD_ROWS, len(table) // _FOLDS)
         if isinstance(targets, Labels):
@@ -75,7 +75,7 @@ class Trial:
         self.held = self.sample[np.concatenate([held for _, held in self.folds])]
 
     def lesson(self, rows: Array) -> Lesson:
-        importances = self.objective.importances(self.sample[rows])
+        importances = self.criterion.importances(self.sample[rows])
         outputs, units = self._outputs[rows], self._units[rows]
         return Lesson(self.features, rows, outputs, importances, units, self.n_jobs)
 

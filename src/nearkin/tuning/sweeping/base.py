@@ -24,7 +24,7 @@ from nearkin.tuning.scoring import Replay, formula_for
 from nearkin.tuning.sweeping import grid as grids
 from nearkin.tuning.sweeping.explaining import Unprocessed
 from nearkin.tuning.sweeping.splits import LeaveOut, plan_splits
-from nearkin.tuning.sweeping.sweep import Sweep, with_setting
+from nearkin.tuning.sweeping.sweep import GridSweep, with_setting
 
 _TUNABLE = "class_weight", "metric", "n_neighbors", "p", "preprocessor", "weights"
 _FIXED = "algorithm", "metric_params", "n_jobs", "random_state", "recall", "ties"
@@ -84,7 +84,7 @@ class CrossValidated(SelfTuning):
             y, targets = self._read_targets(y, len(X) if isinstance(X, list) else X.shape[0], grid)
             truth = targets.codes if isinstance(targets, Labels) else targets.values
             plan = plan_splits(self.cv, X, truth, y, groups)
-            sweep = Sweep(self._template(), X, y, targets, scoring, grid)
+            sweep = GridSweep(self._template(), X, y, targets, scoring, grid)
         search = _sweep_widening if self.n_neighbors is None else _sweep_given
         grid, means, parts = search(sweep, plan)
         del sweep  # On Dask it holds an index.
@@ -234,7 +234,9 @@ def _most_k(plan: list[Split] | LeaveOut) -> int:
     return min(len(train) for train, _ in plan)
 
 
-def _sweep_widening(sweep: Sweep, plan: list[Split] | LeaveOut) -> tuple[grids.Grid, Array, Array]:
+def _sweep_widening(
+    sweep: GridSweep, plan: list[Split] | LeaveOut
+) -> tuple[grids.Grid, Array, Array]:
     """Try a range of k that suits the rows, and wider ones while the best is near its end."""
     most = min(_most_k(plan), grids.MOST_DEFAULT_K)
     reach = min(grids.first_reach(len(sweep.y)), most)
@@ -246,7 +248,7 @@ def _sweep_widening(sweep: Sweep, plan: list[Split] | LeaveOut) -> tuple[grids.G
         reach = min(_GROWTH * reach, most)
 
 
-def _sweep_given(sweep: Sweep, plan: list[Split] | LeaveOut) -> tuple[grids.Grid, Array, Array]:
+def _sweep_given(sweep: GridSweep, plan: list[Split] | LeaveOut) -> tuple[grids.Grid, Array, Array]:
     most, ks = _most_k(plan), sweep.grid["n_neighbors"]
     grid = {**sweep.grid, "n_neighbors": tuple(int(k) for k in ks if k <= most)}
     if not grid["n_neighbors"]:

@@ -12,7 +12,7 @@ from sklearn.model_selection import LeaveOneOut
 from nearkin.estimators.base import Fitted
 from nearkin.estimators.cluster import hauls
 from nearkin.estimators.cluster.blocks import block_size
-from nearkin.estimators.cluster.hauls import Block, Haul
+from nearkin.estimators.cluster.hauls import Haul, QueryBlock
 from nearkin.estimators.cluster.values import Values
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.sharded import Sharded
@@ -22,11 +22,11 @@ from nearkin.runtime.threads import spans
 from nearkin.tuning.folds import Split
 from nearkin.tuning.sweeping.grid import Grid, settings
 from nearkin.tuning.sweeping.splits import LeaveOut
-from nearkin.tuning.sweeping.sweep import Sweep, with_setting
+from nearkin.tuning.sweeping.sweep import GridSweep, with_setting
 from nearkin.tuning.sweeping.units import Sample, draw_sample, folds_of
 
 
-class Source(NamedTuple):
+class WholeTable(NamedTuple):
     """The whole table."""
 
     fit: Callable[[Any, Any], Any]  # From a metric and p, to the fitted state.
@@ -36,10 +36,10 @@ class Source(NamedTuple):
 
 
 @dataclass
-class ShardedSweep(Sweep):
+class ShardedSweep(GridSweep):
     """Its rows are those of the sample, whose neighbours are sought among all the rows."""
 
-    source: Source | None = None
+    source: WholeTable | None = None
 
     def _predict(self, search: dict[str, Any], train: Array, held: Array | LeaveOut) -> list[Array]:
         assert self.source is not None
@@ -74,7 +74,7 @@ class ShardedSweep(Sweep):
 
 def plan_on_dask(
     tuner: Any, X: Any, y: Any, groups: Any, scoring: Any, grid: Grid
-) -> tuple[Sweep, list[Split] | LeaveOut]:
+) -> tuple[GridSweep, list[Split] | LeaveOut]:
     """Return the sweep and the folds for a cross-validated estimator."""
     n_folds, template = _count_folds(tuner.cv, groups, grid), tuner._template()
 
@@ -98,7 +98,7 @@ def plan_on_dask(
         tuner._read_targets(each, len(each), grid)
         targets = replace(head.targets[0], codes=sample.truth)
         y_held = classes[sample.truth]
-    source = Source(fit, keys, sample, n_folds)
+    source = WholeTable(fit, keys, sample, n_folds)
     no_columns = np.empty((len(y_held), 0))
     sweep = ShardedSweep(template, no_columns, y_held, targets, scoring, grid, source)
     return sweep, _splits(sample.keys, n_folds)
@@ -139,24 +139,26 @@ def _blocks(index: Sharded, keys: Values, wanted: Array, request: Request) -> Va
     return Values.apply(_take_block, calls, index.shards, keys)
 
 
-def _take_block(request: Request, shard: Fitted, keys: Array, places: Array) -> tuple[Block, Array]:
-    return Block(shard.index.rows[places], request), keys[places]
+def _take_block(
+    request: Request, shard: Fitted, keys: Array, places: Array
+) -> tuple[QueryBlock, Array]:
+    return QueryBlock(shard.index.rows[places], request), keys[places]
 
 
-def _search_apart(held: tuple[Block, Array], shard: Fitted, first: int, keys: Array) -> Haul:
+def _search_apart(held: tuple[QueryBlock, Array], shard: Fitted, first: int, keys: Array) -> Haul:
     """Search a shard for the rows with another key than each query's."""
     (rows, request), own_keys = held
     spare = int(np.unique(keys[np.isin(keys, own_keys)], return_counts=True)[1].max(initial=0))
-    haul = hauls.poll_shard(Block(rows, request._replace(k=request.k + spare)), shard, first)
+    haul = hauls.poll_shard(QueryBlock(rows, request._replace(k=request.k + spare)), shard, first)
     return haul.kept(keys[haul.found.rows - first] != own_keys[haul.found.owners])
 
 
 def _search_outside(
-    n_folds: int, fold: int, held: tuple[Block, Array], shard: Fitted, first: int, keys: Array
+    n_folds: int, fold: int, held: tuple[QueryBlock, Array], shard: Fitted, first: int, keys: Array
 ) -> Haul:
     """Search a shard for the rows outside a fold."""
     (rows, request), hidden = held[0], folds_of(keys, n_folds) == fold
-    return hauls.poll_shard(Block(rows, request), shard, first, hidden)
+    return hauls.poll_shard(QueryBlock(rows, request), shard, first, hidden)
 
 
 def _count_classes(n_folds: int, fold: int, shard: Fitted, keys: Array) -> Array:
@@ -164,6 +166,6 @@ def _count_classes(n_folds: int, fold: int, shard: Fitted, keys: Array) -> Array
     return np.bincount(labels.codes[folds_of(keys, n_folds) == fold], None, len(labels.classes))
 
 
-def _vote(sweep: Sweep, haul: Haul, sizes: Array | None, rules: list[Any]) -> list[Array]:
+def _vote(sweep: GridSweep, haul: Haul, sizes: Array | None, rules: list[Any]) -> list[Array]:
     found = haul.found._replace(rows=np.arange(len(haul.found.rows)))
     return sweep._votes(found, haul.ledger[0], sizes, rules)

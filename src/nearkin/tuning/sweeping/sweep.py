@@ -29,7 +29,7 @@ _PARTS = 5  # Leave-one-out has no folds, so its spread is taken over this many 
 
 
 @dataclass
-class Sweep:
+class GridSweep:
     template: Any  # A plain estimator with the settings that do not vary.
     X: Any
     y: Array

@@ -17,7 +17,7 @@ _MOST_LEARNED = 256  # Features: learning weights holds 48,000 gaps of each.
 _SCALINGS = {"none": "no scaling", "rank": "ranks", "z-score": "z-scores", "min-max": "min-max"}
 
 
-class Recipe(NamedTuple):
+class Design(NamedTuple):
     method: Callable[[Lesson, str, str], Space]
     scaling: str
     metric: str
@@ -26,24 +26,24 @@ class Recipe(NamedTuple):
         return self.method(lesson, self.scaling, self.metric)
 
 
-def recipes_for(encoder: Encoder, metric: str | None) -> list[Recipe]:
-    """Return the recipes that suit a table, the most promising first; `metric` overrides theirs."""
+def designs_for(encoder: Encoder, metric: str | None) -> list[Design]:
+    """Return the designs that suit a table, the most promising first; `metric` overrides theirs."""
     width = len(encoder.sources("z-score"))
     additive = len(encoder.sources(CURVES)) <= MOST_CURVES
     learnable, projectable = additive and width <= _MOST_LEARNED, metric != "cosine"
     menu = [
-        (Recipe(_effects, CURVES, "manhattan"), additive and projectable),
-        (Recipe(_learned, "z-score", "manhattan"), learnable),
-        (Recipe(_correlated, "z-score", "manhattan"), width >= _WIDE or not learnable),
-        (Recipe(_discriminants, "z-score", "euclidean"), projectable),
-        (Recipe(_plain, "none", "euclidean"), True),
-        (Recipe(_plain, "z-score", "cosine"), width > 2 or metric is not None),
-        (Recipe(_learned if learnable else _correlated, "rank", "manhattan"), True),
-        (Recipe(_components, "none", "euclidean"), projectable and width >= _WIDE),
-        (Recipe(_plain, "z-score", "euclidean"), True),
-        (Recipe(_plain, "min-max", "manhattan"), True),
+        (Design(_effects, CURVES, "manhattan"), additive and projectable),
+        (Design(_learned, "z-score", "manhattan"), learnable),
+        (Design(_correlated, "z-score", "manhattan"), width >= _WIDE or not learnable),
+        (Design(_discriminants, "z-score", "euclidean"), projectable),
+        (Design(_plain, "none", "euclidean"), True),
+        (Design(_plain, "z-score", "cosine"), width > 2 or metric is not None),
+        (Design(_learned if learnable else _correlated, "rank", "manhattan"), True),
+        (Design(_components, "none", "euclidean"), projectable and width >= _WIDE),
+        (Design(_plain, "z-score", "euclidean"), True),
+        (Design(_plain, "min-max", "manhattan"), True),
     ]
-    suited = (recipe._replace(metric=metric or recipe.metric) for recipe, suits in menu if suits)
+    suited = (design._replace(metric=metric or design.metric) for design, suits in menu if suits)
     return list(dict.fromkeys(suited))
 
 

@@ -27,7 +27,7 @@ def tunes_class_weights(scoring: Any) -> bool:
     return starting_class_weight(scoring) is not None and scoring != "balanced_accuracy"
 
 
-class Objective:
+class Criterion:
     """Judges tallies for some held-out rows."""
 
     def __init__(self, scoring: Any, targets: Targets) -> None:
