@@ -12,7 +12,6 @@ from sklearn.preprocessing import scale
 
 from nearkin import KNNClassifier, KNNRegressor, diagnose
 from nearkin.diagnosis.identifiers import find_identifiers
-from nearkin.diagnosis.leaks import find_leaks
 
 N = 400
 
@@ -31,6 +30,10 @@ def table(rng):
     X["day"] = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(300, size=N), "D")
     X.loc[::9, "c"] = np.nan
     return X, amount
+
+
+def find_leaks(X, y):
+    return [finding for finding in diagnose(X, y) if finding.kind == "leak"]
 
 
 def summary(findings):

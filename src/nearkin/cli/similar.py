@@ -56,10 +56,8 @@ def similar(
         terminal.warn_all(table.notes)
         columns = Comparison.of(table, reading, drop or [], keep or []).data
         found = like_in_table(table, columns, table.row_at(line), count)
-        unit, headline = (
-            table.source.unit,
-            f"The rows of {file} most like {table.source.at([line])}",
-        )
+        unit = table.source.unit
+        headline = f"The rows of {file} most like {table.source.at([line])}"
     else:
         saved = open_model(model)
         ((place, query),) = saved.pick(file, reading, [line])

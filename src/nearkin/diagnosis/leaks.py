@@ -2,16 +2,13 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from nearkin.diagnosis.data import SAMPLE_ROWS, Data, Target, draw, part, read_data, read_target
+from nearkin.diagnosis.data import Data, Target, part
 from nearkin.diagnosis.findings import Finding, columns_named, quoted
-from nearkin.diagnosis.identifiers import identifiers_in, ordinary_columns
-from nearkin.diagnosis.repeats import originals
 from nearkin.diagnosis.views import glance, separation, view
 from nearkin.estimators.explaining.sheet import percent
 from nearkin.runtime.memory import Array
@@ -25,21 +22,6 @@ _CURE = (
     "Ask whether {} would be known when a prediction is needed. If not, leave {} out: the score "
     "will fall, to the one that you would really get."
 )
-
-
-def find_leaks(X: Any, y: Any, task: str | None = None) -> list[Finding]:
-    """Return a finding for each column, or set of columns, from which y can be read off.
-
-    `task` is "classification" or "regression", or None to have it guessed from y.
-    """
-    table = read_data(X)
-    if not isinstance(table, Table):
-        return []
-    target = read_target(y, len(table), task)
-    columns = ordinary_columns(table, identifiers_in(table))
-    rows = draw(np.arange(len(table)), SAMPLE_ROWS, target, np.random.default_rng(0))
-    rows = rows[originals(part(table, rows, columns))]
-    return list(check_leaks(part(table, rows, columns), target.take(rows)))
 
 
 def check_leaks(sample: Data, target: Target) -> Iterator[Finding]:

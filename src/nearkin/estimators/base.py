@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from nearkin.estimators.cluster.remote import Remote
 
 GAP_METRICS = ("nan_euclidean", "gower")
+_SAME_COLUMNS = "the columns that it was fitted on"
+_ALL_DISTANCES = "each query's distance to every training row"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +67,6 @@ class Queries(NamedTuple):
 
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
     _fitted: Fitted
-    recall: float
-    random_state: Any
     _takes_dask = True
     _is_sharded = False
 
@@ -78,9 +78,12 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         p: float | None,
         metric_params: dict[str, Any] | None,
         n_jobs: int | None,
+        recall: float,
+        random_state: Any,
     ) -> None:
         self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
         self.metric, self.p, self.metric_params = metric, p, metric_params
+        self.recall, self.random_state = recall, random_state
 
     def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> None:
         self._adopt(self._build(X, y, sample_weight, **options))
@@ -163,11 +166,8 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         return Queries(fitted, rows, None)
 
     def _check_width(self, width: int, metric: Metric) -> None:
-        if width != metric.width:
-            raise ValueError(
-                f"X has {width} features, but {type(self).__name__} is expecting "
-                f"{metric.width} features as input. Pass {_expected_columns(metric)}."
-            )
+        cure = _ALL_DISTANCES if isinstance(metric, Precomputed) else _SAME_COLUMNS
+        check_width(self, width, metric.width, cure)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
@@ -202,6 +202,14 @@ def check_names(estimator: Any, X: Any, fitted: tuple[Any, ...] | None) -> None:
         check_unnamed_order(fitted, given)
 
 
+def check_width(estimator: Any, given: int, fitted: int, cure: str = _SAME_COLUMNS) -> None:
+    if given != fitted:
+        raise ValueError(
+            f"X has {given} features, but {type(estimator).__name__} is expecting {fitted} "
+            f"features as input. Pass {cure}."
+        )
+
+
 def _rows_inside(X: Any) -> Any:
     """scikit-learn lets a fitted estimator or a tree stand for its rows."""
     if isinstance(X, NeighborsBase):
@@ -215,9 +223,3 @@ def _check_graph_format(X: Any) -> None:
             f"Sparse matrix in {X.format!r} format is not supported due to its handling of "
             "explicit zeros, which here are distances. Build it in CSR or COO format."
         )
-
-
-def _expected_columns(metric: Any) -> str:
-    if isinstance(metric, Precomputed):
-        return "each query's distance to every training row"
-    return "the columns that it was fitted on"

@@ -171,8 +171,9 @@ class KNeighborsClassifier(_Classifier, KVoting):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.n_neighbors, self.weights = n_neighbors, weights
         self.class_weight, self.ties = class_weight, ties
 
@@ -213,8 +214,9 @@ class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.radius, self.weights, self.outlier_label = radius, weights, outlier_label
         self.class_weight, self.ties = class_weight, ties
 

@@ -159,13 +159,14 @@ def _values(column: Any) -> Array:
     cells = [None if is_missing(value) else value for value in values]
     kinds = {type(cell) for cell in cells if cell is not None}
     if kinds and all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
-        return np.array([_in_utc(cell) for cell in cells], "datetime64[us]")
+        return np.array([in_utc(cell) for cell in cells], "datetime64[us]")
     if kinds and all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in kinds):
         return np.array(cells, "timedelta64[us]")
     return np.fromiter((np.nan if cell is None else cell for cell in cells), object, len(cells))
 
 
-def _in_utc(moment: Any) -> Any:
+def in_utc(moment: Any) -> Any:
+    """Return a time that has a zone as a plain one in UTC, so that one moment is one number."""
     is_zoned = getattr(moment, "tzinfo", None) is not None
     return moment.astimezone(datetime.UTC).replace(tzinfo=None) if is_zoned else moment
 

@@ -142,8 +142,9 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.mode, self.n_neighbors = mode, n_neighbors
 
     def transform(self, X: Any) -> Any:
@@ -176,8 +177,9 @@ class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.mode, self.radius = mode, radius
 
     def transform(self, X: Any) -> Any:

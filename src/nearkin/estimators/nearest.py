@@ -70,8 +70,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.n_neighbors, self.radius = n_neighbors, radius
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -11,7 +11,7 @@ from nearkin.estimators.base import NeighborsBase
 from nearkin.indexes.approximate.calibrated import recalls
 from nearkin.indexes.approximate.choose import APPROXIMATE, KINDS
 from nearkin.indexes.approximate.rehearsal import PROBES
-from nearkin.indexes.base import spread_sample
+from nearkin.indexes.base import dense, spread_sample
 from nearkin.indexes.updates import count_live
 from nearkin.neighbors import Request
 
@@ -52,9 +52,7 @@ class Calibrating(NeighborsBase):
         may_need_them = fitted.recipe.algorithm in APPROXIMATE and isinstance(rows, np.ndarray)
         if fitted.index.algorithm in KINDS or (may_need_them and fitted.index.metric.geometry):
             some = rows[spread_sample(rows.shape[0], 2 * PROBES)]
-            queries = np.array(
-                some if isinstance(some, np.ndarray) else some.toarray(), float, order="C"
-            )
+            queries = np.array(dense(some), float, order="C")
             index = fitted.index.recalibrated(queries, float(self.recall), self.n_jobs)
             recipe = replace(fitted.recipe, recall=float(self.recall), queries=queries)
             self._adopt(replace(fitted, index=index, recipe=recipe))

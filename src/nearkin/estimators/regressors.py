@@ -129,8 +129,9 @@ class KNeighborsRegressor(_Regressor, KVoting):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.n_neighbors, self.weights, self.ties = n_neighbors, weights, ties
 
 
@@ -161,8 +162,9 @@ class RadiusNeighborsRegressor(_Regressor, RadiusVoting):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.radius, self.weights = radius, weights
 
     def _review(self, means: Array) -> None:

@@ -79,6 +79,10 @@ def check_result_fits(n_neighbors: float, request: Request) -> None:
     )
 
 
+def dense(rows: Rows) -> Array:
+    return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+
 def spread_sample(length: int, size: int) -> Array:
     """Return up to `size` distinct numbers below `length`, evenly spread."""
     size = min(size, length)

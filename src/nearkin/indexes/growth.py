@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from nearkin.indexes.base import dense
 from nearkin.indexes.spilling import roomy_empty
 from nearkin.metrics.base import Rows
 from nearkin.runtime.memory import Array, frozen
@@ -118,8 +119,7 @@ class NumberedRows:
     def _longer_tail(self, rows: Rows) -> tuple[Array, ...]:
         dtype = self.indexed.dtype
         if isinstance(self.indexed, np.ndarray):
-            dense = rows if isinstance(rows, np.ndarray) else rows.toarray()
-            return (appended(self.added, _like(dense, dtype)),)
+            return (appended(self.added, _like(dense(rows), dtype)),)
         more = scipy.sparse.csr_array(rows) if isinstance(rows, np.ndarray) else rows
         empty = np.zeros(0, dtype), np.zeros(0, np.int64), np.zeros(1, np.int64)
         values, columns, starts = self.tail or empty

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from nearkin.indexes.approximate.calibrated import Aim, Calibrated
 from nearkin.indexes.approximate.choose import APPROXIMATE, build_approximate
-from nearkin.indexes.base import Index
+from nearkin.indexes.base import Index, dense
 from nearkin.indexes.choose import ALGORITHMS, MOST_ROWS, build_index
 from nearkin.indexes.growth import NumberedRows
 from nearkin.indexes.parts import displace, for_part, no_farther, search_part
@@ -240,8 +240,7 @@ def _measure(metric: Metric, queries: Rows, rows: Rows, first: int, request: Req
     """Return, in no order, all that a request allows of some rows from the place `first`."""
     n_queries, size = queries.shape[0], rows.shape[0]
     if isinstance(rows, np.ndarray):
-        dense = queries if isinstance(queries, np.ndarray) else queries.toarray()
-        queries = np.array(dense, np.float64, order="C")
+        queries = np.array(dense(queries), np.float64, order="C")
     else:
         queries = scipy.sparse.csr_array(queries, dtype=np.float64)
     entries = np.arange(n_queries * size)

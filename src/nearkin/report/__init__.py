@@ -1,1 +1,1 @@
-"""What a person is shown: the study of a table, its HTML page, and the demo's picture."""
+"""What a person is shown: a study's HTML page, and the demo's picture."""

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from nearkin.diagnosis.findings import Finding
+from nearkin.runtime.memory import Array
 from nearkin.study.findings import examine
 from nearkin.study.holdout import HeldOut, hold_out, plan_folds
 from nearkin.study.problem import Problem
 from nearkin.study.scores import Objective, Score
-from nearkin.tables.source import Array
 from nearkin.tuning.auto import AutoKNNClassifier, AutoKNNRegressor
 
 

@@ -11,11 +11,12 @@ import pandas as pd
 
 from nearkin.diagnosis.checkup import diagnose
 from nearkin.diagnosis.findings import Finding
+from nearkin.runtime.memory import Array
 from nearkin.study.saved import Saved
 from nearkin.study.scores import Answers, Objective, Score
 from nearkin.tables.cells import GAPS, folded
 from nearkin.tables.columns import ColumnType
-from nearkin.tables.source import Array, Note, Reading, listed, quoted
+from nearkin.tables.source import Note, Reading, listed, quoted
 from nearkin.tables.streaming import MissingColumnsError
 from nearkin.tables.table import FileTable
 

@@ -11,9 +11,9 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from nearkin.estimators.classifiers import KNeighborsClassifier
 from nearkin.estimators.explaining.explanation import Explanation
 from nearkin.estimators.regressors import KNeighborsRegressor
+from nearkin.runtime.memory import Array
 from nearkin.study.problem import Problem
 from nearkin.study.scores import Answers
-from nearkin.tables.source import Array
 from nearkin.tuning.folds import Split, join_units, make_folds, read_keys, repeat_numbers
 from nearkin.tuning.preparing.reading import read_columns
 from nearkin.tuning.preparing.table import DATE, WORDED, Table

@@ -7,8 +7,8 @@ import pandas as pd
 
 from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.estimators.targets import Labels
+from nearkin.runtime.memory import Array
 from nearkin.study.saved import Saved
-from nearkin.tables.source import Array
 from nearkin.tables.table import FileTable
 from nearkin.tuning.automatic import Automatic
 from nearkin.tuning.preparing.features import Encoder, Features

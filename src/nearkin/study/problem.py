@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from nearkin.diagnosis.identifiers import find_identifiers
+from nearkin.runtime.memory import Array
 from nearkin.study.task import CLASSIFICATION, guess_task
-from nearkin.tables.source import Array, Note, quoted
+from nearkin.tables.source import Note, quoted
 from nearkin.tables.table import FileTable
 from nearkin.tuning.preparing.reading import read_columns
 from nearkin.tuning.preparing.table import TEXT

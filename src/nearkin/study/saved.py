@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
+from nearkin.runtime.memory import Array
 from nearkin.storage.files import load_with_notes, save
 from nearkin.study.conduct import Study
 from nearkin.tables.columns import ColumnType
-from nearkin.tables.source import Array, Reading, TableWarning
+from nearkin.tables.source import Reading, TableWarning
 from nearkin.tables.streaming import stream_table
 from nearkin.tables.table import FileTable
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sklearn.metrics
 
-from nearkin.tables.source import Array
+from nearkin.runtime.memory import Array
 from nearkin.tuning.scoring import Replay, formula_for
 
 _RESAMPLES = 200

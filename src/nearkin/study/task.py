@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from nearkin.runtime.memory import Array
 from nearkin.tables.columns import TypedColumn
-from nearkin.tables.source import Array
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 _FEW, _MANY = 5, 20

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from nearkin.tables.source import MAX_CELLS, TEXT, Array, Block, Cells, Note, Source, TableError
+from nearkin.runtime.memory import Array
+from nearkin.tables.source import MAX_CELLS, TEXT, Block, Cells, Note, Source, TableError
 
 
 def open_parquet(path: Path) -> Source:

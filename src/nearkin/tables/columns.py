@@ -10,9 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nearkin.runtime.memory import Array
 from nearkin.tables import dates, labels, numbers
 from nearkin.tables.cells import GAPS, as_text, spell, tidy
-from nearkin.tables.source import TEXT, Array, Cells
+from nearkin.tables.source import TEXT, Cells
 
 _NUMBERS_PER_STRAY = 5  # Fewer, and the column is categories such as 1, 2, 3+.
 _SAMPLE = 200

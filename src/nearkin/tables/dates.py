@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from nearkin.tables.source import Array
+from nearkin.runtime.memory import Array
 
 _DATE = re.compile(
     r"(\d{4}([-/.年])\d\d?(\2|月)\d\d?日?|\d\d?([-/])\d\d?\4\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"

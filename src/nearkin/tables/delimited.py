@@ -25,11 +25,8 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]+")
 
 def open_delimited(path: Path, reading: Reading) -> tuple[Source, Iterator[Stretch]]:
     encoding = reading.encoding or _find_encoding(path)
-    stretches, lines, size = (
-        _lines(path, encoding),
-        list[bytes](),
-        (reading.skip or 0) + _SAMPLE_LINES,
-    )
+    stretches, lines = _lines(path, encoding), list[bytes]()
+    size = (reading.skip or 0) + _SAMPLE_LINES
     while len(lines) < size and (more := next(stretches, None)):
         lines += more
     sample = [line.decode() for line in lines[:size]]

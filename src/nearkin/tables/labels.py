@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from nearkin.runtime.memory import Array
 from nearkin.tables.cells import GAPS, SURE_GAPS, folded
-from nearkin.tables.source import Array
 
 _MAX_LABELS = 50_000
 _INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-Array = np.ndarray[Any, Any]
+from nearkin.runtime.memory import Array
+
 Cells = Any  # A column: Arrow TEXT as written, or the Array of a format that has types.
 Row = tuple[int, list[str]]  # The line that it starts on, and its cells.
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from nearkin.tables.source import MAX_COLUMNS, TEXT, Array, Block, Cells, Stretch, TableError
+from nearkin.runtime.memory import Array
+from nearkin.tables.source import MAX_COLUMNS, TEXT, Block, Cells, Stretch, TableError
 
 MAX_LINE = 10_000_000  # Characters.
 _LINE_END = r"\r\n?|\n"

@@ -9,20 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.runtime.memory import Array
 from nearkin.runtime.threads import run_all, thread_count
 from nearkin.tables.cells import as_text, name_key, tidy
 from nearkin.tables.columns import ColumnType, Habits, TypedColumn, read_column
-from nearkin.tables.source import (
-    Array,
-    Block,
-    Cells,
-    Note,
-    Reading,
-    Source,
-    TableError,
-    listed,
-    quoted,
-)
+from nearkin.tables.source import Block, Cells, Note, Reading, Source, TableError, listed, quoted
 
 _STYLES = {
     ",": Note("decimal commas", "decimal"),

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from nearkin.tables.source import Array
+from nearkin.runtime.memory import Array
 from nearkin.tables.table import FileTable
 
 _TOTAL = r"(?i)total\b|summe|ergebnis|小计|合计|итого"

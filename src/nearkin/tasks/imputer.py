@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import check_names, show_columns
+from nearkin.estimators.base import GAP_METRICS, check_names, check_width, show_columns
 from nearkin.estimators.columns import CategoryCodes, column_names, is_missing
 from nearkin.estimators.inputs import as_rows, check_finite
 from nearkin.indexes.base import Index
@@ -117,11 +117,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         fitted, k = self._fitted, self._check_parameters()
         check_names(self, X, fitted.names)
         rows = self._read(X, fitted.codes, copy=self.copy)
-        if rows.shape[1] != len(fitted.typical):
-            raise ValueError(
-                f"X has {rows.shape[1]} features, but KNNImputer is expecting "
-                f"{len(fitted.typical)} features as input. Pass the columns that it was fitted on."
-            )
+        check_width(self, rows.shape[1], len(fitted.typical))
         index, gaps, empty = fitted.index, np.isnan(rows), np.isnan(fitted.typical)
         weights = self.weights
         if callable(weights):
@@ -167,8 +163,9 @@ class KNNImputer(TransformerMixin, BaseEstimator):
     def _check_parameters(self) -> int:
         parameters.check_parameters(self)
         if not callable(self.metric):
-            choices = "nan_euclidean", "gower"
-            parameters.check_choice("metric", self.metric, choices, ", or a function of two rows")
+            parameters.check_choice(
+                "metric", self.metric, GAP_METRICS, ", or a function of two rows"
+            )
         if not isinstance(self._marker, numbers.Real) or (
             self.metric == "gower" and not math.isnan(self._marker)
         ):

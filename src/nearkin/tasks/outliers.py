@@ -83,8 +83,9 @@ class LocalOutlierFactor(Detector):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.n_neighbors, self.contamination, self.novelty = n_neighbors, contamination, novelty
 
     @property
@@ -159,8 +160,9 @@ class KNNOutlierDetector(Detector):
         recall: float = 0.95,
         random_state: Any = None,
     ) -> None:
-        super().__init__(algorithm, leaf_size, metric, p, metric_params, n_jobs)
-        self.recall, self.random_state = recall, random_state
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
         self.n_neighbors, self.method = n_neighbors, method
         self.contamination, self.novelty = contamination, novelty
 

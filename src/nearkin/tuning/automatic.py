@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import check_names, show_columns
+from nearkin.estimators.base import check_names, check_width, show_columns
 from nearkin.estimators.explaining.explanation import Explanations
 from nearkin.estimators.updating import one_at_a_time
 from nearkin.indexes import updates
@@ -66,10 +66,8 @@ class Automatic(SelfTuning):
         self._check_rows(targets, len(table))
         groups = None if groups is None else read_keys(groups, "groups", len(table))
         times = None if times is None else read_keys(times, "times", len(table))
-        data, deadline = (
-            Dataset(table, targets, groups, times),
-            began + (self.time_budget or math.inf),
-        )
+        data = Dataset(table, targets, groups, times)
+        deadline = began + (self.time_budget or math.inf)
         seed = parameters.as_random_state(self.random_state).randint(2**31 - 1)
         recipe = updates.Recipe(self.algorithm, recall=float(self.recall), seed=int(seed))
         with reporting(self.progress) as report:
@@ -238,11 +236,7 @@ class Automatic(SelfTuning):
         blend, X = self._blend(), as_source(X)
         parameters.check_n_jobs(self.n_jobs)
         check_names(self, X, blend.table.names)
-        if X.shape[1] != len(blend.table.kinds):
-            raise ValueError(
-                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{len(blend.table.kinds)} features as input. Pass the columns it was fitted on."
-            )
+        check_width(self, X.shape[1], len(blend.table.kinds))
         return blend, read_columns(X, blend.table)
 
     def __sklearn_tags__(self) -> Any:

@@ -10,9 +10,19 @@ from sklearn.base import is_classifier, is_regressor
 
 from nearkin.estimators import parameters, targets
 from nearkin.estimators.base import GAP_METRICS, Fitted
-from nearkin.estimators.cluster import pieces as reading
 from nearkin.estimators.cluster.partitions import aligned, length, partitions
-from nearkin.estimators.cluster.pieces import AllRows, Piece
+from nearkin.estimators.cluster.pieces import (
+    AllRows,
+    Piece,
+    check_order,
+    fingerprint,
+    fit_categories,
+    read_rows,
+    read_targets,
+    recoded,
+    unite_targets,
+    without_rows,
+)
 from nearkin.estimators.cluster.values import Values
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.inputs import as_rows
@@ -31,9 +41,9 @@ def fit_shards(
             "themselves with another metric, or pass X.compute()."
         )
     parts, codes, settings = partitions(X, "X"), None, params
-    if name == "gower" and (codes := reading.fit_categories(parts, params.get("categorical", ()))):
+    if name == "gower" and (codes := fit_categories(parts, params.get("categorical", ()))):
         settings = {**params, "categorical": codes.categorical}
-    read = functools.partial(reading.read_rows, codes, name in GAP_METRICS)
+    read = functools.partial(read_rows, codes, name in GAP_METRICS)
     pieces = parts.map(read, range(len(parts))).persist()
     forms = {number: form for number, form in enumerate(pieces.map(_form).compute()) if form}
     if not forms:
@@ -51,17 +61,17 @@ def fit_shards(
         for title, column in (("y", y), ("sample_weight", sample_weight)):
             columns.append(aligned(column, sizes, title))
             if hasattr(X, "loc") and hasattr(column, "loc"):
-                reading.check_order(pieces, columns[-1], title)
-        add_targets = functools.partial(reading.read_targets, is_classifier(model))
+                check_order(pieces, columns[-1], title)
+        add_targets = functools.partial(read_targets, is_classifier(model))
         pieces = pieces.map(add_targets, *columns, list(forms)).persist()
         multiplicities = _total_multiplicities(pieces)
-        outputs = _weighted(pieces.map(reading.without_rows).fold(reading.unite_targets), model)
+        outputs = _weighted(pieces.map(without_rows).fold(unite_targets), model)
 
     head = Fitted(
         Index(Extent(shape), metric), column_names(X), codes, outputs, None, recipe, name, params
     )
     build = functools.partial(_build_shard, head, multiplicities is not None)
-    shards = pieces.map(build, pieces.map(reading.fingerprint).compute())
+    shards = pieces.map(build, pieces.map(fingerprint).compute())
     return replace(head, index=Sharded.of(shards, metric, multiplicities))
 
 
@@ -104,9 +114,9 @@ def _weighted(outputs: Any, model: Any) -> Any:
     )
 
 
-def _build_shard(head: Fitted, weighted: bool, piece: Piece, fingerprint: int) -> Fitted:
+def _build_shard(head: Fitted, weighted: bool, piece: Piece, expected: int) -> Fitted:
     """Dask runs this again, on the partition computed anew, if it loses the shard."""
-    if reading.fingerprint(piece) != fingerprint:
+    if fingerprint(piece) != expected:
         raise RuntimeError(
             "A lost shard cannot be rebuilt, since the training data has changed since the fit, or "
             "comes in another order each time. Fit again; a model loaded from nearkin.save "
@@ -116,6 +126,6 @@ def _build_shard(head: Fitted, weighted: bool, piece: Piece, fingerprint: int) -
     return replace(
         head,
         index=head.recipe.build(piece.rows, head.index.metric, 1),
-        targets=reading.recoded(piece.targets, head.targets),
+        targets=recoded(piece.targets, head.targets),
         multiplicities=np.ones(length(piece.rows)) if weighted and counts is None else counts,
     )

@@ -11,6 +11,7 @@ import scipy.sparse
 
 from nearkin.estimators.cluster.values import Values
 from nearkin.estimators.inputs import is_dask
+from nearkin.indexes.base import dense
 from nearkin.neighbors import starts_of
 
 
@@ -75,8 +76,8 @@ def _cut(skip: int, size: int, *parts: Any) -> Any:
         import pandas as pd
 
         return _rows(pd.concat(filled), skip, skip + size)
-    dense = [part.toarray() if scipy.sparse.issparse(part) else part for part in filled]
-    return (dense[0] if len(dense) == 1 else np.concatenate(dense))[skip : skip + size]
+    arrays = [dense(part) for part in filled]
+    return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[skip : skip + size]
 
 
 def _rows(table: Any, first: int, end: int) -> Any:

@@ -9,7 +9,7 @@ from nearkin.estimators.base import Fitted, Queries
 from nearkin.estimators.columns import CategoryCodes, columns_of
 from nearkin.estimators.explaining.explanation import Explanation, Explanations
 from nearkin.estimators.voting import Voting
-from nearkin.metrics.base import Rows
+from nearkin.indexes.base import dense
 from nearkin.metrics.given import Precomputed
 from nearkin.neighbors import Neighbors, starts_of
 from nearkin.rules.means import weighted_means
@@ -129,7 +129,7 @@ def _comparison(queries: Queries, X: Any) -> Callable[[int, Array], dict[str, An
 
     def compare(query: int, rows: Array) -> dict[str, Any]:
         row, values = own[query : query + 1], fitted.index.rows[rows]
-        given = decode(_dense(row))[0]
+        given = decode(dense(row))[0]
         for place, cells in worded.items():
             given[place] = cells[query]
         return {
@@ -146,10 +146,6 @@ def _categories(X: Any, codes: CategoryCodes) -> dict[int, Array]:
     """Return the queries' own categories: one that training never saw has no code to decode."""
     columns = columns_of(X)
     return {place: np.array(columns[place], object) for place in codes.categorical}
-
-
-def _dense(rows: Rows) -> Array:
-    return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
 def _by_output(results: list[Any]) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nearkin.estimators.columns import is_missing
+from nearkin.indexes.base import dense
 from nearkin.runtime.memory import Array
 
 if TYPE_CHECKING:
@@ -144,5 +145,4 @@ def _rest_target(explanation: "Explanation", rest: Array) -> str:
 
 
 def _block(table: Any, rows: Array, columns: Array) -> Array:
-    block = table[rows][:, columns]
-    return block if isinstance(block, np.ndarray) else block.toarray()
+    return dense(table[rows][:, columns])

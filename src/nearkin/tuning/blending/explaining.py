@@ -37,11 +37,8 @@ def explain_row(blend: Blend, query: Table, n_jobs: int | None) -> Explanation:
         weights = _pulled_back(weights, targets.values[rows, 0], verdict)
         fields = {"prediction": verdict, "targets": targets.values[rows, 0]}
 
-    index, space, found = (
-        blend.indexes[0],
-        blend.choices.panels[0].space,
-        _listed(np.arange(len(rows))),
-    )
+    index, space = blend.indexes[0], blend.choices.panels[0].space
+    found = _listed(np.arange(len(rows)))
     index.metric.measure(placed[0].astype(np.float64), index.rows[rows], found)
     order = np.lexsort((rows, found.distances))
     both = query.plus(blend.table.take(rows[order]))

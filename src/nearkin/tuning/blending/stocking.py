@@ -62,14 +62,13 @@ def without_rows(blend: Blend, numbers: Array, n_jobs: int | None) -> Blend:
         for index, recipe in zip(blend.indexes, blend.recipes, strict=True)
     )
     targets, limits, live = blend.targets, blend.limits, updates.live_numbers(indexes[0])
+    choices = blend.choices
     if isinstance(targets, Labels):
-        targets = forget_labels(targets, numbers, live, None, blend.choices.class_weight)
+        targets = forget_labels(targets, numbers, live, None, choices.class_weight)
+        choices = _naming_only(choices, targets.classes.tolist())
     else:
         limits = _limits(targets.values[live])
         targets = replace(targets, values=blanked(targets.values, numbers))
-    choices = blend.choices
-    if isinstance(targets, Labels):
-        choices = _naming_only(choices, targets.classes.tolist())
     prints = blanked(blend.fingerprints, numbers)
     return Blend(
         choices, indexes, blend.recipes, blend.table.minus(numbers), prints, targets, limits

@@ -36,11 +36,8 @@ class Vote(Record):
 
     def weigh(self, found: Neighbors, index: Index, queries: Array, n_jobs: int | None) -> Array:
         """Return a weight for each neighbour; each query's total 1."""
-        weights, firsts, counts = (
-            portions(found, self.k, None, True),
-            found.starts[:-1],
-            found.counts,
-        )
+        weights = portions(found, self.k, None, True)
+        firsts, counts = found.starts[:-1], found.counts
         if self.weighting == "distance":
             weights = weigh(found, weights, "distance", ragged=True).weights
         else:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nearkin.estimators.columns import in_utc
 from nearkin.tuning.preparing.table import BOOLEAN, CATEGORY, DATE, NUMBER
 
 # Among numbers or dates these are gaps. Among categories "NA" may be Namibia.
@@ -59,12 +60,8 @@ def number_in(value: Any, kind: str) -> float | None:
 
 
 def _seconds_in(value: Any) -> float | None:
-    """A time with a zone is read in UTC, so that one moment is one number."""
-    moment: Any = (
-        datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
-    )
-    if getattr(moment, "tzinfo", None):
-        moment = moment.astimezone(datetime.UTC).replace(tzinfo=None)
+    given = datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+    moment = in_utc(given)
     is_date = isinstance(moment, datetime.date | np.datetime64)
     return float(seconds_since_1970(np.datetime64(moment, "us"))) if is_date else None
 

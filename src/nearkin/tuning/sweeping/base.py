@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.estimators.base import show_columns
+from nearkin.estimators.base import GAP_METRICS, show_columns
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.explaining.explanation import Explanations
 from nearkin.estimators.inputs import as_rows, check_finite, computed, is_dask
@@ -28,7 +28,6 @@ from nearkin.tuning.sweeping.sweep import GridSweep, with_setting
 
 _TUNABLE = "class_weight", "metric", "n_neighbors", "p", "preprocessor", "weights"
 _FIXED = "algorithm", "metric_params", "n_jobs", "random_state", "recall", "ties"
-_ANY_CELLS = "gower", "nan_euclidean"
 _EDGE, _GROWTH = 0.8, 3
 
 
@@ -212,7 +211,7 @@ class CrossValidated(SelfTuning):
 
 def _read_rows(X: Any, grid: grids.Grid) -> Any:
     """Return X in a form that can be split. A bad cell is named by its place in X, not a fold."""
-    if grid["preprocessor"] == (None,) and not any(each in _ANY_CELLS for each in grid["metric"]):
+    if grid["preprocessor"] == (None,) and not any(each in GAP_METRICS for each in grid["metric"]):
         rows = as_rows(X)
         check_finite(rows, allow_nan=False)
         return X if hasattr(X, "columns") else rows

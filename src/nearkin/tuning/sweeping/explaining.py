@@ -10,6 +10,7 @@ from sklearn.utils import _safe_indexing
 
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.explaining.explanation import Explanation
+from nearkin.indexes.base import dense
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.memory import Array, frozen
 
@@ -28,7 +29,7 @@ class Unprocessed(NamedTuple):
         """Restate the model's own explanation of a query."""
         asked, near = _safe_indexing(self.queries, [query]), _safe_indexing(self.rows, plain.rows)
         own, values = _as_table(asked), _as_table(near)
-        own = (own if isinstance(own, np.ndarray) else own.toarray())[0]
+        own = dense(own)[0]
         name, shares = type(self.preprocessor).__name__, None
         note = f"Distances are measured after {name}."
         is_table = isinstance(values, np.ndarray) and 1 < len(own) <= _MOST_COLUMNS
@@ -47,9 +48,7 @@ class Unprocessed(NamedTuple):
         elif hasattr(self.rows, "schema"):
             moved = type(self.rows)(moved.tolist(), self.rows.schema, orient="row", strict=False)
         fitted, points, _ = self.model._queries(self.preprocessor.transform(moved))
-        points = np.array(
-            points if isinstance(points, np.ndarray) else points.toarray(), np.float64
-        )
+        points = np.array(dense(points), np.float64)
         pairs = Neighbors(np.array([0, len(row)]), np.arange(1, len(row) + 1), np.empty(len(row)))
         metric = fitted.index.metric
         metric.measure(points[:1].copy(), frozen(points), pairs)

@@ -101,7 +101,7 @@ class GridSweep:
     ) -> Iterator[Neighbors]:
         units = held.units if isinstance(held, LeaveOut) else None
         spare = 0 if units is None else int(np.bincount(units).max()) - 1
-        model = self._model({**search, "n_neighbors": int(self._ks[-1]) + spare})
+        model = with_setting(self.template, {**search, "n_neighbors": int(self._ks[-1]) + spare})
         rows = self._rows(train, train, search)
         queries = None if isinstance(held, LeaveOut) else self._rows(held, train, search)
         if search["preprocessor"] is not None:
@@ -150,11 +150,8 @@ class GridSweep:
         predictions, *shares = answers
         if self._formula:
             return np.array([self._formula(self._truth[held], each) for each in predictions])
-        rows, y, scores = (
-            self._rows(held, train, search),
-            self.y[held],
-            np.empty(predictions.shape[:2]),
-        )
+        rows, y = self._rows(held, train, search), self.y[held]
+        scores = np.empty(predictions.shape[:2])
         for at in itertools.product(*map(range, scores.shape)):
             setting = {**search, **self._votings[at[0]], "n_neighbors": int(self._ks[at[1]])}
             refit = None if train is None else functools.partial(self._refit, setting, train)
@@ -183,11 +180,8 @@ class GridSweep:
 
     def _refit(self, setting: dict[str, Any], train: Array) -> Any:
         steps = [] if setting["preprocessor"] is None else [clone(setting["preprocessor"])]
-        pipeline = make_pipeline(*steps, self._model(setting))
+        pipeline = make_pipeline(*steps, with_setting(self.template, setting))
         return pipeline.fit(self._rows(train, train, setting), self.y[train])
-
-    def _model(self, setting: dict[str, Any]) -> Any:
-        return with_setting(self.template, setting)
 
     def _rows(self, rows: Array, train: Array | None, search: dict[str, Any]) -> Any:
         taken = self.X[rows] if isinstance(self.X, np.ndarray) else _safe_indexing(self.X, rows)
