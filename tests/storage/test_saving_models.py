@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.indexes.updates import Recipe
+from nearkin.indexes.recipe import Recipe
 from nearkin.metrics.catalogue import METRICS, make_metric
 from nearkin.storage import names
 from nearkin.storage.files import load_with_notes

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.estimators.targets import read_labels, read_numbers
-from nearkin.indexes.updates import Recipe
+from nearkin.indexes.recipe import Recipe
 from nearkin.tuning.blending.stocking import stock
 from nearkin.tuning.preparing.reading import read_columns
 

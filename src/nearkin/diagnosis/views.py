@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from nearkin.diagnosis.data import Data, Target
 from nearkin.indexes.base import Index
-from nearkin.indexes.updates import Recipe
+from nearkin.indexes.recipe import Recipe
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array

@@ -15,8 +15,9 @@ from nearkin.estimators.columns import CategoryCodes, check_unnamed_order, colum
 from nearkin.estimators.inputs import as_rows, check_finite, is_dask, own_rows
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.base import Index
+from nearkin.indexes.recipe import Recipe
 from nearkin.indexes.sharded import Sharded, refuse
-from nearkin.indexes.updates import Recipe, count_live, live_rows
+from nearkin.indexes.updates import count_live, live_rows
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.catalogue import make_metric
 from nearkin.metrics.given import Precomputed

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from nearkin.indexes.approximate.choose import APPROXIMATE
 from nearkin.indexes.choose import ALGORITHMS
-from nearkin.indexes.updates import Recipe
+from nearkin.indexes.recipe import Recipe
 from nearkin.metrics.catalogue import ALIASES, entry_for
 from nearkin.runtime.memory import Array
 

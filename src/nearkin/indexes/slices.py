@@ -21,7 +21,7 @@ from nearkin.runtime.record import array_bytes, with_leaves
 from nearkin.runtime.threads import spans
 
 if TYPE_CHECKING:
-    from nearkin.indexes.updates import Recipe
+    from nearkin.indexes.recipe import Recipe
 
 # The most that building takes: two float64 copies, for a tree, and some lists of row numbers.
 _BYTES_A_VALUE, _BYTES_A_ROW = 16, 100

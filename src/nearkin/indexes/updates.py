@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from nearkin.indexes.approximate.calibrated import Aim, Calibrated
-from nearkin.indexes.approximate.choose import APPROXIMATE, build_approximate
+from nearkin.indexes.approximate.calibrated import Calibrated
+from nearkin.indexes.approximate.choose import APPROXIMATE
 from nearkin.indexes.base import Index, dense
-from nearkin.indexes.choose import ALGORITHMS, MOST_ROWS, build_index
+from nearkin.indexes.choose import MOST_ROWS
 from nearkin.indexes.growth import NumberedRows
 from nearkin.indexes.parts import displace, for_part, no_farther, search_part
-from nearkin.indexes.slices import Sliced, build_within_memory
+from nearkin.indexes.recipe import Recipe
+from nearkin.indexes.slices import Sliced
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request, merge, starts_of
 from nearkin.runtime.memory import Array, frozen
-from nearkin.runtime.record import Record
 
 # The index is rebuilt when this share of its rows has been added, or removed. An added row then
 # costs 64 rows' worth of building, whatever the size of the model.
@@ -25,38 +25,6 @@ _MOST_ADDED, _MOST_REMOVED = 1 / 64, 1 / 8
 _FEW_ROWS = 32  # Never worth a rebuild.
 # Indexing the added rows takes about as long as measuring this many pairs, and more for each row.
 _PAIRS_A_BUILD, _PAIRS_A_ROW = 4000, 4
-
-
-@dataclass(frozen=True, eq=False)
-class Recipe(Record):
-    """The settings of an index. A fit, an update and a load all build theirs through `build`."""
-
-    algorithm: str = "auto"
-    k: int = 10  # The likely number of neighbours.
-    recall: float = 0.95  # This and the rest are for the approximate algorithms alone.
-    seed: int = 0
-    queries: Array | None = None  # To calibrate on, in place of held-out rows.
-
-    @classmethod
-    def of(cls, index: Index) -> "Recipe":
-        """Return settings that build an index like this one."""
-        if isinstance(index, Calibrated):
-            aim = index.aim
-            return cls(index.algorithm, aim.k, aim.recall, aim.seed, aim.queries)
-        return index.recipe if isinstance(index, Updated | Sliced) else cls(index.algorithm)
-
-    def build(self, rows: Rows, metric: Metric, n_jobs: int | None = None) -> Index:
-        return build_within_memory(rows, metric, self, n_jobs)
-
-    def build_whole(self, rows: Rows, metric: Metric, n_jobs: int | None) -> Index:
-        if self.algorithm in APPROXIMATE:
-            aim = Aim(self.k, self.recall, self.seed, self.queries)
-            return build_approximate(rows, metric, self.algorithm, aim, n_jobs)
-        return build_index(rows, metric, self.algorithm, self.k, n_jobs)
-
-    def verify(self) -> None:
-        if self.algorithm not in (*ALGORITHMS, *APPROXIMATE) or self.k < 1:
-            raise ValueError(f"there is no index with algorithm={self.algorithm!r} and k={self.k}")
 
 
 @dataclass
@@ -151,6 +119,14 @@ class Updated(Index):
             index = exact.build(self.rows.added, self.metric, n_jobs)
             recent.index, recent.pairs = index, 0
         return index
+
+
+def recipe_of(index: Index) -> Recipe:
+    """Return settings that build an index like this one."""
+    if isinstance(index, Calibrated):
+        aim = index.aim
+        return Recipe(index.algorithm, aim.k, aim.recall, aim.seed, aim.queries)
+    return index.recipe if isinstance(index, Updated | Sliced) else Recipe(index.algorithm)
 
 
 def renumbered(main: Index, numbers: Array, count: int, recipe: Recipe) -> Updated:

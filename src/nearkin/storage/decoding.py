@@ -12,7 +12,8 @@ from nearkin.estimators.inputs import check_finite
 from nearkin.estimators.trees import BallTree, KDTree
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import MOST_ROWS
-from nearkin.indexes.updates import Recipe, renumbered
+from nearkin.indexes.recipe import Recipe
+from nearkin.indexes.updates import renumbered
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Precomputed
 from nearkin.runtime.memory import Array

@@ -13,7 +13,7 @@ import scipy.sparse
 from nearkin.estimators.trees import BallTree, KDTree
 from nearkin.indexes.base import Index
 from nearkin.indexes.sharded import Sharded
-from nearkin.indexes.updates import Recipe, Updated
+from nearkin.indexes.updates import Updated, recipe_of
 from nearkin.metrics.given import Function
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
@@ -116,7 +116,7 @@ class ModelEncoder:
 
     def _index(self, index: Index, where: str) -> dict[str, Any]:
         """Hold all that builds the index again, and what was built as a cache."""
-        node: dict[str, Any] = {"recipe": self.encode(Recipe.of(index), where)}
+        node: dict[str, Any] = {"recipe": self.encode(recipe_of(index), where)}
         if isinstance(index, Updated):
             index = index.rebuilt()
         if isinstance(index, Updated):

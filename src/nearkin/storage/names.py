@@ -30,7 +30,7 @@ RECORDS = {
     "WeightedCorrelation": "metrics.variants.WeightedCorrelation",
     "WeightedCounts": "metrics.variants.WeightedCounts",
     # Indexes
-    "Recipe": "indexes.updates.Recipe",
+    "Recipe": "indexes.recipe.Recipe",
     "BallTree": "indexes.tree.BallTree",
     "BoxTree": "indexes.tree.BoxTree",
     "Inverted": "indexes.inverted.Inverted",

@@ -14,6 +14,7 @@ from nearkin.estimators.base import check_names, check_width, show_columns
 from nearkin.estimators.explaining.explanation import Explanations
 from nearkin.estimators.updating import one_at_a_time
 from nearkin.indexes import updates
+from nearkin.indexes.recipe import Recipe
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
 from nearkin.tuning import describing
@@ -69,7 +70,7 @@ class Automatic(SelfTuning):
         data = Dataset(table, targets, groups, times)
         deadline = began + (self.time_budget or math.inf)
         seed = parameters.as_random_state(self.random_state).randint(2**31 - 1)
-        recipe = updates.Recipe(self.algorithm, recall=float(self.recall), seed=int(seed))
+        recipe = Recipe(self.algorithm, recall=float(self.recall), seed=int(seed))
         with reporting(self.progress) as report:
             wishes = Wishes(self.n_neighbors, self.metric, class_weight, tunes, deadline, report)
             blend = fit_blend(data, scoring, wishes, recipe, self.n_jobs)

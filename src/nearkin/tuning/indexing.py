@@ -1,7 +1,7 @@
 """The indexes of automatic mode."""
 
 from nearkin.indexes.base import Index
-from nearkin.indexes.updates import Recipe
+from nearkin.indexes.recipe import Recipe
 from nearkin.metrics.catalogue import make_metric
 from nearkin.runtime.memory import Array
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.base import Index
-from nearkin.indexes.updates import Recipe, live_rows
+from nearkin.indexes.recipe import Recipe
+from nearkin.indexes.updates import live_rows
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect, expect_within

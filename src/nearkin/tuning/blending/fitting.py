@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nearkin.estimators.targets import Labels
-from nearkin.indexes.updates import Recipe
+from nearkin.indexes.recipe import Recipe
 from nearkin.runtime.blas import one_blas_thread
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.blending.choosing import Wishes, choose

@@ -9,6 +9,7 @@ from nearkin.estimators.ledger import extend_labels, forget_labels
 from nearkin.estimators.targets import Labels, class_weights
 from nearkin.indexes import updates
 from nearkin.indexes.growth import appended, blanked
+from nearkin.indexes.recipe import Recipe
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.blending.votes import Targets
@@ -18,7 +19,7 @@ from nearkin.tuning.preparing.table import Table
 
 
 def stock(
-    choices: Choices, table: Table, targets: Targets, recipe: updates.Recipe, n_jobs: int | None
+    choices: Choices, table: Table, targets: Targets, recipe: Recipe, n_jobs: int | None
 ) -> Blend:
     """Return the blend with these choices over these training rows."""
     placed = place_rows(choices.encoder, [panel.space for panel in choices.panels], table)
