@@ -1,1 +1,1 @@
-"""Pure functions from neighbours to answers. None of them knows an index."""
+"""Functions from neighbours to answers. None of them keeps state or knows an estimator."""
