@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from nearkin.indexes.base import RESULT_BYTES, Index, check_result_fits, spread_sample
+from nearkin.indexes.base import RESULT_BYTES, Index, check_result_fits, dense, spread_sample
 from nearkin.indexes.worksheet import Traversal, Worksheet
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request, assemble, copy_into, empty_neighbors, merge
@@ -74,8 +74,7 @@ class Filtering(Index):
 
     def admit(self, queries: Rows) -> Rows:
         """Return a block of queries in the one form that the kernels are compiled for."""
-        dense = queries if isinstance(queries, np.ndarray) else queries.toarray()
-        return np.array(dense, np.float64, order="C")
+        return np.array(dense(queries), np.float64, order="C")
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         n_queries = queries.shape[0]

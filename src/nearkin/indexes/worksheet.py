@@ -43,7 +43,7 @@ class Worksheet:
 
     def run(self) -> bool:
         """Fill `found`, and return whether some query got nothing because its room overflowed."""
-        return bool([step() for step in self.steps][-3])
+        return bool([step() for step in self.steps][-3])  # The result of `gather`.
 
     def reload(self, queries: Rows, request: Request) -> None:
         """Take as many new queries, whose request differs at most in their own rows."""

@@ -8,6 +8,7 @@ from nearkin.indexes.approximate.probing import Plan
 from nearkin.indexes.coding import ScaledBytes
 from nearkin.indexes.scan import Scan
 from nearkin.metrics.norms import Minkowski
+from nearkin.neighbors import starts_of
 from nearkin.runtime.memory import Array, aligned_empty, frozen
 from nearkin.runtime.threads import run_all, spans, thread_count
 from nearkin.search.approximate import lists
@@ -69,7 +70,7 @@ def sort_into_lists(plan: Plan, coding: ScaledBytes, centres: Scan) -> tuple[Arr
     numbers = np.concatenate([homes.first, homes.second[spills]]).astype(np.uint16)
     sizes = np.bincount(numbers, minlength=n_lists)
     spare = -sizes % BLOCK_ROWS
-    starts = np.append(0, np.cumsum(sizes + spare))
+    starts = starts_of(sizes + spare)
     spots = np.empty(len(numbers), np.int64)
     spots[np.argsort(numbers, kind="stable")] = np.arange(len(numbers))
     spots += (np.cumsum(spare) - spare)[numbers]

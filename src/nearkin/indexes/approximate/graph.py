@@ -20,7 +20,7 @@ from nearkin.indexes.choose import build_index
 from nearkin.indexes.coding import ScaledBytes
 from nearkin.indexes.filtering import Share
 from nearkin.indexes.worksheet import Traversal
-from nearkin.neighbors import Neighbors, Request, select
+from nearkin.neighbors import Neighbors, Request, select, starts_of
 from nearkin.runtime.memory import Array, aligned_empty, frozen
 from nearkin.runtime.record import expect, expect_within
 from nearkin.runtime.threads import run_all, spans, thread_count
@@ -147,10 +147,7 @@ class _Linker:
             found = index.search(plan.rows[own_rows], request, plan.n_jobs)
             lengths = np.clip(self.coding.to_frame(found.distances), 2.0**-60, 2.0**60)
             entries = self._prune(found._replace(distances=lengths**2), _OWN_LINKS, keep_all=0)
-            starts, entries = (
-                np.append(0, (entries >= 0).sum(axis=1).cumsum()),
-                entries[entries >= 0],
-            )
+            starts, entries = starts_of((entries >= 0).sum(axis=1)), entries[entries >= 0]
             kept = np.float32(lengths[entries] ** 2), np.int32(found.rows[entries]), starts
             parts.append(scipy.sparse.csr_array(kept, (found.n_queries, self.size)))
         # Halving makes a row's whole error 18 times larger.

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearkin.indexes.approximate.probing import Probing
 from nearkin.indexes.base import Index
-from nearkin.neighbors import Neighbors, Request
+from nearkin.neighbors import Neighbors, Request, starts_of
 from nearkin.runtime.memory import Array
 
 PROBES = 1000
@@ -59,7 +59,7 @@ class Rehearsal(NamedTuple):
     def limits(self, truth: Neighbors) -> Array:
         """Return each probe's distance to its k-th row, given its `depth` nearest."""
         truth = self._strangers(truth, self.families)
-        running = np.append(0, np.cumsum(self._copies_of(truth.rows)))
+        running = starts_of(self._copies_of(truth.rows))
         lasts = running.searchsorted(running[truth.starts[:-1]] + self.k) - 1
         return truth.distances[np.minimum(lasts, truth.starts[1:] - 1)]
 
@@ -94,5 +94,5 @@ class Rehearsal(NamedTuple):
             kept = found.rows != families[owners, 0]
             unsure = np.flatnonzero((families != families[:, :1]).any(axis=1)[owners])
             kept[unsure] = (found.rows[unsure, None] != families[owners[unsure]]).all(axis=1)
-        starts = np.append(0, np.cumsum(kept))[found.starts]
+        starts = starts_of(kept)[found.starts]
         return Neighbors(starts, found.rows[kept], found.distances[kept])
