@@ -8,7 +8,7 @@ demo: .venv/has-core
 	$(BIN)/nearkin demo
 
 test: .venv/has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -230,3 +230,9 @@ def test_labels_with_an_unrelated_index_go_by_position(client):
     X, y = dd.from_pandas(FRAME, 4), pd.Series(LABELS, np.arange(len(LABELS))[::-1] + 1)
     expected = KNeighborsClassifier(1).fit(FRAME, LABELS).predict(FRAME)
     assert_array_equal(KNeighborsClassifier(1).fit(X, y).predict(FRAME), expected)
+
+
+def test_a_score_matches_labels_to_the_rows_that_dask_has_sorted():
+    model = KNeighborsClassifier(1).fit(FRAME, LABELS)
+    backwards = dd.from_pandas(FRAME[::-1], 4), pd.Series(LABELS)[::-1]
+    assert model.score(*backwards) == model.score(FRAME, LABELS) > 0.9

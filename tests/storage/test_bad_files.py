@@ -130,7 +130,10 @@ def test_no_file_with_right_checksums_can_crash_a_query(name, rebuilt, path, ope
 
 @pytest.mark.parametrize("name", ["tree", "automatic"])
 def test_a_coding_that_hides_every_row_gets_an_error(name, path, opened):
-    nearkin.save((MODELS | ELABORATE)[name](), path)
+    # A search for every row prunes nothing, so the blend gets more rows than it asks for.
+    many = np.random.default_rng(0).random((300, X.shape[1]))
+    blend = AutoKNNRegressor(time_budget=1e-9)
+    nearkin.save(MODELS[name]() if name in MODELS else blend.fit(many, many.sum(axis=1)), path)
     header, arrays = forgery.take_apart(path.read_bytes())
     for node, key in forgery.slots(header):
         if key == "blur":

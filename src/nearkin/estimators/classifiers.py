@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import Fitted, Queries
 from nearkin.estimators.explaining.mixins import ExplainedClassifier
-from nearkin.estimators.inputs import computed
+from nearkin.estimators.inputs import computed, computed_beside
 from nearkin.estimators.ledger import extend_labels, forget_labels
 from nearkin.estimators.targets import (
     Labels,
@@ -67,7 +67,8 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of `predict(X)`."""
-        y, predicted, weights = map(computed, (y, self.predict(X), sample_weight))
+        predicted = computed(self.predict(X))
+        y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
         if has_opaque_labels(np.asarray(predicted)):
             y, predicted = spelled_for_scoring(y, predicted)
         return float(accuracy_score(y, predicted, sample_weight=weights))

@@ -37,6 +37,22 @@ def computed(value: Any) -> Any:
     return value.compute() if is_dask(value) else value
 
 
+def computed_beside(X: Any, column: Any) -> Any:
+    """Return targets or weights in memory, in the order of X if Dask has sorted or shuffled it."""
+    column = computed(column)
+    if not (is_dask(X) and hasattr(X, "index") and hasattr(column, "iloc")):
+        return column
+    order = X.index.compute()
+    if order.equals(column.index) or not order.sort_values().equals(column.index.sort_values()):
+        return column
+    if not order.is_unique:
+        raise ValueError(
+            "X and y have the same index in different orders, and it repeats, so their rows "
+            "cannot be matched. Take both from one Dask DataFrame."
+        )
+    return column.loc[order]
+
+
 def as_rows(X: Any) -> Rows:
     """Return X as a non-empty 2-D array or CSR matrix of numbers, copying only if it must."""
     if scipy.sparse.issparse(X):

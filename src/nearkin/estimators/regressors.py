@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators.base import Fitted
 from nearkin.estimators.explaining.mixins import ExplainedRegressor
-from nearkin.estimators.inputs import computed
+from nearkin.estimators.inputs import computed, computed_beside
 from nearkin.estimators.targets import Numbers, check_outputs, read_multiplicities, read_numbers
 from nearkin.estimators.updating import can_grow
 from nearkin.estimators.voting import KVoting, RadiusVoting
@@ -65,7 +65,8 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R² of `predict(X)`."""
-        y, predicted, weights = map(computed, (y, self.predict(X), sample_weight))
+        predicted = computed(self.predict(X))
+        y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
         return float(r2_score(y, predicted, sample_weight=weights))
 
     def _review(self, means: Array) -> None:
