@@ -25,7 +25,7 @@ from nearkin.search.scan import Coded, FormulaSieve, Sieve
 from nearkin.search.shortlist import Margin, Shortlist, new_shortlist
 from nearkin.simd import ROUGH_ERROR, SIGNED_LIMIT
 
-_CHUNK_VALUES = 1 << 16  # A chunk, as float64, stays in the second-level cache.
+_CHUNK_VALUES = 1 << 17  # Smaller chunks leave threads queueing for the interpreter.
 _FRAME_SAMPLE = 64
 _LEAST_FLOAT = 5e-324
 
@@ -102,7 +102,7 @@ class Coding(Record):
         """Return room for the queries' codes, a shortlist, and the steps that code them."""
         coded, slack = self.empty(len(queries)), self.slack
         steps: list[Step]
-        if queries.size > 2 * _CHUNK_VALUES or queries.dtype != np.float64:
+        if queries.size > _CHUNK_VALUES or queries.dtype != np.float64:
             steps = [functools.partial(self.code_rows, queries, _writer(coded), 1, as_queries=True)]
         elif (ready := self.metric.preparation(queries)) is None:
             steps = [functools.partial(self.prepare_and_code, queries, coded, True)]

@@ -17,7 +17,7 @@ from nearkin.runtime.threads import run_all, spans, thread_count
 Share = tuple[int, int]  # The i-th of n parts of the rows.
 ALL_ROWS: Share = (0, 1)
 
-_BLOCK_ENTRIES = 1 << 19  # Caps a block's shortlist, and so each thread's memory.
+_BLOCK_ENTRIES = 1 << 20  # Caps a block's shortlist, and so each thread's memory.
 _LEAST_BLOCK_NANOSECONDS = 2e6  # Between blocks, threads queue for the interpreter.
 _PROBES = 6
 _ENTRIES_A_TOUCH = 1 << 21

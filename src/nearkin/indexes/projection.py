@@ -99,7 +99,7 @@ def fit_projection(
 def _principal_axes(sample: Array, count: int) -> Array:
     if sample.shape[1] <= _WHOLE_WIDTH:
         return np.linalg.eigh(sample.T @ sample)[1].T[::-1][:count]
-    count = min(count, sample.shape[1] // 3, _WHOLE_WIDTH)
+    count = min(count, sample.shape[1] // 4, _WHOLE_WIDTH)
     some = sample[::2]
     span = np.linalg.qr(some.T @ (some @ some[:: len(some) // count][:count].T))[0]
     return _principal_axes(sample @ span, count) @ span.T

@@ -60,7 +60,7 @@ class Scan(CodedIndex):
 
     @property
     def block_size(self) -> int:
-        return 240 if self._shortcut.scan is None else 600
+        return 240 if self._shortcut.scan is None else 1260
 
     def traversal_nanoseconds(self, n_queries: int) -> float:
         each = len(self.rows) * self.coding.row_nanoseconds(self.metric.width)
