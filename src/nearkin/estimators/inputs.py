@@ -55,7 +55,7 @@ def computed_beside(X: Any, column: Any) -> Any:
 
 def as_rows(X: Any) -> Rows:
     """Return X as a non-empty 2-D array or CSR matrix of numbers, copying only if it must."""
-    if scipy.sparse.issparse(X):
+    if type(X) is not np.ndarray and scipy.sparse.issparse(X):
         return _as_csr(X)
     rows = X if type(X) is np.ndarray else _as_array(X)
     if not (rows.ndim == 2 and rows.size and rows.dtype.kind in "fiub"):

@@ -67,12 +67,15 @@ class KVoting(KNeighborsMixin, Voting):
             request = search.first_request(queries.own_rows)
         first = 0
         for found in index.batches(queries.rows, request, self.n_jobs, search):
-            if found.distances[found.distances.argmax()] == math.inf:
+            if some_infinite := found.distances[found.distances.argmax()] == math.inf:
                 _check_comparable(found, first)
             first += found.n_queries
-            yield weigh(
-                found, portions(found, k, multiplicities, share), self.weights, ragged=False
-            )
+            if some_infinite or search or share:
+                places = portions(found, k, multiplicities, share)
+            else:
+                places = np.empty(len(found.rows))
+                places.fill(1.0)
+            yield weigh(found, places, self.weights, ragged=False)
 
 
 class RadiusVoting(RadiusNeighborsMixin, Voting):
