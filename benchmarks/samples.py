@@ -44,4 +44,6 @@ def places(n_rows: int, n_queries: int, **options: Any) -> Search:
 def texts(n_rows: int, n_queries: int, **options: Any) -> Search:
     """Return a search of sparse TF-IDF rows."""
     rows, queries = datasets.tfidf()
+    if options.get("metric") == "manhattan":  # scikit-learn is wrong unless columns are in order.
+        rows, queries = rows.sorted_indices(), queries.sorted_indices()
     return Search(rows[:n_rows], queries[:n_queries], **options)

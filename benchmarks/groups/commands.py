@@ -17,6 +17,7 @@ from benchmarks.datasets import MissingDataError
 from benchmarks.goals import Faster, Scores, Within
 from benchmarks.job import NEARKIN, Contender, Job, Race, WrongAnswerError
 from benchmarks.solvers import Call
+from benchmarks.stopwatch import PATIENCE, measure
 
 BANK = Path(__file__).parents[3] / "shared/tables/bank.csv"
 BANK_ROWS, COPIES = 4521, 7  # Enough copies to fill a few blocks.
@@ -75,7 +76,9 @@ def _predict() -> Race:
     few, many = (model.with_name(name) for name in ("few.csv", "many.csv"))
     few.write_text(f"{header}\n{rows * COPIES}")
     many.write_text(f"{header}\n{rows * COPIES * 10}")
-    baseline = _run("predict", model, few)
+    # A process inherits its parent's peak, so both start from a small one.
+    tenth = Contender(NEARKIN, lambda: partial(_run, "predict", model, few), lambda _: None)
+    baseline = measure(tenth, time_limit=PATIENCE, repeat_below=PATIENCE).answer
 
     def check(ran: Ran) -> float:
         if not ran.output.startswith(baseline.output) or ran.output.count(b"\n") != n_rows + 1:

@@ -15,6 +15,7 @@ from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.threads import run_all, spans, thread_count
 
 _CHUNK_VALUES = 1 << 17
+_MANY_VALUES = 1 << 14
 _EXACT_INTEGERS = 2**53
 
 
@@ -212,6 +213,8 @@ def _is_bad(values: Array, allow_nan: bool) -> Array:
 def _all_finite(values: Array, allow_nan: bool) -> bool:
     if allow_nan or values.dtype.itemsize > 8:
         return not _is_bad(values, allow_nan).any()
+    if values.size > _MANY_VALUES:  # NaN spreads to both extremes.
+        return math.isfinite(values.min()) and math.isfinite(values.max())
     return np.count_nonzero(np.isfinite(values)) == values.size
 
 

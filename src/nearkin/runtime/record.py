@@ -79,4 +79,6 @@ def array_bytes(value: Any) -> int:
 def _freeze(value: Any) -> Any:
     if type(value) is tuple:
         return tuple(map(_freeze, value))
+    if type(value) is np.ndarray and not value.flags.writeable:
+        return value
     return frozen(value) if isinstance(value, np.ndarray) else value
