@@ -1,7 +1,7 @@
 """Draw the manual's charts.
 
 python -m benchmarks.charts recall    sweeps the approximate indexes, and plots their speed
-python -m benchmarks.charts ratios    plots the "exact" table in docs/benchmarks.md
+python -m benchmarks.charts ratios    plots the exact searches in docs/benchmarks.md
 """
 
 import re
@@ -65,10 +65,10 @@ def ratios() -> None:
     page = (DOCS / "benchmarks.md").read_text()
     table = page.partition("## Exact search")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| (\S+) \|.*?\| ([\d.]+)x \|", table, re.MULTILINE)[::-1]
-    figure, axes = plt.subplots(figsize=(7, 3.2), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7, 1 + len(rows) / 4), layout="constrained")
     bars = axes.barh([name for name, _ in rows], [float(ratio) for _, ratio in rows], color=OURS)
-    axes.bar_label(bars, fmt="%.1fx", padding=3)
-    axes.axvline(1, color="black", lw=1)
+    axes.bar_label(bars, fmt="%.1fx", padding=3, bbox={"color": "white", "pad": 0.5})
+    axes.axvline(1, color="black", lw=1, zorder=1)
     axes.set_xlabel("nearkin's speed over the fastest peer's (the line is the peer)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "images" / "speed.png", dpi=90)
