@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin.indexes.coded import CodedIndex
-from nearkin.indexes.coding import Coding, ScaledBytes
+from nearkin.indexes.coding import Coding, Doubles, ScaledBytes
 from nearkin.indexes.filtering import Share
 from nearkin.indexes.projection import fit_projection, projecting_nanoseconds
 from nearkin.indexes.worksheet import Traversal
@@ -127,7 +127,10 @@ class Scan(CodedIndex):
         (part, parts), blocks = share, self.facts.shape[1] // BLOCK_ROWS
         first, end = blocks * part // parts, blocks * (part + 1) // parts
         if end - first <= 2 * _OPENING_BLOCKS:
-            return [Route(first, end, 1)]
+            # Compiling a float64 formula takes some 100 MB. An empty step does that during a
+            # trial on a few rows, and not in the midst of the large job that follows it.
+            empty = [Route(end, end, 1)] if isinstance(self.coding, Doubles) else []
+            return [Route(first, end, 1), *empty]
         # A few queries wait on memory, which is fastest read in order. Shares must also be in
         # order, to mean the same rows however many queries there are.
         stride = self._stride if n_queries > TILE and parts == 1 else 1
