@@ -85,6 +85,10 @@ class Neighbors(NamedTuple):
         size = self.starts[-1]
         return Neighbors(self.starts.copy(), self.rows[:size].copy(), self.distances[:size].copy())
 
+    def kept(self, wanted: Array) -> "Neighbors":
+        """Return the entries that are flagged."""
+        return Neighbors(starts_of(wanted)[self.starts], self.rows[wanted], self.distances[wanted])
+
     def split(self, values: Array) -> Array:
         """Return an object array with each query's part of a value for each entry."""
         edges = self.starts.tolist()

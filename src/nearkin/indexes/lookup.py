@@ -9,7 +9,7 @@ from nearkin.indexes.filtering import Filtering, Share
 from nearkin.indexes.worksheet import Traversal
 from nearkin.metrics.base import Rows
 from nearkin.metrics.given import Function
-from nearkin.neighbors import Neighbors, Request, select, starts_of
+from nearkin.neighbors import Neighbors, Request, select
 from nearkin.runtime.compiler import Step, inline, kernel
 from nearkin.runtime.memory import Array, frozen
 from nearkin.search.panels import BLOCK_ROWS, padded
@@ -95,14 +95,14 @@ def _some(distances: Array, at: int) -> Vec:
 
 def _from_graph(graph: Rows, request: Request) -> Neighbors:
     """Answer from a CSR matrix in which only the stored entries are neighbours."""
-    stored = Neighbors(graph.indptr.astype(np.int64), graph.indices.astype(np.int64), graph.data)
+    distances = np.asarray(graph.data, np.float64)
+    stored = Neighbors(graph.indptr.astype(np.int64), graph.indices.astype(np.int64), distances)
     wanted = np.ones(graph.nnz, np.bool_)
     if request.own_rows is not None:
         wanted &= stored.rows != request.own_rows[stored.owners]
     if request.hidden is not None:
         wanted &= ~request.hidden[stored.rows]
-    starts = starts_of(wanted)[stored.starts]
-    pairs = Neighbors(starts, stored.rows[wanted], stored.distances[wanted].astype(np.float64))
+    pairs = stored.kept(wanted)
     if (fewest := pairs.counts.min()) < request.k:
         itself = request.own_rows is not None
         raise ValueError(

@@ -34,9 +34,7 @@ class Haul(NamedTuple):
 
     def kept(self, wanted: Array) -> "Haul":
         """Return the entries that are flagged."""
-        starts, rows, distances = self.found
-        found = Neighbors(starts_of(wanted)[starts], rows[wanted], distances[wanted])
-        return Haul(found, tuple(column[wanted] for column in self.ledger))
+        return Haul(self.found.kept(wanted), tuple(column[wanted] for column in self.ledger))
 
 
 def search_all(

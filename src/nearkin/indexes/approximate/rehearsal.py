@@ -94,5 +94,4 @@ class Rehearsal(NamedTuple):
             kept = found.rows != families[owners, 0]
             unsure = np.flatnonzero((families != families[:, :1]).any(axis=1)[owners])
             kept[unsure] = (found.rows[unsure, None] != families[owners[unsure]]).all(axis=1)
-        starts = starts_of(kept)[found.starts]
-        return Neighbors(starts, found.rows[kept], found.distances[kept])
+        return found.kept(kept)

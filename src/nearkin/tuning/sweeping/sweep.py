@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils import _safe_indexing
 
 from nearkin.estimators.targets import Labels, Numbers, class_weights
-from nearkin.neighbors import Neighbors, Request, select, starts_of
+from nearkin.neighbors import Neighbors, Request, select
 from nearkin.rules.sweeps import swept_means, swept_votes
 from nearkin.rules.votes import Electorate, vote_shares, winners
 from nearkin.rules.weights import Ballot, portions, weigh
@@ -112,9 +112,7 @@ class GridSweep:
         for ballot in model.fit(rows, self.y[train])._ballots(model._queries(queries)):
             found = ballot.neighbors
             if units is not None and spare:
-                others = units[found.rows] != units[first + found.owners]
-                starts = starts_of(others)[found.starts]
-                found = Neighbors(starts, found.rows[others], found.distances[others])
+                found = found.kept(units[found.rows] != units[first + found.owners])
             first += found.n_queries
             yield found
 
