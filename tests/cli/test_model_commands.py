@@ -2,9 +2,10 @@
 
 import contextlib
 import errno
+import gc
 import io
 import re
-import tracemalloc
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from sklearn.metrics import balanced_accuracy_score, r2_score
 
 import nearkin
 from nearkin.cli.app import main
-from nearkin.tables import delimited, source
+from nearkin.study.saved import Saved
+from nearkin.tables import source
 
 
 @pytest.fixture
@@ -162,18 +164,23 @@ def test_a_full_or_closed_standard_output_gives_no_traceback(classifier, new, ca
     assert "Cannot write standard output: No space" in capsys.readouterr().err
 
 
-def test_predicting_holds_one_block_at_a_time(run, regressor, birds, monkeypatch):
+def test_predicting_lets_go_of_each_block(run, regressor, birds, monkeypatch):
     monkeypatch.setattr(source, "_BLOCK_CELLS", 4000)
-    monkeypatch.setattr(delimited, "_STRETCH", 12_000)
-    peaks = []
-    for n_rows in (100, 3000, 9000):  # The first loads the code.
-        birds(n_rows).to_csv("many.csv", index=False)
-        tracemalloc.start()
-        run("predict", regressor.model, "many.csv", "--out", "out.csv")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert len(pd.read_csv("out.csv")) == 9000
-    assert peaks[2] < 1.2 * peaks[1]
+    blocks, held, inputs = [], [], Saved.inputs
+
+    def watched(saved, table):
+        gc.collect()
+        held.append(sum(block() is not None for block in blocks))
+        blocks.append(weakref.ref(table))
+        return inputs(saved, table)
+
+    monkeypatch.setattr(Saved, "inputs", watched)
+    birds(4000).to_csv("many.csv", index=False)
+
+    run("predict", regressor.model, "many.csv", "--out", "out.csv")
+
+    assert len(pd.read_csv("out.csv")) == 4000
+    assert len(blocks) > 3 and not any(held)
 
 
 def test_a_model_saved_from_python_predicts_and_is_scored(run):

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import naive
@@ -217,13 +216,16 @@ def test_adding_a_row_does_not_copy_the_others():
     model = KNeighborsClassifier(algorithm="brute").fit(rows, np.arange(len(rows)) % 2)
     model.remove(0).partial_fit(X[:1], [0], sample_weight=[2])
 
-    tracemalloc.start()
+    def arrays():
+        fitted = model._fitted
+        held = fitted.index.rows
+        return held.indexed, held.removed, fitted.targets[0].codes, fitted.multiplicities
+
+    before = arrays()
     for row in X:
         model.partial_fit([row], [1])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
 
-    assert peak < len(rows)
+    assert all(map(np.shares_memory, before, arrays()))
 
 
 def test_threads_see_whole_updates_and_lose_none():

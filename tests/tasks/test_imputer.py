@@ -113,7 +113,7 @@ def test_gower_fills_categories_and_dates():
 
 def test_memory_is_linear_in_the_table():
     X = gappy(6000, 4)
-    KNNImputer().fit_transform(X[:100])
+    KNNImputer(n_jobs=1).fit_transform(X)  # Compiling takes memory too.
     tracemalloc.start()
     KNNImputer(n_jobs=1).fit_transform(X)
     peak = tracemalloc.get_traced_memory()[1]
