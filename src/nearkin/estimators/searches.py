@@ -27,11 +27,14 @@ class KNeighborsMixin(NeighborsBase):
         n_neighbors : int, default=None
             None uses the estimator's own.
         return_distance : bool, default=True
+            False returns the rows alone.
 
         Returns
         -------
         distances : ndarray of shape (n_queries, n_neighbors), if `return_distance`
+            From each query to its neighbours, ascending.
         rows : ndarray of shape (n_queries, n_neighbors)
+            The neighbours' row numbers in the training data.
         """
         if remote := self._remote(X):
             return remote.kneighbors(n_neighbors, return_distance)
@@ -44,7 +47,8 @@ class KNeighborsMixin(NeighborsBase):
     ) -> Any:
         """Return `kneighbors` as a CSR matrix of shape (n_queries, n_samples_fit).
 
-        Its entries are ones, or distances if `mode="distance"`.
+        Its entries are ones, or distances if `mode="distance"`. The other parameters are those of
+        `kneighbors`.
         """
         if remote := self._remote(X):
             return remote.kneighbors_graph(n_neighbors, mode)
@@ -91,14 +95,16 @@ class RadiusNeighborsMixin(NeighborsBase):
         radius : float or array-like of shape (n_queries,), default=None
             None uses the estimator's own.
         return_distance : bool, default=True
+            False returns the rows alone.
         sort_results : bool, default=False
             Order by distance, not by row.
 
         Returns
         -------
         distances : object ndarray of shape (n_queries,), if `return_distance`
+            For each query, an array of the distances to its neighbours.
         rows : object ndarray of shape (n_queries,)
-            Each element is an array.
+            For each query, an array of its neighbours' row numbers in the training data.
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
@@ -117,7 +123,8 @@ class RadiusNeighborsMixin(NeighborsBase):
     ) -> Any:
         """Return `radius_neighbors` as a CSR matrix of shape (n_queries, n_samples_fit).
 
-        Its entries are ones, or distances if `mode="distance"`.
+        Its entries are ones, or distances if `mode="distance"`. The other parameters are those of
+        `radius_neighbors`.
         """
         if remote := self._remote(X):
             return remote.radius_neighbors_graph(radius, mode, sort_results)

@@ -27,7 +27,9 @@ class Voting(Updatable):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows.
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Each row's class for a classifier, or its number for a regressor.
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts: 2 is the row given twice, and 0 the row left out.
         """

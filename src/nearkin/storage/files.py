@@ -28,10 +28,12 @@ def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None
 
     Parameters
     ----------
-    model : any fitted estimator of nearkin's, or a `KDTree` or `BallTree`
+    model : estimator
+        Any fitted estimator of nearkin's, or a `KDTree` or `BallTree`.
     path : str or path-like
+        Where to write it.
     notes : dict, default=None
-        Plain values to keep beside the model, which `load_with_notes` returns.
+        Plain values to keep beside the model, which `nearkin.storage.files.load_with_notes` returns.
 
     Raises
     ------
@@ -64,6 +66,7 @@ def load(path: Path, mmap: bool = False) -> Any:
     Parameters
     ----------
     path : str or path-like
+        The file, or a Dask model's folder.
     mmap : bool, default=False
         Use the arrays from the disk, where processes share them, and do not copy them to memory.
 
