@@ -1,17 +1,39 @@
 import re
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import BaseEstimator
 
 import nearkin
 
 DOCS = Path(__file__).parents[2] / "docs"
+api = SimpleNamespace(**runpy.run_path(str(DOCS / "build_api.py")))
+
+NAMES = [name for name in [*nearkin.__all__, *api.RESULTS] if callable(api.lookup(name))]
+ESTIMATORS = [name for name in NAMES if BaseEstimator in getattr(api.lookup(name), "__mro__", ())]
 
 
 def test_the_page_is_what_the_docstrings_give():
-    render = runpy.run_path(str(DOCS / "build_api.py"))["render"]
-    assert (DOCS / "api.md").read_text("utf-8") == render(), "Run: python docs/build_api.py"
+    assert (DOCS / "api.md").read_text("utf-8") == api.render(), "Run: python docs/build_api.py"
 
 
 def test_every_public_name_has_one_entry():
     entries = re.findall(r"^### `(\w+)`$", (DOCS / "api.md").read_text("utf-8"), re.MULTILINE)
-    assert sorted(entries) == sorted(nearkin.__all__), "List each name in docs/build_api.py"
+    expected = [*nearkin.__all__, *api.RESULTS]
+    assert sorted(entries) == sorted(expected), "List each name in docs/build_api.py"
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_the_attributes_described_are_those_of_a_fitted_estimator(name):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(9, size=(40, 2)).astype(float), columns=["a", "b"])
+    model = api.lookup(name)()
+    getattr(model, "fit_resample", model.fit)(X, X["a"] > 2)
+
+    public = [each for each in dir(model) if each.endswith("_") and not each.startswith("_")]
+
+    assert set(api.sections(type(model))["Attributes"]) == set(public)

@@ -63,7 +63,7 @@ def diagnose(
 
     Returns
     -------
-    Diagnosis
+    findings : Diagnosis
         A tuple of findings, each with its evidence and its cure. It is empty if all is well.
 
     Examples

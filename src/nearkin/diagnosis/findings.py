@@ -23,7 +23,12 @@ class Finding:
         "one_class", "imbalance", "overlap", "dimensions", "unfamiliar" or "slow".
     severity : {"warning", "note"}
         A warning makes predictions or scores wrong. A note is worth knowing.
-    title, evidence, cure : str
+    title : str
+        The fault, in a line.
+    evidence : str
+        The figures that show it.
+    cure : str
+        What to do about it.
     columns : tuple
         The names of the columns concerned, or their positions if they have none.
     rows : tuple of int

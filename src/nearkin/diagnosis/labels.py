@@ -38,12 +38,15 @@ def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
     Parameters
     ----------
     X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
+        The rows: numbers, categories, dates and texts, with or without gaps.
     y : array-like of shape (n_samples,)
+        The labels to check.
     n_neighbors : int, default=10
+        How many neighbours judge each row. The nearer ones count for more.
 
     Returns
     -------
-    DataFrame
+    issues : DataFrame
         A line for each contradicted row, most suspect first: its position `row`, its `given`
         label, the `suggested` one, and a `score` up to 1, which is the suggested label's share
         of the vote less the given one's.

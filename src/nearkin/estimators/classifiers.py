@@ -66,7 +66,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
         return shares[0] if len(shares) == 1 else shares
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of `predict(X)`."""
+        """Return the accuracy of `predict(X)` against y, with rows weighted by `sample_weight`."""
         predicted = computed(self.predict(X))
         y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
         if has_opaque_labels(np.asarray(predicted)):
@@ -127,11 +127,10 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
 class KNeighborsClassifier(_Classifier, KVoting):
     """Classifies by the vote of the k nearest training rows.
 
-    The parameters and attributes not listed here are those of `NearestNeighbors`.
-
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many of the nearest rows vote: k.
     weights : {"uniform", "distance"} or callable, default="uniform"
         "distance" weighs a vote by 1 / distance. A function maps an array of distances, with a
         row for each query, to an array of weights.
@@ -142,11 +141,19 @@ class KNeighborsClassifier(_Classifier, KVoting):
         With "first", the lower row wins a tied distance and the lower label a tied vote. With
         "share", rows tied at the k-th distance share the last place and a tied vote goes to the
         nearer class, so neither the order of the rows nor the names of the classes matter.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `NearestNeighbors`.
 
     Attributes
     ----------
     classes_ : ndarray, or a list with one for each output
+        The labels, sorted. The columns of `predict_proba` are in this order.
     outputs_2d_ : bool
+        Whether y had several columns.
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_, row_numbers_
+        As in `NearestNeighbors`.
 
     Examples
     --------
@@ -185,17 +192,29 @@ KNNClassifier = KNeighborsClassifier
 class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
     """Classifies by the vote of the training rows within a radius.
 
-    The parameters and attributes not listed here are those of `KNeighborsClassifier`.
-
     Parameters
     ----------
     radius : float, default=1.0
+        The rows at this distance or nearer vote.
     outlier_label : label, list of labels or "most_frequent", default=None
         The class of a query without neighbours, or one for each output. None makes that an error.
+    ties : {"first", "share"}, default="first"
+        A tied vote goes to the lower label with "first", and to the nearer class with "share".
+    weights, class_weight
+        As in `KNeighborsClassifier`.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `NearestNeighbors`.
 
     Attributes
     ----------
     outlier_label_ : list or None
+        For each output, the class of a query without neighbours.
+    classes_, outputs_2d_
+        As in `KNeighborsClassifier`.
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_, row_numbers_
+        As in `NearestNeighbors`.
     """
 
     def __init__(

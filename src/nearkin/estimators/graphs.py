@@ -27,9 +27,18 @@ def kneighbors_graph(
 ) -> Any:
     """Return a CSR matrix that links each row of X to its `n_neighbors` nearest.
 
-    X may be a fitted estimator. Entries are ones, or distances if `mode="distance"`.
-    `include_self` lets a row be its own neighbour; "auto" does so for "connectivity" alone.
-    The other parameters are those of `NearestNeighbors`.
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features), or a fitted estimator
+        The rows to link. An estimator stands for its training rows, and must have this metric.
+    n_neighbors : int
+        How many links each row gets.
+    mode
+        As in `KNeighborsTransformer`.
+    include_self : bool or "auto", default=False
+        Whether a row can be its own neighbour. With "auto" it can in "connectivity" mode alone.
+    metric, p, metric_params, n_jobs
+        As in `NearestNeighbors`.
     """
     search = _search_of(X, KNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params)
     if search._is_sharded:
@@ -51,7 +60,12 @@ def radius_neighbors_graph(
 ) -> Any:
     """Return a CSR matrix that links each row of X to all within `radius`.
 
-    The other parameters are those of `kneighbors_graph`.
+    Parameters
+    ----------
+    radius : float
+        The greatest distance at which two rows are linked.
+    X, mode, include_self, metric, p, metric_params, n_jobs
+        As in `kneighbors_graph`.
     """
     search = _search_of(
         X, RadiusNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params
@@ -68,6 +82,15 @@ def sort_graph_by_row_values(
     """Return a sparse graph as CSR, with each row's entries in order of distance.
 
     scikit-learn's estimators want that order. nearkin's take a graph in any.
+
+    Parameters
+    ----------
+    graph : sparse matrix of shape (n_queries, n_samples)
+        Each row holds the distances to some neighbours.
+    copy : bool, default=False
+        False sorts the graph in place, which only CSR allows.
+    warn_when_not_sorted : bool, default=True
+        Give an `EfficiencyWarning` if the graph was not in order already.
     """
     import sklearn.neighbors  # Slow to import, and needed for nothing else.
 
@@ -119,13 +142,22 @@ class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Updat
 class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
     """Turns rows into a sparse graph of their nearest training rows.
 
-    The parameters and attributes not listed here are those of `NearestNeighbors`.
-
     Parameters
     ----------
     mode : {"distance", "connectivity"}, default="distance"
+        Whether the graph's entries are distances, or ones.
     n_neighbors : int, default=5
-        In "distance" mode one more is stored, since a training row is its own nearest.
+        How many training rows each row is linked to. In "distance" mode one more is stored, since
+        a training row is its own nearest.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_, row_numbers_
+        As in `NearestNeighbors`.
     """
 
     def __init__(
@@ -155,12 +187,21 @@ class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
 class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
     """Turns rows into a sparse graph of the training rows within a radius.
 
-    The parameters and attributes not listed here are those of `NearestNeighbors`.
-
     Parameters
     ----------
-    mode : {"distance", "connectivity"}, default="distance"
+    mode
+        As in `KNeighborsTransformer`.
     radius : float, default=1.0
+        A row is linked to the training rows at this distance or nearer.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_, row_numbers_
+        As in `NearestNeighbors`.
     """
 
     def __init__(

@@ -12,7 +12,9 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many neighbours `kneighbors` finds, unless it is told otherwise.
     radius : float, default=1.0
+        How far `radius_neighbors` looks, unless it is told otherwise.
     algorithm : str, default="auto"
         "auto", "brute", "kd_tree" and "ball_tree" are exact: they change the speed, and never the
         answer. "ivf", "graph" and "lsh" find the share `recall` of the true neighbours, and
@@ -37,14 +39,18 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
     algorithm_ : str
         The algorithm in use.
     effective_metric_ : str or callable
+        The metric in use, by its plainest name: "minkowski" with `p=2` is "euclidean".
     effective_metric_params_ : dict
+        The parameters that were given for that metric.
     n_features_in_ : int
+        How many columns the training rows have.
     feature_names_in_ : ndarray of str
-        Only when the columns of X have names.
+        The training columns' names. Only there if they are all text.
     n_samples_fit_ : int
         How many rows the model holds.
     recall_ : float
-        The recall measured on rows that the index had not seen; 1.0 if the search is exact.
+        The recall measured on rows that the index had not seen, at `fit` or by `calibrate`; 1.0
+        if the search is exact.
     row_numbers_ : ndarray of shape (n_samples_fit_,)
         The rows' numbers, which `partial_fit` continues and `remove` leaves gaps in.
 

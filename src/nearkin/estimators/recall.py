@@ -25,7 +25,8 @@ class Calibrating(NeighborsBase):
     def measure_recall(self, X: Any, n_neighbors: int | None = None) -> float:
         """Return the share of the true neighbours of the queries X that a search finds.
 
-        It takes an exact search of X. A row as near as the true k-th counts as found.
+        It takes an exact search of X. A row as near as the true k-th counts as found, where k is
+        `n_neighbors` or else the estimator's own.
         """
         if remote := self._remote(X):
             return remote.measure_recall(n_neighbors)

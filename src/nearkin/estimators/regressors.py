@@ -44,7 +44,9 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
         Returns
         -------
         means : ndarray of shape (n_queries,) or (n_queries, n_outputs)
+            The predictions, with as many dimensions as y had.
         deviations : ndarray of the same shape, if `return_std`
+            The spread of the neighbours' targets around each prediction.
         """
         if remote := self._remote(X):
             return remote.regress(return_std)
@@ -64,7 +66,7 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
         return tuple(results) if return_std else results[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the R² of `predict(X)`."""
+        """Return the R² of `predict(X)` against y, with rows weighted by `sample_weight`."""
         predicted = computed(self.predict(X))
         y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
         return float(r2_score(y, predicted, sample_weight=weights))
@@ -95,17 +97,25 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
 class KNeighborsRegressor(_Regressor, KVoting):
     """Predicts the mean target of the k nearest training rows.
 
-    The parameters and attributes not listed here are those of `NearestNeighbors`.
-
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many of the nearest rows are averaged: k.
     weights : {"uniform", "distance"} or callable, default="uniform"
         "distance" weighs a target by 1 / distance. A function maps an array of distances, with a
         row for each query, to an array of weights.
     ties : {"first", "share"}, default="first"
         With "first", the lower row wins a tied distance. With "share", rows tied at the k-th
         distance share the last place, so the order of the rows does not matter.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_, row_numbers_
+        As in `NearestNeighbors`.
 
     Examples
     --------
@@ -142,11 +152,21 @@ KNNRegressor = KNeighborsRegressor
 class RadiusNeighborsRegressor(_Regressor, RadiusVoting):
     """Predicts the mean target of the training rows within a radius, or NaN if there are none.
 
-    The parameters and attributes not listed here are those of `KNeighborsRegressor`.
-
     Parameters
     ----------
     radius : float, default=1.0
+        The rows at this distance or nearer are averaged.
+    weights
+        As in `KNeighborsRegressor`.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_, row_numbers_
+        As in `NearestNeighbors`.
     """
 
     def __init__(

@@ -49,10 +49,10 @@ class _Tree:
         breadth_first: bool = False,
         sort_results: bool = True,
     ) -> Any:
-        """Return (distances, rows), or the rows alone, of each query's `k` nearest.
+        """Return (distances, rows) of each query's `k` nearest or, without `return_distance`, rows.
 
         X is shaped (..., n_features), and the results (..., k). They are always sorted.
-        `dualtree` and `breadth_first` are accepted and have no effect.
+        `dualtree`, `breadth_first` and `sort_results` are accepted and have no effect.
         """
         (queries, shape), n_rows = _flattened(X), self._search.n_samples_fit_
         if check_count("k", k) > n_rows:
@@ -71,9 +71,20 @@ class _Tree:
         count_only: bool = False,
         sort_results: bool = False,
     ) -> Any:
-        """Return the rows within `r` of each query, (rows, distances), or how many there are.
+        """Return, for each query, an array of the rows within a radius of it.
 
-        `r` is one radius or one for each query.
+        Parameters
+        ----------
+        X : array-like of shape (..., n_features)
+            The queries.
+        r : float or array-like
+            One radius, or one for each query.
+        return_distance : bool, default=False
+            Return (rows, distances): the reverse of `query`'s order, as in scikit-learn.
+        count_only : bool, default=False
+            Return only how many rows there are.
+        sort_results : bool, default=False
+            Order by distance, not by row. It needs `return_distance`.
         """
         if count_only and return_distance:
             raise ValueError("count_only and return_distance cannot both be true. Drop one.")
@@ -87,7 +98,10 @@ class _Tree:
         return found.reshape(shape)
 
     def two_point_correlation(self, X: Any, r: Any, dualtree: bool = False) -> Array:
-        """Return, for each radius in `r`, how many (query, row) pairs lie within it."""
+        """Return, for each radius in `r`, how many (query, row) pairs lie within it.
+
+        `dualtree` is accepted and has no effect.
+        """
         radii = np.atleast_1d(np.asarray(r, np.float64))
         counts = np.zeros(len(radii), np.intp)
         for found in self._batches(_flattened(X)[0], radii.max()):
@@ -95,6 +109,7 @@ class _Tree:
         return counts
 
     def kernel_density(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Raise NotImplementedError, whatever `*args` and `**kwargs` are: use scikit-learn's."""
         raise NotImplementedError(
             "nearkin does not estimate densities. Use sklearn.neighbors.KernelDensity."
         )
@@ -111,13 +126,14 @@ class KDTree(_Tree):
     Parameters
     ----------
     X : array-like of shape (n_samples, n_features)
+        The rows to index, which are copied.
     leaf_size : int, default=40
         Accepted as in scikit-learn. Leaves are sized to the vector registers instead.
     metric : str, default="minkowski"
-        One of `valid_metrics`.
+        One of the class's `valid_metrics`.
     sample_weight : array-like, default=None
         Kept as an attribute; scikit-learn uses it only for kernel density.
-    **kwargs
+    **kwargs : any
         The metric's parameters, such as `p`.
 
     Examples
@@ -132,9 +148,15 @@ class KDTree(_Tree):
 
 
 class BallTree(_Tree):
-    """A ball tree over the rows of X, with the parameters and methods of `KDTree`.
+    """A ball tree over the rows of X.
 
-    It also takes the boolean metrics and functions, under which it measures every row.
+    Parameters
+    ----------
+    metric : str or callable, default="minkowski"
+        One of the class's `valid_metrics`, or a function of two rows. Under a function or a
+        boolean metric, every row is measured.
+    X, leaf_size, sample_weight, **kwargs
+        As in `KDTree`.
     """
 
     valid_metrics = VALID_METRICS["ball_tree"]

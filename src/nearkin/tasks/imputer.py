@@ -51,7 +51,9 @@ class KNNImputer(TransformerMixin, BaseEstimator):
     missing_values : number, default=np.nan
         What stands for a gap.
     n_neighbors : int, default=5
-    weights : {"uniform", "distance"} or callable, default="uniform"
+        How many rows fill each gap.
+    weights
+        As in `KNeighborsRegressor`.
     metric : {"nan_euclidean", "gower"} or callable, default="nan_euclidean"
         "gower" scales each column by its range, and takes categories, which it fills by a vote,
         and dates. A function is called as `metric(a, b, missing_values=...)`.
@@ -63,13 +65,15 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         Fill a column that had no values at fit with 0, and do not drop it.
     ties : {"first", "share"}, default="first"
         Whether the lower row wins a tie for the last place, or the tied rows share it.
-    n_jobs : int, default=None
+    n_jobs
+        As in `NearestNeighbors`.
 
     Attributes
     ----------
     indicator_ : sklearn.impute.MissingIndicator or None
-    n_features_in_ : int
-    feature_names_in_ : ndarray of str
+        Describes the columns that `add_indicator` appends; None without it.
+    n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
 
     Examples
     --------
@@ -137,7 +141,10 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         return _typed_frame(rows, X) if rows.dtype == object and self._gives_pandas else rows
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return the names of the columns that `transform` returns."""
+        """Return the names of the columns that `transform` returns.
+
+        `input_features` names the columns of X, if they had no names at fit.
+        """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         kept = names[~np.isnan(self._fitted.typical) | self.keep_empty_features]
         marked = names[self._fitted.had_gaps & self.add_indicator]

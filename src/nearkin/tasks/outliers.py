@@ -42,6 +42,7 @@ class LocalOutlierFactor(Detector):
     Parameters
     ----------
     n_neighbors : int, default=20
+        How many neighbours a row's density is measured by, and compared with.
     algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         As in `NearestNeighbors`.
     contamination : "auto" or float, default="auto"
@@ -56,10 +57,15 @@ class LocalOutlierFactor(Detector):
     outlier_scores_ : ndarray of shape (n_samples,)
         Each training row's factor: about 1 for an ordinary row, and more for an odd one.
     negative_outlier_factor_ : ndarray of shape (n_samples,)
-        The same, negated.
+        Minus `outlier_scores_`, as scikit-learn gives it.
     offset_ : float
         Minus the factor above which a row is an outlier.
     n_neighbors_ : int
+        The k in use: `n_neighbors`, or fewer if X had too few rows.
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_
+        As in `NearestNeighbors`.
 
     Examples
     --------
@@ -119,14 +125,15 @@ class KNNOutlierDetector(Detector):
     Parameters
     ----------
     n_neighbors : int, default=5
+        How many neighbours a row's distance is measured to.
     method : {"mean", "median", "largest"}, default="mean"
-        What to make of the distances to the neighbours.
+        How the distances to a row's neighbours become its score.
     algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         As in `NearestNeighbors`.
     contamination : "auto" or float, default="auto"
         The share of the training rows to call outliers, up to 0.5. "auto" takes those more than
         three interquartile ranges above the third quartile, and at most a tenth.
-    novelty : bool, default=False
+    novelty
         As in `LocalOutlierFactor`.
 
     Attributes
@@ -135,7 +142,12 @@ class KNNOutlierDetector(Detector):
         Each training row's distance from its neighbours.
     offset_ : float
         Minus the distance above which a row is an outlier.
-    n_neighbors_ : int
+    n_neighbors_
+        As in `LocalOutlierFactor`.
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_
+        As in `NearestNeighbors`.
 
     Examples
     --------

@@ -88,6 +88,7 @@ class KNNRecommender(BaseEstimator):
     Parameters
     ----------
     n_neighbors : int, default=20
+        How many similar items are kept for each item, or similar users for each user.
     based_on : {"item", "user"}, default="item"
         "item" scores an item by those of its neighbours that the user likes. "user" scores it by
         those of the user's neighbours who like it.
@@ -95,14 +96,17 @@ class KNNRecommender(BaseEstimator):
         The lowest rating that is a like. "auto" is the middle of the scale; if under a quarter
         of the positive ratings reach that, it takes them for counts, and all for likes. A row
         without a rating is always a like.
-    n_jobs : int, default=None
+    n_jobs
+        As in `NearestNeighbors`.
 
     Attributes
     ----------
     users_ : ndarray
+        The users' ids, sorted.
     items_ : ndarray
-        The most liked first.
+        The items' ids, the most liked first.
     min_rating_ : float
+        The lowest rating that was taken for a like.
 
     Examples
     --------
@@ -171,7 +175,7 @@ class KNNRecommender(BaseEstimator):
         )
 
     def similar_items(self, item: Any, n: int = 10) -> pd.DataFrame:
-        """Return up to `n` items that share fans with this one, with the cosine `similarity`."""
+        """Return up to `n` items that share fans with `item`, with the cosine `similarity`."""
         tastes, n = self._tastes(), parameters.check_count("n", n)
         own, index = _known(item, tastes.ratings), tastes.item_index
         k = min(n, len(tastes.ratings.items) - 1)
@@ -208,7 +212,7 @@ class KNNRecommender(BaseEstimator):
         return np.clip(predictions, *ratings.scale)
 
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
-        """Return the neighbours behind an item's score and predicted rating, heaviest first.
+        """Return the neighbours behind the score and rating of `item` for `user`, heaviest first.
 
         Each row is a `rating` that a `user` gave an `item`: this user on a neighbouring item, or
         a neighbouring user on this item. The `weight`s of those that are `liked` total the score.

@@ -28,19 +28,18 @@ class RandomOverSampler(Sampler):
 
     Parameters
     ----------
-    sampling_strategy : str, float, dict or callable, default="auto"
+    sampling_strategy, random_state
         As in `SMOTE`.
-    random_state : int, RandomState or Generator, default=None
     shrinkage : float or dict, default=None
         Add normal noise to the copies' numbers: this many times Silverman's bandwidth for the
         class. A dict gives a factor for each class. Integers and booleans are rounded.
 
     Attributes
     ----------
-    sampling_strategy_ : dict
-        How many rows were added to each class.
     sample_indices_ : ndarray
         The row of X that each row of the result is, or is a noisy copy of.
+    sampling_strategy_, n_features_in_, feature_names_in_
+        As in `SMOTE`.
 
     Examples
     --------
@@ -108,22 +107,28 @@ class SMOTE(Sampler):
         "not majority" and "all" choose the classes. A float is the rare class's size over the
         common one's. A dict, or a function of y that returns one, gives each class's size.
     random_state : int, RandomState or Generator, default=None
+        Seeds the random choices. With None they differ from call to call.
     k_neighbors : int or NearestNeighbors, default=5
-        A class with too few rows uses all that it has. An estimator brings its own metric, and
-        its `n_neighbors` counts the row itself.
+        Among how many of a row's nearest in its class a partner is drawn. A smaller class uses
+        all that it has. An estimator brings its own metric, and its `n_neighbors` counts the row
+        itself.
     borderline : bool, default=False
         Start only from rows with at least half, but not all, of their `m_neighbors` nearest in
         other classes.
     m_neighbors : int or NearestNeighbors, default=10
+        For `borderline`: how many neighbours, of any class, show whether a row is on a border.
     categorical_features : list, default=None
         The names, positions or mask of columns whose numbers stand for categories. Text and
         categorical columns need no listing.
-    n_jobs : int, default=None
+    n_jobs
+        As in `NearestNeighbors`.
 
     Attributes
     ----------
     sampling_strategy_ : dict
         How many rows were added to each class.
+    n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
 
     Examples
     --------
@@ -194,6 +199,7 @@ class NeighborhoodCleaner(Sampler):
         "not majority" and "all" choose the classes, and so does a list. For "random", a float or
         a dict sets sizes, as in `SMOTE`.
     n_neighbors : int, default=3
+        For "edited": how many neighbours judge each row.
     kind_sel : {"all", "mode"}, default="all"
         For "edited": whether a row needs all its neighbours in its class, or only their vote.
     categorical_features, random_state, n_jobs
@@ -205,6 +211,8 @@ class NeighborhoodCleaner(Sampler):
         The classes that may lose rows and, for "random", how many each keeps.
     sample_indices_ : ndarray
         The rows of X that were kept.
+    n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
 
     Examples
     --------

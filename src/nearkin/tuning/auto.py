@@ -19,16 +19,17 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
     """Classifies a raw table by a blend of neighbours' votes, which it tunes itself.
 
     It tries several ways to scale, weight and compare the columns, and several votes in each, on
-    held-out rows, and blends those that help most. `print(model)` shows what it chose.
+    held-out rows, and blends those that help most. Each way is called a space, and each vote in
+    the blend a member. `print(model)` shows what it chose.
 
     Parameters
     ----------
     scoring : str or scorer, default="balanced_accuracy"
         What to do well on. The class weights follow from it; see `predict_proba`.
     n_neighbors : int, default=None
-        Fixes k.
+        Fixes k. None has it chosen for each vote.
     metric : {"manhattan", "euclidean", "cosine"}, default=None
-        Fixes the metric.
+        Fixes the metric. None has it chosen for each space.
     class_weight : dict or "balanced", default=None
         Fixes what each class's votes are multiplied by. With two classes, {a: 1, b: 4} calls a
         row b when more than a fifth of its neighbours' weight is.
@@ -39,11 +40,12 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
         Draws the folds and, from a large table, the sample to tune on.
     progress : bool or callable, default=False
         True draws a bar on standard error. A function is called with the fraction done.
-    n_jobs : int, default=None
-        Threads for searching. None uses all cores.
+    n_jobs
+        As in `NearestNeighbors`.
     algorithm : {"auto", "approximate"}, default="auto"
-        "approximate" lets a large table's predictions use the share `recall` of the neighbours.
+        "approximate" lets a large table's predictions miss some neighbours, for speed.
     recall : float, default=0.95
+        The share of the true neighbours that "approximate" must find, on average.
 
     Attributes
     ----------
@@ -59,9 +61,11 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
     recall_ : float
         The lowest recall measured in any of the spaces; 1.0 if the searches are exact.
     classes_ : ndarray
+        The labels, sorted. The columns of `predict_proba` are in this order.
     class_weight_ : dict
-    row_numbers_ : ndarray
-        Of the training rows that have not been removed.
+        What each class's votes are multiplied by.
+    n_features_in_, feature_names_in_, n_samples_fit_, row_numbers_
+        As in `NearestNeighbors`.
 
     Examples
     --------
@@ -151,13 +155,20 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
 class AutoKNNRegressor(RegressorMixin, Automatic):
     """Predicts numbers from a raw table by a blend of neighbours, which it tunes itself.
 
-    The parameters and attributes not listed here are those of `AutoKNNClassifier`.
-
     Parameters
     ----------
     scoring : str or scorer, default="r2"
         The blend is chosen by absolute error if the name has "absolute" in it, and otherwise by
         squared error.
+    n_neighbors, metric, time_budget, random_state, progress, n_jobs, algorithm, recall
+        As in `AutoKNNClassifier`.
+
+    Attributes
+    ----------
+    members_, columns_, n_neighbors_, k_scores_, recall_
+        As in `AutoKNNClassifier`.
+    n_features_in_, feature_names_in_, n_samples_fit_, row_numbers_
+        As in `NearestNeighbors`.
 
     Examples
     --------

@@ -55,6 +55,7 @@ class Automatic(SelfTuning):
         X : DataFrame or array-like of shape (n_samples, n_features)
             Numbers, booleans, dates, categories and short texts, with or without gaps.
         y : array-like of shape (n_samples,)
+            Each row's class for a classifier, or its number for a regressor.
         groups : array-like of shape (n_samples,), default=None
             Tune for rows from new groups, such as new patients: a group is held out whole.
         times : array-like of shape (n_samples,), default=None
@@ -81,7 +82,7 @@ class Automatic(SelfTuning):
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 
-        The tuned choices stay as they are. New classes may appear in y at any time.
+        The tuned choices stay as they are.
         """
         with one_at_a_time(self):
             if not hasattr(self, "_fitted"):
@@ -92,7 +93,7 @@ class Automatic(SelfTuning):
         return self
 
     def remove(self, rows: Any) -> Self:
-        """Delete the training rows with these numbers for good. The others keep their numbers.
+        """Delete the training rows numbered `rows` for good. The others keep their numbers.
 
         A removed row is in no later result, saved file or pickle. What `fit` learned from it,
         such as the columns' quantiles and weights, stays until the next `fit`.
@@ -118,7 +119,7 @@ class Automatic(SelfTuning):
     ) -> Any:
         """Find each query's nearest training rows in the heaviest space.
 
-        The arguments and results are those of `NearestNeighbors.kneighbors`.
+        The parameters and results are those of `NearestNeighbors.kneighbors`.
         """
         if X is None:
             blend = self._blend()
@@ -150,7 +151,7 @@ class Automatic(SelfTuning):
         return place_rows(blend.choices.encoder, [blend.choices.overview], table)[0]
 
     def training_rows(self, rows: Any = None) -> Any:
-        """Return a DataFrame of the training rows with these numbers, or of all of them."""
+        """Return a DataFrame of the training rows numbered `rows`, or of all of them."""
         blend = self._blend()
         live = updates.live_numbers(blend.indexes[0])
         chosen = live if rows is None else np.ravel(rows)
@@ -160,7 +161,7 @@ class Automatic(SelfTuning):
         return pd.DataFrame(table.values(chosen), chosen, list(table.headings)).infer_objects()
 
     def plot_scores(self, ax: Any = None) -> Any:
-        """Draw `k_scores_` on some Matplotlib axes, or on new ones, and return them."""
+        """Draw `k_scores_` on the Matplotlib axes `ax`, or on new ones, and return them."""
         lead, scoring = self.members_[0], self.scoring or self._default_scoring
         curves = {f"{lead.space}; {lead.vote}": self.k_scores_}
         return plot_curves(curves, self.n_neighbors_, scoring, ax)

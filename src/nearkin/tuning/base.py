@@ -17,7 +17,7 @@ class SelfTuning(BaseEstimator):
     _default_scoring: str
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the score that `scoring` names, on these rows."""
+        """Return the score that `scoring` names on X and y, weighted by `sample_weight`."""
         options = {} if sample_weight is None else {"sample_weight": sample_weight}
         scoring, model = self._scoring(), cast(Any, self)
         if isinstance(scoring, str) and has_opaque_labels(getattr(self, "classes_", np.empty(0))):

@@ -22,10 +22,16 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
     Parameters
     ----------
     n_neighbors : list of int, default=None
-        None tries a range that follows the number of rows, and widens it, up to 1,024, while the
-        best k is near its end.
+        The values of k to try. None tries a range that follows the number of rows, and widens it,
+        up to 1,024, while the best k is near its end.
     weights : list, default=("uniform", "distance")
-    metric, p, class_weight : a value, or a list of values to try
+        The weightings to try: "uniform", "distance" or functions of the distances.
+    metric : str or callable, or a list of them, default="minkowski"
+        The metric, or those to try. Each needs its own search.
+    p : float or list of float, default=2
+        The power of the Minkowski metric, or those to try.
+    class_weight : dict or "balanced", or a list of them, default=None
+        What each class's votes are multiplied by, or the choices to try.
     preprocessor : transformer, or a list of them to try, default=None
         Fitted inside each fold, so that it never sees the held-out rows. None is no step.
     cv : int, "loo", splitter or list of (train, test), default=5
@@ -33,9 +39,9 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
         predicts each row from all but itself and its copies, and scores the predictions
         together. That takes one search or, with a preprocessor, a fit for every row.
     scoring : str or scorer, default=None
-        None is accuracy.
+        What the best setting is best at: a scikit-learn scorer, or its name. None is accuracy.
     metric_params, ties, algorithm, n_jobs, recall, random_state
-        As for `KNeighborsClassifier`.
+        As in `KNeighborsClassifier`.
 
     Attributes
     ----------
@@ -44,18 +50,23 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
     best_score_ : float
         The best of many scores, so it flatters: judge the model on other rows.
     best_index_ : int
+        The best setting's place in `cv_results_`.
     cv_results_ : dict
         As `GridSearchCV` has it, without the times. For leave-one-out, the splits are five
         interleaved parts of the rows.
-    best_estimator_ : KNeighborsClassifier
-        Fitted on all the rows, as `best_preprocessor_` gives them.
+    best_estimator_ : estimator
+        The plain model with the best settings, fitted on all the rows as `best_preprocessor_`
+        gives them.
     best_preprocessor_ : transformer or None
+        The best preprocessor, fitted on all the rows.
     n_neighbors_ : int
+        The best k.
     k_scores_ : (n_neighbors, mean, std)
         The score against k, with the other settings at their best.
     recall_ : float
-        That of `best_estimator_`.
-    classes_ : ndarray
+        The `recall_` of `best_estimator_`.
+    classes_, n_features_in_, feature_names_in_
+        As in `KNeighborsClassifier`.
 
     Examples
     --------
@@ -118,8 +129,21 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
 class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, CrossValidated):
     """A `KNeighborsRegressor` whose settings are chosen by cross-validation.
 
-    Its parameters and attributes are those of `KNeighborsClassifierCV`, without the ones about
-    classes. `scoring=None` is R², and y may have several columns.
+    Parameters
+    ----------
+    scoring : str or scorer, default=None
+        What the best setting is best at: a scikit-learn scorer, or its name. None is R².
+    n_neighbors, weights, metric, p, preprocessor, cv
+        As in `KNeighborsClassifierCV`.
+    metric_params, ties, algorithm, n_jobs, recall, random_state
+        As in `KNeighborsRegressor`.
+
+    Attributes
+    ----------
+    best_params_, best_score_, best_index_, cv_results_, best_estimator_, best_preprocessor_
+        As in `KNeighborsClassifierCV`.
+    n_neighbors_, k_scores_, recall_, n_features_in_, feature_names_in_
+        As in `KNeighborsClassifierCV`.
 
     Examples
     --------
@@ -157,7 +181,10 @@ class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, CrossValidated):
         self.algorithm, self.n_jobs = algorithm, n_jobs
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Return `best_estimator_.predict` of the preprocessed rows."""
+        """Return the weighted mean of each query's neighbours' targets, after any preprocessor.
+
+        The parameters and results are those of `KNeighborsRegressor.predict`.
+        """
         model, rows = self._prepare(X)
         return model.predict(rows, return_std)
 

@@ -23,19 +23,24 @@ class Explanation:
     Attributes
     ----------
     prediction : label or float, or an array of them with several outputs
+        What `predict` returns for the query.
     probabilities : dict or None
         Each class's share of the vote; with several outputs, a list of such dicts.
     rows : ndarray of shape (n,)
-        The neighbours' row numbers in the training data.
+        The n neighbours' row numbers in the training data.
     distances : ndarray of shape (n,)
+        From the query to each neighbour.
     targets : ndarray of shape (n,) or (n, n_outputs)
+        Each neighbour's class or number.
     weights : ndarray, shaped like `targets`
         They total 1. A class's probability is the weight of its neighbours, and a regressor's
         prediction is `(weights * targets).sum(axis=0)`.
     columns : sequence of d names
+        The columns' names, or their positions if they have none.
     query : ndarray of shape (d,)
+        The query's values, as they were given.
     values : ndarray or CSR matrix of shape (n, d)
-        The query's and the neighbours' values, as they were given.
+        The neighbours' values, as they were given.
     shares : ndarray or CSR matrix of shape (n, d), or None
         Each column's share of the distance to each neighbour.
     notes : tuple of str

@@ -65,7 +65,10 @@ class CrossValidated(SelfTuning):
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows or, with a preprocessor, whatever that takes.
         y : array-like of shape (n_samples,)
+            Each row's class for a classifier, or its number for a regressor, which may have
+            several.
         groups : array-like of shape (n_samples,), default=None
             Passed to the splitter. With a number of folds, each group is held out whole.
         """
@@ -101,7 +104,7 @@ class CrossValidated(SelfTuning):
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the score that `scoring` names, on these rows."""
+        """Return the score that `scoring` names on X and y, weighted by `sample_weight`."""
         model, rows = self._prepare(X)
         if model._remote(rows) is None:
             return super().score(X, y, sample_weight)
@@ -115,7 +118,10 @@ class CrossValidated(SelfTuning):
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
-        """Return `best_estimator_.kneighbors` of the preprocessed rows."""
+        """Find each query's nearest training rows, after any preprocessor.
+
+        The parameters and results are those of `NearestNeighbors.kneighbors`.
+        """
         model, rows = self._prepare(X)
         return model.kneighbors(rows, n_neighbors, return_distance)
 
@@ -147,7 +153,7 @@ class CrossValidated(SelfTuning):
         return next(iter(self._curves().values()))
 
     def plot_scores(self, ax: Any = None) -> Any:
-        """Draw score against k, for each weighting, on some Matplotlib axes or on new ones."""
+        """Draw score against k, for each weighting, on the Matplotlib axes `ax` or on new ones."""
         scoring = self.scoring or self._default_scoring
         return plot_curves(self._curves(), self.n_neighbors_, scoring, ax)
 
