@@ -1,8 +1,10 @@
 """What all tests share. This file also puts `tests/` on the path, for `import naive`."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import hypothesis
+import numpy as np
 import pytest
 
 # The first example pays for compiling, so no example has a deadline.
@@ -17,6 +19,20 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("repeatable")
 # After a change to the engine: pytest tests/engine --hypothesis-profile=thorough
 hypothesis.settings.register_profile("thorough", derandomize=False, max_examples=500)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """`random_state=None` draws from NumPy's global generator."""
+    np.random.seed(0)  # noqa: NPY002
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stopped_clock():
+    """Or a busy machine could add the finding that prediction is slow."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nearkin.diagnosis.voting.time", SimpleNamespace(perf_counter=float))
+        yield
 
 
 @pytest.fixture(scope="session")

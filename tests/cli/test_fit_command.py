@@ -120,7 +120,7 @@ def test_tuning_never_sees_a_held_out_row_or_its_group(birds):
 
     def tune(rows):
         seen.append(rows)
-        return nearkin.AutoKNNClassifier(n_neighbors=3, time_budget=1e-3).fit(
+        return nearkin.AutoKNNClassifier(n_neighbors=3, time_budget=1e-9).fit(
             problem.X.iloc[rows], problem.y[rows]
         )
 
@@ -138,7 +138,7 @@ def test_tuning_never_sees_a_held_out_row_or_its_group(birds):
 def test_default_knn_is_scikit_learns_on_unscaled_columns(birds):
     problem = posed(birds(), "mass", drop=["seen"])
     folds, units = plan_folds(problem, 0)
-    model = nearkin.AutoKNNRegressor(time_budget=1e-3)
+    model = nearkin.AutoKNNRegressor(time_budget=1e-9)
     found = hold_out(
         problem, folds[:1], units, lambda rows: model.fit(problem.X.iloc[rows], problem.y[rows])
     )

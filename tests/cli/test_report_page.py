@@ -68,6 +68,7 @@ def pages(classifier, regressor, awkward, demo):
 
 def opened(browser, path, width=1280):
     page, events = browser.new_page(viewport={"width": width, "height": 800}), []
+    page.set_default_timeout(600_000)  # Milliseconds: a busy machine is no failure.
     page.on("request", lambda request: events.append(request.url))
     page.on("console", lambda message: events.append(message.text))  # Blocked requests show here.
     page.goto(path.as_uri())

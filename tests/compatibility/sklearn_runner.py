@@ -13,6 +13,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import sklearn.impute
 import sklearn.neighbors
@@ -53,6 +54,7 @@ class KnownDifferences:
 
 
 def main(module, *options):
+    np.random.seed(0)  # noqa: NPY002  # A few of the tests draw from it.
     replace_classes(sklearn.neighbors)
     replace_classes(sklearn.impute)
     known, path = KnownDifferences(), importlib.util.find_spec(module).origin

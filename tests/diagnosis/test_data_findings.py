@@ -267,7 +267,7 @@ def test_wide_sparse_rows(rng):
         pd.DataFrame(np.arange(80.0).reshape(40, 2) / 7, columns=["x", "x"]),
     ],
 )
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # Other tests' garbage.
 def test_degenerate_tables_are_examined_all_the_same(X):
     for y in (None, np.arange(len(X)) % 2, np.arange(len(X)) / 3, np.full(len(X), 0.5)):
         assert "nan" not in repr(diagnose(X, y, X_test=X)).lower().split()

@@ -113,7 +113,7 @@ for width in (3, 64):
     X, y = np.random.default_rng(0).normal(size=(3000, width)), np.arange(3000) % 3
     for estimator in (KNeighborsClassifier, KNeighborsRegressor):
         for rows, weights in [(X, "uniform"), (np.asfortranarray(X), "distance")]:
-            model = estimator(weights=weights).fit(rows, y)
+            model = estimator(weights=weights, n_jobs=2).fit(rows, y)
             for model in (model, pickle.loads(pickle.dumps(model))):
                 for queries in (X[:1], X[:9].astype("f4"), X[::9], X[:9].tolist(), None):
                     model.predict(queries), model.kneighbors(queries)

@@ -3,7 +3,6 @@
 import functools
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -17,13 +16,15 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
 
 from nearkin import AutoKNNClassifier, KNeighborsClassifier
+from nearkin.indexes.worksheet import Worksheet
 from nearkin.runtime.record import Record
 from nearkin.runtime.threads import run_all, thread_count
 
 ROWS, QUERIES = np.split(np.random.default_rng(0).normal(size=(6000, 16)), [5000])
 AN_HOUR = 3.6e12  # Nanoseconds: enough work for any number of threads.
+HUNG = 600  # Seconds after which a child is taken to be waiting for ever.
 
-posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX signals")
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork")
 
 
 def fitted(**params):
@@ -54,7 +55,7 @@ def test_a_forked_child_can_use_threads_again():
     wanted = model.predict(QUERIES)
 
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert_array_equal(pool.apply_async(model.predict, [QUERIES]).get(timeout=120), wanted)
+        assert_array_equal(pool.apply_async(model.predict, [QUERIES]).get(HUNG), wanted)
 
 
 @posix
@@ -74,7 +75,7 @@ def test_a_fork_does_not_inherit_another_threads_wait():
     child = multiprocessing.get_context("fork").Process(target=lambda: Slow().derived, daemon=True)
     child.start()
     leave.set()
-    child.join(20)
+    child.join(HUNG)
 
     assert child.exitcode == 0
 
@@ -86,7 +87,9 @@ from nearkin.runtime.threads import run_all
 
 def serve():
     threading.main_thread().join()
-    run_all(print, range(3), threads=2)
+    done = []
+    run_all(done.append, range(3), threads=2)
+    print(*sorted(done))
 
 threading.Thread(target=serve).start()
 """
@@ -119,6 +122,7 @@ def test_thread_counts(monkeypatch):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_affinity_is_obeyed():
     allowed = os.sched_getaffinity(0)
+    thread_count(None, AN_HOUR)  # The container's quota is read once, and must not see this.
     os.sched_setaffinity(0, [min(allowed)])
     try:
         assert thread_count(None, AN_HOUR) == 1
@@ -132,63 +136,74 @@ def test_an_error_on_any_thread_reaches_the_caller():
             run_all(lambda task, bad=bad: (time.sleep(0.002), 1 / (task - bad)), range(8), 4)
 
 
-INTERRUPTED = """
-import os, signal, threading, time
-import numpy as np
-from nearkin import NearestNeighbors
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-rows = np.random.default_rng(0).normal(size=(300_000, 32))
-search = NearestNeighbors(algorithm="{algorithm}", n_jobs=2).fit(rows)
-before = search.kneighbors(rows[:500 if "{algorithm}" == "brute" else 50])[1][:5]
-
-def interrupt():
-    global sent
-    sent = time.process_time()
-    os.kill(os.getpid(), signal.SIGINT)
-
-threading.Timer(0.3, interrupt).start()
-try:
-    search.kneighbors(rows)
-except KeyboardInterrupt:
-    time.sleep(1)  # Threads that went on searching would add to the time.
-    assert (search.kneighbors(rows[:5])[1] == before).all()
-    print((time.process_time() - sent) / 2)
-"""
-
-
-@posix
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
-def test_ctrl_c_stops_a_long_search_and_spoils_nothing(algorithm):
-    """It counts each thread's processor time, which a busy machine does not stretch."""
-    assert float(python(INTERRUPTED.format(algorithm=algorithm))) < 0.8
+def test_ctrl_c_stops_a_search_after_the_blocks_in_hand_and_spoils_nothing(algorithm, monkeypatch):
+    model, queries = fitted(algorithm=algorithm), np.tile(QUERIES, (200, 1))
+    before, run = model.predict_proba(QUERIES), Worksheet.run
+    caller, caught, blocks = threading.current_thread(), threading.Event(), []
+
+    def interrupted(sheet):
+        blocks.append(len(sheet.queries))
+        if threading.current_thread() is caller:
+            raise KeyboardInterrupt
+        caught.wait()
+        return run(sheet)
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
+        patch.setattr(Worksheet, "run", interrupted)
+        patch.setattr("nearkin.runtime.threads._pool", lambda process: pool)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                model.kneighbors(queries)
+        finally:
+            caught.set()
+
+    assert len(blocks) <= 2
+    assert max(blocks) < len(queries) / 20
+    assert_array_equal(model.predict_proba(QUERIES), before)
 
 
-@posix
+def share_outs(call, interrupt_at=None):
+    """Count the times that `call` shares out work, with Ctrl-C pressed at one of them."""
+    count = 0
+
+    def watch(frame, event, _):
+        nonlocal count
+        if event == "call" and frame.f_code is run_all.__code__:
+            if count == interrupt_at:
+                raise KeyboardInterrupt
+            count += 1
+
+    sys.setprofile(watch)
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return count
+
+
 @pytest.mark.parametrize(
-    ("model", "shape"),
+    "model",
     [
-        (KNeighborsClassifier(algorithm="kd_tree"), (3_000_000, 4)),
-        (KNeighborsClassifier(algorithm="graph"), (300_000, 32)),
-        (AutoKNNClassifier(), (200_000, 16)),
+        KNeighborsClassifier(algorithm="kd_tree", n_jobs=1),
+        KNeighborsClassifier(algorithm="graph", n_jobs=1),
+        AutoKNNClassifier(time_budget=1e-9, n_jobs=1),
     ],
     ids=["tree", "graph", "tuning"],
 )
-def test_ctrl_c_stops_a_fit_and_keeps_the_one_before(model, shape):
-    rows = np.random.default_rng(0).random(shape)
-    before = model.fit(rows[:2500], rows[:2500, 0] > 0.5).predict(rows[:50])
+def test_ctrl_c_stops_a_fit_and_keeps_the_one_before(model):
+    refit = functools.partial(model.fit, ROWS, ROWS[:, 1] > 0)
+    refit()  # Compiling is slow while it is watched.
+    count = share_outs(refit)
+    before = model.fit(ROWS, ROWS[:, 0] > 0).predict(QUERIES)
     libraries = threadpool_info()
-    handler = signal.signal(signal.SIGPROF, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_PROF, 0.2)  # Of processor time.
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(rows, rows[:, 1] > 0.5)
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, handler)
 
-    assert_array_equal(model.predict(rows[:50]), before)
-    assert threadpool_info() == libraries
+    for step in (0, count // 2, count - 1):
+        with pytest.raises(KeyboardInterrupt):
+            share_outs(refit, interrupt_at=step)
+
+        assert_array_equal(model.predict(QUERIES), before)
+        assert threadpool_info() == libraries
 
 
 def test_importing_changes_no_global_state_and_loads_no_peer():

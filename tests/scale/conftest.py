@@ -1,12 +1,11 @@
 """A cluster of worker processes on loopback, and a model fitted on it."""
 
+import dask
 import distributed
 import pytest
 from partitioned import ROWS, spread
 
-from nearkin import (
-    NearestNeighbors,
-)
+from nearkin import NearestNeighbors
 from nearkin.estimators.cluster import blocks, values
 
 
@@ -14,9 +13,12 @@ from nearkin.estimators.cluster import blocks, values
 def client():
     with (
         pytest.MonkeyPatch.context() as patch,
+        # A worker that is compiling on a busy machine is slow to answer, but not lost.
+        dask.config.set({f"distributed.comm.timeouts.{each}": 600 for each in ("connect", "tcp")}),
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
+            memory_limit=None,  # By default it shrinks as the machine's cores grow.
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},

@@ -2,11 +2,11 @@
 
 import errno
 import pickle
-import subprocess
 import sys
 
 import naive
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -15,6 +15,7 @@ from nearkin import KNeighborsClassifier, NearestNeighbors
 from nearkin.indexes import slices, spilling
 from nearkin.metrics import fitting
 from nearkin.runtime import memory
+from nearkin.runtime.record import with_leaves
 
 rng = np.random.default_rng(0)
 ROWS = rng.integers(3, size=(700, 9)).astype(np.float64)  # Small integers tie often.
@@ -55,7 +56,7 @@ def test_slices_find_the_nearest_rows_with_ties_in_order(mapped, algorithm, k, n
 
 def test_codes_stay_in_memory_if_they_fit(mapped, monkeypatch):
     monkeypatch.setattr(slices, "free_memory", lambda: 150_000)
-    rows = mapped(rng.normal(size=(1024, 16)))
+    rows = mapped(np.random.default_rng(1).normal(size=(1024, 16)))
     parts = NearestNeighbors().fit(rows)._fitted.index.parts
     assert all(np.shares_memory(part.rows, rows) for part in parts)
     assert not any(spilling.is_mapped(part.panels) for part in parts)
@@ -98,7 +99,7 @@ def test_a_sliced_model_is_updated_saved_and_pickled(mapped, tmp_path):
 @pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis", "gower", "hamming"])
 def test_a_metric_is_fitted_to_every_chunk(mapped, monkeypatch, metric):
     monkeypatch.setattr(fitting, "_CHUNK_VALUES", 1)
-    rows = np.vstack([ROWS[:600] > 0, 5 * rng.normal(size=(20, 9))])
+    rows = np.vstack([ROWS[:600] > 0, 5 * np.random.default_rng(1).normal(size=(20, 9))])
     distances, _ = NearestNeighbors(metric=metric).fit(mapped(rows)).kneighbors(rows[-3:])
     assert_allclose(distances, np.sort(naive.distances(rows[-3:], rows, metric))[:, :5], atol=1e-9)
 
@@ -135,20 +136,23 @@ def test_free_memory_is_within_the_limit_of_a_container(tmp_path, monkeypatch):
     assert memory.free_memory() == 0
 
 
-UNDER_A_LIMIT = """
-import resource, sys, numpy as np, psutil, nearkin
-rows = np.load(sys.argv[1], mmap_mode="r")
-nearkin.NearestNeighbors(n_jobs=1).fit(rows[:5000]).kneighbors(rows[:50])  # Loads the kernels.
-limit = psutil.Process().memory_info().data + rows.nbytes // 3
-resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-print(*nearkin.NearestNeighbors(n_jobs=1).fit(rows).kneighbors(rows[::9973], 1)[1].ravel())
-"""
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
-def test_a_file_three_times_the_memory_left_to_a_process_is_searched(mapped):
-    rows = mapped(rng.random((1_500_000, 16)))
-    run = subprocess.run(
-        [sys.executable, "-c", UNDER_A_LIMIT, rows.filename], capture_output=True, check=False
-    )
-    assert list(map(int, run.stdout.split())) == list(range(0, len(rows), 9973)), run.stderr
+def test_free_memory_is_within_the_limit_of_the_process(monkeypatch):
+    used = psutil.Process().memory_info()
+    limits = {psutil.RLIMIT_DATA: (used.data + 1000, psutil.RLIM_INFINITY)}
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: used)
+    monkeypatch.setattr(psutil.Process, "rlimit", lambda _, kind: limits[kind])
+
+    assert memory.free_memory() == 1000
+
+
+def test_a_file_three_times_the_free_memory_is_held_in_half_of_that(mapped, monkeypatch):
+    rows, held = mapped(np.random.default_rng(1).random((60_000, 16))), []
+    monkeypatch.setattr(slices, "free_memory", lambda: rows.nbytes // 3)
+
+    model = NearestNeighbors().fit(rows)
+
+    with_leaves(model._fitted, held.append)
+    arrays = [leaf for leaf in held if isinstance(leaf, np.ndarray)]
+    assert sum(each.nbytes for each in arrays if not spilling.is_mapped(each)) < rows.nbytes / 6
+    assert_array_equal(model.kneighbors(rows[::997], 1)[1].ravel(), range(0, len(rows), 997))

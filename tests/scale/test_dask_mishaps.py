@@ -9,7 +9,6 @@ import threading
 import dask
 import dask.array as da
 import dask.dataframe as dd
-import distributed
 import naive
 import numpy as np
 import pandas as pd
@@ -57,27 +56,26 @@ def test_a_worker_killed_during_a_query_changes_nothing(client, tmp_path):
     fitted = KNeighborsClassifier(9).fit(spread(ROWS), spread(LABELS))
     nearkin.save(fitted, tmp_path / "model")
     models = fitted, nearkin.load(tmp_path / "model")
-    holders = [set().union(*client.who_has(futures_of(each)).values()) for each in models]
-    victim, note = min(set.intersection(*holders)), tmp_path / "died"
+    note = tmp_path / "died"
 
-    def die_when_asked():
+    def die_if_asked_first():
         from nearkin.estimators.cluster import hauls
 
-        def die(*_):
-            note.touch()
+        def search(*arguments, usual=hauls._search):
+            try:
+                note.touch(exist_ok=False)
+            except FileExistsError:
+                return usual(*arguments)
             os._exit(1)
 
-        hauls._search = die
+        hauls._search = search
 
-    client.run(die_when_asked, workers=[victim])
+    client.run(die_if_asked_first)
+
     for predicted in dask.compute(*(each.predict(LAZY_QUERIES) for each in models)):
         assert_array_equal(predicted, naive.classify(TABLE, LABELS, 9))
     assert note.exists()
     client.wait_for_workers(2)
-
-
-def futures_of(model):
-    return distributed.futures_of(model._fitted.index.shards)
 
 
 def test_a_shard_is_never_rebuilt_from_other_rows():

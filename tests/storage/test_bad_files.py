@@ -216,11 +216,11 @@ def test_an_index_in_another_layout_is_rebuilt(change, data, opened):
 
 def test_a_full_disk_leaves_the_previous_file(data, path):
     resource = pytest.importorskip("resource")
-    model, limits = MODELS["tree"](), resource.getrlimit(resource.RLIMIT_FSIZE)
+    model, limits = MODELS["scan"](), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(OSError, match=path.name) as caught:
-            nearkin.save(model.fit(X, Y), path)
+            nearkin.save(model, path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

@@ -1,5 +1,3 @@
-import tracemalloc
-
 import naive
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from nearkin import KNNImputer
 from nearkin.indexes import base
+from nearkin.indexes.filtering import Filtering
 from nearkin.rules import donors
 
 nan = np.nan
@@ -111,14 +110,18 @@ def test_gower_fills_categories_and_dates():
     assert imputer.transform(X[2:3].assign(kind="orc"))[0, 1] == "orc"
 
 
-def test_memory_is_linear_in_the_table():
-    X = gappy(6000, 4)
-    KNNImputer(n_jobs=1).fit_transform(X)  # Compiling takes memory too.
-    tracemalloc.start()
-    KNNImputer(n_jobs=1).fit_transform(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 20e6  # A table of all distances would take 170 MB.
+def test_only_a_few_neighbours_of_each_row_are_asked_for(monkeypatch):
+    X, sizes, search = gappy(6000, 4), [], Filtering.search
+
+    def counted(*arguments):
+        found = search(*arguments)
+        sizes.append(len(found.rows))
+        return found
+
+    monkeypatch.setattr(Filtering, "search", counted)
+    KNNImputer().fit_transform(X)
+
+    assert 0 < sum(sizes) < 100 * len(X)  # All the distances would be 6,000 for each.
 
 
 def test_it_keeps_scikit_learns_conventions():

@@ -132,7 +132,7 @@ def test_units_do_not_matter(factor):
     assert_allclose(model.predict((X + 0.1) * factor) / factor, expected, atol=1e-3)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # Other tests' garbage.
 @pytest.mark.parametrize(
     ("rows", "y"),
     [
@@ -153,7 +153,7 @@ def test_tiny_and_degenerate_tables_work(kind, rows, y):
     assert model.explain(rows)[0].prediction == pytest.approx(predicted[0])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # Other tests' garbage.
 def test_a_constant_target_is_predicted():
     assert_allclose(AutoKNNRegressor().fit(X, np.full(40, 7.0)).predict(X + 1), 7)
 
