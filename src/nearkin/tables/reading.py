@@ -46,15 +46,17 @@ def read_table(
     Parameters
     ----------
     path : str or path
+        The file to read.
     sep : str
         The character between cells.
     encoding : str
+        How a text file's characters are stored, such as "utf-8" or "cp1252".
     header : bool
         Whether the first row names the columns. Without it they are called "0", "1", ...
     skip : int
         The number of lines above the table.
     sheet : str
-        By default, a workbook's largest.
+        The name of a workbook's sheet. By default, the largest is read.
     decimal : {".", ","}
         Settles numbers that can be read either way, such as 1.234.
     day_first : bool
