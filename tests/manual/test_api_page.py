@@ -1,3 +1,4 @@
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -25,6 +26,23 @@ def test_every_public_name_has_one_entry():
     entries = re.findall(r"^### `(\w+)`$", (DOCS / "api.md").read_text("utf-8"), re.MULTILINE)
     expected = [*nearkin.__all__, *api.RESULTS]
     assert sorted(entries) == sorted(expected), "List each name in docs/build_api.py"
+
+
+def test_no_cell_is_blank():
+    assert not re.findall(r"^.*\| +\|.*$", api.render(), re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_parameter_is_described(name):
+    thing = api.lookup(name)
+    if name not in api.RESULTS:
+        assert set(api.sections(thing)["Parameters"]) == set(api.parameters(thing))
+    for title, method in api.members(thing).items():
+        text = inspect.getdoc(method)
+        if callable(method) and not re.search(r"parameters( and results)? are those of\s`", text):
+            wanted = {each.name for each in api.parameters(method).values()} - {"X", "y"}
+            named = re.findall(r"`\**(\w+)[`=]|^(\w+) : ", text, re.MULTILINE)
+            assert wanted <= set(map("".join, named)), title
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -132,8 +132,8 @@ class KNeighborsClassifier(_Classifier, KVoting):
     n_neighbors : int, default=5
         How many of the nearest rows vote: k.
     weights : {"uniform", "distance"} or callable, default="uniform"
-        "distance" weighs a vote by 1 / distance. A function maps an array of distances, with a
-        row for each query, to an array of weights.
+        "distance" weighs a vote by 1 / distance. A function maps the distances, with a row for
+        each query, to weights of the same shape.
     class_weight : dict, list of dicts or "balanced", default=None
         Multiplies each class's votes; it never changes who is a neighbour. "balanced" divides
         them by the class's size. Several outputs can each have a dict.

@@ -102,8 +102,8 @@ class KNeighborsRegressor(_Regressor, KVoting):
     n_neighbors : int, default=5
         How many of the nearest rows are averaged: k.
     weights : {"uniform", "distance"} or callable, default="uniform"
-        "distance" weighs a target by 1 / distance. A function maps an array of distances, with a
-        row for each query, to an array of weights.
+        "distance" weighs a target by 1 / distance. A function maps the distances, with a row for
+        each query, to weights of the same shape.
     ties : {"first", "share"}, default="first"
         With "first", the lower row wins a tied distance. With "share", rows tied at the k-th
         distance share the last place, so the order of the rows does not matter.
