@@ -107,7 +107,7 @@ def _show(experiment: "Experiment") -> None:
                 f"{experiment.n_agreed} of {len(experiment.truth)}",
             ),
         ],
-        right="lr",
+        align="lr",
     )
     terminal.heading(f"With standardised pixels: {right(experiment.n_right_standardised)}")
     terminal.say(

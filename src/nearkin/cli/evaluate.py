@@ -6,6 +6,7 @@ import typer
 
 from nearkin.cli import terminal
 from nearkin.cli.options import Json, ModelFile, ObjectiveName, TableFile, reads_new_rows
+from nearkin.wording import counted
 
 if TYPE_CHECKING:
     from nearkin.study.evaluation import Evaluation
@@ -43,10 +44,10 @@ def evaluate(
         result = evaluation.evaluate(saved, file, reading, target, objective)
     terminal.warn_all(result.notes)
     if as_json:
-        screens.show_json(_as_plain(result))
+        terminal.show_json(_as_plain(result))
         return
     goal, score = result.objective, result.score
-    terminal.say(f"{file}: {result.n_rows:,} rows")
+    terminal.say(f"{file}: {counted(result.n_rows, 'row')}")
     terminal.heading(
         f"{goal.heading}: {goal.written(score.value)} (95% interval {goal.span(score)})"
     )

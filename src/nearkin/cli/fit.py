@@ -85,7 +85,7 @@ def fit(
         with text_output(report) as page:
             page.write(render(study, reading, pictures))
     if as_json:
-        screens.show_json(
+        terminal.show_json(
             summary.as_plain(study) | {"model": str(out), "report": report and str(report)}
         )
     else:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from nearkin.cli import terminal
 from nearkin.cli.options import Drop, Keep, NeighborCount, Out, Raw, TableFile, reads_table
 from nearkin.cli.outputs import check_output, text_output
+from nearkin.wording import counted, listed, quoted
 
 if TYPE_CHECKING:
     from nearkin.tables.source import Reading
@@ -32,7 +33,7 @@ def impute(
     Example:
       nearkin impute survey.csv --out filled.csv
     """
-    from nearkin.cli.comparing import Comparison
+    from nearkin.study.comparison import Comparison
     from nearkin.tables.reading import load_table
     from nearkin.tables.writing import write_rows
 
@@ -40,6 +41,7 @@ def impute(
     table = load_table(file, reading)
     terminal.warn_all(table.notes)
     comparison = Comparison.of(table, reading, drop or [], keep or [])
+    terminal.warn_all(comparison.notes)
     with terminal.progress("Filling gaps"):
         filled = comparison.filled(k)
     columns, counts = {name: table.written(name) for name in table.source.names}, {}
@@ -64,9 +66,7 @@ def _with_other_rows(table: "FileTable", rows: Iterable[Iterable[str]]) -> Itera
 
 
 def _summary(counts: dict[str, int]) -> str:
-    from nearkin.tables.source import listed, quoted
-
     if not (total := sum(counts.values())):
         return "There were no gaps to fill."
     each = [f"{count:,} in {quoted(name)}" for name, count in counts.items() if count]
-    return f"Filled {total:,} gap{'s' * (total > 1)}: {listed(each)}."
+    return f"Filled {counted(total, 'gap')}: {listed(each)}."

@@ -1,7 +1,6 @@
 """`nearkin outliers`: a table's oddest rows, and what is odd about each."""
 
 import enum
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,8 +12,8 @@ from nearkin.cli.options import Drop, Json, Keep, NeighborCount, Raw, Recall, Ta
 from nearkin.cli.outputs import check_output, text_output
 
 if TYPE_CHECKING:
-    from nearkin.cli.oddities import Oddities
     from nearkin.runtime.memory import Array
+    from nearkin.study.oddities import Oddities
     from nearkin.tables.source import Reading, Source
 
 
@@ -51,8 +50,8 @@ def outliers(
       nearkin outliers orders.csv
       nearkin outliers orders.csv --drop notes --out ranked.csv
     """
-    from nearkin.cli.comparing import Comparison
-    from nearkin.cli.oddities import Oddities
+    from nearkin.study.comparison import Comparison
+    from nearkin.study.oddities import Oddities
     from nearkin.tables.reading import load_table
     from nearkin.tables.writing import write_rows
 
@@ -60,6 +59,7 @@ def outliers(
     table = load_table(file, reading)
     terminal.warn_all(table.notes)
     comparison = Comparison.of(table, reading, drop or [], keep or [])
+    terminal.warn_all(comparison.notes)
     with terminal.progress("Comparing rows"):
         oddities = Oddities.find(comparison, k, recall, local=method is Method.lof)
     ranking = (-oddities.scores).argsort(kind="stable")
@@ -69,7 +69,7 @@ def outliers(
             write_rows(stream, rows, separator=table.source.separator or ",", raw=raw)
     report = _report(oddities, ranking[:top], method)
     if as_json:
-        print(json.dumps(report, indent=2))
+        terminal.show_json(report)
     else:
         _show(report, table.source, out)
 

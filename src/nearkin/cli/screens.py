@@ -1,17 +1,15 @@
 """What `fit` and `evaluate` print."""
 
-import json
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from nearkin.cli import terminal
 from nearkin.diagnosis.findings import Finding
 from nearkin.study import summary
 from nearkin.study.conduct import Study
 from nearkin.study.scores import Answers
-from nearkin.tables.source import listed, quoted
+from nearkin.wording import listed, quoted
 
 _MOST_NOTES, _MOST_CLASSES = 12, 20
 _KINDS = {
@@ -36,7 +34,7 @@ def show_study(study: Study, model: Path, report: Path | None) -> None:
             (name, objective.written(score.value), f"95% interval {objective.span(score)}")
             for name, score in study.contenders.items()
         ],
-        right="lr",
+        align="lr",
     )
     terminal.say(summary.verdict(study), indent=2)
     terminal.say(f"{summary.protocol(study)} [--group, --time]", "dim", indent=2)
@@ -99,12 +97,7 @@ def show_classes(answers: Answers, title: str = "class") -> None:
             for label, rows, *rates in (figures if len(worst) == len(figures) else worst)
         ],
         header=(title, "rows", "recall", "precision", "F1"),
-        right="lrrrr",
+        align="lrrrr",
     )
     if len(worst) < len(figures):
         terminal.say(f"The other {len(figures) - len(worst):,} classes do better.", indent=2)
-
-
-def show_json(values: dict[str, Any]) -> None:
-    """An undefined score is null, since JSON has no NaN."""
-    print(json.dumps(json.loads(json.dumps(values), parse_constant=lambda _: None), indent=2))

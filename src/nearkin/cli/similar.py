@@ -46,7 +46,7 @@ def similar(
         )
     check_output(out, file, model)
 
-    from nearkin.cli.comparing import Comparison
+    from nearkin.study.comparison import Comparison
     from nearkin.study.likeness import like_in_table, like_in_training
     from nearkin.study.saved import open_model
     from nearkin.tables.reading import load_table
@@ -54,8 +54,9 @@ def similar(
     if model is None:
         table = load_table(file, reading)
         terminal.warn_all(table.notes)
-        columns = Comparison.of(table, reading, drop or [], keep or []).data
-        found = like_in_table(table, columns, table.row_at(line), count)
+        comparison = Comparison.of(table, reading, drop or [], keep or [])
+        terminal.warn_all(comparison.notes)
+        found = like_in_table(table, comparison.data, table.row_at(line), count)
         unit = table.source.unit
         headline = f"The rows of {file} most like {table.source.at([line])}"
     else:

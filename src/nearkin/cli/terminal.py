@@ -1,9 +1,12 @@
 """Writing to the terminal. Text from a file is only ever shown, never obeyed."""
 
 import contextlib
+import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
+
+from nearkin import wording
 
 if TYPE_CHECKING:
     from nearkin.tables.source import Note
@@ -13,9 +16,7 @@ _MAX_WIDTH = 100
 
 def printable(text: object) -> str:
     """Return text with control codes, and what the terminal cannot encode, spelled out."""
-    from nearkin.estimators.explaining import display
-
-    spelled = display.printable(str(text))
+    spelled = wording.printable(str(text))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return spelled.encode(encoding, "backslashreplace").decode(encoding)
 
@@ -60,8 +61,8 @@ def fail(text: str) -> None:
     _console(stderr=True).print(f"Error: {lines}", style="red", soft_wrap=True)
 
 
-def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: str = "") -> None:
-    """Print aligned columns. `right` has an "r" in the place of each that is set flush right."""
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), align: str = "") -> None:
+    """Print aligned columns. `align` has an "r" in the place of each that is set flush right."""
     from rich.padding import Padding
     from rich.table import Table
 
@@ -70,7 +71,7 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: s
     for place in range(len(header or cells[0])):
         grid.add_column(
             printable(header[place]) if header else "",
-            justify="right" if right[place : place + 1] == "r" else "left",
+            justify="right" if align[place : place + 1] == "r" else "left",
             overflow="fold",
         )
     for row in cells:
@@ -79,6 +80,11 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), right: s
     with console.capture() as drawn:
         console.print(Padding.indent(grid, 2))
     print(*map(str.rstrip, drawn.get().splitlines()), sep="\n")
+
+
+def show_json(values: dict[str, Any]) -> None:
+    """An undefined score is null, since JSON has no NaN."""
+    print(json.dumps(json.loads(json.dumps(values), parse_constant=lambda _: None), indent=2))
 
 
 @contextlib.contextmanager

@@ -10,11 +10,11 @@ from scipy.stats import binom
 from nearkin.diagnosis.findings import Finding, columns_named
 from nearkin.diagnosis.models import Lens, lens_of
 from nearkin.diagnosis.views import DEPTH, PROBES, probe
-from nearkin.estimators.explaining.sheet import percent
 from nearkin.indexes.base import spread_sample
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
 from nearkin.tuning.preparing.table import CATEGORY, WORDED, Table
+from nearkin.wording import percent
 
 _RARE = 0.01  # About the most that is flagged of rows drawn like the training rows.
 _ROWS_PER_COLUMN = 10

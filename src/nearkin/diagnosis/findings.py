@@ -1,14 +1,13 @@
 """What `diagnose` returns."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from nearkin.estimators.explaining.display import escaped, wrapped
-from nearkin.estimators.explaining.sheet import written
+from nearkin.wording import listed, quoted
 
 _WIDTH = 100
-_NAMES_LISTED = 4
+_NAMES_LISTED = 5
 _ALL_CLEAR = "No faults found."
 
 
@@ -67,19 +66,6 @@ class Diagnosis(tuple[Finding, ...]):
         return "\n".join(finding._repr_html_() for finding in self) or f"<p>{_ALL_CLEAR}</p>"
 
 
-def quoted(name: Any) -> str:
-    """Return a label or a column's name as it should appear in a sentence."""
-    return f"'{name}'" if isinstance(name, str) else written(name)
-
-
-def listed(names: Iterable[Any]) -> str:
-    """Return "'a', 'b' and 'c'", with a count in place of the end of a long list."""
-    texts = [quoted(name) for name in names]
-    if len(texts) > _NAMES_LISTED + 1:
-        texts[_NAMES_LISTED:] = [f"{len(texts) - _NAMES_LISTED:,} more"]
-    return " and ".join(filter(None, [", ".join(texts[:-1]), texts[-1]]))
-
-
 def columns_named(names: list[Any]) -> str:
     """Return "column 'a'" or "columns 'a' and 'b'"."""
-    return f"column{'s' * (len(names) > 1)} {listed(names)}"
+    return f"column{'s' * (len(names) > 1)} {listed([*map(quoted, names)], _NAMES_LISTED)}"

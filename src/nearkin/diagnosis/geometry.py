@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nearkin.diagnosis.data import Target, part
-from nearkin.diagnosis.findings import Finding, columns_named, quoted
+from nearkin.diagnosis.findings import Finding, columns_named
 from nearkin.diagnosis.views import (
     STANDARD,
     UNSCALED,
@@ -17,12 +17,13 @@ from nearkin.diagnosis.views import (
     separation,
     view,
 )
-from nearkin.estimators.explaining.sheet import percent, written
+from nearkin.estimators.explaining.sheet import written
 from nearkin.indexes.base import Index
 from nearkin.metrics.given import Function
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.memory import Array
 from nearkin.tuning.preparing.table import NUMBER, Table
+from nearkin.wording import percent, quoted
 
 _LEAST_ROWS = 20
 _DROWNING = 10  # A column this many times narrower than another has a hundredth of its say.

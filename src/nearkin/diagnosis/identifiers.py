@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from nearkin.diagnosis.data import SAMPLE_ROWS, Data, read_data, shape_of
-from nearkin.diagnosis.findings import Finding, quoted
+from nearkin.diagnosis.findings import Finding
 from nearkin.indexes.base import spread_sample
 from nearkin.runtime.memory import Array
 from nearkin.tuning.preparing.table import NUMBER, WORDED, Table
+from nearkin.wording import quoted
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(r"\d+([/.-])\w+\1\d+")

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from nearkin.diagnosis.data import Data, Target, part
-from nearkin.diagnosis.findings import Finding, columns_named, quoted
+from nearkin.diagnosis.findings import Finding, columns_named
 from nearkin.diagnosis.views import glance, separation, view
-from nearkin.estimators.explaining.sheet import percent
 from nearkin.runtime.memory import Array
 from nearkin.tuning.preparing.table import NUMBER, Table
+from nearkin.wording import percent, quoted
 
 _LEAST_ROWS, _LEAST_CLASS = 30, 5
 # The share of the target that a column has to account for: to be suspected, and to be a copy.

@@ -8,10 +8,10 @@ import pandas as pd
 
 from nearkin.diagnosis.data import Data, Target, part, shape_of
 from nearkin.diagnosis.findings import Finding
-from nearkin.estimators.explaining.sheet import percent
 from nearkin.runtime.memory import Array
 from nearkin.runtime.threads import spans
 from nearkin.tuning.preparing.table import Table
+from nearkin.wording import percent
 
 _CHUNK_CELLS = 1 << 22
 _LEAST_REPEATED, _LEAST_SHARED = 0.03, 0.01

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from nearkin.diagnosis.data import Target, draw
-from nearkin.diagnosis.findings import Finding, quoted
+from nearkin.diagnosis.findings import Finding
 from nearkin.diagnosis.models import Lens
 from nearkin.diagnosis.views import class_votes, probe
-from nearkin.estimators.explaining.sheet import percent
 from nearkin.metrics.given import Function
 from nearkin.runtime.memory import Array
+from nearkin.wording import percent, quoted
 
 _IMBALANCE = 4
 _NEARLY_ALL = 0.95

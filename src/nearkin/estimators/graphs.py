@@ -1,6 +1,6 @@
 """Neighbours as sparse graphs, for the estimators that take `metric="precomputed"`."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -129,11 +129,6 @@ def _dask_queries(X: Any, mode: str, include_self: Any) -> Any:
 
 
 class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UpdatableSearch):
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
-        self._fit(X)
-        return self
-
     @property
     def _n_features_out(self) -> int:
         return self._require_fitted().index.rows.shape[0]  # Removed rows keep their columns.

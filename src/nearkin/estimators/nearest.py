@@ -1,6 +1,6 @@
 """Search on its own."""
 
-from typing import Any, Self
+from typing import Any
 
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin
 from nearkin.estimators.updating import UpdatableSearch
@@ -80,8 +80,3 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
             algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         )
         self.n_neighbors, self.radius = n_neighbors, radius
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
-        self._fit(X)
-        return self

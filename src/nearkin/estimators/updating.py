@@ -123,6 +123,11 @@ class Updatable(Calibrating):
 class UpdatableSearch(Updatable):
     """For the estimators that have no targets."""
 
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
+        self._fit(X)
+        return self
+
     @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Add a copy of X under the next row numbers, or fit a new model. `y` is ignored."""

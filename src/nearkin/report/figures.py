@@ -7,7 +7,7 @@ from nearkin.report.charts import Axis, Chart, Series
 from nearkin.runtime.memory import Array
 from nearkin.study.conduct import Study
 from nearkin.study.scores import Answers, amount, rarer
-from nearkin.tables.source import quoted
+from nearkin.wording import quoted
 
 _MOST_DOTS, _MOST_COLOURS, _SHADES = 2000, 10, 5
 

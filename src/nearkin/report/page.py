@@ -17,6 +17,7 @@ from nearkin.study.conduct import Study
 from nearkin.study.holdout import Mistake
 from nearkin.study.scores import Answers
 from nearkin.tables.source import Reading
+from nearkin.wording import printable
 
 _WIDEST_MATRIX, _MOST_CONFUSIONS = 16, 12
 _LEFT_OUT = {
@@ -38,7 +39,7 @@ def render(study: Study, reading: Reading, pictures: Pictures | None = None) -> 
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: display.printable(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )

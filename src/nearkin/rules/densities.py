@@ -6,9 +6,9 @@
 import numpy as np
 
 from nearkin.indexes.base import Index
-from nearkin.indexes.repeats import group_rows
 from nearkin.metrics.given import Precomputed
 from nearkin.neighbors import Neighbors, Request
+from nearkin.rules.copies import distinct_rows
 from nearkin.rules.weights import totals
 from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, frozen
@@ -70,10 +70,8 @@ def _leaders(index: Index, piled: Array, nearest: Array) -> Array:
     if not index.metric.allows_nan:
         return np.minimum(piled, nearest)
     # With gaps, two rows that are 0 apart need not be equally far from a third.
-    starts, members = group_rows(frozen(index.rows[piled]))
-    leaders = np.empty_like(piled)
-    leaders[members] = np.repeat(piled[members[starts[:-1]]], np.diff(starts))
-    return leaders
+    firsts, places = distinct_rows(index.rows[piled])
+    return piled[firsts[places]]
 
 
 def _radii_past_copies(

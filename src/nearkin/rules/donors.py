@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.indexes.base import Index
-from nearkin.indexes.repeats import group_rows
 from nearkin.neighbors import Neighbors, Request, empty_neighbors
+from nearkin.rules.copies import distinct_rows
 from nearkin.rules.means import weighted_means
 from nearkin.rules.votes import Electorate, winners
 from nearkin.rules.weights import Weighting, portions, weigh
@@ -58,17 +58,17 @@ class Donors:
 
     def _fill(self, queries: Array, gaps: Array) -> Array:
         """Identical queries are searched once, as they are the ones with long ties."""
-        starts, members = group_rows(frozen(np.ascontiguousarray(queries)))
-        groups = np.empty(len(queries), np.int64)
-        groups[members] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-        wanted = Cells(*np.nonzero(np.logical_or.reduceat(gaps[members], starts[:-1])))
-        filled = np.tile(self.typical, (len(starts) - 1, 1))
-        for cells, donors in self._search(queries[members[starts[:-1]]], wanted):
+        firsts, places = distinct_rows(queries)
+        rows, columns = np.nonzero(gaps)
+        filled = np.tile(self.typical, (len(firsts), 1))
+        wanted = np.zeros(filled.shape, np.bool_)
+        wanted[places[rows], columns] = True
+        for cells, donors in self._search(queries[firsts], Cells(*np.nonzero(wanted))):
             served = np.flatnonzero(donors.counts)
             if len(served):
                 fills = self._combine(cells.columns[served], _without_empty_lists(donors))
                 filled[cells.take(served)] = fills
-        return filled[groups][gaps]
+        return filled[places[rows], columns]
 
     def _search(self, queries: Array, cells: Cells) -> Iterator[tuple[Cells, Neighbors]]:
         """Yield cells and their donors.

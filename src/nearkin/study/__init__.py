@@ -1,1 +1,1 @@
-"""From a table and a target to a model, an honest score, and what is wrong with the data."""
+"""What the commands work out from a file: a model and its honest score, or rows alike and odd."""

@@ -10,10 +10,11 @@ import pandas as pd
 from nearkin.diagnosis.identifiers import find_identifiers
 from nearkin.runtime.memory import Array
 from nearkin.study.task import CLASSIFICATION, guess_task
-from nearkin.tables.source import Note, quoted
+from nearkin.tables.source import Note
 from nearkin.tables.table import FileTable
 from nearkin.tuning.preparing.reading import read_columns
 from nearkin.tuning.preparing.table import TEXT
+from nearkin.wording import quoted
 
 _LEAST_ROWS = 5
 _LEAST_ROWS_FOR_NAMES = 20

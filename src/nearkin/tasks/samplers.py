@@ -12,7 +12,7 @@ import scipy.sparse
 
 from nearkin.estimators import parameters
 from nearkin.neighbors import Neighbors
-from nearkin.rules.blends import Parents, with_noisy_copies
+from nearkin.rules.synthesis import Parents, with_noisy_copies
 from nearkin.rules.votes import Electorate, winners
 from nearkin.rules.weights import Ballot
 from nearkin.runtime.memory import Array, frozen

@@ -16,7 +16,7 @@ from nearkin.indexes.choose import build_index
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.catalogue import make_metric
 from nearkin.neighbors import Neighbors, Request
-from nearkin.rules.blends import Parents, with_blends
+from nearkin.rules.synthesis import Parents, with_blends
 from nearkin.runtime.memory import Array
 
 

@@ -18,7 +18,7 @@ from nearkin.indexes.recipe import Recipe
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
 from nearkin.tuning import describing
-from nearkin.tuning.base import SelfTuning
+from nearkin.tuning.base import SelfTuning, check_two_rows
 from nearkin.tuning.blending import stocking
 from nearkin.tuning.blending.blend import Blend
 from nearkin.tuning.blending.choosing import Wishes
@@ -215,8 +215,7 @@ class Automatic(SelfTuning):
         return self._scoring()
 
     def _check_rows(self, targets: Targets, n_rows: int) -> None:
-        if n_rows == 1:
-            raise ValueError("X has 1 sample, but tuning has to hold some out. Pass more rows.")
+        check_two_rows(n_rows)
         if (self.n_neighbors or 0) > n_rows:
             raise ValueError(
                 f"n_neighbors={self.n_neighbors}, but X has {n_rows} rows. Lower it, or leave it "

@@ -42,6 +42,11 @@ def one_output(y: Any) -> Any:
     return column_or_1d(np.asarray(y), warn=True)
 
 
+def check_two_rows(n_rows: int) -> None:
+    if n_rows == 1:
+        raise ValueError("X has 1 sample, but tuning has to hold some out. Pass more rows.")
+
+
 def check_two_classes(classes: Array) -> None:
     if len(classes) == 1:
         raise ValueError(

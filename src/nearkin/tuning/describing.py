@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.estimators.explaining.display import printable
 from nearkin.estimators.targets import Labels
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.preparing.measures import CYCLES
 from nearkin.tuning.preparing.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED
+from nearkin.wording import printable
 
 _COLUMNS_SHOWN = 30
 

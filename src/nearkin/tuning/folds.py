@@ -6,8 +6,7 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
-from nearkin.indexes.repeats import group_rows
-from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.memory import Array
 
 Split = tuple[Array, Array]  # Training rows, held-out rows.
 
@@ -37,14 +36,6 @@ def repeat_keys(X: Any) -> Array:
     from nearkin.tuning.preparing.reading import read_columns  # It loads pandas.
 
     return read_columns(X).fingerprints
-
-
-def distinct_rows(rows: Array) -> tuple[Array, Array]:
-    """Return the number of one row of each distinct kind, and each row's place among those."""
-    starts, members = group_rows(frozen(np.ascontiguousarray(rows)))
-    places = np.empty(len(rows), np.int64)
-    places[members] = np.arange(len(starts) - 1).repeat(np.diff(starts))
-    return members[starts[:-1]], places
 
 
 def read_keys(values: Any, name: str, n_rows: int) -> Array:

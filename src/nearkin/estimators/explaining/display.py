@@ -4,21 +4,14 @@ import html
 import textwrap
 import unicodedata
 
-from nearkin.estimators.explaining.sheet import Sheet, SheetColumn, counted, percent
+from nearkin.estimators.explaining.sheet import Sheet, SheetColumn
+from nearkin.wording import counted, percent, printable
 
 _WIDEST_CELL = 24
 _GUTTER = "  "
 _HTML_COLUMNS = 12
 _SHARES = "share of the distance"
 _SHADING = "The darker a value, the more of that neighbour's distance is due to it."
-# Characters that would move the cursor, recolour or reorder the line, or fail to encode.
-_UNSAFE = ("Cc", "Cs", "Zl", "Zp")
-_REORDERING = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
-
-
-def printable(text: str) -> str:
-    """Return text with each control character spelled out, as in `\\n`."""
-    return text if text.isprintable() else "".join(map(_spelled, text))
 
 
 def escaped(text: str) -> str:
@@ -117,10 +110,3 @@ def _width(text: str) -> int:
     """Count terminal cells: a Chinese character takes two, and a combining accent none."""
     spacing = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
     return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in spacing)
-
-
-def _spelled(character: str) -> str:
-    unsafe = unicodedata.category(character) in _UNSAFE
-    if unsafe or unicodedata.bidirectional(character) in _REORDERING:
-        return character.encode("unicode_escape").decode()
-    return character

@@ -10,6 +10,7 @@ import numpy as np
 from nearkin.estimators.columns import is_missing
 from nearkin.indexes.base import dense
 from nearkin.runtime.memory import Array
+from nearkin.wording import counted, percent
 
 if TYPE_CHECKING:
     from nearkin.estimators.explaining.explanation import Explanation
@@ -96,18 +97,6 @@ def written(value: Any, digits: int = 6) -> str:
 def column_title(name: Any) -> str:
     """Return a column's name. A bare number would pass for one of its values."""
     return f"[{name}]" if isinstance(name, numbers.Integral) else str(name)
-
-
-def percent(share: float) -> str:
-    """Return a share in whole percent, without rounding it to none or to all."""
-    if 0 < share < 0.005:
-        return "<1%"
-    return ">99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
-
-
-def counted(number: int, noun: str) -> str:
-    """Return "1 row" or "2 rows"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _headline(explanation: "Explanation") -> str:

@@ -12,12 +12,12 @@ from nearkin.indexes.base import Index
 from nearkin.indexes.recipe import Recipe
 from nearkin.indexes.updates import live_rows
 from nearkin.neighbors import Neighbors
+from nearkin.rules.copies import distinct_rows
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect, expect_within
 from nearkin.tuning.blending.copies import Copies
 from nearkin.tuning.blending.thinning import Thinning
 from nearkin.tuning.blending.votes import Vote, class_shares, neighborhoods, tally
-from nearkin.tuning.folds import distinct_rows
 from nearkin.tuning.preparing.features import Encoder
 from nearkin.tuning.preparing.space import Space, place_rows
 from nearkin.tuning.preparing.table import Table

@@ -12,10 +12,11 @@ import numpy as np
 
 from nearkin.estimators.targets import Labels
 from nearkin.neighbors import Request, select
+from nearkin.rules.copies import distinct_rows
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.criterion import Criterion
 from nearkin.tuning.blending.votes import Targets, Vote, neighborhoods, tally
-from nearkin.tuning.folds import copy_numbers, distinct_rows, make_folds
+from nearkin.tuning.folds import copy_numbers, make_folds
 from nearkin.tuning.indexing import index_points, trial_recipe
 from nearkin.tuning.learning.lesson import Lesson
 from nearkin.tuning.preparing.features import Encoder, Features

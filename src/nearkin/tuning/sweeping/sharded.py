@@ -27,7 +27,7 @@ from nearkin.tuning.sweeping.units import Sample, draw_sample, folds_of
 
 
 class WholeTable(NamedTuple):
-    """The whole table."""
+    """What stays on the cluster, and the sample that stands for it here."""
 
     fit: Callable[[Any, Any], Any]  # From a metric and p, to the fitted state.
     keys: Values

@@ -10,11 +10,12 @@ import numpy as np
 import scipy.sparse
 from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold, check_cv
 
+from nearkin.rules.copies import distinct_rows
 from nearkin.runtime.memory import Array
+from nearkin.tuning.base import check_two_rows
 from nearkin.tuning.folds import (
     Split,
     copy_numbers,
-    distinct_rows,
     make_folds,
     read_keys,
     repeat_keys,
@@ -34,8 +35,7 @@ class LeaveOut(NamedTuple):
 def plan_splits(cv: Any, X: Any, truth: Array, y: Any, groups: Any) -> list[Split] | LeaveOut:
     """Return the folds. `truth` holds class codes, or numbers with an axis of outputs."""
     n_rows = len(truth)
-    if n_rows < 2:
-        raise ValueError("X has 1 sample, but tuning has to hold some out. Pass more rows.")
+    check_two_rows(n_rows)
     if isinstance(cv, LeaveOneOut):
         return LeaveOut(np.arange(n_rows))
     if isinstance(cv, str):

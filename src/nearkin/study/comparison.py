@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from nearkin.cli import terminal
 from nearkin.diagnosis.identifiers import identifiers_in
 from nearkin.indexes.choose import build_index
 from nearkin.metrics.catalogue import make_metric
 from nearkin.rules.donors import Donors, typical_values
 from nearkin.runtime.memory import Array
 from nearkin.tables.cells import tidy
-from nearkin.tables.source import Reading, listed, quoted
+from nearkin.tables.source import Note, Reading
 from nearkin.tables.table import FileTable
 from nearkin.tuning.preparing.reading import read_columns
 from nearkin.tuning.preparing.table import CATEGORY, TEXT, Table
+from nearkin.wording import listed, quoted
 
 _MOST_NEIGHBORS = 10
 _REMARKS_EMPTINESS = 0.75
@@ -29,26 +29,28 @@ _MOST_CODES, _ROWS_A_CODE = 10, 5
 class Comparison:
     table: FileTable
     data: Table  # The columns that say how alike two rows are.
+    notes: list[Note]  # On the columns that were left out.
 
     @classmethod
     def of(
         cls, table: FileTable, reading: Reading, drop: list[str], keep: list[str]
     ) -> "Comparison":
-        """Choose the columns, and say which are left out."""
+        """Choose the columns, given the names that the user wants dropped and kept."""
         frame = table.frame.astype({table.find(name): "category" for name in reading.text})
         frame = frame.drop(columns=[*map(table.find, drop)])
+        notes = []
         if frame.shape[1]:
             unfit = _unfit_columns(read_columns(frame), {*map(table.find, keep)})
             for reason in dict.fromkeys(unfit.values()):
                 names = [quoted(name) for name in unfit if unfit[name] == reason]
-                terminal.warn(f"Left out {listed(names)}: {reason}")
+                notes.append(Note(f"Left out {listed(names)}: {reason}"))
             frame = frame.drop(columns=list(unfit))
         if not frame.shape[1]:
             raise ValueError(
                 f"{table.source.path} has no column left to compare rows by. Keep at least one "
-                "of numbers, dates or categories."
+                "of numbers, dates or categories." + "".join(f"\n{note}" for note in notes)
             )
-        return cls(table, read_columns(frame))
+        return cls(table, read_columns(frame), notes)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin.cli.comparing import Comparison
 from nearkin.metrics.norms import Minkowski
 from nearkin.rules.shares import distance_shares, pool_shares
 from nearkin.runtime.memory import Array
 from nearkin.runtime.threads import spans
+from nearkin.study.comparison import Comparison
 from nearkin.tasks.outliers import KNNOutlierDetector, LocalOutlierFactor
 from nearkin.tuning.preparing.features import Encoder, Features
 from nearkin.tuning.preparing.table import DATE, NUMBER, Table
+from nearkin.wording import counted
 
 _MOST_NAMED = 3
 _CHUNK_VALUES = 1 << 20
@@ -41,7 +42,7 @@ class Oddities:
         k = k or comparison.usual_k * (2 if local else 1)
         if n_rows < 3 or k >= n_rows:
             raise ValueError(
-                f"{path} has {n_rows} row{'s' * (n_rows > 1)}, too few to tell which are odd."
+                f"{path} has {counted(n_rows, 'row')}, too few to tell which are odd."
                 + (f" Use --k {n_rows - 1} or less." if n_rows >= 3 else " Give it more.")
             )
         # As plain numbers, dates get no extra coordinates for their season and weekday.
