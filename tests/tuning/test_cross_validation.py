@@ -295,3 +295,11 @@ def test_a_class_of_one_row_is_scored_by_log_loss_or_named():
 def test_r2_on_folds_of_one_row_chooses_nothing():
     with pytest.raises(ValueError, match="as R² is on one row"):
         KNeighborsRegressorCV().fit(np.arange(5.0)[:, None], np.arange(5.0))
+
+
+def test_score_matches_targets_to_rows_that_dask_has_sorted():
+    dd = pytest.importorskip("dask.dataframe")
+    table = pd.DataFrame(X).add_prefix("x")[::-1]
+    y = pd.Series(LABELS)[::-1]
+    model = KNeighborsClassifierCV([1]).fit(table, y)
+    assert model.score(dd.from_pandas(table, 2), y) == 1

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.estimators.base import GAP_METRICS, show_columns
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.explaining.explanation import Explanations
-from nearkin.estimators.inputs import as_rows, check_finite, computed, is_dask
+from nearkin.estimators.inputs import as_rows, check_finite, computed, computed_beside, is_dask
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
@@ -28,7 +28,7 @@ from nearkin.tuning.sweeping.sweep import GridSweep, with_setting
 
 _TUNABLE = "class_weight", "metric", "n_neighbors", "p", "preprocessor", "weights"
 _FIXED = "algorithm", "metric_params", "n_jobs", "random_state", "recall", "ties"
-_EDGE, _GROWTH = 0.8, 3
+_NEAR_THE_END, _WIDENING = 0.8, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +112,8 @@ class CrossValidated(SelfTuning):
         needs_shares = classes is not None and not formula_for(scoring, classes=True)
         shares = computed(model.predict_proba(rows)) if needs_shares else None
         replay = Replay(X, computed(model.predict(rows)), shares, classes)
-        options = {} if sample_weight is None else {"sample_weight": computed(sample_weight)}
-        return replay.judge(scoring, computed(y), **options)
+        y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
+        return replay.judge(scoring, y, **({} if weights is None else {"sample_weight": weights}))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -248,9 +248,10 @@ def _sweep_widening(
     while True:
         grid = {**sweep.grid, "n_neighbors": grids.ks_up_to(reach)}
         means, parts = replace(sweep, grid=grid).run(plan)
-        if reach == most or grids.settings(grid)[_best(means)]["n_neighbors"] < _EDGE * reach:
+        best_k = grids.settings(grid)[_best(means)]["n_neighbors"]
+        if reach == most or best_k < _NEAR_THE_END * reach:
             return grid, means, parts
-        reach = min(_GROWTH * reach, most)
+        reach = min(_WIDENING * reach, most)
 
 
 def _sweep_given(sweep: GridSweep, plan: list[Split] | LeaveOut) -> tuple[grids.Grid, Array, Array]:
