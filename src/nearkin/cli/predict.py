@@ -9,6 +9,7 @@ import typer
 from nearkin.cli import terminal
 from nearkin.cli.options import ModelFile, Out, Raw, TableFile, reads_new_rows
 from nearkin.cli.outputs import check_output, text_output
+from nearkin.wording import counted
 
 if TYPE_CHECKING:
     from nearkin.study.saved import Saved
@@ -52,7 +53,7 @@ def predict(
         for table in saved.stream(file, reading):
             X = saved.inputs(table)
             unfamiliar = familiarity.unfamiliar(X)
-            answers = _answers(saved.model, X)
+            answers = _answers(saved, X)
             answers["unfamiliar"] = ("true" if each else "false" for each in unfamiliar)
             columns = _copied(saved, table, keep or [], ["line", *answers]) | answers
             write_rows(output, [columns] * (n_rows == 0), raw=raw)
@@ -61,19 +62,15 @@ def predict(
             advance(len(X))
     terminal.warn_all(table.source.notes)
     if out is not None:
-        terminal.say(
-            f"Wrote {n_rows:,} rows to {out}; {n_unfamiliar:,} are unfamiliar.", wrap=False
-        )
+        unlike = f"{n_unfamiliar:,} unlike the training rows"
+        terminal.say(f"Wrote {counted(n_rows, 'row')} to {out}, {unlike}.", wrap=False)
 
 
-def _answers(model: Any, X: Any) -> dict[str, Iterable[str]]:
+def _answers(saved: "Saved", X: Any) -> dict[str, Iterable[str]]:
+    model = saved.model
     if not hasattr(model, "classes_"):
         return {"prediction": map("{:.12g}".format, model.predict(X).tolist())}
-    shares = model.predict_proba(X)
-    # A plain model may break a tied vote by distance, which the shares do not show.
-    labels = (
-        model.classes_[shares.argmax(axis=1)] if hasattr(model, "members_") else model.predict(X)
-    )
+    labels, shares = saved.classify(X)
     return {"prediction": map(str, labels.tolist())} | {
         f"probability_{label}": map("{:.8g}".format, column)
         for label, column in zip(model.classes_, shares.T, strict=True)

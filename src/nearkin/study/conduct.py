@@ -82,7 +82,7 @@ def conduct(
         for answers in (held_out.tuned, held_out.default)
     )
     guessed = _guessing(objective, held_out)
-    findings = examine(problem, model, seed)
+    findings = examine(problem, model, seed, held_out.saw_equal_rows)
     return Study(problem, objective, settings, model, held_out, score, default, guessed, findings)
 
 

@@ -1,7 +1,7 @@
 """A saved model's score on a file that has the answers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from nearkin.study.saved import Saved
 from nearkin.study.scores import Answers, Objective, Score
 from nearkin.tables.cells import GAPS, folded
 from nearkin.tables.columns import ColumnType
-from nearkin.tables.source import Note, Reading, listed, quoted
+from nearkin.tables.source import Note, Reading
 from nearkin.tables.streaming import MissingColumnsError
 from nearkin.tables.table import FileTable
+from nearkin.wording import listed, quoted
 
 _POSITIONS = re.compile(r"test row (\d+) is training row (\d+), counting from 0")
 
@@ -36,30 +37,31 @@ class Evaluation:
 def evaluate(
     saved: Saved, path: Path, reading: Reading, target: str, objective: str | None
 ) -> Evaluation:
-    model, known = saved.model, getattr(saved.model, "classes_", None)
-    truths, outputs, unused, findings = [], [], [], None
+    model, has_classes = saved.model, hasattr(saved.model, "classes_")
+    truths, unused, findings = [], [], None
+    outputs: list[Sequence[Array]] = []
     for table in _labelled(saved, path, reading, target):
         X, y = saved.inputs(table), table.columns[target].values
         findings = _compare(saved, table) if findings is None else findings
         if (filled := pd.notna(y)).any():
-            outputs.append(
-                model.predict(X[filled]) if known is None else model.predict_proba(X[filled])
-            )
+            outputs.append(saved.classify(X[filled]) if has_classes else [model.predict(X[filled])])
             truths.append(y[filled])
         unused += table.lines[~filled].tolist()
     if not truths:
         raise ValueError(f"{path}: {target!r} is empty in every row. Use `nearkin predict`.")
-    y, output, notes = np.concatenate(truths), np.concatenate(outputs), table.source.notes
+    y, notes = np.concatenate(truths), table.source.notes
+    predicted, *shares = map(np.concatenate, zip(*outputs, strict=True))
     if unused:
         notes.append(Note(f"Left out {table.source.at(unused)}, where {quoted(target)} is empty."))
-    answers = (
-        Answers(y.astype(float), output) if known is None else _answers(saved, y, output, notes)
-    )
+    if has_classes:
+        answers = _answers(saved, y, predicted, shares[0], notes)
+    else:
+        answers = Answers(y.astype(float), predicted)
     if objective is None and saved.origin.objective is not None:
         goal = Objective(saved.origin.objective, saved.origin.positive)
     else:
         labels = y if answers.classes is None else answers.classes[answers.truth]
-        goal = Objective.named(objective, labels, known is not None)
+        goal = Objective.named(objective, labels, has_classes)
     goal = goal if goal.positive is None else replace(goal, positive=str(goal.positive))
     return Evaluation(len(y), goal, goal.estimate(answers), answers, notes, findings or [])
 
@@ -85,9 +87,10 @@ def _target_type(saved: Saved) -> ColumnType:
     return ColumnType("text", gaps=tuple(GAPS))
 
 
-def _answers(saved: Saved, y: Array, shares: Array, notes: list[Note]) -> Answers:
+def _answers(saved: Saved, y: Array, predicted: Array, shares: Array, notes: list[Note]) -> Answers:
     """Match the file's labels with the model's. Those that it never saw count as mistakes."""
     known, before = [str(label) for label in saved.model.classes_], saved.origin.target_type
+    known += sorted(set(map(str, pd.unique(predicted))) - set(known))  # Any outlier label.
     is_text = before.kind == "text" if before else saved.model.classes_.dtype.kind in "OU"
     key = str if is_text else _value
     places, new = {key(label): place for place, label in enumerate(known)}, list[str]()
@@ -100,10 +103,12 @@ def _answers(saved: Saved, y: Array, shares: Array, notes: list[Note]) -> Answer
         names = listed([quoted(label) for label in new])
         notes.append(Note(f"The model never saw the labels {names}, so it gets them all wrong."))
     truth = np.array([places[key(label)] for label in labels])[codes]
-    classes, shares = np.array(known + new, object), np.pad(shares, ((0, 0), (0, len(new))))
+    answered = pd.Index(known).get_indexer(predicted.astype(str))
+    classes = np.array(known + new, object)
+    shares = np.pad(shares, ((0, 0), (0, len(classes) - shares.shape[1])))
     order = np.argsort(classes)  # Scorers expect sorted classes.
     ranks = np.argsort(order)
-    return Answers(ranks[truth], ranks[shares.argmax(axis=1)], shares[:, order], classes[order])
+    return Answers(ranks[truth], ranks[answered], shares[:, order], classes[order])
 
 
 def _value(label: str) -> Any:

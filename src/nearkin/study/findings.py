@@ -12,7 +12,7 @@ from nearkin.study.problem import Problem
 _POSITIONS = re.compile(r"row (\d+) is row (\d+) again, counting from 0")
 _WEIGH_CLASSES = "Use --objective balanced_accuracy, which lets rare classes win votes."
 _CURES = {
-    "repeats": "Delete the copies if they are mistakes. The score here keeps them in one fold.",
+    "repeats": "Delete the copies if they are mistakes.",
     "one_class": _WEIGH_CLASSES,
     "large_k": "Lower --k, or omit it.",
     "dimensions": "Keep only the columns that matter, with --drop.",
@@ -20,11 +20,12 @@ _CURES = {
 }
 
 
-def examine(problem: Problem, model: Any, seed: int) -> list[Finding]:
+def examine(problem: Problem, model: Any, seed: int, saw_equal_rows: bool) -> list[Finding]:
     """Return the findings, suspected leaks first."""
     findings = diagnose(problem.X, problem.y, model=model, random_state=seed)
     return sorted(
-        (_retold(finding, problem) for finding in findings), key=lambda each: each.kind != "leak"
+        (_retold(finding, problem, saw_equal_rows) for finding in findings),
+        key=lambda each: each.kind != "leak",
     )
 
 
@@ -33,7 +34,7 @@ def drop_options(finding: Finding) -> str:
     return " ".join(f"--drop {shlex.quote(name)}" for name in finding.columns)
 
 
-def _retold(finding: Finding, problem: Problem) -> Finding:
+def _retold(finding: Finding, problem: Problem, saw_equal_rows: bool) -> Finding:
     def lines(found: re.Match[str]) -> str:
         copy, first = (problem.table.source.at([problem.lines[int(row)]]) for row in found.groups())
         return f"{copy} repeats {first}"
@@ -41,5 +42,7 @@ def _retold(finding: Finding, problem: Problem) -> Finding:
     cure = _CURES.get(finding.kind, finding.cure)
     if finding.kind == "leak":
         cure += f" [{drop_options(finding)}]"
+    elif finding.kind == "repeats" and not saw_equal_rows:
+        cure += " The score here keeps them in one fold."
     cure = re.sub(r"Set class_weight=.*", _WEIGH_CLASSES, cure)
     return replace(finding, evidence=_POSITIONS.sub(lines, finding.evidence), cure=cure)

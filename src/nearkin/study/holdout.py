@@ -14,7 +14,14 @@ from nearkin.estimators.regressors import KNeighborsRegressor
 from nearkin.runtime.memory import Array
 from nearkin.study.problem import Problem
 from nearkin.study.scores import Answers
-from nearkin.tuning.folds import Split, join_units, make_folds, read_keys, repeat_numbers
+from nearkin.tuning.folds import (
+    Split,
+    join_units,
+    make_folds,
+    read_keys,
+    repeat_keys,
+    repeat_numbers,
+)
 from nearkin.tuning.preparing.reading import read_columns
 from nearkin.tuning.preparing.table import DATE, WORDED, Table
 
@@ -34,6 +41,7 @@ class HeldOut:
     rows: Array
     units: Array  # Copies, and rows of one group, have one number.
     n_folds: int
+    saw_equal_rows: bool  # Whether some row was predicted from rows that include its equal.
     tuned: Answers
     default: Answers  # From KNN as it comes: k = 5, on unscaled columns.
     guessed: Answers
@@ -74,12 +82,13 @@ def hold_out(
         mistakes += _worst(model, X, tuned[-1], (train, test))
         del model  # Before the next is built.
         default.append(_by_default(problem, train, test, classes))
-    rows = np.concatenate([test for _, test in folds])
+    rows, prints = np.concatenate([test for _, test in folds]), repeat_keys(problem.X)
     mistakes.sort(key=lambda mistake: -mistake.badness)
     return HeldOut(
         rows,
         units[rows],
         len(folds),
+        any(np.isin(prints[test], prints[train]).any() for train, test in folds),
         Answers.joined(tuned),
         Answers.joined(default),
         Answers.joined(guessed),

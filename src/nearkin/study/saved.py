@@ -16,6 +16,7 @@ from nearkin.tables.columns import ColumnType
 from nearkin.tables.source import Reading, TableWarning
 from nearkin.tables.streaming import stream_table
 from nearkin.tables.table import FileTable
+from nearkin.tuning.automatic import Automatic
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,14 @@ class Saved:
         """Return a block as the model takes it."""
         X = table.frame[list(self.origin.types)]
         return X if hasattr(self.model, "feature_names_in_") else X.to_numpy()
+
+    def classify(self, X: Any) -> tuple[Array, Array]:
+        """Return each row's predicted label, and its share of the vote for each class."""
+        shares = self.model.predict_proba(X)
+        if isinstance(self.model, Automatic):
+            return self.model.classes_[shares.argmax(axis=1)], shares
+        # The shares show neither a tie that was broken by distance, nor an outlier label.
+        return self.model.predict(X), shares
 
     def pick(self, path: Path, reading: Reading, lines: list[int]) -> list[tuple[str, Any]]:
         """Return the place and the inputs of the rows at some lines, or else of the first row."""

@@ -9,7 +9,7 @@ import numpy as np
 from nearkin.diagnosis.findings import Finding
 from nearkin.study.conduct import Study
 from nearkin.study.scores import Answers, Score, amount
-from nearkin.tables.source import quoted
+from nearkin.wording import quoted
 
 _MEANINGS = {
     "balanced_accuracy": "Averaged over the classes, it gets {:.1%} of unseen rows right.",
@@ -58,10 +58,11 @@ def protocol(study: Study) -> str:
     text += "s, with the tuning repeated in each." if held_out.n_folds > 1 else ", before tuning."
     if problem.time is not None:
         text += f" They were predicted from rows with an earlier {quoted(problem.time)}."
-    kept = "Repeated rows"
     if problem.group is not None:
-        kept += f", and rows with the same {quoted(problem.group)},"
-    return f"{text} {kept} stayed together."
+        text += f" Rows with the same {quoted(problem.group)} stayed together."
+    if held_out.saw_equal_rows:
+        return f"{text} Equal rows were taken for separate cases, and could vote for each other."
+    return f"{text} No row was predicted from a copy of itself."
 
 
 def typical_error(answers: Answers) -> str:
