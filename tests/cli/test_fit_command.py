@@ -30,7 +30,7 @@ def test_the_screen_shows_each_guess_with_its_flag(classifier):
     for text in (
         "90 rows, 8 columns",
         "split at commas [--sep]",
-        "Numbers length, wing, mass [--text]",
+        "Numbers length, wing and mass [--text]",
         "Text site [--number]",
         "Identifiers ring id (left out) [--keep]",
         "classification, as 'kind' holds labels [--task]",
