@@ -1,3 +1,4 @@
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -57,6 +58,17 @@ def test_ten_neighbours_and_a_line_for_the_rest_give_the_prediction():
     assert names == (*map(str, range(10)), "rest")
     total = np.array(targets, float) @ [float(weight[:-1]) / 100 for weight in weights]
     assert total == pytest.approx(explanation.prediction, rel=0.01)
+
+
+def test_the_rest_have_no_mean_target_if_their_weights_cancel():
+    X, y = np.arange(12.0)[:, None], [10] * 11 + [30]
+    (plain,) = KNNRegressor(12).fit(X, y).explain([[0]])
+    weights = np.array([0.10001] * 10 + [0.05, -0.0501])
+
+    text = str(replace(plain, weights=weights))
+
+    assert "2 more (mixed) 0.0%" in " ".join(text.split())
+    assert "The 2 more add -1.003 to the prediction." in text
 
 
 @pytest.mark.parametrize("width", [60, 100])

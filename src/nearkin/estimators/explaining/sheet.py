@@ -56,9 +56,10 @@ def lay_out(
 
     names = [str((row_names or int)(row)) for row in explanation.rows[shown].tolist()]
     weights, targets = explanation.weights, explanation.targets
+    rest_target, rest_notes = _sum_up(explanation, rest)
     facts = [
         cells(title, "query", names, f"{len(rest):,} more"),
-        cells("target", "", map(written, targets[shown]), _rest_target(explanation, rest)),
+        cells("target", "", map(written, targets[shown]), rest_target),
         cells("weight", "", map(_weight, weights[shown]), _weight(weights[rest].sum(axis=0))),
         cells("distance", "", (written(gap, 4) for gap in explanation.distances[shown])),
     ]
@@ -76,7 +77,8 @@ def lay_out(
         columns.append(
             SheetColumn(texts, place, share, () if heats is None else tuple(heats[:, order]))
         )
-    return Sheet(headline, [SheetColumn(each) for each in facts], columns, width, explanation.notes)
+    notes = (*explanation.notes, *rest_notes)
+    return Sheet(headline, [SheetColumn(each) for each in facts], columns, width, notes)
 
 
 def written(value: Any, digits: int = 6) -> str:
@@ -119,18 +121,20 @@ def _headline(explanation: "Explanation") -> str:
 
 def _weight(weights: Any) -> str:
     """Outputs weigh a neighbour alike, unless their class weights differ."""
-    texts = [f"{weight:.1%}" for weight in np.atleast_1d(weights)]
+    texts = [f"{weight:z.1%}" for weight in np.atleast_1d(weights)]
     return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
 
 
-def _rest_target(explanation: "Explanation", rest: Array) -> str:
-    """Sum up the neighbours that are not shown, so that the table still gives the prediction."""
+def _sum_up(explanation: "Explanation", rest: Array) -> tuple[str, list[str]]:
+    """Return a target for the neighbours not shown, and any note needed to reach the prediction."""
     weights, targets = explanation.weights[rest], explanation.targets[rest]
     if explanation.probabilities is not None:
         labels = {written(target) for target in targets}
-        return labels.pop() if len(labels) == 1 else "(mixed)"
-    total = weights.sum(axis=0)
-    return written((weights * targets).sum(axis=0) / total) if np.all(total) else ""
+        return labels.pop() if len(labels) == 1 else "(mixed)", []
+    added, total = (weights * targets).sum(axis=0), weights.sum(axis=0)
+    if (weights < 0).any() and (weights > 0).any():  # Their mean could be far from every target.
+        return "(mixed)", [f"The {len(rest):,} more add {written(added, 4)} to the prediction."]
+    return written(added / total) if np.all(total) else "", []
 
 
 def _block(table: Any, rows: Array, columns: Array) -> Array:
