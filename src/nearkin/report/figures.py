@@ -69,9 +69,11 @@ def k_chart(study: Study) -> Chart:
     means, k = -means if study.objective.is_error else means, study.model.n_neighbors_
     outline = np.concatenate([means - deviations, (means + deviations)[::-1]])
     y = Axis.over(study.objective.heading, [*outline, *means])
+    reason = "fixed by --k" if "n_neighbors" in study.settings else "chosen to help the whole model"
     return Chart(
-        "The heaviest vote's score while it was tuned, with its spread over the folds. It was used "
-        "for choosing, so only the score at the top of this page is a fair one.",
+        "The leading vote's own score while it was tuned, with its spread over the folds. Its k "
+        f"was {reason}, so it need not be at the peak. Only the score at the top of this page is "
+        "a fair one.",
         Axis.of_counts("Neighbours, k", np.append(ks, k)),
         y,
         [
