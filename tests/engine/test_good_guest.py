@@ -80,6 +80,37 @@ def test_a_fork_does_not_inherit_another_threads_wait():
     assert child.exitcode == 0
 
 
+FORKED_WHILE_BUSY = """
+import os, sys, threading
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
+from nearkin import KNeighborsClassifier
+from nearkin.runtime import blas
+
+sys.setswitchinterval(1000)  # So the holder runs on only if the fork waits for it.
+for lock in (global_compiler_lock._lock, ffi.lib._lock._lock, blas._LOCK):
+    inside, forking = threading.Event(), threading.Event()
+
+    def hold():
+        with lock:
+            inside.set()
+            forking.wait()
+
+    os.register_at_fork(before=forking.set)  # The last to be registered runs first.
+    threading.Thread(target=hold).start()
+    inside.wait()
+    if not (child := os.fork()):
+        os._exit(0 if lock.acquire(blocking=False) else 1)
+    print(os.waitpid(child, 0)[1])
+"""
+
+
+@posix
+def test_a_fork_waits_for_a_thread_that_is_compiling_or_limiting_blas():
+    """Otherwise the child would find the lock taken, and wait for ever when it needed it."""
+    assert python(FORKED_WHILE_BUSY).split() == ["0"] * 3
+
+
 def test_a_thread_that_outlives_the_main_one_finishes_its_work():
     script = """
 import threading

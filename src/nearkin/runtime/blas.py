@@ -10,9 +10,12 @@ from collections.abc import Iterator
 
 from threadpoolctl import ThreadpoolController
 
+from nearkin.runtime.threads import hold_across_forks
+
 # The limit is the whole process's: of fits that overlap, the first sets it and the last lifts it.
 _LOCK, _LIMIT, _USERS = threading.Lock(), contextlib.ExitStack(), set[object]()
 _controller = functools.cache(ThreadpoolController)
+hold_across_forks(_LOCK)
 
 
 @contextlib.contextmanager

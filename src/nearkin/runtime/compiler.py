@@ -11,14 +11,21 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
+from llvmlite.binding import ffi
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from nearkin.runtime.cache import KernelCache
+from nearkin.runtime.threads import hold_across_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Step: TypeAlias = Callable[[], Any]  # A call, usually a kernel's, with its arguments bound.
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+# A fork takes these in reverse, which is the order in which Numba does.
+hold_across_forks(ffi.lib._lock)
+hold_across_forks(global_compiler_lock)
 
 
 def kernel(function: Function) -> Function:
