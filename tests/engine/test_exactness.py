@@ -138,6 +138,45 @@ def test_wide_rows_that_vary_in_few_directions(kind, metric):
     assert_array_equal(wanted[0].distances[wanted[0].starts[18:22]], table.min(axis=1))
 
 
+@pytest.mark.parametrize(
+    "metric", [pytest.param("euclidean", marks=pytest.mark.portable), "manhattan", "cosine"]
+)
+@pytest.mark.parametrize("kind", sorted(awkward.KINDS))
+def test_wide_rows_are_measured_in_two_rounds(kind, metric, monkeypatch):
+    monkeypatch.setattr("nearkin.indexes.filtering._SECOND_ROUND_NANOSECONDS", 0)
+    rows, queries = awkward.rows_and_queries(kind, 500, 13, 130)
+    table = awkward.checked_table(queries, rows, metric)
+    index = awkward.index_of(rows, metric, "brute")
+
+    for k, n_jobs in ((1, 1), (7, 5), (50, 1), (499, 2)):
+        for request in awkward.varied_requests(table, k):
+            awkward.assert_exact(index, queries, table, request, n_jobs)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "correlation"])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+def test_many_rows_are_coded_from_their_own_type(dtype, metric):
+    rows, queries = np.split(np.random.default_rng(0).uniform(0, 255, (3020, 45)), [3000])
+    table = awkward.checked_table(queries, rows.astype(dtype), metric)
+
+    for algorithm in ("brute", "kd_tree"):
+        index = awkward.index_of(rows.astype(dtype), metric, algorithm)
+        awkward.assert_exact(index, queries, table, Request(5))
+
+
+@pytest.mark.parametrize("k", [8, 90, 900])
+def test_rows_with_very_unequal_numbers_of_copies(k):
+    """The few groups that usually hold k rows are too few for a query among the single rows."""
+    rng = np.random.default_rng(0)
+    distinct = rng.integers(30, size=(400, 3)).astype(np.float64)
+    rows = rng.permutation(np.repeat(distinct, np.where(distinct[:, 0] < 8, 40, 1), axis=0))
+    queries = rng.integers(30, size=(150, 3)).astype(np.float64)
+    table, index = awkward.checked_table(queries, rows), awkward.index_of(rows)
+
+    for request in awkward.varied_requests(table, k):
+        awkward.assert_exact(index, queries, table, request, n_jobs=2)
+
+
 @pytest.mark.parametrize("algorithm", awkward.ALGORITHMS)
 def test_a_large_tree_with_many_queries(algorithm):
     """A tree that outgrows the cache is built in parts, and visited in another order."""

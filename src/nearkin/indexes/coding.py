@@ -26,6 +26,7 @@ from nearkin.search.shortlist import Margin, Shortlist, new_shortlist
 from nearkin.simd import ROUGH_ERROR, SIGNED_LIMIT
 
 _CHUNK_VALUES = 1 << 17  # Smaller chunks leave threads queueing for the interpreter.
+_COMMON_TYPES = np.dtype(np.float32), np.dtype(np.uint8)
 _FRAME_SAMPLE = 64
 _LEAST_FLOAT = 5e-324
 
@@ -60,7 +61,7 @@ class Coding(Record):
         raise NotImplementedError
 
     def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
-        """Return the step that codes read-only float64 points.
+        """Return the step that codes read-only points.
 
         A query's ERROR is the error in its distances that the sieve does not allow for.
         """
@@ -117,7 +118,10 @@ class Coding(Record):
     def prepare_and_code(self, rows: Array, coded: Coded, as_queries: bool) -> float:
         """Return the most that `prepare` moved a coordinate; a query's ERROR allows for that."""
         prepare = self.metric.prepare_queries if as_queries else self.metric.prepare
-        points, blur = prepare(np.ascontiguousarray(rows, np.float64))
+        # Each type is compiled for, which only many values of a common one repay.
+        as_stored = rows.size > _CHUNK_VALUES // 2 and rows.dtype in _COMMON_TYPES
+        dtype = rows.dtype if as_stored and self.metric.prepares_any_type else np.float64
+        points, blur = prepare(np.require(rows, dtype, "CA"))
         self.coder(frozen(points), coded, as_queries=as_queries)()
         if blur and as_queries:
             coded.facts[codes.ERROR] += min(self.length(blur * self.scale), 2.0**100)

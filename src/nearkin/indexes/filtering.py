@@ -1,15 +1,17 @@
 """The search that all exact indexes share: shortlist, measure, select, in blocks on threads."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from nearkin.indexes.base import RESULT_BYTES, Index, check_result_fits, dense, spread_sample
+from nearkin.indexes.results import DAMAGED, Results
 from nearkin.indexes.worksheet import Traversal, Worksheet
 from nearkin.metrics.base import Rows
-from nearkin.neighbors import Neighbors, Request, assemble, copy_into, empty_neighbors, merge
+from nearkin.neighbors import Neighbors, Request, assemble, merge
 from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import SURELY_FITS, Array
 from nearkin.runtime.threads import run_all, spans, thread_count
@@ -19,11 +21,8 @@ ALL_ROWS: Share = (0, 1)
 
 _BLOCK_ENTRIES = 1 << 20  # Caps a block's shortlist, and so each thread's memory.
 _LEAST_BLOCK_NANOSECONDS = 2e6  # Between blocks, threads queue for the interpreter.
-_PROBES = 6
-_ENTRIES_A_TOUCH = 1 << 21
+_SECOND_ROUND_NANOSECONDS = 25_000  # What it takes to set up and call.
 _FEW_QUERIES = 24  # With fewer for each thread, reading the rows is most of the work.
-# `verify` keeps kernels in bounds, but cannot afford to check that a file's codes suit its rows.
-_DAMAGED = "The model's index is damaged. Restore its file, or fit it again."
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +46,7 @@ class Filtering(Index):
     @property
     def measuring_nanoseconds(self) -> float:
         """Estimate the time to measure and place one neighbour."""
-        return 30 + self.metric.width / 4
+        return 20 + self.metric.width / 6
 
     def traversal_nanoseconds(self, n_queries: int) -> float:
         """Estimate one thread's time. Estimates steer speed, and never an answer."""
@@ -62,6 +61,11 @@ class Filtering(Index):
 
     def measuring(self, queries: Rows, pairs: Neighbors) -> Step:
         return self.metric.measuring(queries, self.rows, pairs)
+
+    @property
+    def narrowing(self) -> Callable[[Array], Array] | None:
+        """The map from distances to bounds, if it pays to measure in two rounds."""
+        return None
 
     @property
     def finer(self) -> "Filtering | None":
@@ -132,7 +136,7 @@ class Filtering(Index):
     def _by_queries(
         self, queries: Rows, request: Request, room: int, size: int, threads: int
     ) -> Neighbors:
-        results = _Results(queries.shape[0], request)
+        results = Results(queries.shape[0], request)
         order = self.visiting_order(queries, threads)
         if order is not None:
             results.touch(threads)
@@ -168,7 +172,7 @@ class Filtering(Index):
         crowded = np.argsort(-counts)[: np.count_nonzero(counts > room)]
         retrier = (self.finer if request.k else None) or self
         if retrier is self and room >= self.rows.shape[0]:
-            raise ValueError(_DAMAGED)  # It offers some row again and again.
+            raise ValueError(DAMAGED)  # It offers some row again and again.
         while len(crowded):
             room = 2 * int(counts[crowded[0]])
             some, crowded = np.split(crowded, [max(1, _BLOCK_ENTRIES // room)])
@@ -178,20 +182,9 @@ class Filtering(Index):
 
     def _worksheet(self, queries: Rows, request: Request, room: int, share: Share) -> Worksheet:
         traversal = self.traversal(queries, request, min(room, self.rows.shape[0]), share)
-        return Worksheet(queries, request, traversal, self.measuring)
-
-    def waste(self, k: int) -> float:
-        """Return how many rows beyond its k nearest a query like the rows has to measure.
-
-        Ties are no waste, since no coding could tell them apart.
-        """
-        n_rows = self.rows.shape[0]
-        probes = self.admit(self.rows[spread_sample(n_rows, _PROBES)])
-        request = Request(min(k + 1, n_rows), whole_ties=True)
-        sheet = self._worksheet(probes, request, 2 * request.k + 4096 + n_rows // 64, ALL_ROWS)
-        overflowed, counts = sheet.run(), sheet.shortlist.counts
-        unmeasured = counts[counts > sheet.shortlist.room].sum() if overflowed else 0
-        return float(unmeasured + sheet.pairs.starts[-1] - sheet.found.starts[-1]) / len(probes)
+        measuring = queries.shape[0] * request.k * self.measuring_nanoseconds
+        narrowing = self.narrowing if measuring > _SECOND_ROUND_NANOSECONDS else None
+        return Worksheet(queries, request, traversal, self.measuring, narrowing)
 
     def _check_size(self, queries: Rows, request: Request, room: int) -> int:
         """Refuse a result that would not fit in memory, and return the room that a query needs."""
@@ -211,32 +204,3 @@ def _take(sheets: list[Worksheet]) -> Worksheet | None:
         return sheets.pop()
     except IndexError:
         return None
-
-
-class _Results:
-    """Collects blocks' answers: in place if their size is known, or else to be joined."""
-
-    def __init__(self, n_queries: int, request: Request) -> None:
-        self.n_queries, self.request, self.size = n_queries, request, 0
-        self.pieces: list[tuple[Array, Neighbors]] = []
-        self.fixed = None if request.ragged else empty_neighbors(np.full(n_queries, request.k))
-
-    def touch(self, threads: int) -> None:
-        """Map the pages in order: scattered writes would map them all in one deaf kernel call."""
-        if self.fixed and len(self.fixed.rows) > _ENTRIES_A_TOUCH:
-            parts = spans(len(self.fixed.rows), _ENTRIES_A_TOUCH)
-            pages = [array[span][::512] for array in self.fixed[1:] for span in parts]
-            run_all(lambda some: some.fill(0), pages, threads)
-
-    def add(self, numbers: Array, piece: Neighbors) -> None:
-        if self.fixed is None:
-            self.size += len(piece.rows)
-            check_result_fits(self.size / 2, self.request)  # The pieces are in memory already.
-            self.pieces.append((numbers, piece.copy()))
-        elif len(piece.rows) != len(numbers) * self.request.k:
-            raise ValueError(_DAMAGED)  # The gaps would be read as row numbers.
-        else:
-            copy_into(self.fixed, numbers * self.request.k, piece)
-
-    def whole(self) -> Neighbors:
-        return self.fixed or assemble(self.n_queries, self.pieces)

@@ -7,7 +7,6 @@ import numpy as np
 from nearkin.indexes.base import Index
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request
-from nearkin.runtime.compiler import kernel
 
 _FEW_QUERIES = 16  # Passing on their distances would take longer than it saves.
 
@@ -47,19 +46,3 @@ def no_farther(request: Request, found: Neighbors) -> Request:
     if not request.k or found.n_queries < _FEW_QUERIES or found.counts.min() < request.k:
         return request
     return request._replace(radii=found.distances[found.starts[1:] - 1])
-
-
-@kernel
-def displace(found: Neighbors, others: Neighbors) -> None:
-    """Let other rows, in any order, push each query's farthest out of its full list."""
-    rows, distances = found.rows, found.distances
-    for query in range(len(found.starts) - 1):
-        first, end = found.starts[query], found.starts[query + 1]
-        for entry in range(others.starts[query], others.starts[query + 1]):
-            row, distance, place = others.rows[entry], others.distances[entry], end
-            while place > first and (distance, row) < (distances[place - 1], rows[place - 1]):
-                if place < end:
-                    rows[place], distances[place] = rows[place - 1], distances[place - 1]
-                place -= 1
-            if place < end:
-                rows[place], distances[place] = row, distance

@@ -12,19 +12,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin.indexes.base import Index, check_result_fits
-from nearkin.metrics.base import Rows
-from nearkin.neighbors import Neighbors, Request, empty_neighbors, select, starts_of
+from nearkin.indexes.results import Results
+from nearkin.metrics.base import Rows, prefetch_row
+from nearkin.neighbors import Neighbors, Request, assemble, empty_neighbors, select, starts_of
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.record import expect, expect_within
+from nearkin.runtime.threads import run_all, spans, thread_count
 
-_MANY_COPIES = 40
+_MANY_COPIES = 4
+_FEW_ROWS = 640
+_BLOCK_ENTRIES = 1 << 16
+_ROWS_AHEAD = 8
 _ROW_BITS = 0x7FFFFFFF
 
 
 class Groups(NamedTuple):
     starts: Array
     members: Array  # Each group's rows, ascending.
+
+    def sizes(self, numbers: Array) -> Array:
+        return self.starts[numbers + 1] - self.starts[numbers]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,21 +58,30 @@ class Repeats(Index):
             shown = ~request.hidden[members]
             starts, members = frozen(starts_of(shown)[starts]), frozen(members[shown])
             hidden = starts[1:] == starts[:-1]
+        groups = Groups(starts, members)
         # One row more than k makes up for a query's own.
         wanted = request.k and request.k + (request.own_rows is not None)
         inner = Request(wanted, request.radii, bool(wanted), False, None, hidden, request.effort)
-        found = self.distinct.search(queries, inner, n_jobs)
-
+        found = self._find_groups(queries, inner, groups, n_jobs)
         if request.ragged and not wanted:  # Counting them one by one could take hours.
-            check_result_fits(2 * np.diff(starts)[found.rows].sum(), request)
-        own_rows = np.full(found.n_queries, -1) if request.own_rows is None else request.own_rows
-        each = wanted if wanted and not request.whole_ties else len(members)
-        counts, groups = np.empty(found.n_queries, np.int64), Groups(starts, members)
-        _expand(found, groups, wanted, each, own_rows, counts, empty_neighbors(counts[:0]))
-        check_result_fits(2 * counts.sum(), request)
-        pairs = empty_neighbors(counts)
-        _expand(found, groups, wanted, each, own_rows, counts, pairs)
-        return select(pairs, request)
+            check_result_fits(2 * groups.sizes(found.rows).sum(), request)
+        return _rows_of(found, groups, wanted, request, n_jobs)
+
+    def _find_groups(
+        self, queries: Rows, request: Request, groups: Groups, n_jobs: int | None
+    ) -> Neighbors:
+        """Return the nearest groups, with their ties, that hold at least `request.k` rows."""
+        likely = 2 + int(1.5 * request.k * self.distinct.rows.shape[0] / len(self.rows))
+        if request.effort or 2 * likely > request.k:
+            return self.distinct.search(queries, request, n_jobs)
+        found = self.distinct.search(queries, request._replace(k=likely), n_jobs)
+        held = np.diff(starts_of(groups.sizes(found.rows))[found.starts])
+        is_short = (held < request.k) & (found.counts >= likely)
+        if not is_short.any():
+            return found
+        done, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
+        rest = self.distinct.search(queries[short], request.take(short), n_jobs)
+        return assemble(found.n_queries, [(done, found.take(done)), (short, rest)])
 
     def verify(self) -> None:
         (starts, members), n_rows, inner = self.groups, self.rows.shape[0], self.distinct
@@ -77,9 +94,38 @@ class Repeats(Index):
             raise ValueError("the groups of repeated rows overlap")
 
 
+def _rows_of(
+    found: Neighbors, groups: Groups, wanted: int, request: Request, n_jobs: int | None
+) -> Neighbors:
+    """Answer a request from the groups found for it."""
+    own_rows = np.full(found.n_queries, -1) if request.own_rows is None else request.own_rows
+    each = wanted if wanted and not request.whole_ties else len(groups.members)
+
+    def answer(span: slice) -> Neighbors:
+        some = found._replace(starts=found.starts[span.start : span.stop + 1])
+        counts, owners = np.empty(some.n_queries, np.int64), own_rows[span]
+        _expand(some, groups, wanted, each, owners, counts, empty_neighbors(counts[:0]))
+        check_result_fits(2 * counts.sum(), request)
+        pairs = empty_neighbors(counts)
+        _expand(some, groups, wanted, each, owners, counts, pairs)
+        return select(pairs, request.take(span))
+
+    entries = len(found.rows) + found.n_queries * wanted
+    blocks = spans(found.n_queries, 1 + found.n_queries * _BLOCK_ENTRIES // (entries + 1))
+    if len(blocks) == 1:
+        return answer(blocks[0])
+    results = Results(found.n_queries, request)
+
+    def add(span: slice) -> None:
+        results.add(np.arange(span.start, span.stop), answer(span))
+
+    run_all(add, blocks, thread_count(n_jobs, 10 * entries))
+    return results.whole()
+
+
 def has_many_repeats(rows: Array) -> bool:
     """Estimate, from the collisions in a sample, whether a typical row has many copies."""
-    if len(rows) < 16 * _MANY_COPIES:
+    if len(rows) < _FEW_ROWS:
         return False
     # Random picks also meet copies that lie side by side, which even steps would pass over.
     size = 2 * math.isqrt(len(rows))
@@ -133,6 +179,8 @@ def _mixed(word: Any) -> int:
 def _mark_new_rows(rows: Array, keys: Array, opens: Array) -> None:
     opens[0] = True
     for place in range(1, len(keys)):
+        if place + _ROWS_AHEAD < len(keys):
+            prefetch_row(rows[keys[place + _ROWS_AHEAD] & _ROW_BITS])
         differ = (keys[place] ^ keys[place - 1]) >> 31
         if not differ:
             row, before = rows[keys[place] & _ROW_BITS], rows[keys[place - 1] & _ROW_BITS]

@@ -2,29 +2,34 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin.indexes.coded import CodedIndex
-from nearkin.indexes.coding import Coding, Doubles, ScaledBytes
+from nearkin.indexes.coding import Coding, GridBytes, ScaledBytes
 from nearkin.indexes.filtering import Share
 from nearkin.indexes.projection import fit_projection, projecting_nanoseconds
 from nearkin.indexes.worksheet import Traversal
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request
 from nearkin.runtime.blas import one_blas_thread
+from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import Array, aligned_empty
 from nearkin.runtime.record import expect
 from nearkin.search.codes import ERROR
 from nearkin.search.panels import BLOCK_ROWS, empty_panels, padded, write_panels
 from nearkin.search.refine import Stage, new_survivors, scan_projections
-from nearkin.search.scan import TILE, Coded, Route, Sieve, scan
-from nearkin.search.slate import new_slate, open_scan
+from nearkin.search.scan import TILE, Coded, Route, Sieve
+from nearkin.search.shortlist import Shortlist
+from nearkin.search.slate import Slate, new_slate, scan
 from nearkin.simd import LANES
 
 _STEP_NANOSECONDS = 100e6  # Ctrl-C is noticed between steps.
 _OPENING_BLOCKS = 16
+_SLATE_PLACES = 1 << 16  # More would not stay in the second-level cache.
+_WIDE = 128
 _QUERIES_FOR_PROJECTION = 48  # Fewer cannot repay unpacking each block of rows.
 
 
@@ -62,6 +67,15 @@ class Scan(CodedIndex):
     def block_size(self) -> int:
         return 240 if self._shortcut.scan is None else 1260
 
+    @property
+    def spare_room(self) -> int:
+        return super().spare_room + min(2 * self.metric.width, 4096)  # Wide codes are less sure.
+
+    @property
+    def narrowing(self) -> Callable[[Array], Array] | None:
+        is_rough = isinstance(self.coding, ScaledBytes | GridBytes)
+        return self.coding.to_frame if is_rough and self.metric.width >= _WIDE else None
+
     def traversal_nanoseconds(self, n_queries: int) -> float:
         each = len(self.rows) * self.coding.row_nanoseconds(self.metric.width)
         return (n_queries + TILE) * (200 + each)
@@ -72,30 +86,36 @@ class Scan(CodedIndex):
         return super().search(queries, request, n_jobs)
 
     def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
-        (opening, *routes), short = self._routes(len(queries), share), self._shortcut.scan
-        # Wide rows are not read again for every tile of queries.
-        together = min(len(queries), TILE * (1 + min(7, self.panels.shape[1] // 64)))
-        slate = new_slate((opening.end_step - opening.first_step) * BLOCK_ROWS, together)
-        coding.append(functools.partial(open_scan, self.sieve, opening, coded, shortlist, slate))
+        coded, shortlist, steps = self.coding.begin(queries, request, len(self.rows), room)
+        route, short = self._route(len(queries), share), self._shortcut.scan
+        slate = self._slate(route, len(queries), request.k)
+        opened = route.first_step + slate.size // BLOCK_ROWS
         many = len(queries) >= _QUERIES_FOR_PROJECTION
-        if not (short and many and 0 < request.k <= 4 * self._shortcut.k):
-            steps = [functools.partial(scan, self.sieve, way, coded, shortlist) for way in routes]
-            return Traversal(shortlist, [*coding, *steps])
-        brief, survivors = short.coding.empty(len(queries)), new_survivors(coded)
-        stages = Stage(short.sieve, brief), Stage(self.sieve, coded)
+        projects = short is not None and many and 0 < request.k <= 4 * self._shortcut.k
+        cuts = range(opened, route.end_step, self._leg_blocks(len(queries)))
+        legs = route.cut(cuts if projects else cuts[1:])
+        for leg in legs[:1] if projects else legs:
+            steps.append(functools.partial(scan, self.sieve, leg, coded, shortlist, slate))
+        if short and projects:
+            steps += short._projected_steps(queries, Stage(self.sieve, coded), legs[1:], shortlist)
+        return Traversal(shortlist, steps)
+
+    def _projected_steps(
+        self, queries: Array, full: Stage, legs: list[Route], shortlist: Shortlist
+    ) -> list[Step]:
+        """Return the steps in which this scan of projections sifts rows for a full one."""
+        brief, survivors = self.coding.empty(len(queries)), new_survivors(full.queries)
 
         def code_projections() -> None:
-            survivors.queries[:, : coded.words.shape[1]] = coded.words
-            short.coding.prepare_and_code(queries, brief, as_queries=True)
-            # The bound holds the query's error twice over, and once is enough here.
-            brief.facts[ERROR] -= np.minimum(coded.facts[ERROR], 2.0**100)
+            words, facts = full.queries
+            survivors.queries[:, : words.shape[1]] = words
+            self.coding.prepare_and_code(queries, brief, as_queries=True)
+            # The bound allows for the full code's error, which a projection does not have.
+            brief.facts[ERROR] -= np.minimum(facts[ERROR], 2.0**100)
 
-        steps = [
-            functools.partial(scan_projections, *stages, way, shortlist, survivors)
-            for way in routes
-        ]
-        return Traversal(shortlist, [*coding, code_projections, *steps])
+        sift = functools.partial(scan_projections, Stage(self.sieve, brief), full)
+        steps = [functools.partial(sift, leg, shortlist, survivors) for leg in legs]
+        return [code_projections, *steps]
 
     def verify(self) -> None:
         self.coding.verify_for(self.rows, self.metric)
@@ -122,22 +142,26 @@ class Scan(CodedIndex):
             shortcut.scan = Scan.build(self.rows, coding, k, n_jobs) if coding else None
             shortcut.k = k
 
-    def _routes(self, n_queries: int, share: Share) -> list[Route]:
-        """Return the route that opens the scan, and those of its other steps."""
+    def _route(self, n_queries: int, share: Share) -> Route:
         (part, parts), blocks = share, self.facts.shape[1] // BLOCK_ROWS
-        first, end = blocks * part // parts, blocks * (part + 1) // parts
-        if end - first <= 2 * _OPENING_BLOCKS:
-            # Compiling a float64 formula takes some 100 MB. An empty step does that during a
-            # trial on a few rows, and not in the midst of the large job that follows it.
-            empty = [Route(end, end, 1)] if isinstance(self.coding, Doubles) else []
-            return [Route(first, end, 1), *empty]
         # A few queries wait on memory, which is fastest read in order. Shares must also be in
         # order, to mean the same rows however many queries there are.
-        stride = self._stride if n_queries > TILE and parts == 1 else 1
-        rest = first + _OPENING_BLOCKS
-        length = 1 + int(blocks * _STEP_NANOSECONDS / self.traversal_nanoseconds(n_queries))
-        legs = (Route(step, min(step + length, end), stride) for step in range(rest, end, length))
-        return [Route(first, rest, stride), *legs]
+        leaps = n_queries > TILE and parts == 1 and blocks > 2 * _OPENING_BLOCKS
+        first, end = blocks * part // parts, blocks * (part + 1) // parts
+        return Route(first, end, self._stride if leaps else 1, opens=True)
+
+    def _slate(self, route: Route, n_queries: int, k: int) -> Slate:
+        """The more neighbours are wanted, the longer it takes a bound to become close."""
+        wanted = _OPENING_BLOCKS * min(1 + k // 24, 4)
+        blocks = route.end_step - route.first_step
+        size = BLOCK_ROWS * (blocks if blocks <= 2 * wanted else wanted)
+        # Wide rows are not read again for every tile of queries.
+        tiles = 1 + min(7, self.panels.shape[1] // 64, _SLATE_PLACES // TILE // max(size, 1))
+        return new_slate(size, min(n_queries, TILE * tiles))
+
+    def _leg_blocks(self, n_queries: int) -> int:
+        blocks = self.facts.shape[1] // BLOCK_ROWS
+        return 1 + int(blocks * _STEP_NANOSECONDS / self.traversal_nanoseconds(n_queries))
 
     @functools.cached_property
     def _stride(self) -> int:

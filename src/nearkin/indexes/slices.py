@@ -12,10 +12,10 @@ import numpy as np
 
 from nearkin.indexes import spilling
 from nearkin.indexes.base import Index, check_result_fits
-from nearkin.indexes.parts import displace, mean_recall, no_farther, search_part
+from nearkin.indexes.parts import mean_recall, no_farther, search_part
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Precomputed
-from nearkin.neighbors import Neighbors, Request, merge
+from nearkin.neighbors import Neighbors, Request, displace, merge
 from nearkin.runtime.memory import Array, free_memory, frozen
 from nearkin.runtime.record import array_bytes, with_leaves
 from nearkin.runtime.threads import spans

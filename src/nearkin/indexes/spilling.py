@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from nearkin.runtime.memory import CACHE_LINE, Array, free_memory
+from nearkin.runtime.memory import CACHE_LINE, Array, aligned_empty, free_memory
 
 SMALL_BYTES = 1 << 24  # Less is not worth a question to the operating system.
 
@@ -40,7 +40,7 @@ def roomy_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Return an array in memory or, if it would take most of what is free, in a file."""
     size = math.prod(shape) * dtype.itemsize
     if size < SMALL_BYTES or size < 0.7 * free_memory():
-        return np.empty(shape, dtype)
+        return aligned_empty(shape, dtype)
     with scratch_file() as file:
         file.truncate(size)
         if hasattr(os, "posix_fallocate"):  # Writing to a map on a full disk kills the process.

@@ -12,11 +12,11 @@ from nearkin.indexes.approximate.choose import APPROXIMATE
 from nearkin.indexes.base import Index, dense
 from nearkin.indexes.choose import MOST_ROWS
 from nearkin.indexes.growth import NumberedRows
-from nearkin.indexes.parts import displace, for_part, no_farther, search_part
+from nearkin.indexes.parts import for_part, no_farther, search_part
 from nearkin.indexes.recipe import Recipe
 from nearkin.indexes.slices import Sliced
 from nearkin.metrics.base import Metric, Rows
-from nearkin.neighbors import Neighbors, Request, merge, starts_of
+from nearkin.neighbors import Neighbors, Request, displace, merge, starts_of
 from nearkin.runtime.memory import Array, frozen
 
 # The index is rebuilt when this share of its rows has been added, or removed. An added row then

@@ -4,9 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from nearkin.metrics.base import Rows
-from nearkin.neighbors import Neighbors, Request, selecting
+from nearkin.neighbors import Neighbors, Request, displace, selecting
 from nearkin.runtime.compiler import Step, pinned
+from nearkin.runtime.memory import Array
+from nearkin.search.rounds import gather_likeliest, narrow
 from nearkin.search.shortlist import Shortlist, gather, new_pairs
 
 _RUNS_BEFORE_PINNING = 32  # Pinning costs what it saves in about this many runs.
@@ -28,17 +32,20 @@ class Worksheet:
         request: Request,
         traversal: Traversal,
         measuring: Callable[[Rows, Neighbors], Step],
+        narrowing: Callable[[Array], Array] | None = None,
     ) -> None:
+        """With `narrowing`, which maps distances to bounds, measure in two rounds if possible."""
         self.queries, self.request, self.shortlist = queries, request, traversal.shortlist
         self.pairs = new_pairs(self.shortlist)
         self.found, select = selecting(self.pairs, request, self.shortlist.room)
-        shortlisted = functools.partial(gather, self.shortlist, self.pairs)
-        self.steps: list[Step] = [
-            *traversal.steps,
-            shortlisted,
-            measuring(queries, self.pairs),
-            select,
-        ]
+        self.steps: list[Step] = list(traversal.steps)
+        measure, finish = measuring(queries, self.pairs), select
+        if narrowing and self.shortlist.k and not request.ragged:
+            likeliest = functools.partial(gather_likeliest, self.shortlist, self.pairs)
+            tighten = functools.partial(_narrow, self.shortlist, self.found, narrowing)
+            self.steps += [likeliest, measure, select, tighten]
+            finish = functools.partial(displace, self.found, self.pairs)
+        self.steps += [functools.partial(gather, self.shortlist, self.pairs), measure, finish]
         self.runs = 0
 
     def run(self) -> bool:
@@ -53,3 +60,8 @@ class Worksheet:
         self.queries[:] = queries
         if self.request.own_rows is not None:
             self.request.own_rows[:] = request.own_rows
+
+
+def _narrow(shortlist: Shortlist, found: Neighbors, narrowing: Callable[[Array], Array]) -> None:
+    farthest = found.distances[found.starts[1:] - 1]
+    narrow(shortlist, narrowing(np.where(found.counts == shortlist.k, farthest, np.inf)))

@@ -26,6 +26,7 @@ class Cosine(Metric):
     centred: bool = False
 
     geometry = EUCLIDEAN
+    prepares_any_type = True
 
     @functools.cached_property
     def reference(self) -> Reference:

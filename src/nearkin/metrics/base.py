@@ -9,13 +9,13 @@ import numpy as np
 import scipy.sparse
 
 from nearkin.metrics.formulas import Formula
-from nearkin.metrics.references import Reference, distance
+from nearkin.metrics.references import Reference, as_doubles, direct, reworked
 from nearkin.metrics.sparse import measure_sparse
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.compiler import Step, inline, kernel
 from nearkin.runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
 from nearkin.runtime.record import Record
-from nearkin.simd import natural, prefetch
+from nearkin.simd import natural, prefetch, smaller
 
 Rows: TypeAlias = Any  # A C-ordered array, or a CSR matrix with sorted columns.
 
@@ -50,6 +50,7 @@ class Metric(Record):
     # Prepared rows nearer than this have a finite reference distance.
     overflow: ClassVar[float] = 1e307
     allows_nan: ClassVar[bool] = False
+    prepares_any_type: ClassVar[bool] = False  # Or else `prepare` takes float64 alone.
 
     @functools.cached_property
     def reference(self) -> Reference:
@@ -65,7 +66,7 @@ class Metric(Record):
         """Raise ValueError for finite values that this metric cannot take."""
 
     def prepare(self, rows: Array) -> tuple[Array, float]:
-        """Map float64 rows into the geometry; also return the most that a coordinate is off."""
+        """Map rows into the geometry; also return the most that a coordinate is off."""
         return rows, 0.0
 
     def prepare_queries(self, queries: Array) -> tuple[Array, float]:
@@ -122,25 +123,21 @@ def _measure(
     point, row, spare = scratch[0][:width], scratch[1][:width], scratch[2][:width]
     if len(row) != width or rows.shape[1] != width:  # Never, but it tells LLVM so.
         return
-    ahead = 1 + _BYTES_AHEAD // (4 * CACHE_LINE + len(row) * rows.itemsize)
+    ahead = 2 + _BYTES_AHEAD // (4 * CACHE_LINE + width * rows.itemsize)
+    for first in pairs.rows[: smaller(ahead, size)]:
+        prefetch_row(rows[natural(first)])
     for query in range(len(queries)):
-        _widen(queries[query], point)
+        as_doubles(queries[query], point, width)
         for pair in range(natural(pairs.starts[query]), pairs.starts[query + 1]):
-            if pair + ahead < size:
-                prefetch_row(rows[natural(pairs.rows[natural(pair + ahead)])])
-            _widen(rows[natural(pairs.rows[natural(pair)])], row)
-            result = distance(reference, point, row, spare)
+            number = natural(pairs.rows[natural(pair)])
+            lead = (pairs.rows[natural(smaller(pair + ahead, size - 1))] - number) * width
+            prefetch(rows[number], lead)
+            prefetch(rows[number], lead + width - 1)
+            result = direct(reference, point, rows[number], lead)
+            if math.isnan(result):
+                as_doubles(rows[number], row, lead)
+                result = reworked(reference, point, row, spare)
             pairs.distances[natural(pair)] = math.inf if math.isnan(result) else result
-
-
-@inline
-def _widen(stored: Array, row: Array) -> None:
-    if len(row) < 8:
-        for column in range(len(row) & 7):  # Visibly short, so LLVM does not vectorise it.
-            row[column] = stored[column]
-    else:
-        for column in range(len(row)):
-            row[column] = stored[column]
 
 
 @inline

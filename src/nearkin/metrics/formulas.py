@@ -22,6 +22,7 @@ from nearkin.simd import (
     load_eight,
     ones_in_common,
     power,
+    prefetch,
     rough_power,
     smaller,
     sqrt,
@@ -56,16 +57,21 @@ def finish(formula: Formula, total: Total) -> Vec:
 
 
 @inline
-def evaluate(formula: Formula, a: Array, b: Array) -> float:
-    """Apply a formula to two float64 rows, in an order that is the same on every CPU."""
+def evaluate(formula: Formula, a: Array, b: Array, lead: int = 0) -> float:
+    """Apply a formula in float64, in an order that is the same on every CPU. `a` is float64.
+
+    Meanwhile the row `lead` values after `b` is fetched: asking for it all at once would stall.
+    """
     total, whole = start(formula, 0.0), len(a) & -8
     if whole:
         totals = start(formula, like(load_eight(a, 0), 0))
         for column in range(0, whole, 8):
-            totals = fold(formula, totals, load_eight(a, column), load_eight(b, column))
+            prefetch(b, column + lead)
+            others = convert(load_eight(b, column), np.float64)
+            totals = fold(formula, totals, load_eight(a, column), others)
         total = merge(formula, totals)
     for rest in range(len(a) & 7):  # Visibly under eight, so LLVM does not vectorise it.
-        total = fold(formula, total, a[whole + rest], b[whole + rest])
+        total = fold(formula, total, a[whole + rest], np.float64(b[whole + rest]))
     return finish(formula, total)
 
 

@@ -42,6 +42,8 @@ class Minkowski(Metric):
     p: float
     factors: Array | None = None
 
+    prepares_any_type = True
+
     @functools.cached_property
     def geometry(self) -> Geometry:
         if _HIGHEST_POWER < self.p < math.inf:
@@ -73,6 +75,7 @@ class SquaredEuclidean(Metric):
     geometry = EUCLIDEAN
     reference = Plain(formulas.Squares(root=False))
     overflow = 1e153
+    prepares_any_type = True
 
     def prepare(self, rows: Array) -> tuple[Array, float]:
         return rows, 2.0**-536  # Smaller differences vanish when they are squared.

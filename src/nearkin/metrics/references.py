@@ -1,15 +1,17 @@
 """Reference distances: the one number that decides order, ties and radius membership.
 
-A reference is a record with a `distance` method on two float64 rows.
+A reference is a record with a `direct` method, a `reworked` method, or both.
 """
 
 import math
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from nearkin.metrics.formulas import Dot, Formula, Products, Squares, Total, evaluate
 from nearkin.runtime.compiler import inline, kernel, method
 from nearkin.runtime.memory import Array
-from nearkin.simd import Vec, lane_max, larger, smaller, sqrt
+from nearkin.simd import Vec, convert, lane_max, larger, load_eight, prefetch, smaller, sqrt, store
 
 Reference: TypeAlias = Any
 
@@ -27,16 +29,31 @@ NEARLY_PARALLEL = 2.0**-10
 
 
 @method
-def distance(reference: Reference, a: Array, b: Array, spare: Array) -> float:
-    """Return the distance from `a` to `b`. `b` and `spare`, of the same length, are scratch."""
+def direct(reference: Reference, a: Array, stored: Array, lead: int) -> float:
+    """Return the distance to a row as it is stored, or NaN if that takes `reworked`.
+
+    `lead` is as in `evaluate`.
+    """
     return math.nan
+
+
+@method
+def reworked(reference: Reference, a: Array, b: Array, spare: Array) -> float:
+    """Return a distance that `direct` could not. `b` and `spare` are float64 scratch."""
+    return math.nan
+
+
+@inline
+def distance(reference: Reference, a: Array, b: Array, spare: Array) -> float:
+    result = direct(reference, a, b, 0)
+    return reworked(reference, a, b, spare) if math.isnan(result) else result
 
 
 class Plain(NamedTuple):
     formula: Formula
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
-        return evaluate(self.formula, a, b)
+    def direct(self, a: Array, stored: Array, lead: int) -> float:
+        return evaluate(self.formula, a, stored, lead)
 
 
 class Rescaled(NamedTuple):
@@ -45,19 +62,19 @@ class Rescaled(NamedTuple):
     formula: Formula
     floor: float  # A smaller result may have lost terms to underflow.
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
-        result = evaluate(self.formula, a, b)
-        if self.floor <= result < math.inf:
-            return result
+    def direct(self, a: Array, stored: Array, lead: int) -> float:
+        result = evaluate(self.formula, a, stored, lead)
+        return result if self.floor <= result < math.inf else math.nan
+
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
         for column in range(len(a)):
             b[column] -= a[column]
             spare[column] = 0
-        peak = _peak(b)
-        if peak == 0 or peak == math.inf:
-            return result
-        # A power of two rounds nothing, but only the peak itself tames a very high power.
-        unit = _power_of_two_below(peak) if self.floor < 0.5 else peak
-        _divide(b, unit, b)
+        peak, unit = _peak(b), 1.0
+        if 0 < peak < math.inf:
+            # A power of two rounds nothing, but only the peak itself tames a very high power.
+            unit = _power_of_two_below(peak) if self.floor < 0.5 else peak
+            _divide(b, unit, b)
         return evaluate(self.formula, spare, b) * unit
 
 
@@ -67,7 +84,7 @@ class Stretched(NamedTuple):
     norm: Reference
     factors: Array
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
         for column in range(len(a)):
             b[column] = (b[column] - a[column]) * self.factors[column]
             spare[column] = 0
@@ -80,7 +97,7 @@ class Whitened(NamedTuple):
     norm: Reference
     matrix: Array
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
         for column in range(len(a)):
             spare[column] = 0
         for column in range(len(a)):
@@ -95,29 +112,40 @@ class Angle(NamedTuple):
 
     centred: bool
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
+    def direct(self, a: Array, stored: Array, lead: int) -> float:
+        return math.nan if self.centred else _wide_angle(a, stored, lead)
+
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
         if self.centred:
             _centre(a, spare)
             _centre(b, b)
             a = spare
-        result = evaluate(Products(), a, b)
-        if result >= NEARLY_PARALLEL:
-            return result
+            result = _wide_angle(a, b, 0)
+            if not math.isnan(result):
+                return result
         peak_a, peak_b = _peak(a), _peak(b)
         if peak_a == 0 or peak_b == 0:
             return 1.0
         _divide(a, _power_of_two_below(peak_a), spare)
         _divide(b, _power_of_two_below(peak_b), b)
-        result = evaluate(Products(), spare, b)
-        if result >= NEARLY_PARALLEL:
+        result = _wide_angle(spare, b, 0)
+        if not math.isnan(result):
             return result
         _normalise(spare)
         _normalise(b)
         return evaluate(Squares(False), spare, b) / 2
 
 
+@inline
+def _wide_angle(a: Array, b: Array, lead: int) -> float:
+    """Return one minus the cosine, or NaN where products cannot give it accurately."""
+    result = evaluate(Products(), a, b, lead)
+    return result if result >= NEARLY_PARALLEL else math.nan
+
+
 class GreatCircle(NamedTuple):
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
+    def direct(self, a: Array, stored: Array, lead: int) -> float:
+        b = np.float64(stored[0]), np.float64(stored[1])
         north, east = math.sin((a[0] - b[0]) / 2), math.sin((a[1] - b[1]) / 2)
         haversine = north * north + math.cos(a[0]) * math.cos(b[0]) * east * east
         return 2 * math.asin(sqrt(smaller(abs(haversine), 1)))
@@ -127,18 +155,27 @@ class GreatCircle(NamedTuple):
 def to_directions(rows: Array, centred: bool, zero_length: float, points: Array) -> None:
     """Write each row as a unit vector with one more column, along which a zero row points."""
     for index in range(len(rows)):
-        row, point = rows[index], points[index, :-1]
+        point = points[index, :-1]
+        as_doubles(rows[index], point, 2 * len(point))
         if centred:
-            _centre(row, point)
-        else:
-            for column in range(len(row)):
-                point[column] = row[column]
+            _centre(point, point)
         square = evaluate(Dot(), point, point)
         if 1e-200 < square < 1e200:
             _multiply(point, 1 / sqrt(square))
             points[index, -1] = 0
         else:
             points[index, -1] = 0 if _normalise(point) else zero_length
+
+
+@inline
+def as_doubles(stored: Array, row: Array, lead: int) -> None:
+    """Copy a row in the pieces that `evaluate` reads, so that those need not wait for memory."""
+    whole = len(row) & -8
+    for column in range(0, whole, 8):
+        prefetch(stored, column + lead)
+        store(row, column, convert(load_eight(stored, column), row))
+    for rest in range(len(row) & 7):
+        row[whole + rest] = stored[whole + rest]
 
 
 @inline

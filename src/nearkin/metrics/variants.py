@@ -59,7 +59,7 @@ class _WeightedAngle(NamedTuple):
     shares: Array
     anchor: int  # A column that has weight. Measured from it, a constant row is exactly 0.
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
         _centre(self, a, spare)
         _centre(self, b, b)
         return distance(Angle(False), spare, b, spare)
@@ -106,7 +106,7 @@ class WeightedCounts(_Weighted):
 class _WeightedMismatches(NamedTuple):
     shares: Array
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
         total = 0.0
         for column in range(len(a)):
             total += self.shares[column] * (a[column] != b[column])
@@ -117,7 +117,7 @@ class _WeightedTruths(NamedTuple):
     formula: formulas.Formula
     shares: Array
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
         both = left = right = 0.0
         for column in range(len(a)):
             in_a, in_b, share = a[column] != 0, b[column] != 0, self.shares[column]
@@ -152,7 +152,7 @@ class _Unmarked(NamedTuple):
     marker: float
     squared: bool
 
-    def distance(self, a: Array, b: Array, spare: Array) -> float:
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
         for column in range(len(a)):
             if a[column] == self.marker or b[column] == self.marker:
                 b[column] = math.nan

@@ -26,7 +26,7 @@ from numba.misc.appdirs import user_cache_dir
 _PACKAGE = Path(__file__).parents[1]
 # The version, and the files whose functions, records and constants any kernel may take in. A
 # kernel elsewhere takes its helpers from these or from its own file.
-_ENGINE = "__init__", "runtime/*", "simd/*", "neighbors", "metrics/*", "search/*", "rules/weights"
+_ENGINE = "__init__", "runtime/*", "simd/*", "neighbors/*", "metrics/*", "search/*", "rules/weights"
 _SEAL_BYTES = 32
 
 _COMPILING = "nearkin is compiling its code for this processor. Later runs reuse it."

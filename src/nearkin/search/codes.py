@@ -26,10 +26,13 @@ from nearkin.simd import (
     like,
     load_like,
     load_some,
+    natural,
+    prefetch,
     rint,
     smaller,
     sqrt,
     store_some,
+    where,
 )
 
 ERROR, SCALE, SQUARE, SUM, BASE = range(5)  # The rows of `Coded.facts`.
@@ -57,9 +60,10 @@ class Rounding(NamedTuple):
 
 
 @inline
-def _placed(point: Array, frame: Frame, at: int) -> Vec:
+def _placed(point: Array, frame: Frame, at: int, dtype: Any) -> Vec:
     count = len(point) - at
-    moved = load_some(point, at, count) * frame.scale - load_some(frame.origin, at, count)
+    values = convert(load_some(point, at, count), np.float64)
+    moved = convert(values * frame.scale - load_some(frame.origin, at, count), dtype)
     return larger(smaller(moved, _FARTHEST), -_FARTHEST)
 
 
@@ -67,41 +71,69 @@ def _placed(point: Array, frame: Frame, at: int) -> Vec:
 def code_floats(points: Array, frame: Frame, unit: float, coded: Coded) -> None:
     """Place points in the frame, as floats. ERROR is `unit` times each one's largest value."""
     for index in range(len(points)):
-        point, peaks = points[index], like(_placed(points[index], frame, 0), 0)
+        point, peaks = points[index], like(_placed(points[index], frame, 0, coded.words), 0)
         for at in range(0, len(point), LANES):
-            values = _placed(point, frame, at)
+            values = _placed(point, frame, at, coded.words)
             peaks = larger(abs(values), peaks)
-            store_some(coded.words[index], at, len(point) - at, convert(values, coded.words))
+            store_some(coded.words[index], at, len(point) - at, values)
         peak = lane_max(peaks)
         coded.facts[ERROR, index] = unit * peak if peak < _FARTHEST else math.inf
 
 
 @kernel
 def code_scaled_bytes(points: Array, frame: Frame, rounding: Rounding, coded: Coded) -> None:
-    """Round each point to its own scale times whole numbers."""
-    limit, bias, doubt = rounding
-    for index in range(len(points)):
-        point = points[index]
-        zero = like(convert(_placed(point, frame, 0), np.float32), 0)
-        peaks = errors = zero
-        for at in range(0, len(point), LANES):
-            peaks = larger(abs(convert(_placed(point, frame, at), np.float32)), peaks)
-        peak = lane_max(peaks)
-        scale = np.float32(larger(peak / limit, _TINY) if peak < _WILD else 0)
-        inverse = 1 / scale if scale else 0.0
-        squares = sums = convert(zero, np.int32)
-        for at in range(0, len(point), LANES):
-            values = convert(_placed(point, frame, at), np.float32)
-            rounded = rint(values * inverse)
-            lost, codes = values - rounded * scale, convert(rounded, np.int32)
-            errors, squares, sums = errors + lost * lost, squares + codes * codes, sums + codes
-            store_some(coded.words[index], at, len(point) - at, convert(codes + bias, np.int8))
-        length = sqrt(float(lane_sum(squares))) * scale
-        error = sqrt(lane_sum(errors)) * _SUM_SLACK + length * _SQUARE_SLACK + 2.0**-50
-        facts = coded.facts
-        facts[ERROR, index], facts[SCALE, index] = error * doubt if scale else math.inf, scale
-        facts[SQUARE, index], facts[SUM, index] = length * length, lane_sum(sums)
-        facts[BASE, index] = (length * length - facts[ERROR, index] ** 2) / 2
+    """Round each point to its own scale times whole numbers.
+
+    Each stage runs over a group of points, so that none waits for the one before.
+    """
+    for first in range(0, len(points), LANES):
+        end = smaller(first + LANES, len(points))
+        for index in range(natural(first), end):
+            coded.facts[SCALE, index] = _fitting_scale(points[index], frame, rounding.limit)
+        for index in range(natural(first), end):
+            _round(points[index], frame, rounding.bias, coded, index)
+        _finish_facts(coded.facts, first, end - first, rounding.doubt)
+
+
+@inline
+def _fitting_scale(point: Array, frame: Frame, limit: int) -> float:
+    """Return the scale that makes the largest code `limit`, or 0 for a wild point."""
+    peaks = like(_placed(point, frame, 0, np.float32), 0)
+    for at in range(0, len(point), LANES):
+        peaks = larger(abs(_placed(point, frame, at, np.float32)), peaks)
+    peak = lane_max(peaks)
+    return larger(peak * (1 / limit), _TINY) if peak < _WILD else 0.0
+
+
+@inline
+def _round(point: Array, frame: Frame, bias: int, coded: Coded, index: int) -> None:
+    """Write a point's codes, their sum, and the sums of their squares and of the squared losses."""
+    scale = coded.facts[SCALE, index]
+    inverse = np.float32(1) / scale if scale else np.float32(0)
+    losses = like(_placed(point, frame, 0, np.float32), 0)
+    squares = sums = convert(losses, np.int32)
+    for at in range(0, len(point), LANES):
+        values = _placed(point, frame, at, np.float32)
+        for half in (0, LANES // 2):  # The next group, whose first stage would wait for memory.
+            prefetch(point, LANES * len(point) + at + half)
+        rounded = rint(values * inverse)
+        lost, codes = values - rounded * scale, convert(rounded, np.int32)
+        losses, squares, sums = losses + lost * lost, squares + codes * codes, sums + codes
+        store_some(coded.words[index], at, len(point) - at, convert(codes + bias, np.int8))
+    coded.facts[ERROR, index], coded.facts[SUM, index] = lane_sum(losses), lane_sum(sums)
+    coded.facts[SQUARE, index] = lane_sum(squares)
+
+
+@inline
+def _finish_facts(facts: Array, first: int, count: int, doubt: float) -> None:
+    scales = load_some(facts[SCALE], first, count)
+    squares = load_some(facts[SQUARE], first, count) * scales * scales
+    lost = sqrt(load_some(facts[ERROR], first, count))
+    errors = (lost * _SUM_SLACK + sqrt(squares) * _SQUARE_SLACK + 2.0**-50) * doubt
+    errors = where(scales > 0, errors, math.inf)
+    store_some(facts[ERROR], first, count, errors)
+    store_some(facts[SQUARE], first, count, squares)
+    store_some(facts[BASE], first, count, (squares - errors * errors) * 0.5)
 
 
 class ProductSieve(NamedTuple):
@@ -148,9 +180,9 @@ def code_grid_bytes(points: Array, frame: Frame, step: float, coded: Coded) -> N
     """Round each coordinate to 0..255 steps from the origin. ERROR is the sum of the moves."""
     for index in range(len(points)):
         point = points[index]
-        errors = like(convert(_placed(point, frame, 0), np.float32), 0)
+        errors = like(_placed(point, frame, 0, np.float32), 0)
         for at in range(0, len(point), LANES):
-            steps = convert(_placed(point, frame, at) * (1 / step), np.float32)
+            steps = convert(_placed(point, frame, at, np.float64) * (1 / step), np.float32)
             rounded = rint(larger(smaller(steps, 255), 0))
             errors = errors + abs(steps - rounded)
             codes = convert(convert(rounded, np.int32), np.int8)

@@ -13,6 +13,7 @@ from nearkin.simd import (
     compress,
     count_bits,
     lane,
+    lane_max,
     larger,
     like,
     load,
@@ -26,7 +27,7 @@ from nearkin.simd import (
 )
 
 _FEW_LANES = 2  # More than this are sorted and merged, not inserted one by one.
-_INFINITY_BITS = 0x7F800000
+_GROUPS_A_VALUE = 3  # With this many groups for each value wanted, few share a group.
 
 
 @inline
@@ -48,12 +49,27 @@ def admit(ascending: Array, wanted: Vec, values: Vec) -> None:
 @inline
 def admit_minima(ascending: Array, values: Array) -> None:
     """Admit the least of each of some groups of the values: nearly the least of all, for less."""
-    stride = smaller(3 * len(ascending), len(values))
-    for first in range(0, stride, LANES):
-        least = load(values, first)
-        for at in range(first + stride, len(values), stride):
-            least = smaller(load(values, at), least)
+    n_groups = smaller(_GROUPS_A_VALUE * len(ascending), len(values))
+    for first in range(0, n_groups, LANES):
+        least = _group_minima(values, first, n_groups)
         admit(ascending, least == least, least)
+
+
+@inline
+def rough_ceiling(values: Array, k: int, scratch: Array) -> Vec:
+    """Return a `ceiling` that is a little too high, for less. `scratch` is a vector longer."""
+    n_groups = smaller(-(-_GROUPS_A_VALUE * k // LANES) * LANES, len(values))
+    for first in range(0, n_groups, LANES):
+        store(scratch, first, _group_minima(values, first, n_groups))
+    return ceiling(scratch, n_groups, k)
+
+
+@inline
+def _group_minima(values: Array, first: int, n_groups: int) -> Vec:
+    least = load(values, first)
+    for at in range(first + n_groups, len(values), n_groups):
+        least = smaller(load(values, at), least)
+    return least
 
 
 @inline
@@ -67,25 +83,36 @@ def insert(ascending: Array, value: Vec) -> None:
 
 
 @inline
-def thin(pool: Array, count: int, k: int) -> Vec:
-    """Return a ceiling on the least `k` of `pool[:count]` that is below the next, and keep those.
+def ceiling(values: Array, count: int, k: int) -> Vec:
+    """Return a float32 of 0 or more that the least `k` of `values[:count]` are not above.
 
-    The values are float32 and not negative, so they are ordered like their bits. The pool has a
-    spare vector.
+    It is below the next where it can be. `values` has a spare vector.
     """
-    store(pool, count, like(load(pool, 0), math.nan))
-    low, high = -1, _INFINITY_BITS
-    while high - low > 1:
+    nothing = like(load(values, 0), math.nan)
+    store(values, count, nothing)
+    lows, highs = like(nothing, math.inf), like(nothing, 0)
+    for at in range(0, count, LANES):
+        lows, highs = smaller(load(values, at), lows), larger(load(values, at), highs)
+    # Floats that are not negative are ordered like their bits.
+    low = np.float32(abs(lane_max(smaller(0 - lows, 0)))).view(np.int32) - 1
+    high = np.float32(lane_max(highs)).view(np.int32) + 0
+    while high - low > 1 and count > k:
         middle, under = (low + high) // 2, 0
         for at in range(0, count, LANES):
-            under += count_bits(bits(load(pool, at) <= np.int32(middle).view(np.float32)))
+            under += count_bits(bits(load(values, at) <= np.int32(middle).view(np.float32)))
         low, high = (middle, high) if under < k else (low, middle)
         if under == k:
             break
-    ceiling, kept = np.int32(high).view(np.float32), 0
+    return np.int32(high).view(np.float32) if count >= k else np.float32(math.inf)
+
+
+@inline
+def thin(pool: Array, count: int, k: int) -> Vec:
+    """Keep the least `k` of `pool[:count]`, and return their `ceiling`."""
+    top, kept = ceiling(pool, count, k), 0
     for at in range(0, count, LANES):
         values = load(pool, at)
-        store(pool, kept, compress(values < ceiling, values))
-        kept += count_bits(bits(values < ceiling))
-    pool[kept:k] = ceiling
-    return ceiling
+        store(pool, kept, compress(values < top, values))
+        kept += count_bits(bits(values < top))
+    pool[kept:k] = top
+    return top

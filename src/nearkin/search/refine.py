@@ -11,7 +11,7 @@ import numpy as np
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, aligned_zeros
 from nearkin.search.codes import ERROR, ProductSieve
-from nearkin.search.panels import BLOCK_ROWS, padded_words
+from nearkin.search.panels import BLOCK_ROWS, flip, padded_words
 from nearkin.search.scan import (
     TILE,
     Coded,
@@ -31,7 +31,6 @@ from nearkin.simd import (
     natural,
     prefetch,
     rows_across,
-    transpose,
 )
 
 _USUAL_SURVIVORS = 4  # Of one vector of rows. This many are noted without a branch.
@@ -67,7 +66,8 @@ def scan_projections(
     for step in range(route.first_step, route.end_step):
         block = natural(block_at(short.sieve, route, step))
         count = _note_survivors(short, block, shortlist, survivors.pairs, full.sieve.panels)
-        _unpack(full.sieve.panels, block, survivors.rows)
+        for first in range(0, BLOCK_ROWS, LANES):
+            flip(full.sieve.panels[natural(block + first) // LANES], survivors.rows[first:])
         for pair in survivors.pairs[:count]:
             query, place = natural(pair) // BLOCK_ROWS, natural(pair) % BLOCK_ROWS
             dot = word_dot(survivors.rows[place], survivors.queries[query])
@@ -123,15 +123,3 @@ def _note(chosen: int, base: int, pairs: Array, count: int) -> int:
         count += _USUAL_SURVIVORS
         if not chosen:
             return end
-
-
-@inline
-def _unpack(panels: Array, block: int, rows: Array) -> None:
-    n_words = panels.shape[1]
-    for group in range(BLOCK_ROWS // LANES):
-        panel, some = panels[block // LANES + group], rows[group * LANES :]
-        for word in range(0, n_words - LANES + 1, LANES):
-            transpose(panel, word * LANES, LANES, some, word, rows.shape[1])
-        for word in range(n_words - n_words % LANES, n_words):
-            for place in range(LANES):
-                some[place, word] = panel[word, place]

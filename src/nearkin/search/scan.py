@@ -4,6 +4,8 @@ What a word holds, and what a total says of the distance, is up to a sieve: a re
 rows' `panels` and the methods declared here.
 """
 
+import itertools
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -45,6 +47,12 @@ class Route(NamedTuple):
     first_step: int
     end_step: int
     stride: int
+    opens: bool = False  # Whether the search starts here.
+
+    def cut(self, steps: Iterable[int]) -> list["Route"]:
+        """Return the legs between these steps."""
+        ends = enumerate(itertools.pairwise([self.first_step, *steps, self.end_step]))
+        return [Route(*pair, self.stride, self.opens and not leg) for leg, pair in ends]
 
 
 @method
@@ -77,9 +85,9 @@ def gauge(
     return limits(sieve, total, first_row, queries, query)[0], reach
 
 
-@kernel
-def scan(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist) -> None:
-    """Go on with a search that `open_scan` began."""
+@inline
+def stream(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist) -> None:
+    """Offer a route's rows as they come, which is fast once the queries have close bounds."""
     n_queries, in_order = len(queries.words), shortlist.rows[0, :0]
     for step in range(route.first_step, route.end_step):
         block = block_at(sieve, route, step)

@@ -152,8 +152,15 @@ def _thin(shortlist: Shortlist, query: int) -> None:
 
 @inline
 def _tighten(shortlist: Shortlist, query: int, kth_upper: float) -> None:
-    widened = widen(shortlist.margin, query, kth_upper)
-    shortlist.bounds[query] = smaller(widened, bound(shortlist, query))
+    shortlist.bounds[query] = bound_given(shortlist, query, kth_upper)
+
+
+@inline
+def bound_given(shortlist: Shortlist, query: int, kth_upper: float) -> float:
+    """Return the bound that follows if k rows have upper bounds within this one."""
+    margin = shortlist.margin
+    widened = widen(margin, query, np.float32(kth_upper) + margin.errors[query])
+    return smaller(widened, bound(shortlist, query))
 
 
 @inline
@@ -182,7 +189,8 @@ def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: f
 
 @inline
 def widen(margin: Margin, query: int, distance: float) -> Vec:
-    allowance = np.float32(2 * (margin.errors[query] + margin.slack))
+    """Return the greatest lower bound that a row at this reference distance can have."""
+    allowance = margin.errors[query] + np.float32(2 * margin.slack)
     widened = (np.float32(distance) + allowance) * np.float32(margin.gain)
     return widened if widened < np.float32(margin.horizon) else np.float32(math.inf)
 

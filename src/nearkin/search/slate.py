@@ -11,10 +11,28 @@ import numpy as np
 
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, aligned_empty
-from nearkin.search.ordered import admit_minima
+from nearkin.search.ordered import admit_minima, rough_ceiling
 from nearkin.search.panels import BLOCK_ROWS
-from nearkin.search.scan import TILE, Coded, Route, Sieve, block_at, limits, tile_from, tile_totals
-from nearkin.search.shortlist import MOST_ORDERED, Shortlist, bound, clear, offer, own_row, widen
+from nearkin.search.scan import (
+    TILE,
+    Coded,
+    Route,
+    Sieve,
+    block_at,
+    limits,
+    stream,
+    tile_from,
+    tile_totals,
+)
+from nearkin.search.shortlist import (
+    MOST_ORDERED,
+    Shortlist,
+    bound,
+    bound_given,
+    clear,
+    offer,
+    own_row,
+)
 from nearkin.simd import (
     LANES,
     Vec,
@@ -51,10 +69,17 @@ def new_slate(size: int, n_queries: int) -> Slate:
 
 
 @kernel
-def open_scan(
-    sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist, slate: Slate
-) -> None:
-    """Clear the shortlist, and scan a route of `slate.size` rows."""
+def scan(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist, slate: Slate) -> None:
+    """Scan a route. If that opens a search, its first rows go through the slate."""
+    first_step = route.first_step
+    if route.opens:
+        _open(sieve, route, queries, shortlist, slate)
+        first_step += slate.size // BLOCK_ROWS
+    stream(sieve, Route(first_step, route.end_step, route.stride, False), queries, shortlist)
+
+
+@inline
+def _open(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist, slate: Slate) -> None:
     clear(shortlist)
     firsts = slate.firsts
     for block in range(slate.size // BLOCK_ROWS):
@@ -93,12 +118,7 @@ def post(slate: Slate, turn: int, at: int, bounds: tuple[Vec, Vec], own: int) ->
 @inline
 def offer_posted(slate: Slate, turn: int, shortlist: Shortlist, query: int) -> None:
     lowers, uppers, picks = slate.lowers[turn], slate.uppers[turn], slate.picks
-    reach, count = bound(shortlist, query), 0
-    if 0 < shortlist.k <= MOST_ORDERED and not shortlist.counts[query]:
-        least = shortlist.uppers[query]
-        admit_minima(least, uppers[: slate.size])
-        reach = smaller(reach, widen(shortlist.margin, query, least[shortlist.k - 1]))
-        least[:] = math.inf
+    reach, count = _first_bound(slate, uppers[: slate.size], shortlist, query), 0
     for at in range(0, slate.size, LANES):
         wanted = load(lowers, at) <= reach
         store(picks, count, compress(wanted, lane_numbers(wanted) + at))
@@ -109,3 +129,17 @@ def offer_posted(slate: Slate, turn: int, shortlist: Shortlist, query: int) -> N
     store(lowers, count, like(load(lowers, 0), math.nan))
     for at in range(0, count, LANES):
         offer(shortlist, query, load(picks, at), load(lowers, at), load(uppers, at))
+
+
+@inline
+def _first_bound(slate: Slate, uppers: Array, shortlist: Shortlist, query: int) -> float:
+    if not shortlist.k or shortlist.counts[query]:
+        return bound(shortlist, query)
+    if shortlist.k > MOST_ORDERED:
+        kth_upper = rough_ceiling(uppers, shortlist.k, slate.picks.view(np.float32))
+    else:
+        least = shortlist.uppers[query]
+        admit_minima(least, uppers)
+        kth_upper = least[shortlist.k - 1]
+        least[:] = math.inf
+    return bound_given(shortlist, query, kth_upper)

@@ -19,8 +19,11 @@ def _address(emit: Emit, array: Any, offset: Any, pointee: Any, argument: int = 
 
 
 def _read(emit: Emit, array: Any, offset: Any, lanes: int) -> Any:
-    vector = emit.context.get_value_type(Vector(emit.types[0].dtype, lanes))
-    return emit.builder.load(_address(emit, array, offset, vector), align=1)
+    vector = ir.VectorType(emit.context.get_data_type(emit.types[0].dtype), lanes)
+    values = emit.builder.load(_address(emit, array, offset, vector), align=1)
+    if emit.types[0].dtype == types.boolean:  # In memory a truth is a byte, and in a vector a bit.
+        return emit.builder.icmp_unsigned("!=", values, vector(None))
+    return values
 
 
 def _loader(lanes: int) -> Callable[..., Any]:

@@ -125,13 +125,14 @@ def like(emit: Emit, model: Any, value: Any) -> Any:
 def convert(emit: Emit, a: Any, dtype: Any) -> Any:
     """Each lane as `dtype`, or as the elements of an array given in its place.
 
-    Integers are signed, and a float must fit the integer that it becomes.
+    A float must fit the integer that it becomes, and integers widen with their sign.
     """
     source, target = lane_type(emit.types[0]), lane_type(emit.result)
     if source == target:
         return a
     if _is_float(source) != _is_float(target):
-        name = "fptosi" if _is_float(source) else "sitofp"
+        signed = getattr(source, "signed", False)
+        name = "fptosi" if _is_float(source) else "sitofp" if signed else "uitofp"
     elif source.bitwidth > target.bitwidth:
         name = "fptrunc" if _is_float(source) else "trunc"
     else:

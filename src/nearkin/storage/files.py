@@ -33,7 +33,7 @@ def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None
     path : str or path-like
         Where to write it.
     notes : dict, default=None
-        Plain values to keep beside the model, which `nearkin.storage.files.load_with_notes` returns.
+        Plain values to keep with the model, which `nearkin.storage.files.load_with_notes` returns.
 
     Raises
     ------

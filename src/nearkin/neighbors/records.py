@@ -1,0 +1,143 @@
+"""What a search is asked for and what it finds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin.runtime.compiler import kernel
+from nearkin.runtime.memory import Array, frozen
+from nearkin.simd import LANES, load_some, prefetch, store_some
+
+# Totals over neighbours that are this close are equal: sums that tie on paper can differ in
+# their last bits.
+TOLERANCE = 2.0**-40
+NO_RADII = frozen(np.empty(0))
+
+_QUERIES_AHEAD = 8
+
+
+class Request(NamedTuple):
+    """Which rows to return for each query: the `k` nearest, all within `radii`, or both."""
+
+    k: int = 0  # 0 asks for a radius search.
+    radii: Array | None = None  # One for each query.
+    whole_ties: bool = False  # Also return the rows tied with the k-th.
+    by_row: bool = False  # Order a radius search's rows by number, not by distance.
+    own_rows: Array | None = None  # For each query, a row to leave out.
+    hidden: Array | None = None  # For each row, whether to leave it out for every query.
+    effort: float = 0.0  # For an approximate index: 0 is as calibrated, and infinity is exact.
+
+    @property
+    def ragged(self) -> bool:
+        """Whether queries may get different numbers of rows."""
+        return self.whole_ties or self.radii is not None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it names no query's radius and no row."""
+        return self.radii is None and self.own_rows is None and self.hidden is None
+
+    def take(self, queries: Array | slice) -> "Request":
+        """Return the request for some of the queries."""
+        if self.radii is None and self.own_rows is None:
+            return self
+        return self._replace(
+            radii=None if self.radii is None else self.radii[queries],
+            own_rows=None if self.own_rows is None else self.own_rows[queries],
+        )
+
+
+class Neighbors(NamedTuple):
+    """Each query's rows, ordered by (distance, row).
+
+    Query `q` owns `starts[q]:starts[q + 1]` of the two flat arrays.
+    """
+
+    starts: Array  # int64, one more than there are queries.
+    rows: Array  # int64
+    distances: Array  # float64
+
+    @property
+    def n_queries(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def counts(self) -> Array:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def owners(self) -> Array:
+        """The query that each entry belongs to."""
+        return np.repeat(np.arange(self.n_queries), self.counts)
+
+    def trimmed(self) -> "Neighbors":
+        """Return these neighbours without any spare room after the last."""
+        size = self.starts[-1]
+        return Neighbors(self.starts, self.rows[:size], self.distances[:size])
+
+    def copy(self) -> "Neighbors":
+        """Return a trimmed copy."""
+        size = self.starts[-1]
+        return Neighbors(self.starts.copy(), self.rows[:size].copy(), self.distances[:size].copy())
+
+    def kept(self, wanted: Array) -> "Neighbors":
+        """Return the entries that are flagged."""
+        return Neighbors(starts_of(wanted)[self.starts], self.rows[wanted], self.distances[wanted])
+
+    def split(self, values: Array) -> Array:
+        """Return an object array with each query's part of a value for each entry."""
+        edges = self.starts.tolist()
+        parts = map(values.__getitem__, map(slice, edges, edges[1:]))
+        return np.fromiter(parts, object, self.n_queries)
+
+    def take(self, queries: Array) -> "Neighbors":
+        """Return the neighbours of some of the queries."""
+        starts = starts_of(self.counts[queries])
+        entries = _ranges(self.starts[queries], starts)
+        return Neighbors(starts, self.rows[entries], self.distances[entries])
+
+
+def starts_of(counts: Array) -> Array:
+    """Return where each of some consecutive runs starts, followed by where the last ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def _ranges(firsts: Array, starts: Array) -> Array:
+    return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
+
+
+def empty_neighbors(counts: Array) -> Neighbors:
+    """Return room for this many neighbours of each query."""
+    starts = starts_of(counts)
+    return Neighbors(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
+
+
+@kernel
+def copy_into(whole: Neighbors, places: Array, piece: Neighbors) -> None:
+    """Copy each query's neighbours in `piece` to its place in the flat arrays of `whole`."""
+    for query in range(len(places)):
+        if query + _QUERIES_AHEAD < len(places):
+            for line in (0, 8):
+                prefetch(whole.rows, places[query + _QUERIES_AHEAD] + line)
+                prefetch(whole.distances, places[query + _QUERIES_AHEAD] + line)
+        first, end = piece.starts[query], piece.starts[query + 1]
+        for at in range(first, end, LANES):
+            place, count = places[query] + at - first, end - at
+            store_some(whole.rows, place, count, load_some(piece.rows, at, count))
+            store_some(whole.distances, place, count, load_some(piece.distances, at, count))
+
+
+def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neighbors:
+    """Join (query numbers, their neighbours) pieces; a query named twice gets both lists."""
+    counts = np.zeros(n_queries, np.int64)
+    for queries, piece in pieces:
+        counts[queries] += piece.counts
+    whole = empty_neighbors(counts)
+    free = whole.starts[:-1].copy()
+    for queries, piece in pieces:
+        copy_into(whole, free[queries], piece)
+        free[queries] += piece.counts
+    return whole
