@@ -24,7 +24,7 @@ from nearkin.neighbors import Neighbors, Request, select, starts_of
 from nearkin.runtime.memory import Array, aligned_empty, frozen
 from nearkin.runtime.record import expect, expect_within
 from nearkin.runtime.threads import run_all, spans, thread_count
-from nearkin.search.approximate.walk import DEGREE, LAYER_BITS, Network, new_walker, prune, walk
+from nearkin.search.approximate.walk import (DEGREE, LEAST_BEAM, THINNING, Network, new_pruner, new_walker, prune, walk)
 from nearkin.search.codes import ERROR
 
 _CANDIDATES, _MOST_CANDIDATES = 64, 128
@@ -52,7 +52,7 @@ class Graph(Probing):
         layers = _layers(len(rows))
         links = aligned_empty((layers[-1], DEGREE), np.int32)
         for layer in range(len(layers) - 2, -1, -1):
-            stride = 1 << layer * LAYER_BITS
+            stride = THINNING**layer
             some = frozen(np.ascontiguousarray(rows[::stride]))
             linker = _Linker(
                 plan._replace(rows=some, unseen=plan.unseen[: 0 if layer else None]), coding
@@ -66,7 +66,7 @@ class Graph(Probing):
 
     def efforts(self, k: int) -> Array:
         most = min(len(self.rows) // 8, _MOST_EFFORT) + 2 * k  # More would visit nearly every row.
-        return np.unique(np.floor(ladder(k + 1, most)))
+        return np.unique(np.floor(ladder(2 if k < LEAST_BEAM else k + 1, most)))
 
     def effort_nanoseconds(self, effort: float) -> float:
         return 2000 + effort * (100 + 3 * self.coding.row_words + effort / 8)
@@ -100,7 +100,7 @@ def _layers(n_rows: int) -> Array:
     """Return where each layer starts among the links, and where the last ends."""
     sizes = [0, n_rows]
     while sizes[-1] > 2 * DEGREE:
-        sizes.append(-(-sizes[-1] >> LAYER_BITS))
+        sizes.append(-(-sizes[-1] // THINNING))
     return np.cumsum(sizes)
 
 
@@ -160,7 +160,8 @@ class _Linker:
 
         def prune_some(span: slice) -> None:
             some = candidates._replace(starts=candidates.starts[span.start : span.stop + 1])
-            prune(self.codes, self.as_queries, some, _SLACK, keep_all, entries[span])
+            pruner = new_pruner(_SLACK, keep_all, some.counts.max())
+            prune(self.codes, self.as_queries, some, pruner, entries[span])
 
         threads = thread_count(self.plan.n_jobs, 100 * len(candidates.rows))
         run_all(prune_some, spans(len(entries), 512), threads)

@@ -9,9 +9,9 @@ from nearkin.indexes.coding import ScaledBytes
 from nearkin.runtime.memory import Array, aligned_empty, aligned_zeros
 from nearkin.runtime.record import expect
 from nearkin.search import codes
+from nearkin.search.approximate.picking import RowCodes
 from nearkin.search.panels import padded_words
 from nearkin.search.scan import Coded
-from nearkin.search.scoring import RowCodes
 from nearkin.simd import LANES
 
 _ROW_FACTS = 4

@@ -23,7 +23,7 @@ from nearkin.indexes.worksheet import Traversal
 from nearkin.neighbors import Request, starts_of
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.record import expect, expect_within
-from nearkin.search.approximate.buckets import Prober, Tables, probe
+from nearkin.search.approximate.buckets import ROWS_AT_ONCE, Prober, Tables, probe
 from nearkin.search.scan import Coded, tabulate
 
 _TABLES, _ROWS_A_BUCKET, _MOST_BITS = 16, 8, 20
@@ -88,6 +88,7 @@ class Hashing(Probing):
             np.empty(n_bits, np.int64),
             np.zeros(size, np.uint8),
             np.empty(size, np.uint32),
+            np.empty(ROWS_AT_ONCE, np.float32),
         )
         step = functools.partial(probe, self._tables, coded, shortlist, prober)
         return Traversal(shortlist, [*coding, step])

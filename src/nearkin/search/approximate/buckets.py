@@ -6,13 +6,14 @@ import numpy as np
 
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array
+from nearkin.search.approximate.picking import RowCodes, add_unvisited, fetch, new_visit, score
 from nearkin.search.codes import ProductSieve
 from nearkin.search.scan import Coded, tabulate
-from nearkin.search.scoring import RowCodes, add_unvisited, fetch, new_visit, offer_scored, score
+from nearkin.search.scoring import offer_scored
 from nearkin.search.shortlist import Shortlist, clear
 from nearkin.simd import lowest_bit
 
-_ROWS_AHEAD = 8
+ROWS_AT_ONCE = 16  # The next lot are read from memory while these are scored.
 
 
 class Tables(NamedTuple):
@@ -32,6 +33,7 @@ class Prober(NamedTuple):
     flips: Array  # (bits,) The key's bits, from the least certain.
     stamps: Array
     fresh: Array
+    scores: Array  # (ROWS_AT_ONCE,)
 
 
 @kernel
@@ -46,12 +48,13 @@ def probe(tables: Tables, queries: Coded, shortlist: Shortlist, prober: Prober) 
                 bucket = key ^ _flipped(ranks, prober.flips)
                 rows = tables.rows[table][starts[bucket] : starts[bucket + 1]]
                 count = add_unvisited(rows, prober.stamps, mark, prober.fresh, count)
-        for place in range(count):
-            if place + _ROWS_AHEAD < count:
-                fetch(tables.codes, prober.fresh[place + _ROWS_AHEAD])
-            row = prober.fresh[place]
-            square = score(tables.codes, row, queries, query)
-            offer_scored(shortlist, query, tables.codes.facts, row, square)
+        left = prober.fresh[:count]
+        while len(left):
+            ready, left = left[:ROWS_AT_ONCE], left[ROWS_AT_ONCE:]
+            fetch(tables.codes, left[:ROWS_AT_ONCE])
+            score(tables.codes, ready, queries, query, prober.scores)
+            for place, row in enumerate(ready):
+                offer_scored(shortlist, query, tables.codes.facts, row, prober.scores[place])
 
 
 @inline

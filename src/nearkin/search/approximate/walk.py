@@ -6,18 +6,21 @@ import numpy as np
 
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.compiler import inline, kernel
-from nearkin.runtime.memory import Array
+from nearkin.runtime.memory import Array, aligned_empty
+from nearkin.search.approximate.picking import RowCodes, add_unvisited, fetch, new_visit, score
 from nearkin.search.ordered import insert
+from nearkin.search.panels import padded_words
 from nearkin.search.scan import Coded
-from nearkin.search.scoring import RowCodes, add_unvisited, fetch, new_visit, offer_scored, score
+from nearkin.search.scoring import offer_scored
 from nearkin.search.shortlist import Shortlist, clear
 from nearkin.simd import LANES, larger, natural, prefetch
 
 DEGREE = 32
-LAYER_BITS = 4  # A layer holds every 16th row of the one below, and so has longer links.
+# A layer holds every 17th row of the one below, and so has longer links. With a power of two,
+# its rows would compete for a few of the cache's sets.
+THINNING = 17
+LEAST_BEAM = LANES
 
-_AT_ONCE = 2  # Rows whose links are followed together, so that their reads overlap.
-_UPPER_BEAM = 2
 # A beam entry is a squared distance's bits, above the row, above a bit set once it is opened.
 _NOBODY = 2**63 - 1
 
@@ -35,19 +38,32 @@ class Walker(NamedTuple):
     beam: Array  # The nearest rows met so far, ascending.
     size: int  # How many of them to open.
     stamps: Array
-    fresh: Array  # Rows met for the first time.
+    fresh: Array  # (2, DEGREE) Rows met for the first time.
+    squares: Array
+    entries: Array
+
+
+class _Layer(NamedTuple):
+    links: Array
+    stride: int  # It holds the rows whose numbers are multiples of this.
+    size: int  # How many of the beam to open.
 
 
 def new_walker(n_rows: int, size: int) -> Walker:
-    beam = np.empty(-(-size // LANES) * LANES, np.int64)
-    fresh = np.empty(_AT_ONCE * DEGREE + 1, np.uint32)
-    return Walker(beam, size, np.zeros(n_rows + 1, np.uint8), fresh)
+    return Walker(
+        aligned_empty((padded_words(size),), np.int64),
+        size,
+        np.zeros(n_rows + 1, np.uint8),
+        np.empty((2, DEGREE), np.uint32),
+        np.empty(DEGREE, np.float32),
+        np.empty(DEGREE, np.int64),
+    )
 
 
 @kernel
 def walk(network: Network, queries: Coded, shortlist: Shortlist, walker: Walker) -> None:
     clear(shortlist)
-    beam = walker.beam
+    beam, top = walker.beam, len(network.layers) - 1
     for query in range(len(queries.words)):
         mark = new_visit(walker.stamps)
         for family in network.families:
@@ -55,15 +71,23 @@ def walk(network: Network, queries: Coded, shortlist: Shortlist, walker: Walker)
                 for row in family:
                     walker.stamps[row] = mark  # Its links would give the answer away.
         beam[:] = _NOBODY
-        walker.stamps[0], walker.fresh[0], count = mark, 0, 1
-        for layer in range(len(network.layers) - 1, -1, -1):
-            size = _UPPER_BEAM if layer else walker.size
-            while count >= 0:
-                _score_fresh(network, queries, query, walker, count)
-                count = _open_nearest(network, layer, size, mark, walker)
-            for place in range(walker.size):
+        walker.stamps[0], walker.fresh[0, 0] = mark, 0
+        for level in range(top, -1, -1):
+            links = network.links[network.layers[level] :]
+            layer = _Layer(links, THINNING**level, 1 if level else walker.size)
+            # One row's links are read from memory while those of the row before are scored.
+            ready, turn = walker.fresh[0][: int(level == top)], 1
+            while True:
+                count = _open_nearest(layer, mark, walker, turn)
+                if count < 0 and not len(ready):
+                    break
+                coming = walker.fresh[natural(turn)][: larger(count, 0)]
+                fetch(network.codes, coming)
+                score(network.codes, ready, queries, query, walker.squares)
+                _admit(ready, layer, walker)
+                ready, turn = coming, 1 - turn
+            for place in range(len(beam)):
                 beam[place] &= -1 if beam[place] == _NOBODY else -2
-            count = 0
         for entry in beam:
             if entry != _NOBODY:
                 square = np.int32(entry >> 32).view(np.float32)
@@ -76,55 +100,75 @@ def _row_of(entry: int) -> int:
 
 
 @inline
-def _score_fresh(network: Network, queries: Coded, query: int, walker: Walker, count: int) -> None:
-    fresh = walker.fresh[:count]
-    for row in fresh:
-        fetch(network.codes, row)
-    for row in fresh:
-        square = np.float32(larger(score(network.codes, row, queries, query), 0))
-        entry = np.int64(square.view(np.int32)) << 32 | np.int64(row) << 1
-        if entry < walker.beam[natural(walker.size - 1)]:
-            insert(walker.beam, entry)
-            for line in range(0, DEGREE, LANES):
-                prefetch(network.links[row], line)
+def _slot_of(layer: _Layer, entry: int) -> int:
+    return np.uint32(_row_of(entry)) // np.uint32(layer.stride)
 
 
 @inline
-def _open_nearest(network: Network, layer: int, size: int, mark: int, walker: Walker) -> int:
-    """Collect the unvisited links of the nearest unopened rows; return -1 if all are open."""
-    count = opened = 0
-    for place in range(size):
+def _open_nearest(layer: _Layer, mark: int, walker: Walker, turn: int) -> int:
+    """Collect the unvisited links of the nearest unopened row; return -1 if all are open."""
+    for place in range(layer.size):
         if not walker.beam[place] & 1:
             walker.beam[place] |= 1
-            slot = network.layers[layer] + (_row_of(walker.beam[place]) >> layer * LAYER_BITS)
-            count = add_unvisited(network.links[slot], walker.stamps, mark, walker.fresh, count)
-            opened += 1
-            if opened == _AT_ONCE:
-                break
-    return count if opened else -1
+            links = layer.links[_slot_of(layer, walker.beam[place])]
+            return add_unvisited(links, walker.stamps, mark, walker.fresh[natural(turn)], 0)
+    return -1
+
+
+@inline
+def _admit(rows: Array, layer: _Layer, walker: Walker) -> None:
+    """Put the rows just scored in the beam, and start to read the links of those to be opened."""
+    beam, squares, count = walker.beam, walker.squares.view(np.int32), 0
+    last = beam[natural(larger(walker.size, LEAST_BEAM) - 1)]
+    for place in range(len(rows)):  # No branch: which rows are near cannot be predicted.
+        entry = np.int64(squares[place]) << 32 | np.int64(rows[place]) << 1
+        walker.entries[natural(count)] = entry
+        count += entry < last
+    for entry in walker.entries[:count]:
+        links = layer.links[_slot_of(layer, entry * (entry < beam[natural(layer.size - 1)]))]
+        for line in range(0, DEGREE, LANES):
+            prefetch(links, line)
+        insert(beam, entry)
+
+
+class Pruner(NamedTuple):
+    """How to choose links, and scratch for one row's candidates."""
+
+    slack: float
+    keep_all: int  # A row with no more candidates than this keeps them.
+    entries: Array
+    others: Array
+    squares: Array
+
+
+def new_pruner(slack: float, keep_all: int, most: int) -> Pruner:
+    scratch = (np.empty(most, dtype) for dtype in (np.int64, np.uint32, np.float32))
+    return Pruner(slack, keep_all, *scratch)
 
 
 @kernel
 def prune(
-    codes: RowCodes, rows: Coded, candidates: Neighbors, slack: float, keep_all: int, links: Array
+    codes: RowCodes, rows: Coded, candidates: Neighbors, pruner: Pruner, links: Array
 ) -> None:
     """Link each row to the candidates that no nearer link is `slack` times closer to.
 
-    Distances are squared and in the frame. A row with at most `keep_all` candidates keeps them.
-    `links` gets places in the candidates' flat arrays.
+    Distances are squared and in the frame. `links` gets places in the candidates' flat arrays.
     """
+    slack, keep_all, entries, others, squares = pruner
     for row in range(len(links)):
-        first, end, count = candidates.starts[row], candidates.starts[row + 1], 0
-        for entry in range(first, end):
-            other, reach = candidates.rows[entry], candidates.distances[entry] / slack
-            if entry + 1 < end:
-                fetch(codes, candidates.rows[entry + 1])
-            for kept in links[row, : count * (end - first > keep_all)]:
-                if score(codes, other, rows, candidates.rows[kept]) < reach:
-                    break
-            else:
-                links[row, count] = entry
-                count += 1
-                if count == links.shape[1]:
-                    break
-        links[row, count:] = -1
+        first = candidates.starts[row]
+        left = candidates.starts[row + 1] - first
+        for place in range(left):
+            entries[place], others[place] = first + place, candidates.rows[first + place]
+        is_crowded = left > keep_all
+        fetch(codes, others[: left * is_crowded])
+        for link in range(links.shape[1]):
+            links[row, link] = entries[0] if left else -1
+            if left > 1 and is_crowded:
+                score(codes, others[1:left], rows, others[0], squares)
+            kept = 0
+            for place in range(1, left):
+                entry = entries[natural(kept)] = entries[place]
+                others[natural(kept)] = others[place]
+                kept += not is_crowded or squares[place - 1] * slack >= candidates.distances[entry]
+            left = kept
