@@ -10,7 +10,7 @@ from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase
 from nearkin.indexes.approximate.calibrated import recalls
 from nearkin.indexes.approximate.choose import APPROXIMATE, KINDS
-from nearkin.indexes.approximate.rehearsal import PROBES
+from nearkin.indexes.approximate.probing import PROBES
 from nearkin.indexes.base import dense, spread_sample
 from nearkin.indexes.updates import count_live
 from nearkin.neighbors import Request

@@ -18,6 +18,7 @@ from nearkin.runtime.record import Record, expect, expect_within
 
 _MOST_NEIGHBORS = 1 << 22  # In all the probes' answers.
 _SHORTFALL = 0.005  # Recall may fall below the aim by this much, and hardly ever by more.
+_LONGEST_LEAP = math.log(3)  # From one effort tried to the next.
 _PILOTS, _COSTLY_NANOSECONDS = 64, 50_000  # A costly effort is first tried on a few probes.
 
 
@@ -98,9 +99,9 @@ class Calibrated(Index):
     def _calibrate(
         self, k: int, hidden: Array | None, n_jobs: int | None, truth: Neighbors | None = None
     ) -> _Setting:
-        """Find the least effort that is enough, by doubling steps and then halving them."""
+        """Find the least effort that is enough."""
         probing, rehearsal, aim = self.probing, self._rehearsal(k, hidden), self.aim.recall
-        best, efforts, hidden = _Setting(math.inf, 1.0), probing.efforts(k), rehearsal.hidden
+        best, hidden = _Setting(math.inf, 1.0), rehearsal.hidden
         on_offer = len(probing.rows) - 1 - (0 if hidden is None else np.count_nonzero(hidden))
         if aim == 1 or max(4 * k, rehearsal.depth) > on_offer:
             return best
@@ -110,20 +111,24 @@ class Calibrated(Index):
             )
         limits = rehearsal.limits(truth)
 
-        def is_hopeless(effort: float) -> bool:
-            if probing.effort_nanoseconds(effort) < _COSTLY_NANOSECONDS:
-                return False
-            return _mean_plus(2, rehearsal.recalls(effort, limits[:_PILOTS], n_jobs)) < aim
-
-        low, high, leap = -1, len(efforts), 12  # Too little effort, and enough.
+        # Hidden rows take the place of others, and a query that meets too few is searched exactly.
+        efforts = probing.efforts(min(k * len(probing.rows) // on_offer, 4 * k))
+        trials: list[tuple[float, float]] = []
+        low, high = -1, len(efforts)  # Too little effort, and enough.
         while high - low > 1:
-            trial = min(low + leap, high - 1) if high == len(efforts) else (low + high) // 2
-            effort = float(efforts[trial])
-            shares = None if is_hopeless(effort) else rehearsal.recalls(effort, limits, n_jobs)
-            if shares is not None and _surely_at_least(shares, k) >= aim:
-                high, best = trial, _Setting(effort, float(shares.mean()))
+            guess = _next_effort(trials) if trials else 2 * efforts[0]
+            rung = int(np.clip(efforts.searchsorted(guess), low + 1, high - 1))
+            effort, shares = float(efforts[rung]), None
+            if probing.effort_nanoseconds(effort) >= _COSTLY_NANOSECONDS:
+                shares = rehearsal.recalls(effort, limits[:_PILOTS], n_jobs)
+            if shares is None or _mean_plus(2, shares) >= aim:
+                shares = rehearsal.recalls(effort, limits, n_jobs)
+            sure = _surely_at_least(shares, k)
+            if sure >= aim:
+                high, best = rung, _Setting(effort, float(shares.mean()))
             else:
-                low, leap = trial, min(2 * leap, 24)
+                low = rung
+            trials.append((effort, max(1 - sure, 1e-9) / (1 - aim)))
         return best
 
     def _rehearsal(self, k: int, hidden: Array | None) -> Rehearsal:
@@ -145,6 +150,17 @@ def recalls(found: Neighbors, truth: Neighbors) -> Array:
     """Return the share of each query's k rows that are as near as its true k-th."""
     distances = found.distances.reshape(found.n_queries, -1)
     return (distances <= truth.distances.reshape(distances.shape)[:, -1:]).mean(axis=1)
+
+
+def _next_effort(trials: list[tuple[float, float]]) -> float:
+    """Guess the effort needed from (effort, misses over those allowed) of the trials so far.
+
+    Misses fall roughly as a power of the effort, which the last two trials reveal.
+    """
+    (before, earlier), (effort, misses) = trials[-2:][0], trials[-1]
+    power = 1.0 if before == effort else math.log(earlier / misses) / math.log(effort / before)
+    leap = math.log(misses) / max(power, 0.01)
+    return effort * math.exp(min(max(leap, -_LONGEST_LEAP), _LONGEST_LEAP))
 
 
 def _surely_at_least(shares: Array, k: int) -> float:

@@ -1,7 +1,6 @@
 """Building an approximate index, or an exact one where that is as fast."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,8 @@ from nearkin.indexes.approximate.calibrated import Aim, Calibrated
 from nearkin.indexes.approximate.graph import Graph
 from nearkin.indexes.approximate.ivf import InvertedFile
 from nearkin.indexes.approximate.lsh import Hashing
-from nearkin.indexes.approximate.probing import Plan, Probing
-from nearkin.indexes.approximate.rehearsal import PROBES, hold_out
+from nearkin.indexes.approximate.probing import PROBES, Plan, Probing
+from nearkin.indexes.approximate.rehearsal import hold_out
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import build_index
 from nearkin.indexes.coding import ScaledBytes, Singles
@@ -48,11 +47,16 @@ def build_approximate(
     if to_beat < _WORTH_TRYING_NANOSECONDS or (aim.recall == 1 and not named):
         return exact
 
-    families, nearest = hold_out(core, aim.k, aim.seed, n_jobs)
+    families, nearest = hold_out(core, aim.k, kind.probe_count(len(core.rows)), aim.seed, n_jobs)
     plan = Plan(core.rows, metric, type(core.coding), np.unique(families), aim.seed, n_jobs)
+    rows, groups = exact.rows, exact.groups if isinstance(exact, Repeats) else None
+    del exact, core  # It is as large as the next index, and quick to build again.
     probing = kind.build(plan)
-    inner = replace(exact, distinct=probing) if isinstance(exact, Repeats) else probing
-    with probing.borrowing(core):
-        index = Calibrated(exact.rows, metric, inner, aim, families)
-        index = index.recalibrated(aim.queries, aim.recall, n_jobs, nearest)
-    return index if named or probing.effort_nanoseconds(index.effort) < 0.7 * to_beat else exact
+    inner = probing if groups is None else Repeats(rows, metric, probing, groups)
+    index = Calibrated(rows, metric, inner, aim, families)
+    index = index.recalibrated(aim.queries, aim.recall, n_jobs, nearest)
+    probing.drop_exact()
+    if named or probing.effort_nanoseconds(index.effort) < 0.7 * to_beat:
+        return index
+    del index, inner, probing
+    return build_index(rows, metric, "auto", aim.k, n_jobs)

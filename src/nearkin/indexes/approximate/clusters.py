@@ -28,7 +28,7 @@ def learn_centres(plan: Plan, coding: ScaledBytes) -> Scan:
     n_lists = min(padded(int(min(3 * math.sqrt(n_rows), n_rows / 100)) + 1), lists.MOST_LISTS // 2)
     seen = np.delete(np.arange(n_rows), plan.unseen if len(plan.unseen) < n_rows else [])
     picks = rng.choice(seen, min(len(seen), _POINTS_A_CENTRE * n_lists), replace=False)
-    points, _ = coding.code_all(plan.rows[picks], plan.n_jobs, as_queries=True)
+    points = _code_picks(plan, coding, picks)
     codes, homes = points.words.view(np.int8), np.arange(min(n_lists, len(picks)), dtype=np.int32)
     for remaining in range(_ROUNDS, -1, -1):
         sums = np.zeros((n_lists, coding.width), np.float32)
@@ -64,19 +64,25 @@ def sort_into_lists(plan: Plan, coding: ScaledBytes, centres: Scan) -> tuple[Arr
 
     coding.code_rows(plan.rows, keep, plan.n_jobs, as_queries=True)
     last = int(_SECOND_HOME_SHARE * (n_rows - 1))
-    spills = (homes.misfit <= np.partition(homes.misfit, last)[last]) & (
-        homes.second != homes.first
-    )
-    numbers = np.concatenate([homes.first, homes.second[spills]]).astype(np.uint16)
-    sizes = np.bincount(numbers, minlength=n_lists)
-    spare = -sizes % BLOCK_ROWS
-    starts = starts_of(sizes + spare)
-    spots = np.empty(len(numbers), np.int64)
-    spots[np.argsort(numbers, kind="stable")] = np.arange(len(numbers))
-    spots += (np.cumsum(spare) - spare)[numbers]
-    places = np.full((2, n_rows), -1)
-    places[0], places[1, spills] = spots[:n_rows], spots[n_rows:]
+    spills = homes.misfit <= np.partition(homes.misfit, last)[last]
+    places = np.stack([homes.first, homes.second], dtype=np.int64)
+    places[1, ~spills | (homes.second == homes.first)] = -1
+    sizes = np.bincount(places[places >= 0], minlength=n_lists)
+    starts = starts_of(sizes + -sizes % BLOCK_ROWS)
+    lists.take_places(places.reshape(-1), starts.copy())
     return places, starts
+
+
+def _code_picks(plan: Plan, coding: ScaledBytes, picks: Array) -> Coded:
+    points = coding.empty(len(picks))
+
+    def code(span: slice) -> None:
+        some, _ = coding.code_all(plan.rows[picks[span]], 1, as_queries=True)
+        points.words[span], points.facts[:, span] = some
+
+    threads = thread_count(plan.n_jobs, len(picks) * coding.width)
+    run_all(code, spans(len(picks), _POINTS_A_TASK), threads)
+    return points
 
 
 def _nearest(centres: Scan, points: Coded, n_jobs: int | None) -> Array:

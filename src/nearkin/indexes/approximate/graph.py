@@ -14,7 +14,7 @@ from nearkin.indexes.approximate.likely import (
     code_row_by_row,
     verify_row_codes,
 )
-from nearkin.indexes.approximate.probing import Plan, Probing, ladder
+from nearkin.indexes.approximate.probing import PROBES, Plan, Probing, ladder
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import build_index
 from nearkin.indexes.coding import ScaledBytes
@@ -24,7 +24,16 @@ from nearkin.neighbors import Neighbors, Request, select, starts_of
 from nearkin.runtime.memory import Array, aligned_empty, frozen
 from nearkin.runtime.record import expect, expect_within
 from nearkin.runtime.threads import run_all, spans, thread_count
-from nearkin.search.approximate.walk import (DEGREE, LEAST_BEAM, THINNING, Network, new_pruner, new_walker, prune, walk)
+from nearkin.search.approximate.walk import (
+    DEGREE,
+    LEAST_BEAM,
+    THINNING,
+    Network,
+    new_pruner,
+    new_walker,
+    prune,
+    walk,
+)
 from nearkin.search.codes import ERROR
 
 _CANDIDATES, _MOST_CANDIDATES = 64, 128
@@ -63,6 +72,10 @@ class Graph(Probing):
         del linker
         codes, coding = code_row_by_row(coding, rows, plan.n_jobs)
         return cls(rows, plan.metric, coding, codes, links)
+
+    @classmethod
+    def probe_count(cls, n_rows: int) -> int:
+        return min(max(PROBES, n_rows // 25), 4 * PROBES)  # Linking the rows takes far longer.
 
     def efforts(self, k: int) -> Array:
         most = min(len(self.rows) // 8, _MOST_EFFORT) + 2 * k  # More would visit nearly every row.
@@ -111,6 +124,9 @@ class _Linker:
         self.plan, self.coding, self.size = plan, coding, len(plan.rows)
         self.codes = as_row_codes(coding, code_row_by_row(coding, plan.rows, plan.n_jobs)[0])
         self.as_queries, _ = coding.code_all(plan.rows, plan.n_jobs, as_queries=True)
+        # Other rows only link back to the unseen ones, so the graph is whole without those.
+        self.unseen = np.zeros(self.size, np.bool_)
+        self.unseen[plan.unseen[: max(self.size - 2, 0)]] = True
         self.halving_is_safe = False
 
     def link(self) -> Array:
@@ -131,9 +147,7 @@ class _Linker:
 
     def _outward(self) -> scipy.sparse.csr_array:
         """Return each row's own links, with their squared lengths in the frame."""
-        plan, parts, hidden = self.plan, [], np.zeros(self.size, np.bool_)
-        # Other rows only link back to the unseen ones, so the graph is whole without those.
-        hidden[plan.unseen[: self.size - 2]] = True
+        plan, parts, hidden = self.plan, [], self.unseen
         k = min(_CANDIDATES, self.size - 1 - int(hidden.sum()))
         index: Index
         if self.size > _EXACT_ROWS:
@@ -160,7 +174,7 @@ class _Linker:
 
         def prune_some(span: slice) -> None:
             some = candidates._replace(starts=candidates.starts[span.start : span.stop + 1])
-            pruner = new_pruner(_SLACK, keep_all, some.counts.max())
+            pruner = new_pruner(_SLACK, keep_all, self.unseen, some.counts.max())
             prune(self.codes, self.as_queries, some, pruner, entries[span])
 
         threads = thread_count(self.plan.n_jobs, 100 * len(candidates.rows))

@@ -10,6 +10,7 @@ import numpy as np
 from nearkin.indexes.approximate.clusters import learn_centres, sort_into_lists
 from nearkin.indexes.approximate.likely import LikelyBytes
 from nearkin.indexes.approximate.probing import Plan, Probing, ladder
+from nearkin.indexes.base import spread_sample
 from nearkin.indexes.coding import ScaledBytes
 from nearkin.indexes.filtering import Share
 from nearkin.indexes.scan import Scan
@@ -19,13 +20,13 @@ from nearkin.runtime.memory import Array, aligned_empty
 from nearkin.runtime.record import expect, expect_within
 from nearkin.search.approximate import lists
 from nearkin.search.panels import BLOCK_ROWS, empty_panels, padded_words, scatter_rows
-from nearkin.search.scan import Coded
+from nearkin.search.scan import Coded, tabulate
 from nearkin.simd import LANES
 
 
 @dataclass(frozen=True, eq=False)
 class InvertedFile(Probing):
-    """The effort is the number of lists that a query scans."""
+    """The effort is the number of lists that a typical query scans."""
 
     guide: ScaledBytes  # Codes rows and queries for finding their centres.
     centres: Scan
@@ -63,7 +64,7 @@ class InvertedFile(Probing):
         return 8192
 
     def efforts(self, k: int) -> Array:
-        return ladder(1, len(self.centres.rows))
+        return ladder(max(1, 2 * k / self._list_size), len(self.centres.rows))
 
     def effort_nanoseconds(self, effort: float) -> float:
         centres = len(self.centres.rows) * self.guide.row_nanoseconds(self.metric.width)
@@ -82,7 +83,8 @@ class InvertedFile(Probing):
             guided, _, guiding = self.guide.begin(queries, Request(1), 1, 1)
             coding += guiding
         effort = float(min(max(request.effort, 1), n_lists))
-        chosen = np.empty((len(queries), math.ceil(effort)), np.int32)
+        chosen = np.empty((len(queries), min(math.ceil(2 * effort), n_lists)), np.int32)
+        reach = float(np.interp(effort - 0.5, np.arange(n_lists), self._reaches))
         table = aligned_empty((min(lists.TABLE_QUERIES, len(queries)), n_lists), np.float32)
         best = aligned_empty((padded_words(chosen.shape[1]),), np.float32)
         rota = lists.Rota(np.empty(n_lists + 1, np.int64), np.empty(chosen.size, np.int32))
@@ -90,7 +92,7 @@ class InvertedFile(Probing):
         # The nearest list goes first, to give each query a tight bound for the others.
         steps = [
             functools.partial(
-                lists.choose_lists, self.centres.sieve, guided, effort, table, best, chosen
+                lists.choose_lists, self.centres.sieve, guided, reach, table, best, chosen
             ),
             functools.partial(scan, (0, 1), coded, shortlist, rota),
             functools.partial(scan, (1, n_lists), coded, shortlist._replace(repeats=True), rota),
@@ -121,6 +123,15 @@ class InvertedFile(Probing):
     @functools.cached_property
     def _lists(self) -> lists.Lists:
         return lists.Lists(self.coding.sieve(self.panels, self.facts), self.places, self.starts)
+
+    @functools.cached_property
+    def _reaches(self) -> Array:
+        """The reach, in `choose_lists`, at which a typical row would get each further list."""
+        sample = self.rows[spread_sample(len(self.rows), lists.TABLE_QUERIES)]
+        squares = np.empty((len(sample), len(self.centres.rows)), np.float32)
+        tabulate(self.centres.sieve, self.guide.code_all(sample, 1, as_queries=True)[0], 0, squares)
+        squares = np.sort(np.fmin(np.fmax(squares, 2.0**-100), 2.0**120))
+        return np.arange(squares.shape[1]) * (1 - squares[:, :1] / squares).mean(axis=0)
 
     @functools.cached_property
     def _list_size(self) -> float:

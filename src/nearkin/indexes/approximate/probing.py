@@ -1,9 +1,7 @@
 """What the approximate indexes share: an effort to spend, and an exact search to fall back on."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -18,6 +16,8 @@ from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request, assemble
 from nearkin.runtime.memory import Array, frozen
 from nearkin.simd import LANES
+
+PROBES = 1000
 
 
 class Plan(NamedTuple):
@@ -43,8 +43,13 @@ class Probing(Filtering):
     def build(cls, plan: Plan) -> Self:
         raise NotImplementedError
 
+    @classmethod
+    def probe_count(cls, n_rows: int) -> int:
+        """Return how many rows to calibrate on. More take longer, and need less margin."""
+        return PROBES
+
     def efforts(self, k: int) -> Array:
-        """Return the efforts worth trying, ascending."""
+        """Return the efforts worth trying, ascending. The least should usually meet k rows."""
         raise NotImplementedError
 
     def effort_nanoseconds(self, effort: float) -> float:
@@ -67,12 +72,9 @@ class Probing(Filtering):
     def exact(self) -> Index:
         return build_index(self.rows, self.metric)
 
-    @contextlib.contextmanager
-    def borrowing(self, exact: Index) -> Iterator[None]:
-        """Use a ready exact index for a while. Keeping it would take as much memory again."""
-        vars(self)["exact"] = exact
-        yield
-        del vars(self)["exact"]
+    def drop_exact(self) -> None:
+        """Free the exact index, if one was built, until a search needs it again."""
+        vars(self).pop("exact", None)
 
     def admit(self, queries: Rows) -> Rows:
         # Blocks are large here, and copying one would take a tenth of its time.

@@ -10,20 +10,21 @@ from nearkin.indexes.base import Index
 from nearkin.neighbors import Neighbors, Request, starts_of
 from nearkin.runtime.memory import Array
 
-PROBES = 1000
 _MOST_TWINS = 32  # More rows in one place are a cluster, in which new queries will fall too.
 _TWIN_GAP = 3  # Every other row is this many times farther off than a row's twins.
 _DEEPEST_K = 256  # The search for twins goes on for up to this many rows, to save another.
 
 
-def hold_out(exact: Index, k: int, seed: int, n_jobs: int | None) -> tuple[Array, Neighbors]:
+def hold_out(
+    exact: Index, k: int, count: int, seed: int, n_jobs: int | None
+) -> tuple[Array, Neighbors]:
     """Return a table of families, and the rows nearest to each one's first.
 
     A family is a random row and its twins, padded with that row. A new query has no copy or near
     copy in the index, and a probe that found its own would make the search look better than it is.
     """
     n_rows, most = exact.rows.shape[0], 1 + exact.rows.shape[0] // 3
-    probes = np.random.default_rng([seed, 1]).choice(n_rows, min(PROBES, most), replace=False)
+    probes = np.random.default_rng([seed, 1]).choice(n_rows, min(count, most), replace=False)
     room = min(_MOST_TWINS, n_rows // 16)
     depth = min(1 + room + min(k, _DEEPEST_K), n_rows)
     nearest = exact.search(exact.rows[probes], Request(depth), n_jobs)

@@ -76,19 +76,21 @@ def _list_of(key: float) -> int:
 
 @kernel
 def choose_lists(
-    centres: ProductSieve, queries: Coded, effort: float, table: Array, best: Array, chosen: Array
+    centres: ProductSieve, queries: Coded, reach: float, table: Array, best: Array, chosen: Array
 ) -> None:
-    """Write each query's `effort` nearest lists, in order; a fraction is a share of the queries."""
+    """Write each query's nearest lists in order, and -1 once their place times gap is past `reach`.
+
+    A gap is the share of a centre's squared distance by which the nearest centre is nearer. A
+    query deep inside one list so gets few, and one that lies between many gets more.
+    """
     for query in range(len(chosen)):
         if query % len(table) == 0:
             tabulate(centres, queries, query, table)
         squares, count = table[query % len(table)], chosen.shape[1]
         _keep_nearest(squares, count, best)
         for place in range(count):
-            chosen[query, place] = _list_of(best[place])
-        lot = (np.float32(best[0]).view(np.int32) * 0x9E3779B1 >> 16 & 0xFFFF) / 0x10000
-        if lot < count - effort:
-            chosen[query, count - 1] = -1
+            in_reach = place * (best[place] - best[0]) <= reach * best[place]
+            chosen[query, place] = _list_of(best[place]) if in_reach else -1
 
 
 @inline
@@ -197,6 +199,15 @@ def _second_home(squares: Array, first: int, from_first: Array) -> tuple[int, fl
         least = smaller(_keys(costs, at), least)
     key = -lane_max(0 - least)
     return _list_of(key), key / nearest
+
+
+@kernel
+def take_places(homes: Array, free: Array) -> None:
+    """Replace each list's number, but not -1, by the next `free` place in that list."""
+    for entry, home in enumerate(homes):
+        if home >= 0:
+            homes[entry] = free[home]
+            free[home] += 1
 
 
 @kernel

@@ -136,14 +136,15 @@ class Pruner(NamedTuple):
 
     slack: float
     keep_all: int  # A row with no more candidates than this keeps them.
+    unseen: Array  # Flags. These rows do not rule out others, whose links must not depend on them.
     entries: Array
     others: Array
     squares: Array
 
 
-def new_pruner(slack: float, keep_all: int, most: int) -> Pruner:
+def new_pruner(slack: float, keep_all: int, unseen: Array, most: int) -> Pruner:
     scratch = (np.empty(most, dtype) for dtype in (np.int64, np.uint32, np.float32))
-    return Pruner(slack, keep_all, *scratch)
+    return Pruner(slack, keep_all, unseen, *scratch)
 
 
 @kernel
@@ -154,7 +155,7 @@ def prune(
 
     Distances are squared and in the frame. `links` gets places in the candidates' flat arrays.
     """
-    slack, keep_all, entries, others, squares = pruner
+    slack, keep_all, unseen, entries, others, squares = pruner
     for row in range(len(links)):
         first = candidates.starts[row]
         left = candidates.starts[row + 1] - first
@@ -166,9 +167,10 @@ def prune(
             links[row, link] = entries[0] if left else -1
             if left > 1 and is_crowded:
                 score(codes, others[1:left], rows, others[0], squares)
-            kept = 0
+            kept, is_unseen = 0, left > 0 and unseen[others[0]]
             for place in range(1, left):
                 entry = entries[natural(kept)] = entries[place]
                 others[natural(kept)] = others[place]
-                kept += not is_crowded or squares[place - 1] * slack >= candidates.distances[entry]
+                is_safe = not is_crowded or (is_unseen and not unseen[others[place]])
+                kept += is_safe or squares[place - 1] * slack >= candidates.distances[entry]
             left = kept
