@@ -112,7 +112,7 @@ class Calibrated(Index):
         limits = rehearsal.limits(truth)
 
         # Hidden rows take the place of others, and a query that meets too few is searched exactly.
-        efforts = probing.efforts(min(k * len(probing.rows) // on_offer, 4 * k))
+        efforts = probing.efforts(min(k * len(probing.rows) // int(on_offer), 4 * k))
         trials: list[tuple[float, float]] = []
         low, high = -1, len(efforts)  # Too little effort, and enough.
         while high - low > 1:

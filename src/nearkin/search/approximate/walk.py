@@ -101,7 +101,7 @@ def _row_of(entry: int) -> int:
 
 @inline
 def _slot_of(layer: _Layer, entry: int) -> int:
-    return np.uint32(_row_of(entry)) // np.uint32(layer.stride)
+    return natural(np.uint32(_row_of(entry)) // np.uint32(layer.stride))
 
 
 @inline
