@@ -19,8 +19,8 @@ from benchmarks.oracle import STRICT, Oracle
 from benchmarks.search import Search
 from benchmarks.solvers import Call
 
-# How many times as long ten times the rows may take. Both allow for outgrowing the caches.
-LINEAR, ALL_PAIRS = 20, 130
+# How many times as long ten times the rows may take: twice the work, for outgrowing the caches.
+LINEAR, ALL_PAIRS = 20, 200
 N_QUERIES, N_ODD, K = 1000, 5, 5
 
 
