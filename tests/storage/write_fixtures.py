@@ -4,17 +4,20 @@ Run `python tests/storage/write_fixtures.py` when an estimator is added. It leav
 files alone: once released, they stand for the files that users have.
 """
 
+import hashlib
 import json
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import public_models
 import scipy.sparse
 
 import nearkin
 
 FOLDER = Path(__file__).with_name("format1")
+SCATTERED = np.frombuffer(hashlib.shake_128(b"").digest(800 * 8), np.uint8).reshape(800, 8)
 
 
 def updated():
@@ -31,6 +34,19 @@ def regressor(metric, convert=lambda X: X, **params):
     return model.fit(convert(X), X[["a", "b"]])
 
 
+def repeats():
+    X = pd.concat([public_models.table(9)] * 80).astype(np.float32)
+    return nearkin.NearestNeighbors(n_neighbors=3).fit(X)
+
+
+def approximate(algorithm):
+    """Row 0 has gone, and there are queries to calibrate on."""
+    model = nearkin.NearestNeighbors(algorithm=algorithm, recall=0.8).fit(SCATTERED[:400])
+    return model.remove(0).calibrate(SCATTERED[400:500])
+
+
+# Another version's index may miss other rows, so these have no answers on file.
+APPROXIMATE = {name: partial(approximate, name) for name in ("ivf", "graph", "lsh")}
 MODELS = {
     **{
         name: partial(public_models.fitted, name)
@@ -38,6 +54,7 @@ MODELS = {
         if name not in ("KNNClassifier", "KNNRegressor")  # Other names for two classes.
     },
     "updated": updated,
+    "repeats": repeats,
     "sparse": partial(regressor, "cosine", scipy.sparse.csr_array),
     "gower": partial(regressor, "gower", categorical=["d"]),
     "mahalanobis": partial(regressor, "mahalanobis"),
@@ -46,8 +63,9 @@ MODELS = {
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    for name, make in MODELS.items():
+    for name, make in (MODELS | APPROXIMATE).items():
         if not (path := FOLDER / f"{name}.nearkin").exists():
             nearkin.save(model := make(), path)
-            answers = json.dumps(public_models.answers(model), separators=(",", ":"))
-            path.with_suffix(".json").write_text(answers + "\n")
+            if name in MODELS:
+                answers = json.dumps(public_models.answers(model), separators=(",", ":"))
+                path.with_suffix(".json").write_text(answers + "\n")
