@@ -127,7 +127,7 @@ class Automatic(SelfTuning):
         else:
             blend, table = self._read(X)
             space, own_rows = blend.choices.panels[0].space, None
-            (points,) = place_rows(blend.choices.encoder, [space], table)
+            (points,) = place_rows(blend.choices.encoder, [space], table, self.n_jobs)
         on_offer = updates.count_live(blend.indexes[0]) - (X is None)
         k = min(self.n_neighbors_, on_offer) if n_neighbors is None else n_neighbors
         if parameters.check_count("n_neighbors", k) > on_offer:
@@ -148,7 +148,7 @@ class Automatic(SelfTuning):
             table = blend.table.take(updates.live_numbers(blend.indexes[0]))
         else:
             blend, table = self._read(X)
-        return place_rows(blend.choices.encoder, [blend.choices.overview], table)[0]
+        return place_rows(blend.choices.encoder, [blend.choices.overview], table, self.n_jobs)[0]
 
     def training_rows(self, rows: Any = None) -> Any:
         """Return a DataFrame of the training rows numbered `rows`, or of all of them."""

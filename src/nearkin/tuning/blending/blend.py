@@ -109,10 +109,10 @@ class Blend(Record):
         hidden = self.voters[0]
         return Copies.of(self.fingerprints if hidden is None else self.fingerprints * ~hidden)
 
-    def place(self, table: Table) -> list[Array]:
+    def place(self, table: Table, n_jobs: int | None) -> list[Array]:
         """Return rows' coordinates for each panel."""
         spaces = [panel.space for panel in self.choices.panels]
-        placed = place_rows(self.choices.encoder, spaces, table)
+        placed = place_rows(self.choices.encoder, spaces, table, n_jobs)
         # Values are clamped, so only a bad file's statistics can overflow. No kernel may see that.
         if not all(np.isfinite(points).all() for points in placed):
             raise ValueError("The model's scales are damaged. Restore its file, or fit it again.")
@@ -120,7 +120,7 @@ class Blend(Record):
 
     def predict(self, table: Table, n_jobs: int | None) -> Array:
         """Return each row's number, or its share for each class."""
-        searches = zip(self.choices.panels, self.indexes, self.place(table), strict=True)
+        searches = zip(self.choices.panels, self.indexes, self.place(table, n_jobs), strict=True)
         tallies = functools.reduce(np.add, (self._tally(*each, n_jobs) for each in searches))
         if (worth := self.choices.blend_worth) < math.inf:
             counts, sums = self.copies.totals(table.fingerprints, self.targets)

@@ -22,7 +22,7 @@ def stock(
     choices: Choices, table: Table, targets: Targets, recipe: Recipe, n_jobs: int | None
 ) -> Blend:
     """Return the blend with these choices over these training rows."""
-    placed = place_rows(choices.encoder, [panel.space for panel in choices.panels], table)
+    placed = place_rows(choices.encoder, [panel.space for panel in choices.panels], table, n_jobs)
     recipes = tuple(replace(recipe, k=panel.depth) for panel in choices.panels)
     indexes = tuple(
         index_points(points, panel.space.metric, own, n_jobs)
@@ -47,7 +47,7 @@ def with_rows(blend: Blend, table: Table, new: Any, n_jobs: int | None) -> Blend
     indexes = tuple(
         updates.add_rows(index, points, recipe, n_jobs)
         for index, points, recipe in zip(
-            blend.indexes, blend.place(table), blend.recipes, strict=True
+            blend.indexes, blend.place(table, n_jobs), blend.recipes, strict=True
         )
     )
     prints = appended(blend.fingerprints, table.fingerprints)

@@ -1,5 +1,6 @@
 """A way to measure how alike two rows are."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,14 +8,16 @@ import numpy as np
 
 from nearkin.metrics.angles import Cosine
 from nearkin.rules.shares import distance_shares, pool_shares
+from nearkin.runtime.blas import one_blas_thread
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
-from nearkin.runtime.threads import spans
+from nearkin.runtime.threads import run_all, spans, thread_count
 from nearkin.tuning.preparing.features import CURVES, Encoder, Features
 from nearkin.tuning.preparing.table import Table
 
 METRICS = "manhattan", "euclidean", "cosine"
 _CHUNK_CELLS = 1 << 22
+_MOST_THREADS = 4  # Each holds several copies of a chunk.
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +76,21 @@ class Space(Record):
         return inputs * self.mapping if self.mapping.ndim == 1 else inputs @ self.mapping
 
 
-def place_rows(encoder: Encoder, spaces: Sequence[Space], table: Table) -> list[Array]:
+def place_rows(
+    encoder: Encoder, spaces: Sequence[Space], table: Table, n_jobs: int | None
+) -> list[Array]:
     """Return a table's coordinates in each space, working in chunks of bounded size."""
     placed = [np.empty((len(table), space.width), np.float32) for space in spaces]
     chunks = spans(len(table), max(1, _CHUNK_CELLS // len(encoder.sources(CURVES))))
-    for chunk in chunks:
+
+    def place(chunk: slice) -> None:
         features = Features(encoder, table.take(chunk) if len(chunks) > 1 else table)
         for points, space in zip(placed, spaces, strict=True):
             points[chunk] = space.place(features)
+
+    if len(chunks) == 1:
+        place(chunks[0])
+    else:
+        with one_blas_thread():
+            run_all(place, chunks, min(thread_count(n_jobs, math.inf), _MOST_THREADS))
     return placed
