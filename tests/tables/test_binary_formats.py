@@ -120,6 +120,16 @@ def test_unusable_arrays_and_archives_are_refused(tmp_path):
             read_table(tmp_path / name)
 
 
+def without_dates(path):
+    """An archive records when it was written, which would move the damage from run to run."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts.pop("docProps/core.xml", None)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+
+
 def read_or_refuse(path):
     """Any error but a TableError fails the test."""
     with contextlib.suppress(TableError):
@@ -132,6 +142,8 @@ def read_or_refuse(path):
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_a_damaged_file_is_read_or_refused(tmp_path, suffix):
     WRITERS[suffix](path := tmp_path / f"table.{suffix}")
+    if zipfile.is_zipfile(path):
+        without_dates(path)
     whole, rng = path.read_bytes(), np.random.default_rng(0)
     for trial in range(60):
         damaged = np.frombuffer(whole, np.uint8).copy()

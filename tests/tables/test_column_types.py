@@ -1,6 +1,7 @@
 """What a column is taken to mean."""
 
 import csv
+import random
 import warnings
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.reading import load_table
-from nearkin.tables.source import Reading, TableError
+from nearkin.tables.source import Reading, TableError, TableWarning
 from nearkin.tables.streaming import stream_table
 
 NINE = [str(n) for n in range(1, 10)]
@@ -23,7 +24,7 @@ def load(tmp_path):
         with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file, delimiter=sep).writerows([("x", "other"), *rows])
         with warnings.catch_warnings():
-            warnings.simplefilter("error")
+            warnings.simplefilter("error", TableWarning)
             return load_table(tmp_path / "t.csv", Reading(**options))
 
     return load
@@ -52,6 +53,8 @@ def notes(table):
         (["R$ 12,50", "R$ 1.000,00"], [12.5, 1000]),
         (["USD 12", "USD 1,000.5"], [12, 1000.5]),
         (["5 kg", "6kg", "7"], [5, 6, 7]),
+        (["5 m/s2", "6 m/s2", "7"], [5, 6, 7]),
+        (["\u0661\u0662", "\u0661,\u0662\u0663\u0664.\u0665"], [12, 1234.5]),
         (["5%", "6.5 %"], [5, 6.5]),
         (["1", "", "?", "NA", "n/a", "NULL", "#DIV/0!", "-", "NaN"], [1] + [None] * 8),
         (["TRUE", "false", ""], [True, False, None]),
@@ -60,6 +63,18 @@ def notes(table):
 def test_numbers_are_read_however_they_are_written(load, cells, expected):
     table = load(cells)
     assert (values(table), notes(table)) == (expected, "")
+
+
+@pytest.mark.parametrize("form", ["{!r}", "{:.3e}", " {:.2f}", "${:,.2f}", "{:,.1f} kg", "{:.0f}"])
+@pytest.mark.parametrize("marks", [".,", ",."])
+@pytest.mark.parametrize("last", ["", "NA", "about 3"])
+def test_a_long_column_holds_the_numbers_written_whatever_ends_it(load, form, marks, last):
+    rng = random.Random(0)
+    cells = [form.format(rng.gauss(0, 10 ** rng.randrange(7))) for _ in range(2100)]
+    expected = [float(cell.strip("$ kg").replace(",", "")) for cell in cells]
+    table = load([*(cell.translate(str.maketrans(".,", marks)) for cell in cells), last])
+    assert values(table) == [*expected, None]
+    assert ("line 2102" in notes(table)) == (last == "about 3")
 
 
 @pytest.mark.parametrize(

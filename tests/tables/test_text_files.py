@@ -11,7 +11,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from nearkin import read_table
-from nearkin.tables import delimited, reading, source
+from nearkin.tables import delimited, formats, reading, source
 from nearkin.tables.reading import load_table
 from nearkin.tables.source import Reading, TableError, TableWarning
 
@@ -43,7 +43,7 @@ def saved(tmp_path):
 @pytest.fixture(autouse=True)
 def _no_unexpected_notes():
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", TableWarning)
         yield
 
 
@@ -59,6 +59,7 @@ SAME = {
     "Windows": CLEAN.replace("\n", "\r\n"),
     "old Mac": CLEAN.replace("\n", "\r"),
     "byte order mark": "\ufeff" + CLEAN,
+    "byte order marks": "\ufeff\ufeff" + CLEAN.replace("\n", "\r\ufeff"),
     "no last line end": CLEAN.rstrip(),
     "empty rows below": CLEAN + "\n,,,\n  \n",
     "separator ends each line": CLEAN.replace("\n", ",\n"),
@@ -215,6 +216,7 @@ def test_no_row_is_lost_between_blocks(saved, monkeypatch, n_rows):
 def test_cells_and_lines_are_those_written_wherever_the_file_is_cut(saved, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(delimited, "_STRETCH", rng.choice([40, 900, 3000]))
+    monkeypatch.setattr(formats, "thread_count", lambda *_: 1 + seed % 3)
     end, gap = rng.choice(["\n", "\r\n", "\r"]), rng.choice([",", ";", ", "])
     pool = ["a", "é", "", 'q"r', "a, b", "x\ny", "x\r\n\r\n, y\n"]
     text, lines, cells = f'"n"{gap}"cell"{end}', [], rng.choices(pool, k=400)
@@ -256,6 +258,17 @@ def test_a_file_past_a_limit_is_refused(saved, monkeypatch, module, limit):
     monkeypatch.setattr(delimited, "_STRETCH", 1)
     with pytest.raises(TableError, match=r"table\.csv.* 3\b"):
         read_table(saved(CLEAN))
+
+
+@pytest.mark.parametrize("n_rows", [12, 3000])
+def test_the_frame_can_be_changed_in_place(saved, n_rows):
+    table = read_table(saved(as_csv([HEADER, *ROWS * (n_rows // 12)])))
+    table.loc[0] = ["owl", 0.25, 3, "other"]
+    assert table.iloc[0].tolist() == ["owl", 0.25, 3, "other"]
+
+
+def test_a_last_line_of_invisible_characters_is_empty(saved):
+    assert read_table(saved("1 2\n3 4\n5 6\n \ufeff")).shape == (3, 2)
 
 
 def test_a_folder_is_refused(tmp_path):

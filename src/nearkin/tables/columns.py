@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ import pyarrow.compute as pc
 
 from nearkin.runtime.memory import Array
 from nearkin.tables import dates, labels, numbers
-from nearkin.tables.cells import GAPS, as_text, spell, tidy
+from nearkin.tables.cells import are_gaps, as_text, run_together, spell, tidy_all
+from nearkin.tables.plain import looks_plain, read_plain
 from nearkin.tables.source import TEXT, Cells
 
 _NUMBERS_PER_STRAY = 5  # Fewer, and the column is categories such as 1, 2, 3+.
@@ -50,7 +52,7 @@ class Habits:
 
 @dataclass
 class TypedColumn:
-    values: Any
+    stored: Any  # The values; text stays in Arrow, with nulls for gaps.
     type: ColumnType
     strays: Array = field(default_factory=lambda: np.empty(0, np.intp))  # Rows read as gaps.
     gaps: set[str] = field(default_factory=set)  # The spellings of its true gaps.
@@ -60,36 +62,44 @@ class TypedColumn:
     respelled: tuple[int, ...] = ()
     not_number: int | None = None  # The first row that keeps text from being numbers.
 
+    @cached_property
+    def values(self) -> Any:
+        """An array, in which text is Python's strings and None."""
+        is_text = self.type.kind == "text"
+        return self.stored.to_numpy(zero_copy_only=False) if is_text else self.stored
+
 
 class _Cells:
     """A column's distinct texts, so that each is read once."""
 
     def __init__(self, cells: Cells) -> None:
         encoded = cells.dictionary_encode()
-        texts, self.codes = encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
-        joined = "".join(texts)
-        clean = joined.isascii() and joined.isprintable()
-        self.texts = list(map(str.strip if clean else tidy, texts))
-        self.is_gap = np.fromiter(map(GAPS.__contains__, self.texts), bool, len(texts))
-        self.filled = [text for text in self.texts if text not in GAPS]
+        self.texts, self.codes = tidy_all(encoded.dictionary), np.asarray(encoded.indices)
+        self.is_gap = are_gaps(self.texts)
+        self.filled = self.texts.filter(~self.is_gap) if self.is_gap.any() else self.texts
+        self.sample = self.filled[:: len(self.filled) // _SAMPLE + 1].to_pylist()
+
+    @cached_property
+    def words(self) -> list[str]:
+        """`filled`, for what has to be read one cell at a time."""
+        return list(self.filled.to_pylist())
 
     def mostly(self, test: Callable[[str], bool]) -> bool:
-        sample = self.filled[:: len(self.filled) // _SAMPLE + 1]
-        return 2 * sum(map(test, sample)) >= len(sample)
+        return 2 * sum(map(test, self.sample)) >= len(self.sample)
 
     def column(self, read: Array, type_: ColumnType) -> TypedColumn:
         """Spread the values read from `filled` over the rows."""
         values = np.full(len(self.texts), None, read.dtype)
         values[~self.is_gap] = np.where(np.isfinite(read), read, np.array(None, read.dtype))
-        strays = np.flatnonzero((np.isnan(values) & ~self.is_gap)[self.codes])
-        gaps = {self.texts[place] for place in np.flatnonzero(self.is_gap)}
-        return TypedColumn(values[self.codes], type_, strays, gaps)
+        strays = np.flatnonzero((np.isnan(values) & ~self.is_gap).take(self.codes))
+        gaps = set(self.texts.filter(self.is_gap).to_pylist())
+        return TypedColumn(values.take(self.codes), type_, strays, gaps)
 
     def few_strays(self, column: TypedColumn) -> bool:
         if not len(column.strays):
             return True
-        strays = {self.texts[code] for code in np.unique(self.codes[column.strays])}
-        return len(set(self.filled)) >= (_NUMBERS_PER_STRAY + 1) * len(strays)
+        strays = self.texts.take(self.codes[column.strays]).unique()
+        return len(self.filled.unique()) >= (_NUMBERS_PER_STRAY + 1) * len(strays)
 
 
 def read_column(cells: Cells, known: ColumnType | None, habits: Habits) -> TypedColumn:
@@ -109,11 +119,16 @@ def read_column(cells: Cells, known: ColumnType | None, habits: Habits) -> Typed
 
 def _as_plain(cells: Cells, known: ColumnType) -> TypedColumn | None:
     """Most columns of numbers need no look at their cells one by one."""
-    gaps, plain = set(), numbers.read_plain(cells)
+    gaps, plain = set(), read_plain(cells)
     if plain is None:
-        cells = pc.ascii_trim(cells, " ")
-        is_gap = np.asarray(pc.is_in(cells, pa.array(GAPS, TEXT)))
-        if is_gap.all() or (plain := numbers.read_plain(cells.filter(~is_gap))) is None:
+        start = pc.ascii_trim(cells[:_SAMPLE], " ")
+        if not looks_plain(run_together(start.filter(~are_gaps(start)))):
+            return None
+        is_padded = b" " in run_together(cells)
+        is_gap = are_gaps(cells := pc.ascii_trim(cells, " ") if is_padded else cells)
+        if is_gap.all() or not (is_padded or is_gap.any()):
+            return None
+        if (plain := read_plain(cells.filter(~is_gap))) is None:
             return None
         gaps, spread = set(cells.filter(is_gap).unique().to_pylist()), np.full(len(cells), np.nan)
         spread[~is_gap] = plain[0]
@@ -124,25 +139,31 @@ def _as_plain(cells: Cells, known: ColumnType) -> TypedColumn | None:
 
 
 def _whole(values: Array) -> Array:
-    is_whole = (np.abs(values) <= 2**53).all() and (values == values.round()).all()
-    return values.astype(np.int64) if is_whole else values
+    if not (values.min() >= -(2**53) and values.max() <= 2**53):
+        return values
+    whole = values.astype(np.int64)
+    return whole if (whole == values).all() else values
 
 
 def _as_fits(cells: _Cells, habits: Habits) -> TypedColumn:
     not_number = None
-    if cells.filled and all(text.lower() in _TRUTH for text in cells.filled):
+    if cells.sample and _are_truths(cells.sample) and _are_truths(cells.words):
         return _as_booleans(cells, ColumnType("boolean"), habits)
-    if cells.filled and cells.mostly(dates.is_date):
+    if cells.sample and cells.mostly(dates.is_date):
         if cells.few_strays(column := _as_dates(cells, ColumnType("date"), habits)):
             return column
-    elif cells.mostly(numbers.is_number) and not _are_codes(cells.filled):
+    elif cells.mostly(numbers.is_number) and not _are_codes(cells.words):
         if cells.few_strays(column := _as_numbers(cells, ColumnType("number"), habits)):
             return column
         not_number = int(column.strays[0]) if len(cells.filled) > 20 else None
-    gaps = labels.gap_words(cells.texts, habits.gaps)
+    gaps = labels.gap_words(cells.filled, habits.gaps)
     spellings = labels.usual_spellings(cells.texts, np.bincount(cells.codes))
     column = _as_text(cells, ColumnType("text", gaps=gaps, spellings=spellings), habits)
     return replace(column, not_number=not_number)
+
+
+def _are_truths(texts: list[str]) -> bool:
+    return all(text.lower() in _TRUTH for text in texts)
 
 
 def _are_codes(texts: list[str]) -> bool:
@@ -165,19 +186,19 @@ def _as_numbers(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn
         by_mark,
         replace(known, unit=unit),
         habits,
-        lambda: numbers.likelier_mark(cells.filled, habits.separator),
+        lambda: numbers.likelier_mark(cells.words, habits.separator),
     )
     mark = column.type.style
     if habits.separator == "," and mark == ".":
         column.guessed = False  # Where commas separate cells, points are decimal points.
-    if not (mark and mark in "".join(cells.filled)):
-        column.values = _whole(column.values)
+    if not (mark and mark.encode() in run_together(cells.filled)):
+        column.stored = _whole(column.stored)
     return column
 
 
 def _as_dates(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn:
     def likelier() -> str:
-        return dates.likelier_order(cells.filled, habits.styles.get("number", ""))
+        return dates.likelier_order(cells.sample[0], habits.styles.get("number", ""))
 
     return _choose(cells, dates.read_dates(cells.filled), known, habits, likelier)
 
@@ -203,21 +224,20 @@ def _choose(
 
 def _as_booleans(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn:
     truth = _TRUTH | {"1": 1.0, "0": 0.0}
-    column = cells.column(
-        np.array([truth.get(text.lower()) for text in cells.filled], float), known
-    )
-    whole = not np.isnan(column.values).any()
-    column.values = column.values == 1 if whole else pd.array(column.values, dtype="boolean")
+    column = cells.column(np.array([truth.get(text.lower()) for text in cells.words], float), known)
+    whole = not np.isnan(column.stored).any()
+    column.stored = column.stored == 1 if whole else pd.array(column.stored, dtype="boolean")
     return column
 
 
 def _as_text(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn:
-    texts = np.array(cells.texts, object)
-    usual = np.array(labels.respell(cells.texts, known.spellings), object)
-    is_gap = np.fromiter(map(set(known.gaps).__contains__, cells.texts), bool, len(texts))
-    respelled = np.flatnonzero(((usual != texts) & ~is_gap)[cells.codes])
-    usual[is_gap] = None
-    return TypedColumn(usual[cells.codes], known, respelled=tuple(respelled))
+    usual = labels.respell(cells.texts, known.spellings)
+    is_gap = pc.is_in(cells.texts, pa.array(known.gaps, TEXT))
+    changed = pc.and_not(pc.not_equal(usual, cells.texts), is_gap)
+    respelled = np.flatnonzero(np.asarray(changed).take(cells.codes)) if changed.true_count else ()
+    if is_gap.true_count:
+        usual = pc.if_else(is_gap, pa.scalar(None, TEXT), usual)
+    return TypedColumn(usual.take(cells.codes), known, respelled=tuple(respelled))
 
 
 _READERS = {"number": _as_numbers, "date": _as_dates, "boolean": _as_booleans, "text": _as_text}

@@ -1,12 +1,13 @@
 """Text files: their encoding and dialect, and their text a stretch of whole lines at a time."""
 
 import csv
+import io
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import charset_normalizer
 
@@ -20,16 +21,27 @@ _LEGACY = ["cp1252", "gb18030"]  # With more to choose from, short texts are oft
 # A tie goes to the earlier: 1,5;2,5 splits evenly at its commas too.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _STYLES: list[dict[str, Any]] = [{}, {"skipinitialspace": True}, {"escapechar": "\\"}]
+_BYTE_ORDER_MARKS = re.compile(r"(?<![^\r\n])\ufeff+")  # Joined files have one each.
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]+")
 
 
-def open_delimited(path: Path, reading: Reading) -> tuple[Source, Iterator[Stretch]]:
+class _Fit(NamedTuple):
+    """How well a dialect splits the sample."""
+
+    dialect: dict[str, Any]
+    width: int = 1  # The usual one.
+    n_rows: int = 0  # That have it.
+    n_quotes: int = 0  # Cells in which a quotation mark is left.
+
+
+def open_delimited(path: Path, reading: Reading, threads: int) -> tuple[Source, Iterator[Stretch]]:
     encoding = reading.encoding or _find_encoding(path)
-    stretches, lines = _lines(path, encoding), list[bytes]()
+    texts, start, sample = _texts(path, encoding), list[bytes](), list[str]()
     size = (reading.skip or 0) + _SAMPLE_LINES
-    while len(lines) < size and (more := next(stretches, None)):
-        lines += more
-    sample = [line.decode() for line in lines[:size]]
+    while len(sample) < size and (more := next(texts, None)) is not None:
+        start.append(more)
+        lines = io.TextIOWrapper(io.BytesIO(more), "utf-8", newline="")
+        sample += itertools.islice(lines, size - len(sample))
     text = "".join(sample)
     if len(_CONTROLS.findall(text)) > max(len(sample), len(text) / 20) or text[:1] == "\0":
         raise _not_a_table(path)
@@ -44,7 +56,10 @@ def open_delimited(path: Path, reading: Reading) -> tuple[Source, Iterator[Stret
         example = re.search(r"\w{0,12}[^\0-\x7f]\w{0,12}", text)
         shown = f", which gives {example[0]!r}" if example else ""
         source.notes.append(Note(f"Not UTF-8, so read as {encoding}{shown}.", "encoding"))
-    return source, split(path, itertools.chain([lines], stretches), dialect, width)
+    # Each column of a stretch has a fixed cost, so a wide table gets longer stretches.
+    size = _STRETCH * min(1 + width // 200, 4)
+    stretches = _gathered(itertools.chain(start, texts), size)
+    return source, split(path, stretches, dialect, width, threads)
 
 
 def _find_encoding(path: Path) -> str:
@@ -76,54 +91,80 @@ def _not_a_table(path: Path) -> TableError:
     )
 
 
-def _lines(path: Path, encoding: str) -> Iterator[list[bytes]]:
-    """Yield the file's lines as UTF-8, many at a time."""
-    count = 0
+def _texts(path: Path, encoding: str) -> Iterator[bytes]:
+    """Yield the file as UTF-8, in pieces of whole lines that are small enough to stay in cache."""
+    n_done = 0
+
+    def line_at(text: str) -> int:
+        """Return the line that this start of a piece ends on. Only errors pay for counting."""
+        done = itertools.islice(_texts(path, encoding), n_done)
+        return sum(len(each.splitlines()) for each in itertools.chain(done, [text.encode()]))
+
     try:
         # A byte that does not decode becomes a lone surrogate, and so can be given its line.
         with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
-            while text := file.read(_STRETCH):
+            while text := file.read(1 + _STRETCH // 32):
                 text += (end := file.readline(MAX_LINE))
-                text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # Of joined files too.
-                count += len(lines := text.encode().splitlines(keepends=True))
+                text = _BYTE_ORDER_MARKS.sub("", text) if "\ufeff" in text else text
+                encoded = text.encode()
                 if len(end) == MAX_LINE:
                     raise TableError(
-                        f"{path}, line {count}: a line may have {MAX_LINE:,} characters, and this "
-                        "has more. Give each row a line of its own."
+                        f"{path}, line {line_at(text)}: a line may have {MAX_LINE:,} characters, "
+                        "and this has more. Give each row a line of its own."
                     )
-                yield lines
+                yield encoded
+                n_done += 1
     except LookupError:
         raise TableError(f"{encoding!r} is not an encoding. Try utf-8 or cp1252.") from None
     except UnicodeError as error:
         place = ""
         if isinstance(error, UnicodeEncodeError):
-            place = f", line {count + len(f'{text[: error.start]}?'.encode().splitlines())}"
+            place = f", line {line_at(text[: error.start] + '?')}"
         raise TableError(
             f"{path}{place}: this is not {encoding} text. Save the file as UTF-8, or name its "
             f"encoding with {flag('encoding')}."
         ) from None
 
 
+def _gathered(texts: Iterator[bytes], size: int) -> Iterator[list[bytes]]:
+    pieces, length = [], 0
+    for text in texts:
+        pieces.append(text)
+        if (length := length + len(text)) >= size:
+            yield pieces
+            pieces, length = [], 0
+    if length:
+        yield pieces
+
+
 def _find_dialect(sample: list[str], separator: str | None) -> tuple[dict[str, Any], int]:
     """Return the way of splitting that gives most rows one width, and leaves fewest quotes."""
-
-    def fit(dialect: dict[str, Any]) -> tuple[int, int, int]:
-        """Return how many rows have the usual width, minus the quotes left, and that width."""
-        try:
-            rows = list(csv.reader(sample, **dialect))
-        except csv.Error:
-            return 0, 0, 1
-        widths = Counter(len(row) for row in rows if len(row) > 1).most_common(1)
-        width, count = widths[0] if widths else (1, 0)
-        return count, -sum('"' in cell for row in rows for cell in row), width
-
-    candidates = [
-        {"delimiter": each, **style} for style in _STYLES for each in separator or "\t;|,"
-    ]
-    best, words = max(candidates, key=lambda each: fit(each)[:2]), "".join(sample).split()
-    if separator is None and 4 * fit(best)[0] < sum(bool(line.strip()) for line in sample):
+    text, fits = "\n" + "".join(sample), []
+    # A separator or style whose signs are not in the text is not worth a trial.
+    separators = separator or [each for each in "\t;|," if each in text] or "\t"
+    for style, each in itertools.product(_STYLES, separators):
+        signs = ["\\"] if "escapechar" in style else [f"{each} ", "\n ", "\r "]
+        if not style or any(sign[-1] in text and sign in text for sign in signs):
+            fits.append(_fit(sample, {"delimiter": each, **style}))
+    best = max(fits, key=lambda fit: (fit.n_rows, -fit.n_quotes))
+    if separator is None and 4 * best.n_rows < sum(bool(line.strip()) for line in sample):
         # One column, unless it is numbers laid out with spaces.
+        words = text.split()
         spaced = len(words) > 1.5 * len(sample) and 2 * sum(map(is_number, words)) >= len(words)
-        best = {"delimiter": " " if spaced else ","}
-    best = best | _STYLES[1] if best["delimiter"] == " " else best
-    return best, fit(best)[2]
+        best = _fit(sample, {"delimiter": " " if spaced else ","})
+    if best.dialect["delimiter"] == " ":
+        best = _fit(sample, best.dialect | _STYLES[1])
+    return best.dialect, best.width
+
+
+def _fit(sample: list[str], dialect: dict[str, Any]) -> _Fit:
+    widths, n_quotes = Counter[int](), 0
+    try:
+        for row in csv.reader(sample, **dialect):
+            widths[len(row)] += len(row) > 1
+            if '"' in "".join(row):
+                n_quotes += sum('"' in cell for cell in row)
+    except csv.Error:
+        return _Fit(dialect)
+    width, n_rows = ((+widths).most_common(1) or [(1, 0)])[0]
+    return _Fit(dialect, width, n_rows, n_quotes)

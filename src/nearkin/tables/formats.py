@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from nearkin.runtime.threads import thread_count
 from nearkin.tables.arrays import open_npy, open_npz, open_parquet
 from nearkin.tables.delimited import open_delimited
 from nearkin.tables.layout import lay_out
@@ -14,15 +15,21 @@ from nearkin.tables.workbooks import open_workbook
 _ZIP, _OLD_EXCEL, _PARQUET, _NPY = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15", b"\x93NUMPY"
 
 
-def open_source(path: Path, reading: Reading, expected: Collection[str] = ()) -> Source:
-    """Open a table. `expected` holds names that its header is likely to have."""
+def open_source(
+    path: Path, reading: Reading, expected: Collection[str] = (), *, ahead: bool = False
+) -> Source:
+    """Open a table. `expected` holds names that its header is likely to have.
+
+    `ahead` spends memory on splitting text on several threads, before its rows are asked for.
+    """
     if path.exists() and not path.is_file():
         what = "a folder" if path.is_dir() else "a pipe or device"
         raise TableError(f"{path} is {what}. Name a file that holds the table.")
     with path.open("rb") as file:
         start = file.read(8)
     if not start.startswith((_ZIP, _OLD_EXCEL, _PARQUET, _NPY)):
-        return lay_out(*open_delimited(path, reading), reading, expected)
+        threads = thread_count(None, path.stat().st_size) if ahead else 1
+        return lay_out(*open_delimited(path, reading, threads), reading, expected)
     with _damage_reported(path):
         if start.startswith(_PARQUET):
             source = open_parquet(path)

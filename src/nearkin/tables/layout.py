@@ -6,11 +6,13 @@ import statistics
 from collections.abc import Collection, Iterator
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin.tables.cells import GAPS, tidy
 from nearkin.tables.headers import find_top, is_figure
 from nearkin.tables.source import (
+    TEXT,
     Block,
     Note,
     Reading,
@@ -35,7 +37,7 @@ def lay_out(
     """Name the source's columns, and set its blocks."""
     stretches = (_filled(source, stretch, reading.skip or 0) for stretch in stretches)
     held = next(stretches, None)
-    while held and len(held.lines) < _EDGE_ROWS and (more := next(stretches, None)):
+    while held and held.n_rows < _EDGE_ROWS and (more := next(stretches, None)):
         held = held.then(more)
     if not held or not (first := held.pick(held.lines[:_EDGE_ROWS])):
         raise TableError(f"{source.path} is empty. Check that it was saved or exported in full.")
@@ -64,9 +66,11 @@ def _filled(source: Source, stretch: Stretch, skip: int) -> Stretch:
     """Return the rows after line `skip` that hold anything."""
     (lines, columns), blank = stretch.even, np.arange(len(stretch.even.lines))
     for column in columns:
-        if len(blank):
-            blank = blank[np.asarray(pc.equal(pc.utf8_trim_whitespace(column.take(blank)), ""))]
-    even = stretch.pick(np.union1d(lines[blank], lines[lines <= skip]))
+        if not len(blank):
+            break
+        cells = column.take(blank) if len(blank) < len(column) else column
+        blank = blank[np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells))) == 0]
+    even = stretch.pick(np.append(lines[blank], lines[lines <= skip]))
     odd = [row for row in stretch.odd if row[0] <= skip or not "".join(row[1]).strip()]
     source.empty_lines.extend(sorted(line for line, _ in even + odd))
     source.other_rows.update(row for row in even + odd if row[1])
@@ -75,10 +79,10 @@ def _filled(source: Source, stretch: Stretch, skip: int) -> Stretch:
 
 def _without(source: Source, stretches: Iterator[Stretch], header: list[str]) -> Iterator[Stretch]:
     """Files that were joined end to end repeat their header."""
-    repeats: list[Row] = []
+    repeats, first = list[Row](), pa.scalar(header[0], TEXT)
     for stretch in stretches:
         lines, columns = stretch.even
-        alike = stretch.pick(lines[np.asarray(pc.equal(columns[0], header[0]))])
+        alike = stretch.pick(lines[np.asarray(pc.equal(columns[0], first))])
         repeats += (found := sorted(row for row in alike + stretch.odd if row[1] == header))
         yield stretch.without(found)
     source.skip(repeats, "as the header again")
@@ -99,12 +103,14 @@ def _blocks(source: Source, stretches: Iterator[Stretch]) -> Iterator[Block]:
     held = next(stretches)
     start = held.lines.min(initial=2**62)
     for stretch in stretches:
-        if len(stretch.lines) < _EDGE_ROWS:  # The foot may begin in the one that is held.
+        if stretch.n_rows < _EDGE_ROWS:  # The foot may begin in the one that is held.
             held = held.then(stretch)
         else:
             yield _block(source, held)
             held = stretch
-    last, foot = held.pick(held.lines[-_EDGE_ROWS:]), list[Row]()
+    last, foot = held.pick(held.lines[-2:]), list[Row]()
+    if len(last) > 1 and _is_foot(last, len(source.names)):  # More rows can only speak against it.
+        last = held.pick(held.lines[-_EDGE_ROWS:])
     while len(last) > 1 and len(foot) < _FOOT_ROWS and _is_foot(last, len(source.names)):
         foot.insert(0, last.pop())
     source.skip(foot, "below the table")

@@ -10,12 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin.runtime.memory import Array
-from nearkin.tables.source import Cells
+from nearkin.tables.cells import edges, run_together, translated
+from nearkin.tables.plain import to_floats
+from nearkin.tables.source import TEXT, Cells
 
 _CURRENCY = "(?:US|[ACRS]|AU|CA|HK|NT|NZ)?[$]|[€£¥₹₩₽₺₪₫฿]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD) "
+_RUN = r"[.,]?\d(?:[\d.,' ]*\d)?\.?(?:[eE][-+]?\d+)?"
+_PARTS = rf"(?s)^(?P<before>.*?)(?:(?P<digits>{_RUN})(?P<after>.*))?$"
 _FIGURE = re.compile(
     rf"(?P<bracket>\()?(?P<sign>[-+]?)(?:(?P<currency>{_CURRENCY}) *(?P<late_sign>-)?)?"
-    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:[eE][-+]?\d+)?)(?P<last_sign>-)?"
+    rf"(?P<digits>{_RUN})(?P<last_sign>-)?"
     # A capital straight after the digits makes a code, such as 12B.
     rf"(?P<unit> ?(?:%|{_CURRENCY}|°[CF]?)|(?: |(?![A-Z]))[^\W\d_]{{1,8}}(?:/\w{{1,4}})?)?"
     r"(?(bracket)\))"
@@ -27,9 +31,11 @@ _DIGITS = {
     ".": re.compile(r"(?:[1-9]\d{0,2}(?:,\d\d)*(?:[,' ]\d{3})+|\d*)(?:\.\d*)?(?:[eE].*)?"),
     ",": re.compile(r"(?:[1-9]\d{0,2}(?:[.' ]\d{3})+|\d*)(?:,\d*)?(?:[eE].*)?"),
 }
-_TO_PLAIN = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+_GROUPERS = {".": ",' ", ",": ".' "}
+_TO_SHAPE = bytes.maketrans(b"23456789", b"1" * 8)
 _TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
-_NOT_THOUSANDS = r"^[-+]?(0\d*|\d{4,})?[.,]|[.,](\d?\d?|\d{4,})$|[.,].*[eE]"
+_POWER = re.compile(r"\d[²³¹½¼¾]")  # NFKC would turn 10² into 102.
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
 
 
 class Readings(NamedTuple):
@@ -46,17 +52,22 @@ def is_scale(unit: str | None) -> bool:
     return _SCALE.fullmatch(unit or "") is not None
 
 
-def read_numbers(texts: list[str], unit: str | None = None) -> Readings:
-    """Read texts that carry no unit or the column's own, which by default is the usual one."""
-    figures = [_figure(text) for text in texts]
+def read_numbers(cells: Cells, unit: str | None = None) -> Readings:
+    """Read cells that carry no unit or the column's own, which by default is the usual one."""
+    digits, shapes, codes = _shapes(cells)
+    figures = [_figure(shape) for shape in shapes]
     if not unit:
-        units = Counter(_unit(figure) for figure in figures if figure).most_common(1)
-        usual = units[0][0] if units else ""
+        units = Counter[str]()
+        for figure, count in zip(figures, np.bincount(codes), strict=True):
+            if figure:
+                units[_unit(figure)] += count
+        usual = max(units, key=units.__getitem__, default="")
         # Where the earlier file had no unit, a currency is a cell format, but lb may be a change.
         unit = usual if unit is None or re.fullmatch(_CURRENCY, usual) else ""
     allowed = {unit} if is_scale(unit) else {unit, ""}
     figures = [figure if figure and _unit(figure) in allowed else None for figure in figures]
-    point, comma = (np.array([_value(each, mark) for each in figures], float) for mark in ".,")
+    signs = {mark: np.array([_sign(each, mark) for each in figures])[codes] for mark in ".,"}
+    point, comma = (_values(digits, mark, signs[mark]) for mark in ".,")
     lead = np.isfinite(point).sum() - np.isfinite(comma).sum()
     if lead:
         return Readings({".": point} if lead > 0 else {",": comma}, unit)
@@ -75,32 +86,30 @@ def likelier_mark(texts: list[str], separator: str | None) -> str:
     return seen if separator == ";" else "."
 
 
-def read_plain(cells: Cells) -> tuple[Array, str] | None:
-    """Return the values and the decimal mark of a column as a program writes it, all at once.
+def _shapes(cells: Cells) -> tuple[Cells, list[str], Array]:
+    """Return each cell's digits, the distinct shapes such as "$1,101.10", and each cell's shape.
 
-    Any other column, or one that could also be read as thousands or as codes, gives None.
+    Cells of one shape are read alike, and there are few shapes however many cells there are.
     """
-    _, offsets, data = cells.buffers()
-    ends = np.frombuffer(offsets, np.int64)[cells.offset :][: len(cells) + 1]
-    text = data[ends[0] : ends[-1]].to_pybytes()
-    if mark := "," if b"," in text else "." * (b"." in text):
-        proofs = (pc.match_substring_regex(part, _NOT_THOUSANDS) for part in (cells[:50], cells))
-        if (mark == "," and b"." in text) or not any(proof.true_count for proof in proofs):
-            return None
-    elif (np.diff(ends)[np.asarray(pc.starts_with(cells, "0"))] > 1).any():
-        return None
-    try:
-        for part in (cells[:50], cells):  # A cast that fails is slow, so most fail on a sample.
-            pointed = pc.replace_substring(part, ",", ".") if mark == "," else part
-            values = np.asarray(pointed.cast(pa.float64()))
-    except pa.ArrowInvalid:
-        return None
-    return (values, mark) if np.abs(values).max() < (np.inf if mark else 1e15) else None
+    if not run_together(cells).isascii():
+        cells = pa.array(map(_normal, cells.to_pylist()), TEXT)
+    before, digits, after = pc.extract_regex(cells, _PARTS).flatten()
+    shapes = pc.binary_join_element_wise(
+        before, translated(digits, _TO_SHAPE), after, pa.scalar("", TEXT)
+    ).dictionary_encode()
+    return digits, shapes.dictionary.to_pylist(), np.asarray(shapes.indices)
+
+
+def _normal(text: str) -> str:
+    if text.isascii():
+        return text
+    if not _POWER.search(text):
+        text = unicodedata.normalize("NFKC", text).translate(_TO_ASCII)
+    return _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
 
 
 def _figure(text: str) -> re.Match[str] | None:
-    if not text.isascii() and not re.search(r"\d[²³¹½¼¾]", text):  # NFKC would turn 10² into 102.
-        text = unicodedata.normalize("NFKC", text).translate(_TO_ASCII)
+    text = _normal(text)
     if found := _ACCOUNTED.fullmatch(text):
         text = f"({found[1]}{found[3]}" if found[2] else f"{found[1]}0"
     return _FIGURE.fullmatch(text)
@@ -110,9 +119,18 @@ def _unit(figure: re.Match[str]) -> str:
     return (figure["currency"] or "") + (figure["unit"] or "").strip()
 
 
-def _value(figure: re.Match[str] | None, mark: str) -> float:
+def _sign(figure: re.Match[str] | None, mark: str) -> float:
+    """Return 1 or -1, or NaN for what is no number under this decimal mark."""
     if figure is None or not _DIGITS[mark].fullmatch(figure["digits"]):
         return np.nan
-    size = float(figure["digits"].translate(_TO_PLAIN[mark]))
     negative = figure["sign"] == "-" or any(figure.group("bracket", "late_sign", "last_sign"))
-    return -size if negative else size
+    return -1.0 if negative else 1.0
+
+
+def _values(digits: Cells, mark: str, signs: Array) -> Array:
+    is_read = ~np.isnan(signs) & (np.diff(edges(digits)) > 0)
+    digits, sizes = digits.filter(is_read), np.zeros(len(signs))  # "$ -" has no digits.
+    for grouper in _GROUPERS[mark]:
+        digits = pc.replace_substring(digits, grouper, "")
+    sizes[is_read] = to_floats(digits, mark)
+    return signs * sizes

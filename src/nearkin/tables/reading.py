@@ -77,7 +77,7 @@ def read_table(
 
 def load_table(path: Path, reading: Reading) -> FileTable:
     """Return a file's rows, with their line numbers and the notes on how they were read."""
-    source = open_source(path, reading)
+    source = open_source(path, reading, ahead=True)
     block = _whole(source)
     given = {name: ColumnType(kind) for name, kind in source.kinds.items()}
     for kind, names in (("text", reading.text), ("number", reading.number)):

@@ -84,13 +84,12 @@ class Block(NamedTuple):
         return cls(np.array([line for line, _ in rows]), [pa.array(each, TEXT) for each in columns])
 
     def where(self, kept: Array) -> "Block":
-        places = np.flatnonzero(kept)
-        start, count = places[0] if len(places) else 0, len(places)
-        is_run = kept[start : start + count].all()  # Which needs no copy.
-        columns = [
-            each.slice(start, count) if is_run else each.take(places) for each in self.columns
-        ]
-        return Block(self.lines[places], columns)
+        start, count = int(kept.argmax()) if len(kept) else 0, np.count_nonzero(kept)
+        if kept[start : start + count].all():  # A run needs no copy.
+            columns = [each.slice(start, count) for each in self.columns]
+            return Block(self.lines[start : start + count], columns)
+        places = pa.array(np.flatnonzero(kept))
+        return Block(self.lines[kept], [each.take(places) for each in self.columns])
 
 
 class Stretch(NamedTuple):
@@ -101,7 +100,12 @@ class Stretch(NamedTuple):
 
     @property
     def lines(self) -> Array:
-        return np.sort(np.append(self.even.lines, np.array([row[0] for row in self.odd], int)))
+        odd = [line for line, _ in self.odd]
+        return np.sort(np.append(self.even.lines, odd)) if odd else self.even.lines
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.even.lines) + len(self.odd)
 
     def pick(self, lines: Array) -> list[Row]:
         if not len(lines):

@@ -15,6 +15,9 @@ from nearkin.tables.cells import as_text, name_key, tidy
 from nearkin.tables.columns import ColumnType, Habits, TypedColumn, read_column
 from nearkin.tables.source import Block, Cells, Note, Reading, Source, TableError, listed, quoted
 
+_LEAST_THREADED = 4000  # Rows.
+_MOST_APART = 50
+_TEXT_DTYPE = pd.Series([""]).dtype
 _STYLES = {
     ",": Note("decimal commas", "decimal"),
     "day": Note("dates with the day first", "day_first"),
@@ -31,7 +34,9 @@ class FileTable:
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        return pd.DataFrame({name: column.values for name, column in self.columns.items()})
+        columns = {name: _for_pandas(column) for name, column in self.columns.items()}
+        # Copying gathers columns into one array. With many apart, pandas warns whoever adds one.
+        return pd.DataFrame(columns, copy=len(columns) > _MOST_APART)
 
     @property
     def types(self) -> dict[str, ColumnType]:
@@ -101,6 +106,14 @@ class FileTable:
             yield Note(text, "decimal" if kind == "number" else "day_first")
 
 
+def _for_pandas(column: TypedColumn) -> Any:
+    """From version 3, pandas keeps text in Arrow too."""
+    is_text = column.type.kind == "text" and column.stored.null_count < len(column.stored)
+    if is_text and isinstance(_TEXT_DTYPE, pd.StringDtype):
+        return pd.array(column.stored, dtype=_TEXT_DTYPE)
+    return column.values
+
+
 def read_block(
     source: Source, block: Block, wanted: Mapping[str, ColumnType | None], reading: Reading
 ) -> FileTable:
@@ -116,7 +129,10 @@ def read_block(
     def read(name: str) -> None:
         columns[name] = read_column(cells[name], wanted[name], habits)
 
-    run_all(read, wanted, thread_count(None, 10 * len(block.lines)))
+    # On short columns, threads would spend their time waiting for the interpreter.
+    n_cells = len(block.lines) * len(wanted) if len(block.lines) >= _LEAST_THREADED else 0
+    run_all(read, wanted, thread_count(None, 10 * n_cells))
+    given = dict(habits.styles)
     for kind in ("number", "date"):
         alike = [column for column in columns.values() if column.type.kind == kind]
         habits.gaps.update(*(column.gaps for column in alike))
@@ -125,7 +141,9 @@ def read_block(
             habits.styles.setdefault(kind, shown.pop())
     for name, column in columns.items():
         has_gap_words = column.type.kind == "text" and not habits.gaps <= set(column.type.gaps)
-        if column.ambiguous or (has_gap_words and wanted[name] is None):
+        if (column.ambiguous and habits.styles != given) or (
+            has_gap_words and wanted[name] is None
+        ):
             read(name)
     return FileTable(source, block.lines, cells, columns)
 
