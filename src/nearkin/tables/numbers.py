@@ -27,9 +27,10 @@ _FIGURE = re.compile(
 # A spreadsheet's accounting format: $ (12.00) is negative, and $ - is zero.
 _ACCOUNTED = re.compile(rf"({_CURRENCY}) *(?:-|(\()(.*))")
 _SCALE = re.compile(r"(?i)%|k|m|mn|mio|b|bn|thousand|million|billion|万|亿")
+# In 1.234e5 the mark cannot set off thousands.
 _DIGITS = {
-    ".": re.compile(r"(?:[1-9]\d{0,2}(?:,\d\d)*(?:[,' ]\d{3})+|\d*)(?:\.\d*)?(?:[eE].*)?"),
-    ",": re.compile(r"(?:[1-9]\d{0,2}(?:[.' ]\d{3})+|\d*)(?:,\d*)?(?:[eE].*)?"),
+    ".": re.compile(r"(?:[1-9]\d{0,2}(?:,\d\d)*(?:[,' ]\d{3})+(?![eE])|\d*)(?:\.\d*)?(?:[eE].*)?"),
+    ",": re.compile(r"(?:[1-9]\d{0,2}(?:[.' ]\d{3})+(?![eE])|\d*)(?:,\d*)?(?:[eE].*)?"),
 }
 _GROUPERS = {".": ",' ", ",": ".' "}
 _TO_SHAPE = bytes.maketrans(b"23456789", b"1" * 8)

@@ -61,7 +61,7 @@ def _subtotals(amounts: list[Array], named: Array) -> list[int]:
 
 def _terms(amounts: list[Array], row: int, others: slice | Array, is_mean: bool = False) -> int:
     """If half of a row's numbers sum up some other rows, return how many terms show that."""
-    filled, counts = [values for values in amounts if abs(values[row]) > 0], []
+    filled, counts = [values for values in amounts if abs(values[row]) > 0], list[int]()
     for n_tried, values in enumerate(filled):
         if 2 * (n_tried - len(counts)) > len(filled):
             break
@@ -73,5 +73,5 @@ def _terms(amounts: list[Array], row: int, others: slice | Array, is_mean: bool 
             is_close = abs(result - values[row]) <= rounding * abs(values[row])
             # Small terms of both signs often add up to one of their own size by chance.
             if is_close and (is_mean or len(terms) == 1 or not terms.min() <= total <= terms.max()):
-                counts.append(np.count_nonzero(terms))
-    return int(sum(counts)) if 2 * len(counts) >= len(filled) else 0
+                counts.append(int(np.count_nonzero(terms)))
+    return sum(counts) if 2 * len(counts) >= len(filled) else 0
