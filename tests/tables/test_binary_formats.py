@@ -78,7 +78,7 @@ def test_the_largest_sheet_is_read_with_its_own_row_numbers(tmp_path):
         assert_frame_equal(read_table(path), FRAME)
     assert load_table(path, Reading()).lines.tolist() == [4, 5, 6]
     assert list(read_table(path, sheet="Notes")) == ["note"]
-    with pytest.raises(TableError, match="Choose from Notes, Data"):
+    with pytest.raises(TableError, match="Choose from Notes and Data"):
         read_table(path, sheet="data 2")
 
 

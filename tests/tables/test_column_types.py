@@ -43,6 +43,7 @@ def notes(table):
     [
         (["1", "-2", "+3"], [1, -2, 3]),
         (["1.5", ".5", "2.", "1e3"], [1.5, 0.5, 2, 1000]),
+        (["1.234e5", "2.500e-1", "(3)"], [123400, 0.25, -3]),
         (["0.1", "0.30000000000000004"], [0.1, 0.30000000000000004]),
         (["1,5", "1.234,5", "2"], [1.5, 1234.5, 2]),
         (["1,234.5", "1,234", "12,34,567"], [1234.5, 1234, 1234567]),
@@ -123,7 +124,7 @@ def test_numbers_with_many_words_are_text_until_told_otherwise(load):
 def test_a_label_typed_another_way_joins_the_usual_spelling(load):
     table = load(["yes"] * 5 + ["no"] * 5 + ["YES", "No.", " no "])
     assert values(table)[-3:] == ["yes", "no", "no"]
-    assert "lines 12, 13: 'YES' is taken to mean 'yes'" in notes(table)
+    assert "lines 12 and 13: 'YES' is taken to mean 'yes'" in notes(table)
 
 
 def test_initials_are_one_label_in_either_case(load):

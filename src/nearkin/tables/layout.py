@@ -22,6 +22,7 @@ from nearkin.tables.source import (
     TableError,
     flag,
 )
+from nearkin.wording import counted
 
 _EDGE_ROWS, _FOOT_ROWS = 120, 12  # How many are looked at, and how many may be skipped as a foot.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?|gesamt|合计|总计|合計|итого", re.IGNORECASE)
@@ -149,7 +150,7 @@ def _ragged(source: Source, line: int, count: int) -> TableError:
     if count < width:
         cure = f"Add a {separator} for each empty cell"
     return TableError(
-        f"{source.path}, {source.at([line])}: this row has {count} cell{'s' * (count > 1)}, but "
-        f"the table has {width} column{'s' * (width > 1)}. {cure}, or name another separator "
+        f"{source.path}, {source.at([line])}: this row has {counted(count, 'cell')}, but the "
+        f"table has {counted(width, 'column')}. {cure}, or name another separator "
         f"with {flag('sep')}."
     )

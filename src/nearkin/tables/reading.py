@@ -19,10 +19,10 @@ from nearkin.tables.source import (
     Source,
     TableError,
     TableWarning,
-    quoted,
 )
 from nearkin.tables.table import FileTable, find_column, read_block
 from nearkin.tables.totals import find_totals
+from nearkin.wording import quoted
 
 
 def read_table(

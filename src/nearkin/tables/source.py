@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from nearkin.runtime.memory import Array
+from nearkin.wording import listed, quoted
 
 Cells = Any  # A column: Arrow TEXT as written, or the Array of a format that has types.
 Row = tuple[int, list[str]]  # The line that it starts on, and its cells.
@@ -191,17 +192,6 @@ class Source:
     def at(self, lines: Sequence[int] | Array) -> str:
         """Return a place for a message, such as "lines 3, 8, 9 and 14 more"."""
         return self.unit + "s" * (len(lines) > 1) + " " + listed(lines, 3)
-
-
-def listed(things: Sequence[Any] | Array, most: int = 8) -> str:
-    """Return the first few things, and how many are left."""
-    rest = len(things) - most
-    return ", ".join(map(str, things[:most])) + (f" and {rest:,} more" if rest > 0 else "")
-
-
-def quoted(text: str) -> str:
-    """Return a cell for a message: in quotes, and not too long."""
-    return repr(text if len(text) <= 40 else f"{text[:37]}...")
 
 
 def flag(option: str) -> str:

@@ -8,8 +8,9 @@ import pandas as pd
 from nearkin.runtime.threads import spans
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.formats import open_source
-from nearkin.tables.source import Block, Note, Reading, Source, TableError, flag, listed, quoted
+from nearkin.tables.source import Block, Note, Reading, Source, TableError, flag
 from nearkin.tables.table import FileTable, match_column, nearest_name, read_block
+from nearkin.wording import listed, quoted
 
 
 class MissingColumnsError(TableError):

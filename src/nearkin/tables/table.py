@@ -13,7 +13,8 @@ from nearkin.runtime.memory import Array
 from nearkin.runtime.threads import run_all, thread_count
 from nearkin.tables.cells import as_text, name_key, tidy
 from nearkin.tables.columns import ColumnType, Habits, TypedColumn, read_column
-from nearkin.tables.source import Block, Cells, Note, Reading, Source, TableError, listed, quoted
+from nearkin.tables.source import Block, Cells, Note, Reading, Source, TableError
+from nearkin.wording import listed, quoted
 
 _LEAST_THREADED = 4000  # Rows.
 _MOST_APART = 50

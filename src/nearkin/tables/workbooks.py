@@ -10,7 +10,8 @@ from pathlib import Path
 from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from nearkin.tables.cells import spell
-from nearkin.tables.source import Block, Note, Reading, Source, Stretch, TableError, listed, quoted
+from nearkin.tables.source import Block, Note, Reading, Source, Stretch, TableError
+from nearkin.wording import listed, quoted
 
 MAX_SHEET_CELLS = 50_000_000
 _STRETCH_ROWS = 5000
