@@ -75,7 +75,7 @@ def test_a_leak_is_prominent_and_unusable_rows_are_named(run, birds):
     words = run("fit", "b.csv", "--target", "KIND", *QUICK).words
     assert "SUSPECTED LEAK. Column 'its kind'" in words
     assert "[--drop 'its kind']" in words
-    assert "Left out lines 5, 7, where 'kind' is empty" in words
+    assert "Left out lines 5 and 7, where 'kind' is empty" in words
     assert "Suspected leak" in Path("b.nearkin.html").read_text(encoding="utf-8")
 
 
