@@ -23,6 +23,8 @@ from nearkin.search.panels import BLOCK_ROWS, empty_panels, padded_words, scatte
 from nearkin.search.scan import Coded, tabulate
 from nearkin.simd import LANES
 
+_BYTES_WORTH_A_BOUND = 1000  # For each neighbour: reading them takes as long as its loose offers.
+
 
 @dataclass(frozen=True, eq=False)
 class InvertedFile(Probing):
@@ -89,15 +91,15 @@ class InvertedFile(Probing):
         best = aligned_empty((padded_words(chosen.shape[1]),), np.float32)
         rota = lists.Rota(np.empty(n_lists + 1, np.int64), np.empty(chosen.size, np.int32))
         scan = functools.partial(lists.scan_lists, self._lists, chosen)
-        # The nearest list goes first, to give each query a tight bound for the others.
-        steps = [
-            functools.partial(
-                lists.choose_lists, self.centres.sieve, guided, reach, table, best, chosen
-            ),
-            functools.partial(scan, (0, 1), coded, shortlist, rota),
-            functools.partial(scan, (1, n_lists), coded, shortlist._replace(repeats=True), rota),
-        ]
-        return Traversal(shortlist, [*coding, *steps])
+        centres = self.centres.sieve
+        choose = functools.partial(lists.choose_lists, centres, guided, reach, table, best, chosen)
+        # Taking the nearest list first gives a query a tight bound for the others, but means
+        # reading the lists twice. The answer is the same.
+        early = int(len(queries) * request.k * _BYTES_WORTH_A_BOUND > self.panels.nbytes)
+        first = [functools.partial(scan, (0, 1), coded, shortlist, rota)] * early
+        repeating = shortlist._replace(repeats=True)
+        rest = functools.partial(scan, (early, n_lists), coded, repeating, rota)
+        return Traversal(shortlist, [*coding, choose, *first, rest])
 
     def verify(self) -> None:
         super().verify()
