@@ -117,6 +117,15 @@ def test_leave_one_out_gets_the_recall_too(algorithm):
     assert recall(found, table) >= 0.895
 
 
+def test_the_graph_finds_its_way_between_separate_clusters():
+    rng = np.random.default_rng(0)
+    table = rng.choice(3 * rng.standard_normal((150, 96)), 16_000)
+    rows, queries = np.split(table + rng.standard_normal(table.shape), [15_000])
+    model = NearestNeighbors(n_neighbors=10, algorithm="graph", recall=0.99).fit(rows)
+    assert recall(model.kneighbors(queries)[1], cdist(queries, rows)) >= 0.985
+    assert model._fitted.index.effort < 100  # Only the upper layers link the clusters.
+
+
 def test_a_row_left_out_still_leads_the_graph_to_its_neighbours():
     rng = np.random.default_rng(0)
     rows = np.tanh(rng.standard_normal((8_000, 16)) @ rng.standard_normal((16, 64)) / 3)

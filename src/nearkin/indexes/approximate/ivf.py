@@ -85,7 +85,8 @@ class InvertedFile(Probing):
             guided, _, guiding = self.guide.begin(queries, Request(1), 1, 1)
             coding += guiding
         effort = float(min(max(request.effort, 1), n_lists))
-        chosen = np.empty((len(queries), min(math.ceil(2 * effort), n_lists)), np.int32)
+        most = min(math.ceil(effort + 2 * math.sqrt(effort)), n_lists)  # For any one query.
+        chosen = np.empty((len(queries), most), np.int32)
         reach = float(np.interp(effort - 0.5, np.arange(n_lists), self._reaches))
         table = aligned_empty((min(lists.TABLE_QUERIES, len(queries)), n_lists), np.float32)
         best = aligned_empty((padded_words(chosen.shape[1]),), np.float32)

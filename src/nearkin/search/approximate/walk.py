@@ -74,7 +74,9 @@ def walk(network: Network, queries: Coded, shortlist: Shortlist, walker: Walker)
         walker.stamps[0], walker.fresh[0, 0] = mark, 0
         for level in range(top, -1, -1):
             links = network.links[network.layers[level] :]
-            layer = _Layer(links, THINNING**level, 1 if level else walker.size)
+            # Only the upper layers join separate clusters, so more effort must reach them too.
+            size = 1 + walker.size // THINNING if level else walker.size
+            layer = _Layer(links, THINNING**level, size)
             # One row's links are read from memory while those of the row before are scored.
             ready, turn = walker.fresh[0][: int(level == top)], 1
             while True:
