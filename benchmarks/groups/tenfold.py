@@ -271,7 +271,7 @@ FEATURES = {
         lambda d: (_gappy(d),),
     ),
     "smote": _sampler("SMOTE", 20_000, ALL_PAIRS, True),
-    "oversampler": _sampler("RandomOverSampler", 50_000, LINEAR, True),
+    "oversampler": _sampler("RandomOverSampler", 200_000, LINEAR, True),
     "cleaner": _sampler("NeighborhoodCleaner", 5000, ALL_PAIRS, False),
     "recommender": Feature(
         100_000,
