@@ -16,11 +16,11 @@ _ZIP, _OLD_EXCEL, _PARQUET, _NPY = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x1
 
 
 def open_source(
-    path: Path, reading: Reading, expected: Collection[str] = (), *, ahead: bool = False
+    path: Path, reading: Reading, expected: Collection[str] = (), *, n_jobs: int | None = 1
 ) -> Source:
     """Open a table. `expected` holds names that its header is likely to have.
 
-    `ahead` spends memory on splitting text on several threads, before its rows are asked for.
+    Several threads split text before its rows are asked for, which costs memory.
     """
     if path.exists() and not path.is_file():
         what = "a folder" if path.is_dir() else "a pipe or device"
@@ -28,7 +28,7 @@ def open_source(
     with path.open("rb") as file:
         start = file.read(8)
     if not start.startswith((_ZIP, _OLD_EXCEL, _PARQUET, _NPY)):
-        threads = thread_count(None, path.stat().st_size) if ahead else 1
+        threads = thread_count(n_jobs, path.stat().st_size)
         return lay_out(*open_delimited(path, reading, threads), reading, expected)
     with _damage_reported(path):
         if start.startswith(_PARQUET):

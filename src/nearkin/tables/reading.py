@@ -77,7 +77,7 @@ def read_table(
 
 def load_table(path: Path, reading: Reading) -> FileTable:
     """Return a file's rows, with their line numbers and the notes on how they were read."""
-    source = open_source(path, reading, ahead=True)
+    source = open_source(path, reading, n_jobs=None)
     block = _whole(source)
     given = {name: ColumnType(kind) for name, kind in source.kinds.items()}
     for kind, names in (("text", reading.text), ("number", reading.number)):
@@ -88,7 +88,7 @@ def load_table(path: Path, reading: Reading) -> FileTable:
         # A separator at the end of each line makes a column with no name and no cells.
         if name not in source.nameless or "".join(cells.unique().to_pylist()).strip()
     }
-    table = read_block(source, block, wanted, reading)
+    table = read_block(source, block, wanted, reading, n_jobs=None)
     if any(isinstance(cells, np.ndarray) for cells in block.columns):  # No spreadsheet made it.
         return table
     serials = [
@@ -105,7 +105,7 @@ def load_table(path: Path, reading: Reading) -> FileTable:
             [*zip(lines.tolist(), map(list, zip(*columns, strict=True)), strict=True)], "as totals"
         )
         block = block.where(~np.isin(block.lines, lines))
-    return read_block(source, block, wanted, reading) if serials or totals else table
+    return read_block(source, block, wanted, reading, n_jobs=None) if serials or totals else table
 
 
 def _whole(source: Source) -> Block:

@@ -116,9 +116,17 @@ def _for_pandas(column: TypedColumn) -> Any:
 
 
 def read_block(
-    source: Source, block: Block, wanted: Mapping[str, ColumnType | None], reading: Reading
+    source: Source,
+    block: Block,
+    wanted: Mapping[str, ColumnType | None],
+    reading: Reading,
+    *,
+    n_jobs: int | None = 1,
 ) -> FileTable:
-    """Read each column from its own cells, and again if the other columns could change that."""
+    """Read each column from its own cells, and again if the other columns could change that.
+
+    The default suits a stream: each further thread would keep tens of megabytes of its own.
+    """
     cells = dict(zip(source.names, block.columns, strict=True))
     habits = Habits(source.separator)
     if decimal := source.decimal or reading.decimal:
@@ -132,7 +140,7 @@ def read_block(
 
     # On short columns, threads would spend their time waiting for the interpreter.
     n_cells = len(block.lines) * len(wanted) if len(block.lines) >= _LEAST_THREADED else 0
-    run_all(read, wanted, thread_count(None, 10 * n_cells))
+    run_all(read, wanted, thread_count(n_jobs, 10 * n_cells))
     given = dict(habits.styles)
     for kind in ("number", "date"):
         alike = [column for column in columns.values() if column.type.kind == kind]
