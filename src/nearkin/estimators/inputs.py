@@ -1,13 +1,13 @@
 """The one door for rows: whatever the caller has becomes an array that kernels can read."""
 
 import datetime
-import math
 from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
+from nearkin.estimators.finite import all_finite, check_cells, is_bad, refuse_cell
 from nearkin.indexes.choose import MOST_ROWS
 from nearkin.indexes.spilling import roomy_empty
 from nearkin.metrics.base import Rows, largest_magnitude
@@ -15,7 +15,6 @@ from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.threads import run_all, spans, thread_count
 
 _CHUNK_VALUES = 1 << 17
-_MANY_VALUES = 1 << 14
 _EXACT_INTEGERS = 2**53
 
 
@@ -71,14 +70,14 @@ def check_finite(rows: Rows, allow_nan: bool, n_jobs: int | None = None) -> None
     if rows.dtype.kind != "f":
         return
     if not isinstance(rows, np.ndarray):
-        if not _all_finite(rows.data, allow_nan):
+        if not all_finite(rows.data, allow_nan):
             cells = rows.tocoo()
-            at = np.flatnonzero(_is_bad(cells.data, allow_nan))[0]
-            _refuse_cell(cells.data[at], cells.row[at], cells.col[at])
+            at = np.flatnonzero(is_bad(cells.data, allow_nan))[0]
+            refuse_cell(cells.data[at], cells.row[at], cells.col[at])
     elif rows.size <= _CHUNK_VALUES:
-        _check_chunk(rows, 0, allow_nan)
+        check_cells(rows, 0, allow_nan)
     else:
-        _each_chunk(rows, lambda span: _check_chunk(rows[span], span.start, allow_nan), n_jobs)
+        _each_chunk(rows, lambda span: check_cells(rows[span], span.start, allow_nan), n_jobs)
 
 
 def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
@@ -98,7 +97,7 @@ def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
     def copy(span: slice) -> None:
         owned[span] = rows[span]
         if dtype.kind == "f":
-            _check_chunk(owned[span], span.start, allow_nan)
+            check_cells(owned[span], span.start, allow_nan)
 
     _each_chunk(rows, copy, n_jobs)
     return frozen(owned)
@@ -201,40 +200,6 @@ def _check_integers(values: Array) -> None:
             "float64 value. Subtract the column's minimum first or, if the lost precision does "
             "not matter, pass X.astype(float)."
         )
-
-
-def _is_bad(values: Array, allow_nan: bool) -> Array:
-    if values.dtype.itemsize > 8:
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float64)
-    return np.isinf(values) if allow_nan else ~np.isfinite(values)
-
-
-def _all_finite(values: Array, allow_nan: bool) -> bool:
-    if allow_nan or values.dtype.itemsize > 8:
-        return not _is_bad(values, allow_nan).any()
-    if values.size > _MANY_VALUES:  # NaN spreads to both extremes.
-        return math.isfinite(values.min()) and math.isfinite(values.max())
-    return np.count_nonzero(np.isfinite(values)) == values.size
-
-
-def _check_chunk(chunk: Array, first_row: int, allow_nan: bool) -> None:
-    if not _all_finite(chunk, allow_nan):
-        row, column = np.argwhere(_is_bad(chunk, allow_nan))[0]
-        _refuse_cell(chunk[row, column], first_row + row, column)
-
-
-def _refuse_cell(value: float, row: int, column: int) -> NoReturn:
-    place = f"at row {row}, column {column} (counting from 0)"
-    if math.isnan(value):
-        raise ValueError(
-            f"Input X contains NaN {place}. Fill the gaps (nearkin.KNNImputer does), "
-            "drop those rows, or use metric='nan_euclidean'."
-        )
-    raise ValueError(
-        f"Input X contains infinity ({value}) {place}. Replace it with a finite number, or "
-        "drop that row."
-    )
 
 
 def _refuse_column(X: Any, place: int, content: Any) -> NoReturn:

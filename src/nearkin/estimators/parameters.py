@@ -37,13 +37,13 @@ def check_count(name: str, value: Any) -> int:
 def check_radii(radius: Any, n_queries: int) -> Array:
     """Return a radius for each query, from one for all or one each."""
     radii = np.asarray(radius)
-    if radii.dtype.kind not in "fiu" or not (radii >= 0).all():
+    if radii.dtype.kind not in "fiu" or np.count_nonzero(radii >= 0) < radii.size:
         raise ValueError(f"radius={radius!r} is not a distance. Use a number of 0 or more.")
     if radii.size not in (1, n_queries):
         raise ValueError(
             f"There are {radii.size} radii for {n_queries} queries. Give one, or one for each."
         )
-    return np.full(n_queries, radii.ravel(), np.float64)
+    return radii.astype(np.float64).repeat(n_queries if radii.size == 1 else 1)
 
 
 def check_weights(weights: Any) -> None:

@@ -121,7 +121,7 @@ class Coding(Record):
         # Each type is compiled for, which only many values of a common one repay.
         as_stored = rows.size > _CHUNK_VALUES // 2 and rows.dtype in _COMMON_TYPES
         dtype = rows.dtype if as_stored and self.metric.prepares_any_type else np.float64
-        points, blur = prepare(np.require(rows, dtype, "CA"))
+        points, blur = prepare(np.ascontiguousarray(rows, dtype))
         self.coder(frozen(points), coded, as_queries=as_queries)()
         if blur and as_queries:
             coded.facts[codes.ERROR] += min(self.length(blur * self.scale), 2.0**100)

@@ -11,7 +11,7 @@ from nearkin.indexes.base import RESULT_BYTES, Index, check_result_fits, dense, 
 from nearkin.indexes.results import DAMAGED, Results
 from nearkin.indexes.worksheet import Traversal, Worksheet
 from nearkin.metrics.base import Rows
-from nearkin.neighbors import Neighbors, Request, assemble, merge
+from nearkin.neighbors import Neighbors, Request, assemble, map_pages, merge
 from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import SURELY_FITS, Array
 from nearkin.runtime.threads import run_all, spans, thread_count
@@ -138,8 +138,8 @@ class Filtering(Index):
     ) -> Neighbors:
         results = Results(queries.shape[0], request)
         order = self.visiting_order(queries, threads)
-        if order is not None:
-            results.touch(threads)
+        if order is not None and results.fixed:
+            map_pages(results.fixed, threads)
         idle: list[Worksheet] = []
 
         def answer(span: slice) -> None:

@@ -59,7 +59,7 @@ class ProjectedBytes(ScaledBytes):
     @functools.cached_property
     def _sieve(self) -> FormulaSieve:
         panels = empty_panels(self.width, self.axes)
-        write_panels(panels, 0, self.axes)
+        write_panels(panels, 0, np.array(self.axes, order="C"))
         return FormulaSieve(panels, Dot())
 
 

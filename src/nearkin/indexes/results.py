@@ -5,12 +5,9 @@ import numpy as np
 from nearkin.indexes.base import check_result_fits
 from nearkin.neighbors import Neighbors, Request, assemble, copy_into, empty_neighbors
 from nearkin.runtime.memory import Array
-from nearkin.runtime.threads import run_all, spans
 
 # `verify` keeps kernels in bounds, but cannot afford to check that a file's codes suit its rows.
 DAMAGED = "The model's index is damaged. Restore its file, or fit it again."
-
-_ENTRIES_A_TOUCH = 1 << 21
 
 
 class Results:
@@ -20,13 +17,6 @@ class Results:
         self.n_queries, self.request, self.size = n_queries, request, 0
         self.pieces: list[tuple[Array, Neighbors]] = []
         self.fixed = None if request.ragged else empty_neighbors(np.full(n_queries, request.k))
-
-    def touch(self, threads: int) -> None:
-        """Map the pages in order: scattered writes would map them all in one deaf kernel call."""
-        if self.fixed and len(self.fixed.rows) > _ENTRIES_A_TOUCH:
-            parts = spans(len(self.fixed.rows), _ENTRIES_A_TOUCH)
-            pages = [array[span][::512] for array in self.fixed[1:] for span in parts]
-            run_all(lambda some: some.fill(0), pages, threads)
 
     def add(self, numbers: Array, piece: Neighbors) -> None:
         if self.fixed is None:

@@ -8,6 +8,7 @@ from nearkin.neighbors.records import (
     assemble,
     copy_into,
     empty_neighbors,
+    map_pages,
     starts_of,
 )
 from nearkin.neighbors.selection import displace, merge, select, selecting
@@ -21,6 +22,7 @@ __all__ = [
     "copy_into",
     "displace",
     "empty_neighbors",
+    "map_pages",
     "merge",
     "select",
     "selecting",

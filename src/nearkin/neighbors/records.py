@@ -1,5 +1,6 @@
 """What a search is asked for and what it finds."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.threads import run_all, spans
 from nearkin.simd import LANES, load_some, prefetch, store_some
 
 # Totals over neighbours that are this close are equal: sums that tie on paper can differ in
@@ -15,6 +17,7 @@ TOLERANCE = 2.0**-40
 NO_RADII = frozen(np.empty(0))
 
 _QUERIES_AHEAD = 8
+_ENTRIES_A_TOUCH = 1 << 21
 
 
 class Request(NamedTuple):
@@ -87,8 +90,7 @@ class Neighbors(NamedTuple):
 
     def split(self, values: Array) -> Array:
         """Return an object array with each query's part of a value for each entry."""
-        edges = self.starts.tolist()
-        parts = map(values.__getitem__, map(slice, edges, edges[1:]))
+        parts = [values[first:end] for first, end in itertools.pairwise(self.starts.tolist())]
         return np.fromiter(parts, object, self.n_queries)
 
     def take(self, queries: Array) -> "Neighbors":
@@ -115,6 +117,14 @@ def empty_neighbors(counts: Array) -> Neighbors:
     return Neighbors(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
 
 
+def map_pages(room: Neighbors, threads: int) -> None:
+    """Touch new room in order: scattered writes would map it all in one call, deaf to Ctrl-C."""
+    if len(room.rows) > _ENTRIES_A_TOUCH:
+        parts = spans(len(room.rows), _ENTRIES_A_TOUCH)
+        pages = [array[span][::512] for array in room[1:] for span in parts]
+        run_all(lambda some: some.fill(0), pages, threads)
+
+
 @kernel
 def copy_into(whole: Neighbors, places: Array, piece: Neighbors) -> None:
     """Copy each query's neighbours in `piece` to its place in the flat arrays of `whole`."""
@@ -136,6 +146,7 @@ def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neigh
     for queries, piece in pieces:
         counts[queries] += piece.counts
     whole = empty_neighbors(counts)
+    map_pages(whole, 1)
     free = whole.starts[:-1].copy()
     for queries, piece in pieces:
         copy_into(whole, free[queries], piece)

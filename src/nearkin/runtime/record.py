@@ -1,6 +1,5 @@
 """The one form in which fitted state is kept."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -11,6 +10,20 @@ from numpy.typing import DTypeLike
 
 from nearkin.runtime.memory import Array, frozen
 
+_FREEZABLE = tuple, np.ndarray
+
+
+class _Derived:
+    """A cached property without Python 3.11's lock, which is slow and can hang a forked child."""
+
+    def __init__(self, name: str, derive: Callable[[Any], Any]) -> None:
+        self.name, self.derive = name, derive
+
+    def __get__(self, record: Any, owner: Any = None) -> Any:
+        if record is None:
+            return self
+        return record.__dict__.setdefault(self.name, self.derive(record))
+
 
 @dataclass(frozen=True, eq=False)
 class Record:
@@ -20,15 +33,13 @@ class Record:
     """
 
     def __init_subclass__(cls) -> None:
-        # Python 3.11 locks a cached property for all instances at once. A child forked while
-        # another thread held that lock would wait for ever.
-        for member in vars(cls).values():
+        for name, member in list(vars(cls).items()):
             if isinstance(member, functools.cached_property):
-                vars(member)["lock"] = contextlib.nullcontext()
+                setattr(cls, name, _Derived(name, member.func))
 
     def __post_init__(self) -> None:
         for name, value in self.__dict__.items():
-            if isinstance(value, (tuple, np.ndarray)):
+            if isinstance(value, _FREEZABLE):
                 self.__dict__[name] = _freeze(value)
 
     def verify(self) -> None:

@@ -22,9 +22,9 @@ def thread_count(n_jobs: int | None, nanoseconds: float) -> int:
 
     None means every core that the process may use, and -2 all but one, as in joblib.
     """
-    useful = int(min(nanoseconds / _NANOSECONDS_PER_THREAD, _MOST_THREADS))
-    if useful < 2:
+    if nanoseconds < 2 * _NANOSECONDS_PER_THREAD:
         return 1
+    useful = int(min(nanoseconds / _NANOSECONDS_PER_THREAD, _MOST_THREADS))
     if n_jobs is None or n_jobs < 0:
         n_jobs = _usable_cores() + 1 + (n_jobs or -1)
     return max(1, min(n_jobs, useful))
@@ -32,6 +32,10 @@ def thread_count(n_jobs: int | None, nanoseconds: float) -> int:
 
 def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:
     """Do `work` on every task, on this thread and up to `threads - 1` others."""
+    if threads == 1:
+        for task in tasks:
+            work(task)
+        return
     waiting = deque(tasks)
 
     def drain() -> None:

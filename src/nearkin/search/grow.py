@@ -1,5 +1,7 @@
 """Building a tree's leaves, and the regions above them."""
 
+import itertools
+
 import numpy as np
 
 from nearkin.metrics.base import prefetch_row
@@ -38,11 +40,13 @@ def level_sizes(n_leaves: int) -> list[int]:
 
 def link_children(n_leaves: int) -> Array:
     """Return the `children` of a `Tree`."""
-    links, first = [], 0
-    for size in level_sizes(n_leaves)[:-1]:
-        links += [(first + child, min(LANES, size - child)) for child in range(0, size, LANES)]
-        first += size
-    return np.array(links, np.int32)
+    sizes = level_sizes(n_leaves)[:-1]
+    ends = itertools.accumulate(sizes)
+    levels = [np.arange(end - size, end, LANES) for size, end in zip(sizes, ends, strict=True)]
+    links = np.empty((sum(map(len, levels)), 2), np.int32)
+    links[:, 0] = np.concatenate(levels)
+    links[:-1, 1], links[-1, 1] = links[1:, 0] - links[:-1, 0], sizes[-1]
+    return links
 
 
 def grow_boxes(panels: Array) -> Boxes:

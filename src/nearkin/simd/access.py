@@ -14,6 +14,8 @@ LANES = 16
 
 def _address(emit: Emit, array: Any, offset: Any, pointee: Any, argument: int = 0) -> Any:
     """Point into one of the operation's arguments."""
+    if emit.types[argument].layout != "C" and pointee != I8:  # A prefetch can do no harm.
+        raise TypeError(f"vectors need an array in C order, not {emit.types[argument]}")
     data = emit.context.make_array(emit.types[argument])(emit.context, emit.builder, array).data
     return emit.builder.bitcast(emit.builder.gep(data, [offset]), pointee.as_pointer())
 
