@@ -86,6 +86,11 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         self.metric, self.p, self.metric_params = metric, p, metric_params
         self.recall, self.random_state = recall, random_state
 
+    @property
+    def algorithm_(self) -> str:
+        """The algorithm in use."""
+        return self._require_fitted().index.algorithm
+
     def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> None:
         self._adopt(self._build(X, y, sample_weight, **options))
 
@@ -122,7 +127,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         """Take on a fitted state, and show it in scikit-learn's attributes."""
         self._fitted, index = fitted, fitted.index
         self._is_sharded = isinstance(index, Sharded)
-        self.n_samples_fit_, self.algorithm_ = count_live(index), index.algorithm
+        self.n_samples_fit_ = count_live(index)
         self.effective_metric_ = fitted.metric_name
         self.effective_metric_params_ = fitted.metric_params
         show_columns(self, fitted.names, index.metric.width)

@@ -1,13 +1,17 @@
 """Choosing an index from cheap, deterministic estimates. The choice never changes an answer."""
 
+import functools
 import math
-from typing import cast
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from nearkin.indexes import coding
-from nearkin.indexes.base import Index, spread_sample
+from nearkin.indexes import costs
+from nearkin.indexes.base import Index
 from nearkin.indexes.coded import CodedIndex
+from nearkin.indexes.coding import Bits, Coding, Doubles, GridBytes, ScaledBytes, Singles
+from nearkin.indexes.costs import Cost, Job
 from nearkin.indexes.inverted import Inverted
 from nearkin.indexes.lookup import Lookup
 from nearkin.indexes.repeats import Repeats, has_many_repeats
@@ -15,20 +19,33 @@ from nearkin.indexes.scan import Scan
 from nearkin.indexes.tree import BallTree, BoxTree
 from nearkin.metrics.base import Metric, Rows
 from nearkin.runtime.memory import Array, frozen
-from nearkin.simd import LANES
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows, and their padding, in int32.
 
-_TRIAL_ROWS = 2048
-_WIDEST_TREE = 128  # Against a scan of bytes; it can be wider where only floats will do.
-_CACHE_BYTES = 1 << 25
+_SHORT_JOB_NANOSECONDS = 600_000  # Trying a coding out would take a large part of it.
+
+
+class _Plan(NamedTuple):
+    kind: type[CodedIndex]
+    coding: type[Coding]
+    cost: Cost
+
+
+def usual_queries(n_rows: int) -> int:
+    """Return how many queries to build for when nothing says otherwise."""
+    return max(n_rows // 10, 10_000)
 
 
 def build_index(
-    rows: Rows, metric: Metric, algorithm: str = "auto", k: int = 10, n_jobs: int | None = None
+    rows: Rows,
+    metric: Metric,
+    algorithm: str = "auto",
+    k: int = 10,
+    n_jobs: int | None = None,
+    n_queries: int | None = None,
 ) -> Index:
-    """Index validated rows that nobody else will change. `k` is the likely number of neighbours.
+    """Index validated rows that nobody else will change, for about this `k` and `n_queries`.
 
     Where the tree asked for cannot bound the metric, the rows are scanned.
     """
@@ -36,53 +53,71 @@ def build_index(
         return Lookup(rows, metric)
     if not isinstance(rows, np.ndarray):
         return Inverted.build(rows, metric)
-    rows = frozen(rows)
+    rows, n_queries = frozen(rows), n_queries or usual_queries(len(rows))
 
     def build(rows: Array) -> Index:
-        wanted: type[coding.Coding] | None = _coarsest(metric, scan=True)
-        while wanted:
-            index = None  # Free it before the next is built.
-            kind = _kind(rows, metric, algorithm, wanted)
-            if kind is not Scan and not issubclass(wanted, coding.Singles):
-                wanted = _coarsest(metric, scan=False)
-            index = kind.build(rows, wanted.fit(metric, rows), min(k, len(rows)), n_jobs)
-            wanted = index.needs_finer(min(k, len(rows)))
-        return cast(Index, index)
+        job = Job(len(rows), metric.width, n_queries, min(k, len(rows)))
+        return _build_cheapest(rows, metric, algorithm, job, n_jobs)
 
     return Repeats.build(rows, build) if has_many_repeats(rows) else build(rows)
 
 
-def _kind(
-    rows: Array, metric: Metric, algorithm: str, scanned: type[coding.Coding]
-) -> type[CodedIndex]:
-    """`scanned` is the coding that a scan would use."""
+def _build_cheapest(
+    rows: Array, metric: Metric, algorithm: str, job: Job, n_jobs: int | None
+) -> CodedIndex:
+    """Build on the coarsest coding, and on finer ones while that leaves too much to measure."""
+    codings = _codings(metric)
+    spread = functools.cache(lambda: costs.trial_spread(rows, metric, _floats(codings)))
+    plan, left = _cheapest(metric, algorithm, job, codings, spread), codings
+    while True:
+        index = plan.kind.build(rows, plan.coding.fit(metric, rows), job.k, n_jobs)
+        left = left[left.index(plan.coding) + 1 :]
+        searching = job.n_queries * plan.cost.each_query
+        if not left or searching < _SHORT_JOB_NANOSECONDS:
+            return index
+        wasted = job.n_queries * index.waste(job.k) * index.measuring_nanoseconds
+        if wasted < searching / 4:
+            return index
+        plan = _cheapest(metric, algorithm, job, left, spread)
+        if plan.cost.of(job) > searching + wasted:
+            return index
+        del index  # Free it before the next is built.
+
+
+def _cheapest(
+    metric: Metric,
+    algorithm: str,
+    job: Job,
+    codings: list[type[Coding]],
+    spread: Callable[[], float],
+) -> _Plan:
+    """Return a scan in the first of the codings, or a tree. `spread` runs a trial."""
     assert metric.geometry is not None
-    if algorithm == "ball_tree" and metric.geometry.balls:
-        return BallTree
-    if algorithm == "brute" or not metric.geometry.boxes:
-        return Scan
-    return BoxTree if algorithm == "kd_tree" or _tree_pays(rows, metric, scanned) else Scan
+    scan = _Plan(Scan, codings[0], costs.scan_cost(job, codings[0]))
+    balls = algorithm == "ball_tree" and metric.geometry.balls
+    if not balls and (algorithm == "brute" or not metric.geometry.boxes):
+        return scan
+    floats = _floats(codings)
+
+    def tree(spread: float) -> _Plan:
+        return _Plan(BallTree if balls else BoxTree, floats, costs.tree_cost(job, floats, spread))
+
+    to_beat = math.inf if balls or algorithm == "kd_tree" else scan.cost.of(job)
+    at_worst = tree(costs.widest_spread(job.width))
+    if at_worst.cost.of(job) < to_beat:
+        return at_worst
+    if tree(2).cost.of(job) + 4 * costs.trial_nanoseconds(job) > to_beat:
+        return scan
+    return min(scan, tree(spread()), key=lambda plan: plan.cost.of(job))
 
 
-def _coarsest(metric: Metric, *, scan: bool) -> type[coding.Coding]:
-    in_bytes = (coding.ScaledBytes, coding.GridBytes) if scan and metric.width >= 8 else ()
-    kinds: tuple[type[coding.Coding], ...] = (*in_bytes, coding.Bits, coding.Singles)
-    return next((kind for kind in kinds if kind.suits(metric)), coding.Doubles)
+def _codings(metric: Metric) -> list[type[Coding]]:
+    """Return those that suit a metric, the coarsest first."""
+    in_bytes = (ScaledBytes, GridBytes) if metric.width >= 8 else ()
+    kinds: tuple[type[Coding], ...] = (*in_bytes, Bits, Singles, Doubles)
+    return [kind for kind in kinds if kind.suits(metric)]
 
 
-def _tree_pays(rows: Array, metric: Metric, scanned: type[coding.Coding]) -> bool:
-    """Compare a scan with a tree, whose work is foretold from a tree over a sample."""
-    n_rows, width = rows.shape
-    if n_rows < 2 * _TRIAL_ROWS or width <= math.log2(n_rows) / 3:
-        return n_rows > 256 and width <= max(3, math.log2(n_rows) / 3)
-    if width > _WIDEST_TREE * (8 if issubclass(scanned, coding.Singles) else 1):
-        return False
-    sample = frozen(rows[spread_sample(n_rows, _TRIAL_ROWS)])
-    floats = _coarsest(metric, scan=False).fit(metric, sample)
-    opened = BoxTree.build(sample, floats, 1, 1, groups=1).visits
-    # More rows and neighbours open more leaves: about the square, until there are no more.
-    n_seen = 1 / (1 / (LANES * (30 + 0.8 * opened**2)) + 1 / n_rows)
-    out_of_cache = 2 if 4 * rows.size > _CACHE_BYTES else 1
-    searching = n_seen * out_of_cache * (0.25 + 4 * width * floats.nanoseconds_a_value)
-    building = 10 * (30 + 5 * width)  # For a query, if there is one for every ten rows.
-    return searching + building < n_rows * scanned.row_nanoseconds(width) + 600
+def _floats(codings: list[type[Coding]]) -> type[Coding]:
+    """Return the first that a tree can hold."""
+    return next(coding for coding in codings if issubclass(coding, Singles))

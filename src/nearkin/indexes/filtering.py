@@ -67,11 +67,6 @@ class Filtering(Index):
         """The map from distances to bounds, if it pays to measure in two rounds."""
         return None
 
-    @property
-    def finer(self) -> "Filtering | None":
-        """An index of the same rows that is better for queries that overflow their room."""
-        return None
-
     def visiting_order(self, queries: Rows, threads: int) -> Array | None:
         """Return an order in which the queries run faster, if there is one."""
         return None
@@ -170,14 +165,13 @@ class Filtering(Index):
         pieces = [(np.arange(found.n_queries), found)]
         counts = sheet.shortlist.counts
         crowded = np.argsort(-counts)[: np.count_nonzero(counts > room)]
-        retrier = (self.finer if request.k else None) or self
-        if retrier is self and room >= self.rows.shape[0]:
+        if room >= self.rows.shape[0]:
             raise ValueError(DAMAGED)  # It offers some row again and again.
         while len(crowded):
             room = 2 * int(counts[crowded[0]])
             some, crowded = np.split(crowded, [max(1, _BLOCK_ENTRIES // room)])
-            again = retrier._worksheet(queries[some], request.take(some), room, share)
-            pieces.append((some, retrier._settle(again, share)))
+            again = self._worksheet(queries[some], request.take(some), room, share)
+            pieces.append((some, self._settle(again, share)))
         return assemble(found.n_queries, pieces)
 
     def _worksheet(self, queries: Rows, request: Request, room: int, share: Share) -> Worksheet:

@@ -6,7 +6,9 @@ from nearkin.indexes.approximate.calibrated import Aim
 from nearkin.indexes.approximate.choose import APPROXIMATE, build_approximate
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import ALGORITHMS, build_index
+from nearkin.indexes.deferred import Deferred, can_wait
 from nearkin.indexes.slices import build_within_memory
+from nearkin.indexes.spilling import is_mapped
 from nearkin.metrics.base import Metric, Rows
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
@@ -23,6 +25,8 @@ class Recipe(Record):
     queries: Array | None = None  # To calibrate on, in place of held-out rows.
 
     def build(self, rows: Rows, metric: Metric, n_jobs: int | None = None) -> Index:
+        if self.algorithm in ALGORITHMS and can_wait(rows, metric) and not is_mapped(rows):
+            return Deferred(rows, metric, self.algorithm, self.k, n_jobs)
         return build_within_memory(rows, metric, self, n_jobs)
 
     def build_whole(self, rows: Rows, metric: Metric, n_jobs: int | None) -> Index:

@@ -32,19 +32,24 @@ class _TreeIndex(CodedIndex):
     visits: float = 6.0  # How many leaves a typical query opens.
 
     @classmethod
-    def build(
-        cls, rows: Array, coding: Coding, k: int, n_jobs: int | None, groups: int = 0
-    ) -> Self:
+    def build(cls, rows: Array, coding: Coding, k: int, n_jobs: int | None) -> Self:
+        groups = 1 if coding.width <= 3 else 2 if coding.width <= 6 else 4
+        tree = cls.grow(rows, coding, n_jobs, groups)
+        return tree if len(rows) < _FEW_ROWS else replace(tree, visits=tree.count_visits(k))
+
+    @classmethod
+    def grow(cls, rows: Array, coding: Coding, n_jobs: int | None, groups: int) -> Self:
+        """Return a tree with `groups` vectors of rows in each leaf."""
         (points, _), coding = coding.code_all(rows, n_jobs)
-        groups = groups or (1 if points.shape[1] <= 3 else 2 if points.shape[1] <= 6 else 4)
         panels, places = grow.grow_leaves(points, groups, thread_count(n_jobs, 50 * len(rows)))
         children, fences = grow.link_children(len(panels)), cls._fence(coding, panels)
-        tree = cls(rows, coding.metric, coding, panels, places, children, fences)
-        if len(rows) < _FEW_ROWS:
-            return tree
-        probes = tree.admit(rows[spread_sample(len(rows), _PROBES)])
-        steps = tree.traversal(probes, Request(min(k + 1, len(rows))), 1, ALL_ROWS).steps
-        return replace(tree, visits=[step() for step in steps][-1] / len(probes))
+        return cls(rows, coding.metric, coding, panels, places, children, fences)
+
+    def count_visits(self, k: int) -> float:
+        """Return how many leaves a query like the rows opens."""
+        probes = self.admit(self.rows[spread_sample(len(self.rows), _PROBES)])
+        steps = self.traversal(probes, Request(min(k + 1, len(self.rows))), 1, ALL_ROWS).steps
+        return float([step() for step in steps][-1] / len(probes))
 
     @property
     def block_size(self) -> int:

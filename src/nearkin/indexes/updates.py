@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from nearkin.indexes.approximate.calibrated import Calibrated
-from nearkin.indexes.approximate.choose import APPROXIMATE
 from nearkin.indexes.base import Index, dense
-from nearkin.indexes.choose import MOST_ROWS
+from nearkin.indexes.choose import MOST_ROWS, build_index
+from nearkin.indexes.deferred import Deferred
 from nearkin.indexes.growth import NumberedRows
 from nearkin.indexes.parts import for_part, no_farther, search_part
 from nearkin.indexes.recipe import Recipe
@@ -115,8 +115,10 @@ class Updated(Index):
         recent.pairs += n_queries * uncovered
         pays = recent.pairs > _PAIRS_A_BUILD + _PAIRS_A_ROW * n_added
         if uncovered and (pays or self.metric.geometry is None):
-            exact = Recipe(k=self.recipe.k) if self.recipe.algorithm in APPROXIMATE else self.recipe
-            index = exact.build(self.rows.added, self.metric, n_jobs)
+            expected = max(n_queries, n_added)
+            index = build_index(
+                self.rows.added, self.metric, "auto", self.recipe.k, n_jobs, expected
+            )
             recent.index, recent.pairs = index, 0
         return index
 
@@ -126,6 +128,8 @@ def recipe_of(index: Index) -> Recipe:
     if isinstance(index, Calibrated):
         aim = index.aim
         return Recipe(index.algorithm, aim.k, aim.recall, aim.seed, aim.queries)
+    if isinstance(index, Deferred):
+        return Recipe(index.asked, index.k)
     return index.recipe if isinstance(index, Updated | Sliced) else Recipe(index.algorithm)
 
 

@@ -12,6 +12,7 @@ import scipy.sparse
 
 from nearkin.estimators.trees import BallTree, KDTree
 from nearkin.indexes.base import Index
+from nearkin.indexes.deferred import Deferred
 from nearkin.indexes.sharded import Sharded
 from nearkin.indexes.updates import Updated, recipe_of
 from nearkin.metrics.given import Function
@@ -122,6 +123,8 @@ class ModelEncoder:
         if isinstance(index, Updated):
             node |= {"numbers": self.encode(index.rows.numbers, where), "count": index.rows.count}
             index = index.main
+        if isinstance(index, Deferred):
+            index = index.lasting()
         node["rows"] = self.encode(index.rows, where)
         node["metric"] = self.encode(index.metric, f"{where}.metric")
         with contextlib.suppress(UnsavableError):

@@ -75,7 +75,7 @@ class Specimens:
         k = min(k, rows.shape[0] - 1)
         if not is_search:
             queries = rows if len(own_rows) == rows.shape[0] else rows[own_rows]
-            index = build_index(rows, self.metric, "auto", k, self.n_jobs)
+            index = build_index(rows, self.metric, "auto", k, self.n_jobs, len(own_rows))
             found = index.search(queries, Request(k, own_rows=own_rows), self.n_jobs)
         elif self.metric.allows_nan:
             raise ValueError(f"{name} must be a number where X holds more than numbers.")
