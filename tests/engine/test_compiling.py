@@ -5,6 +5,7 @@ import importlib.util
 import io
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -74,6 +75,16 @@ def test_code_goes_to_the_users_folder_if_the_first_is_closed(call, tmp_path):
     (tmp_path / "chosen").touch()  # Unlike a permission, this stops the administrator too.
 
     assert [call(), call()] == [(6, True), (6, False)]
+
+
+def test_compiling_is_kept_off_the_thread_that_ctrl_c_interrupts(call, monkeypatch):
+    threads = []
+    monkeypatch.setattr(
+        cache.KernelCache, "save_overload", lambda *_: threads.append(threading.current_thread())
+    )
+
+    assert call() == (6, True)
+    assert [each is threading.main_thread() for each in threads] == [False]
 
 
 class Terminal(io.StringIO):

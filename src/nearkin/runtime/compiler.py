@@ -7,7 +7,9 @@ reference counts: they are atomic, so threads that share an index would queue on
 import contextlib
 import functools
 import inspect
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -33,7 +35,20 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     with contextlib.suppress(OSError):  # Without the source, stale code could not be told apart.
         dispatcher._cache = KernelCache(function)
+    dispatcher.compile = functools.partial(_compile_aside, dispatcher.compile)
     return cast(Function, dispatcher)
+
+
+def _compile_aside(compile_here: Callable[[Any], Any], signature: Any) -> Any:
+    """Keep Ctrl-C out of Numba, which may swallow it or else fail at every later try."""
+    main = threading.main_thread()
+    exposed = threading.current_thread() is main and main.is_alive()
+    if not exposed or global_compiler_lock.is_locked():  # By this thread.
+        return compile_here(signature)
+    pool = ThreadPoolExecutor(1)
+    compiled = pool.submit(compile_here, signature)
+    pool.shutdown(wait=False)
+    return compiled.result()
 
 
 def pinned(step: Step) -> Step:

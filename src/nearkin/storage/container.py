@@ -71,7 +71,9 @@ def write(file: BinaryIO, header: dict[str, Any], arrays: Sequence[Array]) -> No
     fields = _FIELDS.pack(MAGIC, FORMAT, size, len(text))
     file.write(fields + _CHECKSUM.pack(xxhash.xxh3_64_intdigest(fields + text)) + text)
     for array in arrays:
-        file.write(_bytes_of(array).data)
+        data = _bytes_of(array)
+        for piece in spans(len(data), PIECE_BYTES):  # Ctrl-C is heard between pieces.
+            file.write(data[piece].data)
         file.write(bytes(-array.nbytes % ALIGNMENT))
 
 
@@ -97,7 +99,8 @@ def read(file: BinaryIO, mapped: bool) -> Contents:
             file.seek(length, os.SEEK_CUR)
         else:
             data = aligned_zeros((length,), np.uint8)
-            file.readinto(data)  # type: ignore[attr-defined]
+            for piece in spans(length, PIECE_BYTES):
+                file.readinto(data[piece])  # type: ignore[attr-defined]
         if any(file.read(-length % ALIGNMENT)):
             raise ValueError("the gap after an array is not blank")
         native = data.view(dtype).astype(dtype.newbyteorder("="), copy=False)
