@@ -30,9 +30,9 @@ class Draw(NamedTuple):
     @property
     def name(self) -> str:
         """A name for its job."""
-        return f"{self.kind}-{self.width}-{'frame' if self.as_frame else 'array'}"
+        return self.kind + "-frame" * self.as_frame
 
-    def load(self) -> Search:
+    def load(self, *, fitted: bool = False) -> Search:
         """Make the search, the same each time."""
         table = _values(self.kind, self.n_rows + self.n_queries, self.width)
         if self.dtype == "uint8":
@@ -43,7 +43,7 @@ class Draw(NamedTuple):
             import pandas as pd
 
             parts = [pd.DataFrame(part).add_prefix("column ") for part in parts]
-        return Search(*parts, k=self.k)
+        return Search(*parts, k=self.k, fitted=fitted)
 
 
 def draws(seed: int, queries: tuple[int, int]) -> Iterator[Draw]:

@@ -21,6 +21,34 @@ class Faster:
         return None if speedup is None else speedup >= self.times
 
 
+class Leads:
+    """Be twice as fast as the fastest right peer, or as fast if that takes under 100 µs."""
+
+    def __str__(self) -> str:
+        return "2x, or 1x under 100 µs"
+
+    def is_met(self, standings: Standings) -> bool | None:
+        """Compare the two best times."""
+        peer = standings.fastest()
+        return Faster(1 if peer and peer.seconds < 100e-6 else 2).is_met(standings)
+
+
+@dataclass(frozen=True)
+class AsFastAs:
+    """Take at most `times` as long as another contender, or by default as the fastest."""
+
+    times: float
+    other: str | None = None
+
+    def __str__(self) -> str:
+        return f"within {self.times:g}x of {self.other or 'the best'}"
+
+    def is_met(self, standings: Standings) -> bool | None:
+        """Compare the two best times."""
+        speedup = standings.speedup(self.other)
+        return None if speedup is None else speedup * self.times >= 1
+
+
 @dataclass(frozen=True)
 class Within:
     """Take at most `seconds`; if `of` names a library, at most `seconds` longer than it does."""

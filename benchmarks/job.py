@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 NEARKIN = "nearkin"
 SKLEARN = "scikit-learn"
+A_TENTH = "a tenth of the rows"
 
 
 class WrongAnswerError(Exception):
@@ -26,6 +27,7 @@ class Contender:
     check: Callable[[Any], float | None]
     setting: str = ""
     environment: Mapping[str, str] = field(default_factory=dict)
+    new_interpreter: bool = False  # For an environment that NumPy and SciPy must see at import.
 
     @property
     def name(self) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeAlias
 
 from benchmarks import solvers
-from benchmarks.goals import Faster
+from benchmarks.goals import Faster, Leads
 from benchmarks.job import NEARKIN, SKLEARN, Contender, Job, Race
 from benchmarks.oracle import FLOAT32, STRICT, Oracle
 from benchmarks.search import Search
@@ -19,7 +19,10 @@ FEW_QUERIES = 1_000  # Below this, starting joblib's threads can cost more than 
 
 
 def against_all_peers(name: str, load: Callable[[], Search], *speedups: float) -> Job:
-    """Return a Euclidean, Manhattan or cosine top-k job, raced by each peer that can run it."""
+    """Return a Euclidean, Manhattan or cosine top-k job, raced by each peer that can run it.
+
+    Without `speedups`, its goal is the lead that every job should have.
+    """
 
     def set_up() -> Race:
         search = load()
@@ -28,7 +31,7 @@ def against_all_peers(name: str, load: Callable[[], Search], *speedups: float) -
         contenders = [_nearkin(oracle), *peers, *_sklearn(oracle, ["auto"])]
         return Race(search.shape, contenders, search.memory_limit)
 
-    return Job(name, set_up, [Faster(times) for times in speedups])
+    return Job(name, set_up, [Faster(times) for times in speedups] or [Leads()])
 
 
 def against_sklearn(name: str, load: Callable[[int, int], Search], large: Size) -> list[Job]:

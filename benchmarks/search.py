@@ -12,7 +12,8 @@ class Search:
     """Index `rows`, then find each query's `k` nearest, or all within `radius` if that is given.
 
     Without `queries`, each row is a query and not its own neighbour. With `graph`, the answer is
-    a sparse matrix of distances. `metric`, `p` and `metric_params` are scikit-learn's.
+    a sparse matrix of distances. `metric`, `p` and `metric_params` are scikit-learn's. If `fitted`,
+    only the queries are timed.
     """
 
     rows: Any
@@ -20,6 +21,7 @@ class Search:
     k: int = 10
     radius: float | None = None
     graph: bool = False
+    fitted: bool = False
     metric: str = "euclidean"
     p: float = 2
     metric_params: dict[str, Any] = field(default_factory=dict)

@@ -1,10 +1,12 @@
 """How each library runs a search. A solver imports its library and returns the call to time.
 
 That call does all the work from the caller's arrays onwards: converting, building and querying.
+For a fitted search it does the last alone.
 """
 
 import os
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -25,70 +27,68 @@ def estimator(search: Search, module: str, **settings: Any) -> Call:
     if search.radius is not None:
         method, settings["radius"] = "radius_neighbors", search.radius
 
-    def call() -> Any:
+    def fit() -> Call:
         model = build(**settings).fit(search.rows)
         if search.graph:
-            return getattr(model, f"{method}_graph")(search.queries, mode="distance")
-        return getattr(model, method)(search.queries)
+            return partial(getattr(model, f"{method}_graph"), search.queries, mode="distance")
+        return partial(getattr(model, method), search.queries)
 
-    return call
+    return _timed(search, fit)
 
 
 def faiss(search: Search) -> Call:
-    """Use Faiss's exhaustive search, which works in float32."""
+    """Use Faiss's exhaustive search, which reads float32 rows where they are."""
     import faiss
 
-    def call() -> tuple[Array, Array]:
-        queries, rows = _arrays(search, np.float32)
-        if search.metric == "cosine":
-            queries, rows = queries.copy(), rows.copy()
-            faiss.normalize_L2(queries)
-            faiss.normalize_L2(rows)
-            cosines, found = faiss.knn(queries, rows, search.k, faiss.METRIC_INNER_PRODUCT)
-            return 1 - cosines, found
-        if search.metric == "manhattan":
-            distances, found = faiss.knn(queries, rows, search.k, faiss.METRIC_L1)
-            return distances, found
-        squares, found = faiss.knn(queries, rows, search.k)
-        return np.sqrt(squares), found
+    def as_needed(table: Any) -> Array:
+        if search.metric != "cosine":
+            return np.ascontiguousarray(table, np.float32)
+        table = np.array(table, np.float32, order="C")
+        faiss.normalize_L2(table)
+        return table
 
-    return call
+    metric, finish = {
+        "cosine": (faiss.METRIC_INNER_PRODUCT, lambda cosines: 1 - cosines),
+        "manhattan": (faiss.METRIC_L1, np.asarray),
+        "euclidean": (faiss.METRIC_L2, np.sqrt),
+    }[search.metric]
+
+    def ask(rows: Array) -> tuple[Array, Array]:
+        scores, found = faiss.knn(as_needed(search.queries), rows, search.k, metric)
+        return finish(scores), found
+
+    return _timed(search, lambda: partial(ask, as_needed(search.rows)))
 
 
 def ckdtree(search: Search) -> Call:
     """Use SciPy's k-d tree, with the midpoint splits that build fastest."""
     from scipy.spatial import cKDTree
 
-    def call() -> tuple[Array, Array]:
-        queries, rows = _arrays(search, np.float64)
-        tree = cKDTree(rows, balanced_tree=False)
-        return _in_columns(search, *tree.query(queries, search.k, p=_power(search), workers=-1))
-
-    return call
+    return _tree(
+        search,
+        np.float64,
+        partial(cKDTree, balanced_tree=False),
+        partial(cKDTree.query, k=search.k, p=_power(search), workers=_threads(search)),
+    )
 
 
 def pykdtree(search: Search) -> Call:
     """Use pykdtree, which is Euclidean only and takes its threads from OpenMP."""
     from pykdtree.kdtree import KDTree
 
-    def call() -> tuple[Array, Array]:
-        queries, rows = _arrays(search, _float_type(search))
-        return _in_columns(search, *KDTree(rows).query(queries, search.k))
-
-    return call
+    return _tree(search, _float_type(search), KDTree, partial(KDTree.query, k=search.k))
 
 
 def napf(search: Search) -> Call:
     """Use nanoflann's k-d tree."""
     from napf import KDT
 
-    def call() -> tuple[Array, Array]:
-        queries, rows = _arrays(search, _float_type(search))
-        tree = KDT(rows, metric=_power(search), nthread=_cores())
-        sums, found = tree.knn_search(queries, search.k)
+    def ask(tree: Any, queries: Array) -> tuple[Array, Array]:
+        sums, found = tree.knn_search(queries, search.k, _threads(search))
         return sums ** (1 / _power(search)), found
 
-    return call
+    build = partial(KDT, metric=_power(search), nthread=_cores())
+    return _tree(search, _float_type(search), build, ask)
 
 
 def sparse_dot_topn(search: Search) -> Call:
@@ -113,8 +113,21 @@ def from_cosines(cosines: Any, k: int) -> tuple[Array, Array]:
     return distances, rows
 
 
-def _arrays(search: Search, dtype: Any) -> tuple[Array, Array]:
-    return np.ascontiguousarray(search.queries, dtype), np.ascontiguousarray(search.rows, dtype)
+def _timed(search: Search, fit: Callable[[], Call]) -> Call:
+    """`fit` builds an index, and returns the call that asks it."""
+
+    def whole() -> Any:
+        return fit()()
+
+    return fit() if search.fitted else whole
+
+
+def _tree(search: Search, dtype: Any, build: Callable[..., Any], ask: Callable[..., Any]) -> Call:
+    def answer(tree: Any) -> tuple[Array, Array]:
+        distances, rows = ask(tree, np.ascontiguousarray(search.queries, dtype))
+        return distances.reshape(-1, search.k), rows.reshape(-1, search.k)  # Flat when k is 1.
+
+    return _timed(search, lambda: partial(answer, build(np.ascontiguousarray(search.rows, dtype))))
 
 
 def _float_type(search: Search) -> Any:
@@ -125,8 +138,9 @@ def _power(search: Search) -> int:
     return {"manhattan": 1, "euclidean": 2}[search.metric]
 
 
-def _in_columns(search: Search, distances: Array, rows: Array) -> tuple[Array, Array]:
-    return distances.reshape(-1, search.k), rows.reshape(-1, search.k)  # Flat when k is 1.
+def _threads(search: Search) -> int:
+    """Starting threads would take longer than a few queries do."""
+    return _cores() if search.n_queries >= 100 else 1
 
 
 def _cores() -> int:

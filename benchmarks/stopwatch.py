@@ -8,6 +8,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import cloudpickle
 
@@ -42,9 +43,11 @@ def measure(contender: Contender, *, time_limit: float, repeat_below: float) -> 
     The first run is stopped at `time_limit` seconds, and is the only one unless it takes less
     than `repeat_below`.
     """
-    pipe, far_end = PROCESSES.Pipe()
-    process = PROCESSES.Process(target=_serve, args=(far_end, repeat_below))
-    process.start()
+    processes = multiprocessing.get_context("spawn") if contender.new_interpreter else PROCESSES
+    pipe, far_end = processes.Pipe()
+    process = processes.Process(target=_serve, args=(far_end, repeat_below))
+    with mock.patch.dict(os.environ, contender.environment if contender.new_interpreter else {}):
+        process.start()
     far_end.close()
     try:
         # Unlike pickle, cloudpickle carries closures, and with them the job's data.

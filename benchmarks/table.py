@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from benchmarks.job import NEARKIN, SKLEARN, Finish, Job, Standings
+from benchmarks.job import A_TENTH, NEARKIN, SKLEARN, Finish, Job, Standings
 
 VERDICTS = {True: "met", False: "**missed**", None: "not judged"}
 
@@ -30,13 +30,17 @@ def duration(seconds: float) -> str:
 
 def _cells(job: Job, standings: Standings) -> dict[str, str]:
     ours, peer, speedup = standings.fastest(NEARKIN), standings.fastest(), standings.speedup()
+    tenth = standings.fastest(A_TENTH)
+    peaks = [f"{finish.peak_bytes / 1e6:.0f}" for finish in (tenth, ours) if finish]
     return {
         "Job": job.name,
         "Shape": standings.shape,
         NEARKIN: "**failed**" if standings.nearkin_failed else _time(ours),
         SKLEARN: _time(standings.fastest(SKLEARN)),
         "Fastest right peer": f"{peer.contender.name} {_time(peer)}" if peer else "",
-        "Ratio": f"{speedup:.2f}x" if speedup else "",
+        "Ratio": f"{speedup:.2f}x" if speedup and not tenth else "",
+        "Growth": f"{ours.seconds / tenth.seconds:.1f}x" if ours and tenth else "",
+        "Peaks": f"{' to '.join(peaks)} MB" if ours and tenth else "",
         "Score": f"{ours.score:.4f}" if ours and ours.score is not None else "",
         "Goal": " / ".join(str(goal) for goal in job.goals),
         "Result": " / ".join(VERDICTS[goal.is_met(standings)] for goal in job.goals),

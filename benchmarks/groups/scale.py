@@ -16,31 +16,24 @@ import numpy as np
 import nearkin
 from benchmarks import solvers
 from benchmarks.datasets import Array
-from benchmarks.goals import Faster
-from benchmarks.job import NEARKIN, SKLEARN, Contender, Job, Race, Standings, WrongAnswerError
+from benchmarks.goals import AsFastAs, Faster
+from benchmarks.job import (
+    A_TENTH,
+    NEARKIN,
+    SKLEARN,
+    Contender,
+    Job,
+    Race,
+    Standings,
+    WrongAnswerError,
+)
 from benchmarks.oracle import FLOAT32, STRICT, Oracle
 from benchmarks.search import Search
 from benchmarks.solvers import Call
 
 ALLOWED = 700_000_000  # Bytes for the whole process: Python, its libraries and their threads too.
 BLOCK_ROWS = 125_000
-ONE_PROCESS, A_TENTH = "one process", "a tenth of the rows"
-
-
-@dataclass(frozen=True)
-class AsFastAs:
-    """Take at most `times` as long as another contender."""
-
-    times: float
-    other: str
-
-    def __str__(self) -> str:
-        return f"within {self.times:g}x of {self.other}"
-
-    def is_met(self, standings: Standings) -> bool | None:
-        """Compare the two best times."""
-        speedup = standings.speedup(self.other)
-        return None if speedup is None else speedup * self.times >= 1
+ONE_PROCESS = "one process"
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import numpy as np
 
 import nearkin as nk
 from benchmarks import ratings
-from benchmarks.groups.scale import A_TENTH, AsFastAs
-from benchmarks.job import NEARKIN, Contender, Job, Race, Standings, WrongAnswerError
+from benchmarks.goals import AsFastAs
+from benchmarks.job import A_TENTH, NEARKIN, Contender, Job, Race, Standings, WrongAnswerError
 from benchmarks.oracle import STRICT, Oracle
 from benchmarks.search import Search
 from benchmarks.solvers import Call

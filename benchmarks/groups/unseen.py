@@ -52,7 +52,9 @@ SEARCHES = {
     "repeated": _repeated,
     "one-query": lambda: Search(*normal(200_000, 256, 1, np.float32)),
     "few-queries": lambda: Search(*normal(500_000, 16, 20)),
+    "tiny": lambda: Search(*normal(100, 4, 30), k=3),
+    "few-rows": lambda: Search(*normal(300, 2, 500_000), k=1),
     "data-frame": _data_frame,
 }
 
-JOBS = [against_all_peers(name, load, 2) for name, load in SEARCHES.items()]
+JOBS = [against_all_peers(name, load) for name, load in SEARCHES.items()]
