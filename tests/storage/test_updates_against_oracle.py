@@ -21,6 +21,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
 from nearkin.indexes import parts, updates
+from nearkin.indexes.deferred import Deferred
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -67,7 +68,9 @@ class Machine(RuleBasedStateMachine):
         self.weights, self.live = np.ones(len(self.X)), np.ones(len(self.X), bool)
         self.model = nearkin.KNeighborsClassifier(ties=ties, class_weight="balanced", **self.params)
         self.model.fit(self.given(self.X), self.y)
-        assert type(self.model._fitted.index).__name__ == self.index.split()[0]
+        index = self.model._fitted.index
+        built = index.lasting() if isinstance(index, Deferred) else index
+        assert type(built).__name__ == self.index.split()[0]
 
     @rule(seed=SEEDS, size=st.sampled_from([1, 2, 7, 20, 60]), weighted=st.integers(0, 5))
     def add(self, seed, size, weighted):

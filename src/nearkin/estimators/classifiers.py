@@ -78,7 +78,9 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
             Electorate(labels.codes, labels.class_weights, self.ties == "share")
             for labels in queries.fitted.targets
         ]
-        return self._poll(queries, lambda ballot: [rule(ballot, each) for each in electorates])
+        return self._poll_distinct(
+            queries, lambda ballot: [rule(ballot, each) for each in electorates]
+        )
 
     def _name(self, fitted: Fitted, codes: list[Array]) -> list[Array]:
         return [labels.classes[each] for labels, each in zip(fitted.targets, codes, strict=True)]

@@ -61,7 +61,9 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
                 else [means]
             )
 
-        results = [table.ravel() if targets.flat else table for table in self._poll(queries, rule)]
+        results = [
+            table.ravel() if targets.flat else table for table in self._poll_distinct(queries, rule)
+        ]
         self._review(results[0])
         return tuple(results) if return_std else results[0]
 

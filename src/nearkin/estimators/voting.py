@@ -1,5 +1,6 @@
 """Who votes for a query, and how much: shared by the classifiers and the regressors."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ from nearkin.estimators.base import Queries
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin
 from nearkin.estimators.updating import Updatable
 from nearkin.indexes.base import Index
+from nearkin.indexes.repeats import has_many_repeats
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import TOLERANCE, Neighbors, Request, assemble
+from nearkin.rules.copies import distinct_rows
 from nearkin.rules.weights import Ballot, Weighting, portions, totals, weigh
 from nearkin.runtime.memory import Array
 
@@ -49,6 +52,20 @@ class Voting(Updatable):
             if len(batches) == 1
             else list(map(np.concatenate, zip(*batches, strict=True)))
         )
+
+    def _poll_distinct(
+        self, queries: Queries, rule: Callable[[Ballot], list[Array]]
+    ) -> list[Array]:
+        """As `_poll`, for results with a line for each query, which identical queries share."""
+        rows = queries.rows
+        # A function of the distances may depend on which queries it is given.
+        is_plain = queries.own_rows is None and not callable(self.weights)
+        if is_plain and isinstance(rows, np.ndarray) and has_many_repeats(rows):
+            firsts, places = distinct_rows(rows)
+            with contextlib.suppress(ValueError):  # Raised again below, by the caller's row number.
+                results = self._poll(queries._replace(rows=rows[firsts]), rule)
+                return [result[places] for result in results]
+        return self._poll(queries, rule)
 
 
 class KVoting(KNeighborsMixin, Voting):

@@ -14,7 +14,7 @@ from nearkin.indexes.coding import Bits, Coding, Doubles, GridBytes, ScaledBytes
 from nearkin.indexes.costs import Cost, Job
 from nearkin.indexes.inverted import Inverted
 from nearkin.indexes.lookup import Lookup
-from nearkin.indexes.repeats import Repeats, has_many_repeats
+from nearkin.indexes.repeats import Repeats, has_many_repeats, likely_groups
 from nearkin.indexes.scan import Scan
 from nearkin.indexes.tree import BallTree, BoxTree
 from nearkin.metrics.base import Metric, Rows
@@ -55,9 +55,10 @@ def build_index(
         return Inverted.build(rows, metric)
     rows, n_queries = frozen(rows), n_queries or usual_queries(len(rows))
 
-    def build(rows: Array) -> Index:
-        job = Job(len(rows), metric.width, n_queries, min(k, len(rows)))
-        return _build_cheapest(rows, metric, algorithm, job, n_jobs)
+    def build(distinct: Array) -> Index:
+        wanted = min(likely_groups(k, len(distinct) / len(rows)), len(distinct))
+        job = Job(len(distinct), metric.width, n_queries, wanted)
+        return _build_cheapest(distinct, metric, algorithm, job, n_jobs)
 
     return Repeats.build(rows, build) if has_many_repeats(rows) else build(rows)
 
@@ -67,7 +68,7 @@ def _build_cheapest(
 ) -> CodedIndex:
     """Build on the coarsest coding, and on finer ones while that leaves too much to measure."""
     codings = _codings(metric)
-    spread = functools.cache(lambda: costs.trial_spread(rows, metric, _floats(codings)))
+    spread = functools.cache(lambda: costs.trial_spread(rows, metric, _floats(codings), job.k))
     plan, left = _cheapest(metric, algorithm, job, codings, spread), codings
     while True:
         index = plan.kind.build(rows, plan.coding.fit(metric, rows), job.k, n_jobs)

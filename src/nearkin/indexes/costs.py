@@ -37,7 +37,7 @@ class Cost(NamedTuple):
 
 def scan_cost(job: Job, coding: type[Coding]) -> Cost:
     n_rows, width, _, k = job
-    offers = k * (3 + width / 3 + 12 * math.log2(1 + n_rows / 1024))
+    offers = k * (3 + min(width / 3, 20 + width / 10) + 12 * math.log2(1 + n_rows / 1024))
     scanning = 1.1 * n_rows * coding.row_nanoseconds(width)
     return Cost(40_000 + n_rows * (6 + 0.65 * width), 160 + scanning + offers)
 
@@ -61,9 +61,11 @@ def widest_spread(width: int) -> float:
     return 0.5 * 1.9 ** min(width, 100)
 
 
-def trial_spread(rows: Array, metric: Metric, coding: type[Coding]) -> float:
+def trial_spread(rows: Array, metric: Metric, coding: type[Coding], k: int) -> float:
     """Return how many leaves a query opens in a tree of a sample, were there no end to them."""
     sample = frozen(rows[spread_sample(len(rows), _TRIAL_ROWS)])
     tree = BoxTree.grow(sample, coding.fit(metric, sample), 1, groups=1)
-    opened = tree.count_visits(1)
-    return opened / (1 - opened / (len(tree.panels) + 1))
+    # As many as lie, in the sample, within the k-th distance: it may reach beyond a cluster.
+    fewer = max(1, k * len(sample) // len(rows))
+    opened = tree.count_visits(fewer)
+    return opened / (1 - opened / (len(tree.panels) + 1)) * math.sqrt(5 / (4 + fewer))

@@ -14,7 +14,7 @@ from nearkin.indexes.choose import build_index, usual_queries
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request
 
-_MOST_ROWS, _MOST_VALUES = 1 << 18, 1 << 23
+_MOST_ROWS, _MOST_VALUES = 1 << 19, 1 << 24
 _FEW_QUERIES = 16  # Whoever asks so few at a time will ask again.
 _OUTGROWN = 4  # Times the queries that an index was built for.
 

@@ -71,7 +71,7 @@ class Repeats(Index):
         self, queries: Rows, request: Request, groups: Groups, n_jobs: int | None
     ) -> Neighbors:
         """Return the nearest groups, with their ties, that hold at least `request.k` rows."""
-        likely = 2 + int(1.5 * request.k * self.distinct.rows.shape[0] / len(self.rows))
+        likely = likely_groups(request.k, self.distinct.rows.shape[0] / len(self.rows))
         if request.effort or 2 * likely > request.k:
             return self.distinct.search(queries, request, n_jobs)
         found = self.distinct.search(queries, request._replace(k=likely), n_jobs)
@@ -92,6 +92,11 @@ class Repeats(Index):
         expect(starts, np.int64, (inner.rows.shape[0] + 1,), "the groups of repeated rows")
         if starts[0] or starts[-1] != n_rows or (np.diff(starts) < 1).any():
             raise ValueError("the groups of repeated rows overlap")
+
+
+def likely_groups(k: int, distinct_share: float) -> int:
+    """Return how many groups nearly always hold k rows, given the share that is distinct."""
+    return min(k, 2 + int(1.5 * k * distinct_share))
 
 
 def _rows_of(
@@ -129,7 +134,7 @@ def has_many_repeats(rows: Array) -> bool:
         return False
     # Random picks also meet copies that lie side by side, which even steps would pass over.
     size = 2 * math.isqrt(len(rows))
-    keys = _hashed(frozen(rows[_random_picks(len(rows), size)])) >> 31
+    keys = _hashed(frozen(np.ascontiguousarray(rows[_random_picks(len(rows), size)]))) >> 31
     keys.sort()
     collisions = (np.arange(len(keys)) - keys.searchsorted(keys)).sum()
     return bool(2 * collisions * len(rows) > _MANY_COPIES * len(keys) ** 2)

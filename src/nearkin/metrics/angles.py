@@ -47,8 +47,8 @@ class Cosine(Metric):
         return self._directions(queries, zero_length=0.0)
 
     def _directions(self, rows: Array, zero_length: float) -> Preparation:
-        points = np.empty((len(rows), self.width + 1))
-        step = functools.partial(to_directions, frozen(rows), self.centred, zero_length, points)
+        rows, points = frozen(np.ascontiguousarray(rows)), np.empty((len(rows), self.width + 1))
+        step = functools.partial(to_directions, rows, self.centred, zero_length, points)
         return Preparation(points, (self.width + 8) * ROUNDING, [step])
 
     def to_geometry(self, distances: Array) -> Array:

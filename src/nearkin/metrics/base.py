@@ -82,10 +82,12 @@ class Metric(Record):
 
     def measure(self, queries: Rows, rows: Rows, pairs: Neighbors) -> None:
         """Fill in `pairs.distances`."""
+        if isinstance(rows, np.ndarray):
+            queries, rows = np.ascontiguousarray(queries), frozen(np.ascontiguousarray(rows))
         self.measuring(queries, rows, pairs)()
 
     def measuring(self, queries: Rows, rows: Rows, pairs: Neighbors) -> Step:
-        """Return `measure` as a step, which reads the arrays only when it is run."""
+        """Return `measure` as a step, which reads C-ordered arrays only when it is run."""
         if not isinstance(rows, np.ndarray):
             return functools.partial(measure_sparse, self.reference, queries, rows, pairs)
         scratch = aligned_empty((3, -(-self.width // 8) * 8), np.float64)

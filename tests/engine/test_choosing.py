@@ -1,0 +1,68 @@
+"""Which index a table gets, and when."""
+
+import pickle
+
+import naive
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+
+rng = np.random.default_rng(0)
+PLANE = rng.random((50_000, 2))
+
+
+def test_the_first_batch_decides_and_a_long_use_decides_again():
+    search = NearestNeighbors().fit(PLANE)
+
+    first = search.kneighbors(PLANE[:20])
+    assert search.algorithm_ == "brute"
+
+    for _ in range(5):
+        assert_array_equal(search.kneighbors(PLANE[:20]), first)
+    assert search.algorithm_ == "kd_tree"
+
+
+@pytest.mark.parametrize("n_queries", [0, 1, 20_000])
+def test_single_queries_and_large_batches_get_the_lasting_index(n_queries):
+    search = NearestNeighbors().fit(PLANE)
+    if n_queries:
+        search.kneighbors(PLANE[:n_queries])
+
+    assert search.algorithm_ == "kd_tree"
+
+
+@pytest.mark.parametrize(("factors", "algorithm"), [(2, "kd_tree"), (24, "brute")])
+def test_a_trial_tells_correlated_columns_from_independent_ones(factors, algorithm):
+    rows = rng.normal(size=(40_000, factors)) @ np.linalg.qr(rng.normal(size=(24, 24)))[0][:factors]
+
+    assert NearestNeighbors().fit(rows).algorithm_ == algorithm
+
+
+def test_an_index_that_waits_has_its_own_rows():
+    rows = PLANE[:500].copy()
+    search, wanted = NearestNeighbors().fit(rows), naive.distances(PLANE[:30], rows, "euclidean")
+    rows[:] = 0
+
+    for model in (pickle.loads(pickle.dumps(search)), search):
+        assert_array_equal(model.kneighbors(PLANE[:30])[1], np.argsort(wanted)[:, :5])
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+def test_repeated_queries_get_the_answers_that_they_get_in_small_batches(kind):
+    rows, queries = rng.integers(3, size=(2, 3, 900)).transpose(0, 2, 1)
+    model = kind(ties="share").fit(rows, rng.integers(4, size=(900, 2)))
+
+    in_batches = [model.predict(batch) for batch in np.split(queries, 9)]
+
+    assert_array_equal(model.predict(queries), np.concatenate(in_batches))
+
+
+def test_a_refused_query_among_repeated_ones_is_named_by_its_own_row():
+    queries = np.ones((900, 2))
+    queries[700] = np.nan
+    model = KNeighborsClassifier(1, metric="nan_euclidean").fit([[0, 0], [1, 1]], [0, 1])
+
+    with pytest.raises(ValueError, match="Row 700 of X"):
+        model.predict(queries)
