@@ -4,8 +4,10 @@ import datetime
 import decimal
 import enum
 import fractions
+import gc
 import sys
 import uuid
+import weakref
 import zoneinfo
 
 import numpy as np
@@ -196,6 +198,17 @@ def test_a_mapped_model_can_be_saved_over_its_own_file(reloaded):
 
     assert_equal(first.kneighbors(ROWS, 1)[0], 0)
     assert_equal(second.kneighbors(ROWS, 1)[0], 0)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_loaded_models_rows_go_with_it_and_wait_for_no_collection(mmap, reloaded):
+    model = NearestNeighbors().fit(ROWS)
+    gc.disable()
+    try:
+        rows = weakref.ref(reloaded(model, mmap)._fitted.index.rows)
+        assert rows() is None
+    finally:
+        gc.enable()
 
 
 def taxicab(a, b):

@@ -37,7 +37,11 @@ class ModelDecoder:
         self._arrays = contents.arrays
         self._bytes_to_rebuild = _MOST_REBUILDS * contents.size
         self._open_caches = 0
-        self._readers: dict[str, Callable[[Any], Any]] = {
+        self._read_shards = read_shards
+
+    def _reader(self, tag: str) -> Callable[[Any], Any]:
+        # Kept on the decoder, these would form a cycle that held the arrays after the model went.
+        readers: dict[str, Callable[[Any], Any]] = {
             "tuple": lambda items: tuple(self._each(items)),
             "set": lambda items: set(self._each(items)),
             "dict": lambda items: dict(self._each(items)),
@@ -49,9 +53,12 @@ class ModelDecoder:
             "sparse": lambda body: _sparse(*self._each(body)),
             "record": lambda body: self._record(*body),
             "index": self._index,
-            "sharded": lambda body: read_shards(*self._each(body)),
+            "sharded": lambda body: self._read_shards(*self._each(body)),
             "model": self._model,
         }
+        if tag not in readers:
+            raise UnknownNameError(f"a kind of value called {tag!r}")
+        return readers[tag]
 
     def decode(self, node: Any) -> Any:
         if not isinstance(node, dict):
@@ -59,9 +66,7 @@ class ModelDecoder:
         ((tag, body),) = node.items()
         if tag in SCALARS:
             return SCALARS[tag].join(*self._each(body))
-        if tag not in self._readers:
-            raise UnknownNameError(f"a kind of value called {tag!r}")
-        return self._readers[tag](body)
+        return self._reader(tag)(body)
 
     def _each(self, nodes: list[Any]) -> list[Any]:
         return [self.decode(node) for node in nodes]
