@@ -100,14 +100,14 @@ def test_a_crowded_query_among_ordinary_ones(algorithm, n_queries):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "seuclidean"])
 @pytest.mark.parametrize("algorithm", awkward.ALGORITHMS[1:])
 @pytest.mark.parametrize("kind", ["normal", "ties", "outliers", "half one row"])
-def test_one_query_leaves_no_trace_on_the_next(kind, algorithm, metric, monkeypatch):
+def test_one_call_leaves_no_trace_on_the_next(kind, algorithm, metric, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     rows, queries = awkward.rows_and_queries(kind, 600, 24, 9)
     search = NearestNeighbors(algorithm=algorithm, metric=metric).fit(rows)
 
-    for k in (3, 40, 3):
-        singly = [search.kneighbors(query[None], k) for query in queries]
-        assert_array_equal(np.concatenate(singly, axis=1), search.kneighbors(queries, k))
+    for k, size in ((3, 1), (40, 1), (3, 4), (3, 1)):
+        calls = [search.kneighbors(some, k) for some in queries.reshape(-1, size, 9)]
+        assert_array_equal(np.concatenate(calls, axis=1), search.kneighbors(queries, k))
 
 
 @pytest.mark.parametrize(

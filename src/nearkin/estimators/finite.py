@@ -9,7 +9,7 @@ from nearkin.runtime.compiler import kernel
 from nearkin.runtime.memory import Array, frozen
 from nearkin.simd import LANES, bits, load_some
 
-_MANY_VALUES = 1 << 13
+_FEW_VALUES, _MANY_VALUES = 16, 1 << 13
 
 
 def check_cells(chunk: Array, first_row: int, allow_nan: bool) -> None:
@@ -20,8 +20,10 @@ def check_cells(chunk: Array, first_row: int, allow_nan: bool) -> None:
 
 
 def all_finite(values: Array, allow_nan: bool) -> bool:
-    if allow_nan or values.dtype.itemsize > 8:
+    if allow_nan or values.itemsize > 8:
         return not is_bad(values, allow_nan).any()
+    if values.size <= _FEW_VALUES:  # For one short row, NumPy's calls take longer than this.
+        return all(map(math.isfinite, values.ravel().tolist()))
     if (
         values.size > _MANY_VALUES
         and values.dtype in (np.float32, np.float64)

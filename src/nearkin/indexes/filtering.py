@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin.indexes.base import RESULT_BYTES, Index, check_result_fits, dense, spread_sample
 from nearkin.indexes.results import DAMAGED, Results
-from nearkin.indexes.worksheet import Traversal, Worksheet
+from nearkin.indexes.worksheet import Shelf, Traversal, Worksheet, take_sheet
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request, assemble, map_pages, merge
 from nearkin.runtime.compiler import Step
@@ -22,6 +22,7 @@ ALL_ROWS: Share = (0, 1)
 _BLOCK_ENTRIES = 1 << 20  # Caps a block's shortlist, and so each thread's memory.
 _LEAST_BLOCK_NANOSECONDS = 2e6  # Between blocks, threads queue for the interpreter.
 _SECOND_ROUND_NANOSECONDS = 25_000  # What it takes to set up and call.
+_SHELVED_QUERIES = 128  # For more, setting up is a small part of the time.
 _FEW_QUERIES = 24  # With fewer for each thread, reading the rows is most of the work.
 
 
@@ -77,8 +78,8 @@ class Filtering(Index):
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
         n_queries = queries.shape[0]
-        single = n_queries == 1 and request.is_plain and type(queries) is np.ndarray
-        if single and (found := self._answer_single(queries, request, 0)):
+        few = n_queries <= _SHELVED_QUERIES and request.is_plain and type(queries) is np.ndarray
+        if few and (found := self._shelf.answer(queries, request)):
             return found
         room = 4 * request.k + self.spare_room
         if n_queries * self.rows.shape[0] * RESULT_BYTES > SURELY_FITS:
@@ -90,9 +91,13 @@ class Filtering(Index):
         entries = min(room, self.rows.shape[0])
         size = max(1, int(min(wanted, _BLOCK_ENTRIES // entries, in_time)))
         if threads == 1 and n_queries <= 2 * size:
-            again = single and self.reusable
-            found = self._answer_single(queries, request, room) if again else None
-            return found or self._answer(queries, request, room, ALL_ROWS)
+            sheet = self._worksheet(self.admit(queries), request, room, ALL_ROWS)
+            found = self._settle(sheet, ALL_ROWS)
+            is_brief = n_queries == 1 or work < _LEAST_BLOCK_NANOSECONDS
+            if few and is_brief and self.reusable and sheet.queries.flags.writeable:
+                found = found.copy()
+                self._shelf.keep(sheet)
+            return found
         if self.divisible and n_queries < _FEW_QUERIES * threads:
             count = threads * (1 + int(work / threads / self.block_nanoseconds))
             return self._by_rows(queries, request, room, count, threads)
@@ -100,22 +105,8 @@ class Filtering(Index):
         return self._by_queries(queries, request, room, -(-n_queries // n_blocks), threads)
 
     @functools.cached_property
-    def _sheets(self) -> list[Worksheet]:
-        """Those of past single queries. A thread takes one out while it uses it."""
-        return []
-
-    def _answer_single(self, query: Array, request: Request, room: int) -> Neighbors | None:
-        """Answer on the sheet of an earlier query if there is one, or else on one with `room`."""
-        sheet = _take(self._sheets)
-        if sheet is not None and sheet.request == request:
-            sheet.reload(query, request)
-        elif room:
-            sheet = self._worksheet(self.admit(query), request, room, ALL_ROWS)
-        else:
-            return None
-        found = None if sheet.run() else sheet.found.copy()
-        self._sheets.append(sheet)
-        return found
+    def _shelf(self) -> Shelf:
+        return Shelf()
 
     def _by_rows(
         self, queries: Rows, request: Request, room: int, n_shares: int, threads: int
@@ -142,7 +133,7 @@ class Filtering(Index):
             block = queries[span] if order is None else queries.take(numbers, axis=0)
             part = request.take(numbers)
             is_standard = self.reusable and len(numbers) == size and request.radii is None
-            if is_standard and type(block) is np.ndarray and (sheet := _take(idle)):
+            if is_standard and type(block) is np.ndarray and (sheet := take_sheet(idle)):
                 sheet.reload(block, part)
             else:
                 sheet = self._worksheet(self.admit(block), part, room, ALL_ROWS)
@@ -190,11 +181,3 @@ class Filtering(Index):
         counts = self._answer(queries[pilot], request.take(pilot), room, ALL_ROWS).counts
         check_result_fits(n_queries * counts.mean(), request)
         return int(2.5 * counts.max())
-
-
-def _take(sheets: list[Worksheet]) -> Worksheet | None:
-    """Remove a sheet from a list that threads share."""
-    try:
-        return sheets.pop()
-    except IndexError:
-        return None

@@ -14,6 +14,7 @@ from nearkin.search.rounds import gather_likeliest, narrow
 from nearkin.search.shortlist import Shortlist, gather, new_pairs
 
 _RUNS_BEFORE_PINNING = 32  # Pinning costs what it saves in about this many runs.
+_MOST_KINDS, _MOST_KEPT_ENTRIES = 24, 1 << 16
 
 
 class Traversal(NamedTuple):
@@ -50,7 +51,10 @@ class Worksheet:
 
     def run(self) -> bool:
         """Fill `found`, and return whether some query got nothing because its room overflowed."""
-        return bool([step() for step in self.steps][-3])  # The result of `gather`.
+        overflowed = False
+        for step in self.steps:
+            overflowed |= step() is True  # Only `gather` says so.
+        return overflowed
 
     def reload(self, queries: Rows, request: Request) -> None:
         """Take as many new queries, whose request differs at most in their own rows."""
@@ -60,6 +64,41 @@ class Worksheet:
         self.queries[:] = queries
         if self.request.own_rows is not None:
             self.request.own_rows[:] = request.own_rows
+
+
+class Shelf:
+    """The sheets of past calls with a few queries, for calls like them."""
+
+    def __init__(self) -> None:
+        self._sheets: dict[tuple[int, Request], list[Worksheet]] = {}
+
+    def keep(self, sheet: Worksheet) -> None:
+        """Take a sheet whose request is plain."""
+        if sheet.pairs.rows.size > _MOST_KEPT_ENTRIES:
+            return
+        if len(self._sheets) > _MOST_KINDS:
+            self._sheets = {}
+        self._sheets.setdefault((len(sheet.queries), sheet.request), []).append(sheet)
+
+    def answer(self, queries: Array, request: Request) -> Neighbors | None:
+        """Return None if no sheet suits, or if a query overflows it, which uses the sheet up."""
+        sheets = self._sheets.get((len(queries), request))
+        if not sheets or (sheet := take_sheet(sheets)) is None:
+            return None
+        sheet.reload(queries, request)
+        if sheet.run():
+            return None
+        found = sheet.found.copy()
+        sheets.append(sheet)
+        return found
+
+
+def take_sheet(sheets: list[Worksheet]) -> Worksheet | None:
+    """Remove a sheet from a list that threads share."""
+    try:
+        return sheets.pop()
+    except IndexError:
+        return None
 
 
 def _narrow(shortlist: Shortlist, found: Neighbors, narrowing: Callable[[Array], Array]) -> None:

@@ -81,8 +81,10 @@ class Neighbors(NamedTuple):
 
     def copy(self) -> "Neighbors":
         """Return a trimmed copy."""
-        size = self.starts[-1]
-        return Neighbors(self.starts.copy(), self.rows[:size].copy(), self.distances[:size].copy())
+        starts, rows, distances = self
+        if (size := starts.item(-1)) < len(rows):
+            rows, distances = rows[:size], distances[:size]
+        return Neighbors(starts.copy(), rows.copy(), distances.copy())
 
     def kept(self, wanted: Array) -> "Neighbors":
         """Return the entries that are flagged."""

@@ -86,7 +86,8 @@ class Probing(Filtering):
         if not 0 < request.effort < math.inf:
             return self.exact.search(queries, request, n_jobs)
         found = super().search(queries, request, n_jobs)
-        return found if len(found.rows) >= request.k else self._completed(found, queries, request)
+        is_whole = found.n_queries == 1 and len(found.rows) >= request.k
+        return found if is_whole else self._completed(found, queries, request)
 
     def _settle(self, sheet: Worksheet, share: Share) -> Neighbors:
         return self._completed(super()._settle(sheet, share), sheet.queries, sheet.request)
