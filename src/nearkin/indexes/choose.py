@@ -23,6 +23,7 @@ from nearkin.runtime.memory import Array, frozen
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows, and their padding, in int32.
 
+_TREE_WIDTH, _FEW_NEIGHBORS = 6, 64
 _SHORT_JOB_NANOSECONDS = 600_000  # Trying a coding out would take a large part of it.
 
 
@@ -60,7 +61,9 @@ def build_index(
         job = Job(len(distinct), metric.width, n_queries, wanted)
         return _build_cheapest(distinct, metric, algorithm, job, n_jobs)
 
-    return Repeats.build(rows, build) if has_many_repeats(rows) else build(rows)
+    # A scan gains in proportion to the copies, but a tree only once they fill its leaves.
+    copies = 40 if metric.width <= _TREE_WIDTH and k < _FEW_NEIGHBORS else 4
+    return Repeats.build(rows, build) if has_many_repeats(rows, copies) else build(rows)
 
 
 def _build_cheapest(
@@ -107,7 +110,7 @@ def _cheapest(
     at_worst = tree(costs.widest_spread(job.width))
     if at_worst.cost.of(job) < to_beat:
         return at_worst
-    if tree(2).cost.of(job) + 4 * costs.trial_nanoseconds(job) > to_beat:
+    if tree(2).cost.of(job) + 2 * costs.trial_nanoseconds(job) > to_beat:
         return scan
     return min(scan, tree(spread()), key=lambda plan: plan.cost.of(job))
 

@@ -16,7 +16,7 @@ from nearkin.metrics.base import Geometry, Metric, Rows
 from nearkin.metrics.formulas import RoughPowers
 from nearkin.neighbors import Request
 from nearkin.runtime.compiler import Step
-from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.memory import Array, bulk_empty, frozen
 from nearkin.runtime.record import Record, expect
 from nearkin.runtime.threads import run_all, spans, thread_count
 from nearkin.search import codes
@@ -204,7 +204,7 @@ class Singles(Coding):
         return super().suits(metric) and _p(metric) is not None
 
     def empty(self, n_points: int) -> Coded:
-        words = np.empty((n_points, self.width), self.dtype)
+        words = bulk_empty((n_points, self.width), self.dtype)
         return Coded(words, np.empty((1, n_points), np.float32))
 
     def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:

@@ -38,7 +38,7 @@ class Cost(NamedTuple):
 def scan_cost(job: Job, coding: type[Coding]) -> Cost:
     n_rows, width, _, k = job
     offers = k * (3 + min(width / 3, 20 + width / 10) + 12 * math.log2(1 + n_rows / 1024))
-    scanning = 1.1 * n_rows * coding.row_nanoseconds(width)
+    scanning = 1.1 * n_rows * coding.row_nanoseconds(width) + min(n_rows, 2048) / 20
     return Cost(40_000 + n_rows * (6 + 0.65 * width), 160 + scanning + offers)
 
 

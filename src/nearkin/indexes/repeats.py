@@ -20,7 +20,6 @@ from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.record import expect, expect_within
 from nearkin.runtime.threads import run_all, spans, thread_count
 
-_MANY_COPIES = 4
 _FEW_ROWS = 640
 _BLOCK_ENTRIES = 1 << 16
 _ROWS_AHEAD = 8
@@ -128,8 +127,8 @@ def _rows_of(
     return results.whole()
 
 
-def has_many_repeats(rows: Array) -> bool:
-    """Estimate, from the collisions in a sample, whether a typical row has many copies."""
+def has_many_repeats(rows: Array, copies: float = 4) -> bool:
+    """Estimate, from the collisions in a sample, whether a typical row has so many copies."""
     if len(rows) < _FEW_ROWS:
         return False
     # Random picks also meet copies that lie side by side, which even steps would pass over.
@@ -137,7 +136,7 @@ def has_many_repeats(rows: Array) -> bool:
     keys = _hashed(frozen(np.ascontiguousarray(rows[_random_picks(len(rows), size)]))) >> 31
     keys.sort()
     collisions = (np.arange(len(keys)) - keys.searchsorted(keys)).sum()
-    return bool(2 * collisions * len(rows) > _MANY_COPIES * len(keys) ** 2)
+    return bool(2 * collisions * len(rows) > copies * len(keys) ** 2)
 
 
 @functools.lru_cache(maxsize=8)

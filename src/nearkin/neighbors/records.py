@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin.runtime.compiler import kernel
-from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.memory import Array, bulk_empty, frozen
 from nearkin.runtime.threads import run_all, spans
 from nearkin.simd import LANES, load_some, prefetch, store_some
 
@@ -116,7 +116,8 @@ def _ranges(firsts: Array, starts: Array) -> Array:
 def empty_neighbors(counts: Array) -> Neighbors:
     """Return room for this many neighbours of each query."""
     starts = starts_of(counts)
-    return Neighbors(starts, np.empty(starts[-1], np.int64), np.empty(starts[-1]))
+    shape = (starts.item(-1),)
+    return Neighbors(starts, bulk_empty(shape, np.int64), bulk_empty(shape, np.float64))
 
 
 def map_pages(room: Neighbors, threads: int) -> None:

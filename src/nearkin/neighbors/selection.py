@@ -64,8 +64,9 @@ def _select(candidates: Neighbors, wish: _Wish, scratch: Array, chosen: Neighbor
         for place, entry in enumerate(order.view(np.uint64)):
             if place >= wish.k and not (wish.whole_ties and keys[entry] == keys[order[place - 1]]):
                 break
-            chosen.rows[size], chosen.distances[size] = rows[entry], distances[entry]
-            size += distances[entry] <= reach
+            if distances[entry] <= reach:
+                chosen.rows[size], chosen.distances[size] = rows[entry], distances[entry]
+                size += 1
     chosen.starts[-1] = size
 
 

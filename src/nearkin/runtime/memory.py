@@ -12,20 +12,32 @@ from numpy.typing import DTypeLike, NDArray
 Array: TypeAlias = NDArray[Any]
 
 CACHE_LINE = 64
+_HUGE_PAGE = 1 << 21  # NumPy asks for these for any buffer of two or more.
 # A result smaller than this is not worth a question to the operating system.
 SURELY_FITS = 1 << 28
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike, allocate: Any = np.empty) -> Array:
-    """Return an array that starts on a cache line: a vector load across two lines costs double."""
-    raw = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE
+    """Return an array that starts on a cache line: a vector load across two lines costs double.
+
+    A large one takes whole huge pages, which Linux maps several times faster than small ones.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    unit = CACHE_LINE if size < _HUGE_PAGE // 2 else _HUGE_PAGE
+    raw = allocate(size + -size % unit + unit, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % unit
     return np.ndarray(shape, dtype, raw, start)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return aligned_empty(shape, dtype, np.zeros)
+
+
+def bulk_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return an array that is in huge pages if it is large, and quick to make if it is not."""
+    plain = np.empty(shape, dtype)
+    return plain if plain.nbytes < _HUGE_PAGE // 2 else aligned_empty(shape, dtype)
 
 
 def frozen(array: Array) -> Array:

@@ -21,9 +21,9 @@ def spatial_order(points: Array, leaf_rows: int, threads: int) -> Array:
     # A key holds a coordinate above a row number, so NumPy's SIMD selection moves both.
     keys = np.arange(len(points))
     width = 1 << (len(points) - 1).bit_length()
+    in_one_go = min(_CACHED_ROWS, len(points) // (2 * threads)) if threads > 1 else _CACHED_ROWS
     while width > leaf_rows:
-        whole_subtrees = width <= _CACHED_ROWS
-        narrowest = leaf_rows if whole_subtrees else width // 2
+        narrowest = leaf_rows if width <= in_one_go else width // 2
 
         def split(cell: slice, width: int = width, narrowest: int = narrowest) -> None:
             while width > narrowest:
