@@ -4,6 +4,7 @@ import html
 import re
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pytest
 
 import nearkin
 from nearkin.cli import warmup
+from nearkin.indexes import scan, worksheet
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(1)</script>"
 
@@ -147,3 +149,14 @@ def test_warmup_takes_each_kind_of_step(run, monkeypatch):
     monkeypatch.setattr(warmup, "_steps", lambda: [steps[0], steps[-1]])
     assert "are compiled" in run("warmup").out
     assert not list(Path().iterdir())
+
+
+def test_warmup_reaches_the_steps_that_only_long_scans_take(monkeypatch):
+    rounds, projections = Mock(wraps=worksheet.narrow), Mock(wraps=scan.scan_projections)
+    monkeypatch.setattr(worksheet, "narrow", rounds)
+    monkeypatch.setattr(scan, "scan_projections", projections)
+
+    (step,) = (each for each in warmup._steps() if each.args[0].dtype == "uint8")
+    step()
+
+    assert rounds.called and projections.called

@@ -7,6 +7,8 @@ from typing import Any
 
 from nearkin.cli import terminal
 
+_WIDE = 128  # Rows with this many columns take every step that a scan has.
+
 
 def warmup() -> None:
     """Compile the usual searches now, and not on first use.
@@ -28,11 +30,17 @@ def _steps() -> Iterator[Callable[[], None]]:
     import scipy.sparse
 
     rng = np.random.default_rng(0)
-    for width in (3, 64):
-        for dtype in (np.float64, np.float32):
-            for metric in ("euclidean", "manhattan", "cosine"):
+    for dtype in (np.float64, np.float32):
+        for metric in ("euclidean", "manhattan", "cosine"):
+            for width in (3, _WIDE):
                 yield partial(_use_estimators, rng.normal(size=(3000, width)).astype(dtype), metric)
-    yield partial(_use_estimators, rng.integers(256, size=(3000, 64), dtype=np.uint8), "euclidean")
+            for width in (2, 3):  # Many queries of these widths have code of their own.
+                points = rng.normal(size=(3000, width)).astype(dtype)
+                yield partial(_search_all, points, metric=metric)
+    yield partial(_search_all, rng.integers(100, size=(3000, 30)))
+    # Like images, these vary in few directions, so a long scan of them starts from projections.
+    pixels = (128 + 10 * rng.normal(size=(20_000, 8)) @ rng.normal(size=(8, _WIDE))).clip(0, 255)
+    yield partial(_search_all, pixels.astype(np.uint8), algorithm="brute")
     yield partial(
         _use_estimators, scipy.sparse.random(300, 64, 0.2, "csr", random_state=0), "cosine"
     )
@@ -52,6 +60,13 @@ def _use_estimators(X: Any, metric: str) -> None:
             for queries in (X[:1], X[:300]):
                 model.predict(queries)
                 getattr(model, "predict_proba", model.kneighbors)(queries)
+
+
+def _search_all(X: Any, **settings: Any) -> None:
+    from nearkin import NearestNeighbors
+
+    # On one thread, the blocks of queries are as large on every machine.
+    NearestNeighbors(n_jobs=1, **settings).fit(X).kneighbors(X)
 
 
 def _use_automatic_mode(X: Any) -> None:
