@@ -30,12 +30,15 @@ def listed(things: Collection[object], most: int = 8) -> str:
     return " and ".join([", ".join(texts[:-1]), texts[-1]] if texts[1:] else texts)
 
 
+def named(value: object) -> str:
+    """Return a name whole, for the reader who must find it. Text is put in quotes."""
+    return repr(str(value)) if isinstance(value, str) else str(value)
+
+
 def quoted(value: object) -> str:
-    """Return a cell, a label or a column's name. Text is put in quotes, and cut short if long."""
-    text = str(value)
-    if not isinstance(value, str):
-        return text
-    return repr(text if len(text) <= _LONGEST_QUOTE else f"{text[: _LONGEST_QUOTE - 3]}...")
+    """Return a cell, a label or a column's name as `named` does, but cut short if long."""
+    is_long = isinstance(value, str) and len(value) > _LONGEST_QUOTE
+    return named(f"{str(value)[: _LONGEST_QUOTE - 3]}..." if is_long else value)
 
 
 def printable(text: str) -> str:

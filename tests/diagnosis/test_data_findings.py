@@ -314,3 +314,14 @@ def test_the_real_tables_have_their_known_faults_and_no_other_warning(shared):
         for kind, key in (("identifier", "id_columns"), ("leak", "leak_columns")):
             named = {name for each in warnings if each.kind == kind for name in each.columns}
             assert named == set(spec[key]) - undetectable
+
+
+def test_findings_tell_long_names_apart(table):
+    X, amount = table
+    question = "How satisfied were you with each of the following? "
+    X = X.assign(**{question + "Price": amount, question + "Form ID": np.arange(N)})
+
+    titles = {finding.kind: finding.title for finding in diagnose(X, amount)}
+
+    assert f"'{question}Price'" in titles["leak"]
+    assert f"'{question}Form ID'" in titles["identifier"]

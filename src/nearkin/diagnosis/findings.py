@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from nearkin.estimators.explaining.display import escaped, wrapped
-from nearkin.wording import listed, quoted
+from nearkin.wording import listed, named
 
 _WIDTH = 100
 _NAMES_LISTED = 5
@@ -68,4 +68,4 @@ class Diagnosis(tuple[Finding, ...]):
 
 def columns_named(names: list[Any]) -> str:
     """Return "column 'a'" or "columns 'a' and 'b'"."""
-    return f"column{'s' * (len(names) > 1)} {listed([*map(quoted, names)], _NAMES_LISTED)}"
+    return f"column{'s' * (len(names) > 1)} {listed([*map(named, names)], _NAMES_LISTED)}"

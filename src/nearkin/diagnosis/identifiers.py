@@ -10,7 +10,7 @@ from nearkin.diagnosis.findings import Finding
 from nearkin.indexes.base import spread_sample
 from nearkin.runtime.memory import Array
 from nearkin.tuning.preparing.table import NUMBER, WORDED, Table
-from nearkin.wording import quoted
+from nearkin.wording import named
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(r"\d+([/.-])\w+\1\d+")
@@ -37,7 +37,7 @@ def identifiers_in(data: Data) -> dict[int, Finding]:
         place: Finding(
             "identifier",
             "warning",
-            f"Column {quoted(data.headings[place])} looks like an identifier",
+            f"Column {named(data.headings[place])} looks like an identifier",
             f"{evidence} Rows that are close in it need not be alike, and if it follows the order "
             "of the file it can give the target away.",
             "Leave it out."

@@ -12,7 +12,7 @@ from nearkin.diagnosis.findings import Finding, columns_named
 from nearkin.diagnosis.views import glance, separation, view
 from nearkin.runtime.memory import Array
 from nearkin.tuning.preparing.table import NUMBER, Table
-from nearkin.wording import percent, quoted
+from nearkin.wording import named, percent
 
 _LEAST_ROWS, _LEAST_CLASS = 30, 5
 # The share of the target that a column has to account for: to be suspected, and to be a copy.
@@ -35,7 +35,7 @@ def check_leaks(sample: Data, target: Target) -> Iterator[Finding]:
         evidence = f"On its own it accounts for {percent(powers[place])} of the target's variation"
         if len(rivals):
             evidence += f"; the best ordinary column accounts for {percent(max(rivals.max(), 0))}"
-        title = f"Column {quoted(name)} may leak the target"
+        title = f"Column {named(name)} may leak the target"
         yield Finding("leak", "warning", title, f"{evidence}.", _CURE.format("it", "it"), (name,))
     if target.classes is None and not places:
         yield from _formulas(sample, target.values)

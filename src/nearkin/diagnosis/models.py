@@ -103,9 +103,8 @@ def _automatic_lens(estimator: Automatic) -> Lens:
     chosen = live[spread_sample(len(live), _AUTOMATIC_ROWS)]
 
     def place(table: Table) -> Array:
-        return place_rows(blend.choices.encoder, [blend.choices.overview], table, estimator.n_jobs)[
-            0
-        ]
+        choices = blend.choices
+        return place_rows(choices.encoder, [choices.overview], table, estimator.n_jobs)[0]
 
     def look(X: Any) -> tuple[Rows, Table | None]:
         _, table = estimator._read(X)
