@@ -169,6 +169,8 @@ def test_a_header_that_omits_the_row_names_is_shifted(saved):
         ("cp1252", "Zoë"),
         ("cp1252", "São Paulo €5"),
         ("cp1252", "Größe µm"),
+        ("cp1252", 'é "0"'),
+        ("utf-16", 'é "0"'),
         ("gb18030", "北京"),
         ("gb18030", "男"),
         ("gb18030", "上海市浦东新区"),

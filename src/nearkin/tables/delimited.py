@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -78,7 +79,9 @@ def _find_encoding(path: Path) -> str:
             if valid >= 0.95 * len(evidence):
                 return "utf_8"
             sample, candidates = b"".join(evidence), _LEGACY
-    best = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=1).best()
+    # Short cells among quotes look like noise to it. Wide encodings would also decode real noise.
+    noise = 1 if candidates is _WIDE else math.inf
+    best = charset_normalizer.from_bytes(sample, cp_isolation=candidates, threshold=noise).best()
     if best is None:
         raise _not_a_table(path)
     return best.encoding
