@@ -1,6 +1,7 @@
 """Which index a table gets, and when."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import naive
 import numpy as np
@@ -9,8 +10,7 @@ from numpy.testing import assert_array_equal
 
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 
-rng = np.random.default_rng(0)
-PLANE = rng.random((50_000, 2))
+PLANE = np.random.default_rng(0).random((50_000, 2))
 
 
 def test_the_first_batch_decides_and_a_long_use_decides_again():
@@ -35,9 +35,19 @@ def test_single_queries_and_large_batches_get_the_lasting_index(n_queries):
 
 @pytest.mark.parametrize(("factors", "algorithm"), [(2, "kd_tree"), (24, "brute")])
 def test_a_trial_tells_correlated_columns_from_independent_ones(factors, algorithm):
+    rng = np.random.default_rng(1)
     rows = rng.normal(size=(40_000, factors)) @ np.linalg.qr(rng.normal(size=(24, 24)))[0][:factors]
 
     assert NearestNeighbors().fit(rows).algorithm_ == algorithm
+
+
+def test_ranking_every_row_for_one_query_does_not_decide_the_index():
+    rows = np.random.default_rng(1).normal(size=(20_000, 64))
+    search = NearestNeighbors().fit(rows)
+
+    search.kneighbors(rows[:1], len(rows))
+
+    assert search.algorithm_ == "brute"
 
 
 def test_an_index_that_waits_has_its_own_rows():
@@ -51,6 +61,7 @@ def test_an_index_that_waits_has_its_own_rows():
 
 @pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
 def test_repeated_queries_get_the_answers_that_they_get_in_small_batches(kind):
+    rng = np.random.default_rng(1)
     rows, queries = rng.integers(3, size=(2, 3, 900)).transpose(0, 2, 1)
     model = kind(ties="share").fit(rows, rng.integers(4, size=(900, 2)))
 
@@ -66,3 +77,15 @@ def test_a_refused_query_among_repeated_ones_is_named_by_its_own_row():
 
     with pytest.raises(ValueError, match="Row 700 of X"):
         model.predict(queries)
+
+
+def test_threads_that_race_to_build_the_index_keep_their_own_answers():
+    rows = PLANE[:3000]
+    search, wanted = NearestNeighbors().fit(rows), naive.distances(rows[:40], rows, "euclidean")
+    batches = [slice(first, first + size) for size in (20, 1, 3) for first in range(20)]
+
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(pool.map(lambda batch: search.kneighbors(rows[batch])[1], batches))
+
+    for batch, found in zip(batches, answers, strict=True):
+        assert_array_equal(found, np.argsort(wanted[batch])[:, :5])

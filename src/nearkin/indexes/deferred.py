@@ -56,15 +56,17 @@ class Deferred(Index):
 
     def _index_for(self, n_queries: int, k: int, n_jobs: int | None) -> Index:
         """Threads may each build one, which costs less than a lock that a fork could strand."""
-        built, is_batch = self._built, _FEW_QUERIES <= n_queries < usual_queries(len(self.rows))
-        build = functools.partial(build_index, self.rows, self.metric, self.asked, k or self.k)
+        built, is_large = self._built, n_queries >= usual_queries(len(self.rows))
+        is_batch, k = n_queries >= _FEW_QUERIES and not is_large, k or self.k
+        build = functools.partial(build_index, self.rows, self.metric, self.asked)
         if is_batch and not built.queries_left:
             built.queries_left = _OUTGROWN * n_queries
-            built.interim = build(n_jobs, n_queries)
+            built.interim = build(k, n_jobs, n_queries)
         if is_batch and (interim := built.interim) and n_queries < built.queries_left:
             built.queries_left = max(1, built.queries_left - n_queries)
             return interim
-        built.lasting, built.interim = build(n_jobs), None
+        # One small call, to rank every row perhaps, says little about the k of those to come.
+        built.lasting, built.interim = build(k if is_large else self.k, n_jobs), None
         return built.lasting
 
 
