@@ -31,3 +31,12 @@ def test_the_first_k_and_their_ties(spread, size):
         tied = [row for distance, row in ranked if distance <= ranked[k - 1][0]]
         assert_array_equal(select(candidates, Request(k)).rows, tied[:k])
         assert_array_equal(select(candidates, Request(k, whole_ties=True)).rows, tied)
+
+
+@pytest.mark.parametrize("size", [3, 15, 40])
+def test_a_row_that_a_damaged_index_offers_twice_is_sorted_like_any_other(size):
+    rows = np.random.default_rng(0).permutation(size) // 2
+
+    found = select(Neighbors(np.array([0, size]), rows, np.ones(size)), Request(size))
+
+    assert_array_equal(found.rows, np.sort(rows))

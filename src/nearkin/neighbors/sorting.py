@@ -54,8 +54,9 @@ def sort_entries(entries: Entries, k: int, with_ties: bool, scratch: Array) -> i
         for entry in range(size):
             order[entry] = entry
         return size
-    if k * _FEW_OF_MANY < size and k < _FEW_ENTRIES and not with_ties:
-        return _least(entries, k, order)
+    wants_few = k * _FEW_OF_MANY < size and k < _FEW_ENTRIES and not with_ties
+    if wants_few or size <= _FEW_ENTRIES:  # Ranking fails if a damaged index repeats a row.
+        return _least(entries, smaller(k, size), order)
     return _bucket_sort(entries, k, scratch)
 
 
@@ -111,7 +112,7 @@ def _least(entries: Entries, k: int, order: Array) -> int:
 
 @inline
 def _bucket_sort(entries: Entries, k: int, scratch: Array) -> int:
-    """Deal the entries into buckets, and sort those buckets that hold the first `k`."""
+    """Deal LANES entries or more into buckets, and sort those that hold the first `k`."""
     order, ends, numbers = scratch[_ORDER], scratch[_ENDS], scratch[_NUMBERS]
     dealt = Entries(scratch[_KEYS].view(np.float64), scratch[_ROWS], entries.size)
     buckets = _fit_buckets(entries)
