@@ -10,6 +10,9 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal, assert_equal
 
 from nearkin import NearestNeighbors
+from nearkin.indexes.coding import GridBytes, ScaledBytes
+from nearkin.indexes.scan import Scan
+from nearkin.metrics.catalogue import make_metric
 from nearkin.neighbors import Request
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -201,3 +204,20 @@ def test_rows_so_wide_that_sums_of_bytes_could_overflow(metric, width):
     table = awkward.checked_table(rows[:2], rows, metric)
 
     awkward.assert_exact(awkward.index_of(rows, metric, "brute"), rows[:2], table, Request(3))
+
+
+@pytest.mark.parametrize(
+    ("metric", "kind", "low", "high"),
+    [("euclidean", ScaledBytes, -3, 4), ("manhattan", GridBytes, 1, 250)],
+)
+def test_a_query_that_is_rounded_straight_away_from_its_nearest_row(metric, kind, low, high):
+    """The codes are then as much too far apart as the bound allows."""
+    rng = np.random.default_rng(0)
+    rows = rng.integers(low, high, (300, 400)).astype(np.float64)
+    rows[:, 0] = 127  # In this frame, that makes the rows their own codes.
+    queries = rows[:40] + 0.51 * rng.choice([-1, 1], (40, 400)) * (np.arange(400) > 0)
+    table = awkward.checked_table(queries, rows, metric)
+    index = Scan.build(rows, kind(make_metric(metric, {}, rows), 1.0, np.zeros(400)), 1, 1)
+
+    for request in awkward.varied_requests(table, 1):
+        awkward.assert_exact(index, queries, table, request)

@@ -29,7 +29,7 @@ from nearkin.simd import LANES
 _STEP_NANOSECONDS = 100e6  # Ctrl-C is noticed between steps.
 _OPENING_BLOCKS = 16
 _SLATE_PLACES = 1 << 16  # More would not stay in the second-level cache.
-_WIDE = 128
+_WIDE = 128  # Rows with this many columns are worth measuring in two rounds.
 _QUERIES_FOR_PROJECTION = 48  # Fewer cannot repay unpacking each block of rows.
 
 

@@ -190,6 +190,7 @@ def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: f
 @inline
 def widen(margin: Margin, query: int, distance: float) -> Vec:
     """Return the greatest lower bound that a row at this reference distance can have."""
+    # The slack is tiny, so it is taken twice here, and `bound_given` need not add it.
     allowance = margin.errors[query] + np.float32(2 * margin.slack)
     widened = (np.float32(distance) + allowance) * np.float32(margin.gain)
     return widened if widened < np.float32(margin.horizon) else np.float32(math.inf)
