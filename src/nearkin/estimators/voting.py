@@ -15,7 +15,7 @@ from nearkin.estimators.updating import Updatable
 from nearkin.indexes.base import Index
 from nearkin.indexes.repeats import has_many_repeats
 from nearkin.metrics.base import Rows
-from nearkin.neighbors import TOLERANCE, Neighbors, Request, assemble
+from nearkin.neighbors import TOLERANCE, Neighbors, Request, ask_again
 from nearkin.rules.copies import distinct_rows
 from nearkin.rules.weights import Ballot, Weighting, portions, totals, weigh
 from nearkin.runtime.memory import Array
@@ -124,12 +124,13 @@ class WeightedSearch:
 
     def __call__(self, rows: Rows, request: Request) -> Neighbors:
         found = self.index.search(rows, request, self.n_jobs)
-        short = totals(found, self.multiplicities[found.rows]) < self.k * (1 - TOLERANCE)
-        if not short.any() or request.k >= len(self.multiplicities):
+        if request.k >= len(self.multiplicities):
             return found
-        done, again = np.flatnonzero(~short), np.flatnonzero(short)
-        more = self(rows[again], request.take(again)._replace(k=3 * request.k))
-        return assemble(found.n_queries, [(done, found.take(done)), (again, more)])
+        return ask_again(
+            found,
+            totals(found, self.multiplicities[found.rows]) < self.k * (1 - TOLERANCE),
+            lambda short: self(rows[short], request.take(short)._replace(k=3 * request.k)),
+        )
 
 
 def check_on_offer(k: int, on_offer: float) -> None:

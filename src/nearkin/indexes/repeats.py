@@ -14,7 +14,7 @@ import numpy as np
 from nearkin.indexes.base import Index, check_result_fits
 from nearkin.indexes.results import Results
 from nearkin.metrics.base import Rows, prefetch_row
-from nearkin.neighbors import Neighbors, Request, assemble, empty_neighbors, select, starts_of
+from nearkin.neighbors import Neighbors, Request, ask_again, empty_neighbors, select, starts_of
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.record import expect, expect_within
@@ -71,16 +71,15 @@ class Repeats(Index):
     ) -> Neighbors:
         """Return the nearest groups, with their ties, that hold at least `request.k` rows."""
         likely = likely_groups(request.k, self.distinct.rows.shape[0] / len(self.rows))
-        if request.effort or 2 * likely > request.k:
+        if request.effort or not request.k or 2 * likely > request.k:
             return self.distinct.search(queries, request, n_jobs)
         found = self.distinct.search(queries, request._replace(k=likely), n_jobs)
         held = np.diff(starts_of(groups.sizes(found.rows))[found.starts])
-        is_short = (held < request.k) & (found.counts >= likely)
-        if not is_short.any():
-            return found
-        done, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
-        rest = self.distinct.search(queries[short], request.take(short), n_jobs)
-        return assemble(found.n_queries, [(done, found.take(done)), (short, rest)])
+        return ask_again(
+            found,
+            (held < request.k) & (found.counts >= likely),
+            lambda short: self.distinct.search(queries[short], request.take(short), n_jobs),
+        )
 
     def verify(self) -> None:
         (starts, members), n_rows, inner = self.groups, self.rows.shape[0], self.distinct

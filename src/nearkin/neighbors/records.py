@@ -1,7 +1,7 @@
 """What a search is asked for and what it finds."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -155,3 +155,11 @@ def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neigh
         copy_into(whole, free[queries], piece)
         free[queries] += piece.counts
     return whole
+
+
+def ask_again(found: Neighbors, is_short: Array, search: Callable[[Array], Neighbors]) -> Neighbors:
+    """Replace the flagged queries' neighbours with what `search` finds, given their numbers."""
+    if not is_short.any():
+        return found
+    done, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
+    return assemble(found.n_queries, [(done, found.take(done)), (short, search(short))])

@@ -13,7 +13,7 @@ from nearkin.indexes.coding import Coding
 from nearkin.indexes.filtering import Filtering, Share
 from nearkin.indexes.worksheet import Worksheet
 from nearkin.metrics.base import Metric, Rows
-from nearkin.neighbors import Neighbors, Request, assemble
+from nearkin.neighbors import Neighbors, Request, ask_again
 from nearkin.runtime.memory import Array, frozen
 from nearkin.simd import LANES
 
@@ -94,11 +94,13 @@ class Probing(Filtering):
 
     def _completed(self, found: Neighbors, queries: Rows, request: Request) -> Neighbors:
         """Search exactly for the queries that met fewer than k rows."""
-        if request.radii is not None or not (is_short := found.counts < request.k).any():
+        if request.radii is not None:
             return found
-        done, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
-        rest = self.exact.search(queries[short], request.take(short), 1)
-        return assemble(found.n_queries, [(done, found.take(done)), (short, rest)])
+        return ask_again(
+            found,
+            found.counts < request.k,
+            lambda short: self.exact.search(queries[short], request.take(short), 1),
+        )
 
     def verify(self) -> None:
         self.coding.verify_for(self.rows, self.metric)
