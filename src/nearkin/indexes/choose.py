@@ -23,6 +23,7 @@ from nearkin.runtime.memory import Array, frozen
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows, and their padding, in int32.
 
+_WIDEST_TRIAL = 128  # Against a scan of bytes; a tree of wider rows seldom wins.
 _TREE_WIDTH, _FEW_NEIGHBORS = 6, 64
 _SHORT_JOB_NANOSECONDS = 600_000  # Trying a coding out would take a large part of it.
 
@@ -110,7 +111,8 @@ def _cheapest(
     at_worst = tree(costs.widest_spread(job.width))
     if at_worst.cost.of(job) < to_beat:
         return at_worst
-    if tree(2).cost.of(job) + 2 * costs.trial_nanoseconds(job) > to_beat:
+    too_wide = job.width > _WIDEST_TRIAL * (8 if codings[0] is floats else 1)
+    if too_wide or tree(2).cost.of(job) + 2 * costs.trial_nanoseconds(job) > to_beat:
         return scan
     return min(scan, tree(spread()), key=lambda plan: plan.cost.of(job))
 

@@ -71,31 +71,33 @@ def new_slate(size: int, n_queries: int) -> Slate:
 @kernel
 def scan(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist, slate: Slate) -> None:
     """Scan a route. If that opens a search, its first rows go through the slate."""
-    first_step = route.first_step
+    n_opening = slate.size // BLOCK_ROWS * route.opens
     if route.opens:
-        _open(sieve, route, queries, shortlist, slate)
-        first_step += slate.size // BLOCK_ROWS
-    stream(sieve, Route(first_step, route.end_step, route.stride, False), queries, shortlist)
+        clear(shortlist)
+        for block in range(n_opening):
+            slate.firsts[block] = block_at(sieve, route, route.first_step + block)
+            name_rows(slate, block * BLOCK_ROWS, slate.firsts[block], shortlist)
+        for first in range(0, len(queries.words), len(slate.lowers)):
+            end = smaller(first + len(slate.lowers), len(queries.words))
+            _post_all(sieve, queries, range(first, end), shortlist, slate)
+            for query in range(first, end):
+                offer_posted(slate, query - first, shortlist, query)
+    rest = Route(route.first_step + n_opening, route.end_step, route.stride, False)
+    stream(sieve, rest, queries, shortlist)
 
 
 @inline
-def _open(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist, slate: Slate) -> None:
-    clear(shortlist)
-    firsts = slate.firsts
-    for block in range(slate.size // BLOCK_ROWS):
-        firsts[block] = block_at(sieve, route, route.first_step + block)
-        name_rows(slate, block * BLOCK_ROWS, firsts[block], shortlist)
-    for first in range(0, len(queries.words), len(slate.lowers)):
-        end = smaller(first + len(slate.lowers), len(queries.words))
-        for at in range(0, slate.size, rows_across(sieve.panels)):
-            first_row = firsts[at // BLOCK_ROWS] + at % BLOCK_ROWS
-            for first_query in range(first, end, TILE):
-                tile = tile_from(first_query, end)
-                for query, total in zip(tile, tile_totals(sieve, first_row, queries, tile)):  # noqa: B905
-                    bounds = limits(sieve, total, first_row, queries, natural(query))
-                    post(slate, query - first, at, bounds, own_row(shortlist, query))
-        for query in range(first, end):
-            offer_posted(slate, query - first, shortlist, query)
+def _post_all(
+    sieve: Sieve, queries: Coded, some: range, shortlist: Shortlist, slate: Slate
+) -> None:
+    """Write the bounds of all the slate's rows for some queries."""
+    for at in range(0, slate.size, rows_across(sieve.panels)):
+        first_row = slate.firsts[at // BLOCK_ROWS] + at % BLOCK_ROWS
+        for first_query in range(some.start, some.stop, TILE):
+            tile = tile_from(first_query, some.stop)
+            for query, total in zip(tile, tile_totals(sieve, first_row, queries, tile)):  # noqa: B905
+                bounds = limits(sieve, total, first_row, queries, natural(query))
+                post(slate, query - some.start, at, bounds, own_row(shortlist, query))
 
 
 @inline
