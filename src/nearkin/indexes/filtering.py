@@ -1,6 +1,7 @@
 """The search that all exact indexes share: shortlist, measure, select, in blocks on threads."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -22,6 +23,7 @@ ALL_ROWS: Share = (0, 1)
 _BLOCK_ENTRIES = 1 << 20  # Caps a block's shortlist, and so each thread's memory.
 _LEAST_BLOCK_NANOSECONDS = 2e6  # Between blocks, threads queue for the interpreter.
 _SECOND_ROUND_NANOSECONDS = 25_000  # What it takes to set up and call.
+_CALLS_IN_ENTRIES = 10_000  # Mapping this many takes as long as one block's calls.
 _SHELVED_QUERIES = 128  # For more, setting up is a small part of the time.
 _FEW_QUERIES = 24  # With fewer for each thread, reading the rows is most of the work.
 
@@ -86,10 +88,7 @@ class Filtering(Index):
             room = max(room, self._check_size(queries, request, room))
         work = self.work_nanoseconds(n_queries, request)
         threads = thread_count(n_jobs, work)
-        in_time = n_queries * self.block_nanoseconds / work
-        wanted = max(self.block_size, n_queries * _LEAST_BLOCK_NANOSECONDS / work)
-        entries = min(room, self.rows.shape[0])
-        size = max(1, int(min(wanted, _BLOCK_ENTRIES // entries, in_time)))
+        size = self._queries_a_block(n_queries, work, min(room, self.rows.shape[0]), threads)
         if threads == 1 and n_queries <= 2 * size:
             sheet = self._worksheet(self.admit(queries), request, room, ALL_ROWS)
             found = self._settle(sheet, ALL_ROWS)
@@ -103,6 +102,14 @@ class Filtering(Index):
             return self._by_rows(queries, request, room, count, threads)
         n_blocks = threads * -(-n_queries // (size * threads))
         return self._by_queries(queries, request, room, -(-n_queries // n_blocks), threads)
+
+    def _queries_a_block(self, n_queries: int, work: float, room: int, threads: int) -> int:
+        # Each block takes some calls, and each query in one takes new pages for its room.
+        cheapest = math.sqrt(n_queries * _CALLS_IN_ENTRIES * threads / room)
+        lengthy = n_queries * _LEAST_BLOCK_NANOSECONDS / work
+        in_time = n_queries * self.block_nanoseconds / work
+        wanted = max(self.block_size, min(cheapest, lengthy))
+        return max(1, int(min(wanted, _BLOCK_ENTRIES // room, in_time)))
 
     @functools.cached_property
     def _shelf(self) -> Shelf:

@@ -69,7 +69,8 @@ class Scan(CodedIndex):
 
     @property
     def spare_room(self) -> int:
-        return super().spare_room + min(2 * self.metric.width, 4096)  # Wide codes are less sure.
+        unsure = min(2 * self.metric.width, 4096) if self.narrowing else 0
+        return super().spare_room + unsure
 
     @property
     def narrowing(self) -> Callable[[Array], Array] | None:

@@ -92,9 +92,9 @@ def new_shortlist(request: Request, n_rows: int, margin: Margin, room: int) -> S
 
 def new_pairs(shortlist: Shortlist) -> Neighbors:
     """Return room for all that `gather` may find."""
-    size = shortlist.rows.size
-    starts = np.empty(len(shortlist.counts) + 1, np.int64)
-    return Neighbors(starts, np.empty(size, np.int64), np.empty(size))
+    # One buffer outweighs a sheet's others, so the allocator keeps them all for the next call.
+    rows, distances = np.empty((2, shortlist.rows.size), np.int64)
+    return Neighbors(np.empty(len(shortlist.counts) + 1, np.int64), rows, distances.view(float))
 
 
 @inline
