@@ -35,5 +35,5 @@ class CodedIndex(Filtering):
         sheet = Worksheet(probes, request, traversal, self.measuring, self.narrowing)
         sheet.run()
         counts, pairs, found = sheet.shortlist.counts, sheet.pairs.trimmed(), sheet.found
-        farther = pairs.distances > found.distances[found.starts[1:] - 1][pairs.owners]
+        farther = pairs.distances > found.farthest[pairs.owners]
         return float(counts[counts > room].sum() + farther.sum()) / len(probes)

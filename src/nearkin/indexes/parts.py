@@ -45,4 +45,4 @@ def no_farther(request: Request, found: Neighbors) -> Request:
     """Narrow a request to the rows that could displace some already found."""
     if not request.k or found.n_queries < _FEW_QUERIES or found.counts.min() < request.k:
         return request
-    return request._replace(radii=found.distances[found.starts[1:] - 1])
+    return request._replace(radii=found.farthest)

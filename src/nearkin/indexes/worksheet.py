@@ -102,5 +102,4 @@ def take_sheet(sheets: list[Worksheet]) -> Worksheet | None:
 
 
 def _narrow(shortlist: Shortlist, found: Neighbors, narrowing: Callable[[Array], Array]) -> None:
-    farthest = found.distances[found.starts[1:] - 1]
-    narrow(shortlist, narrowing(np.where(found.counts == shortlist.k, farthest, np.inf)))
+    narrow(shortlist, narrowing(np.where(found.counts == shortlist.k, found.farthest, np.inf)))

@@ -74,6 +74,11 @@ class Neighbors(NamedTuple):
         """The query that each entry belongs to."""
         return np.repeat(np.arange(self.n_queries), self.counts)
 
+    @property
+    def farthest(self) -> Array:
+        """Each query's last distance. It means nothing for a query without neighbours."""
+        return self.distances[self.starts[1:] - 1]
+
     def trimmed(self) -> "Neighbors":
         """Return these neighbours without any spare room after the last."""
         size = self.starts[-1]

@@ -105,7 +105,7 @@ class Donors:
             span = slice(*places.searchsorted([first, first + found.n_queries]))
             batch = Cells(places[span] - first, np.ascontiguousarray(cells.columns[span]))
             donors = self._among(found, batch)
-            may_have_more = (found.distances[found.starts[1:] - 1] < np.inf) & (not is_final)
+            may_have_more = (found.farthest < np.inf) & (not is_final)
             short[span] = (donors.counts < self.k) & may_have_more[batch.queries]
             settled = np.flatnonzero(~short[span])
             yield cells.take(span).take(settled), donors.take(settled)
