@@ -114,11 +114,23 @@ def test_a_model_owns_the_rows_that_it_is_given():
     assert_array_equal(model.predict(X[50:]), 1)
 
 
-def test_what_the_metric_learned_stays_until_a_refit():
-    model = NearestNeighbors(metric="seuclidean").fit(X[:50]).partial_fit(X[50:] * 9)
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis", "gower"])
+def test_a_learned_metric_follows_the_rows(metric, reloaded):
     rows = np.vstack([X[:50], X[50:] * 9])
+    rows[:50, 2], rows[3, 0] = 1, 1e6  # A column that comes to vary, and an outlier that goes.
+    model = NearestNeighbors(metric=metric).fit(rows[:50]).partial_fit(rows[50:]).remove(3)
 
-    table = naive.distances(QUERIES, rows, "seuclidean", V=X[:50].var(axis=0, ddof=1))
+    fresh = NearestNeighbors(metric=metric).fit(np.delete(rows, 3, axis=0))
+    for each in (model, reloaded(model)):
+        assert_allclose(each.kneighbors(QUERIES, 59)[0], fresh.kneighbors(QUERIES, 59)[0], 1e-12)
+
+
+def test_given_variances_stay():
+    rows, variances = np.vstack([X[:50], X[50:] * 9]), np.array([1.0, 2, 3])
+    model = NearestNeighbors(metric="seuclidean", metric_params={"V": variances})
+    model.fit(rows[:50]).partial_fit(rows[50:])
+
+    table = naive.distances(QUERIES, rows, "seuclidean", V=variances)
     naive.assert_nearest(model.kneighbors(QUERIES, 60), table, 60)
 
 

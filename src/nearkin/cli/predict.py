@@ -67,10 +67,12 @@ def predict(
 
 
 def _answers(saved: "Saved", X: Any) -> dict[str, Iterable[str]]:
+    from nearkin.study.scores import classify
+
     model = saved.model
     if not hasattr(model, "classes_"):
         return {"prediction": map("{:.12g}".format, model.predict(X).tolist())}
-    labels, shares = saved.classify(X)
+    labels, shares = classify(model, X)
     return {"prediction": map(str, labels.tolist())} | {
         f"probability_{label}": map("{:.8g}".format, column)
         for label, column in zip(model.classes_, shares.T, strict=True)

@@ -65,6 +65,8 @@ def _guesses(study: Study) -> Iterator[tuple[str, str]]:
     yield "Task", problem.task + reason
     chosen = f"k = {members[0].n_neighbors} [--k], {members[0].metric} distance [--metric]"
     yield "Model", f"a blend of {len(members)} votes, led by {chosen}" if members[1:] else chosen
+    if decision := study.decision:
+        yield "Decision", f"{decision} [--objective]"
     heaviest = sorted(study.model.columns_, key=lambda column: -column.weight)[:5]
     yield (
         "Heaviest",

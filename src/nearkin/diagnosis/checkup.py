@@ -108,7 +108,7 @@ class _Checkup:
             weights = getattr(self.estimator, "class_weight_", {}).values()
             chosen = getattr(self.estimator, "class_weight", None)
             yield from voting.check_balance(self.target, bool(chosen) or len(set(weights)) > 1)
-        if min(len(self.rows), len(self.lens.numbers)) > 1:
+        if min(len(self.rows), len(self.lens.places)) > 1:
             yield from self._of_scale()
             yield from self._of_neighbors()
 
@@ -127,10 +127,10 @@ class _Checkup:
             return
         lens, estimator = self.lens, self.estimator
         k = getattr(estimator, "n_neighbors", None)
-        if k and len(lens.numbers) == estimator.n_samples_fit_:  # A sample would distort k.
+        if k and len(lens.places) == estimator.n_samples_fit_:  # A sample would distort k.
             yield from voting.check_k(lens, k, self.rng)
-        if lens.target is not None and lens.target.classes is not None and len(lens.numbers) > 1:
-            yield from voting.check_predictions(self._predictions(), lens.target.take(lens.numbers))
+        if lens.target is not None and lens.target.classes is not None and len(lens.places) > 1:
+            yield from voting.check_predictions(self._predictions(), lens.target.take(lens.places))
         if hasattr(self.model, "predict"):
             yield from voting.check_speed(self._predict, self.n_rows, lens)
 
@@ -156,15 +156,15 @@ class _Checkup:
         if self.model is None:
             yield from geometry.check_scale(self.sample, self.sample_target, modelled=False)
         elif isinstance(metric, _UNSCALED_METRICS) and getattr(metric, "factors", None) is None:
-            target = lens.target and lens.target.take(lens.numbers)
-            rows = draw(np.arange(len(lens.numbers)), SAMPLE_ROWS, target, self.rng)
+            target = lens.target and lens.target.take(lens.places)
+            rows = draw(np.arange(len(lens.places)), SAMPLE_ROWS, target, self.rng)
             sample = part(lens.table, rows)
             yield from geometry.check_scale(sample, target and target.take(rows), modelled=True)
 
     def _of_neighbors(self) -> Iterator[Finding]:
         lens = self.lens
-        own = draw(lens.numbers, lens.affordable(views.PROBES), lens.target, self.rng)
-        found = views.probe(lens.index, own, min(views.DEPTH, len(lens.numbers) - 1))
+        own = draw(lens.places, lens.affordable(views.PROBES), lens.target, self.rng)
+        found = views.probe(lens.index, own, min(views.DEPTH, len(lens.places) - 1))
         result = lens.target and views.separation(found, lens.target)
         yield from geometry.check_dimensions(lens.index, found, result.skill if result else 0)
         if (target := self.sample_target) is None:
@@ -187,10 +187,10 @@ class _Checkup:
         size = voting.votes_affordable(lens, k)
         if isinstance(self.estimator, Automatic):
             return self._predict(size)
-        own = draw(lens.numbers, size, None, self.rng)
+        own = draw(lens.places, size, None, self.rng)
         fitted = self.estimator._fitted
         counts = fitted.multiplicities
-        others = len(lens.numbers) - 1 if counts is None else counts.sum() - counts.max()
+        others = len(lens.places) - 1 if counts is None else counts.sum() - counts.max()
         queries = Queries(fitted, lens.index.rows[own], own if k <= others else None)
         (codes,) = self.estimator._count(queries, winners)
         return self.estimator.classes_[codes[codes >= 0]]

@@ -103,7 +103,9 @@ class _Limits:
         self.lows = np.where(bounded, lows - (means.clip(lows, highs) - lows), -np.inf)
         self.highs = np.where(bounded, highs + (highs - means.clip(lows, highs)), np.inf)
         self.known = {}
-        for place in (place for place, kind in enumerate(table.kinds) if kind == CATEGORY):
+        for place, kind in enumerate(table.kinds):
+            if kind != CATEGORY or place in table.left_out:
+                continue
             counts = np.bincount(table.codes(place) + 1, minlength=len(table.levels[place]) + 1)
             counts = pd.Series(counts[1:]).groupby(table.levels[place], sort=False).sum()
             # New categories turn up about as often as there are categories of one row.
@@ -120,10 +122,10 @@ class _Limits:
 
 def _spacings(lens: Lens) -> Array:
     """Return the distance from some training rows to the nearest that is not a copy."""
-    n_rows = len(lens.numbers)
+    n_rows = len(lens.places)
     if n_rows < 2:
         return np.zeros(1)
-    own = lens.numbers[spread_sample(n_rows, lens.affordable(PROBES))]
+    own = lens.places[spread_sample(n_rows, lens.affordable(PROBES))]
     distances = probe(lens.index, own, min(DEPTH, n_rows - 1)).distances
     nearest = distances[np.arange(len(own)), (distances > 0).argmax(axis=1)]
     return np.nan_to_num(nearest, posinf=0)

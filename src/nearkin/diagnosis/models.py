@@ -13,11 +13,12 @@ from nearkin.diagnosis.views import euclidean_index
 from nearkin.estimators.base import NeighborsBase
 from nearkin.estimators.targets import Numbers
 from nearkin.indexes.base import Index, spread_sample
-from nearkin.indexes.updates import live_numbers, live_rows
+from nearkin.indexes.updates import live_rows
 from nearkin.metrics.base import Rows
 from nearkin.metrics.given import Function, Precomputed
 from nearkin.runtime.memory import Array
 from nearkin.tuning.automatic import Automatic
+from nearkin.tuning.blending.stocking import live_data
 from nearkin.tuning.preparing.space import place_rows
 from nearkin.tuning.preparing.table import Table
 
@@ -30,16 +31,16 @@ class Lens:
     """How a model sees rows."""
 
     index: Index
-    numbers: Array  # Of the indexed rows that have not been removed.
+    places: Array  # Of the indexed rows that have not been removed.
     table: Table | None  # The training rows as the model's last step gets them; None if sparse.
     look: Callable[[Any], tuple[Rows, Table | None]]  # New rows, as queries and as such a table.
-    target: Target | None = None  # By row number. None unless there is one output.
+    target: Target | None = None  # By place. None unless there is one output.
 
     def affordable(self, n_queries: int) -> int:
         """Return how many of some queries can be searched for in a moment."""
         if not isinstance(self.index.metric, Function):
             return n_queries
-        return min(n_queries, max(10, _FUNCTION_CALLS // len(self.numbers)))
+        return min(n_queries, max(10, _FUNCTION_CALLS // len(self.places)))
 
 
 def unwrap(model: Any) -> tuple[Any, list[Any]]:
@@ -84,7 +85,7 @@ def _plain_lens(estimator: Any, steps: list[Any]) -> Lens:
             "With metric='precomputed' the model holds distances, not rows to examine. Leave the "
             "model out, and pass the rows from which the distances were computed."
         )
-    rows, numbers = live_rows(fitted.index)
+    rows, places = live_rows(fitted.index)
     dense = isinstance(rows, np.ndarray)
     names = fitted.names or _output_names(steps)
 
@@ -93,14 +94,14 @@ def _plain_lens(estimator: Any, steps: list[Any]) -> Lens:
         return queries, as_table(queries) if isinstance(queries, np.ndarray) else None
 
     table = as_table(rows, names) if dense else None
-    return Lens(fitted.index, numbers, table, look, _target_of(fitted.targets))
+    return Lens(fitted.index, places, table, look, _target_of(fitted.targets))
 
 
 def _automatic_lens(estimator: Automatic) -> Lens:
     """A blend's spaces may clamp a far-off value to the training range. Its overview does not."""
     blend = estimator._fitted
-    live = live_numbers(blend.indexes[0])
-    chosen = live[spread_sample(len(live), _AUTOMATIC_ROWS)]
+    training, targets, *_ = live_data(blend)
+    chosen = spread_sample(len(training), _AUTOMATIC_ROWS)
 
     def place(table: Table) -> Array:
         choices = blend.choices
@@ -110,9 +111,9 @@ def _automatic_lens(estimator: Automatic) -> Lens:
         _, table = estimator._read(X)
         return place(table), table
 
-    index = euclidean_index(place(blend.table.take(chosen)), estimator.n_jobs)
-    target = _target_of(blend.targets)
-    return Lens(index, np.arange(len(chosen)), blend.table, look, target and target.take(chosen))
+    index = euclidean_index(place(training.take(chosen)), estimator.n_jobs)
+    target = _target_of(targets)
+    return Lens(index, np.arange(len(chosen)), training, look, target and target.take(chosen))
 
 
 def _target_of(targets: Any) -> Target | None:

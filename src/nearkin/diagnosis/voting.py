@@ -41,7 +41,7 @@ def check_balance(target: Target, weighted: bool) -> Iterator[Finding]:
             "The classes are imbalanced",
             f"Class {common} has {sizes.max():,} rows, and class {rare} has {sizes.min():,}. "
             f"Always answering {common} is right {percent(sizes.max() / n_rows)} of the time.",
-            f"{cure} The model already weighs its votes by class."
+            f"{cure} The model already allows for it when it picks a class."
             if weighted
             else f"{cure} Set class_weight='balanced' to let rare classes win votes.",
         )
@@ -72,18 +72,18 @@ def votes_affordable(lens: Lens, k: int) -> int:
 
 def check_k(lens: Lens, k: int, rng: np.random.Generator) -> Iterator[Finding]:
     """Report a k that takes in half the rows, or that predicts much worse than a smaller one."""
-    n_rows, target = len(lens.numbers), lens.target
+    n_rows, target = len(lens.places), lens.target
     if k <= _SMALL_K or target is None or n_rows < 3:
         return
     depth = min(k, n_rows - 1)
-    found = probe(lens.index, draw(lens.numbers, votes_affordable(lens, k), target, rng), depth)
+    found = probe(lens.index, draw(lens.places, votes_affordable(lens, k), target, rng), depth)
     errors = {
         each: _squared_error(target, found.own, found.rows[:, :each])
         for each in (1, 3, 5, 10, 20, 50, 100, depth)
         if each <= depth
     }
     best = min(errors, key=errors.__getitem__)
-    guessing = _squared_error(target, found.own, lens.numbers[None])
+    guessing = _squared_error(target, found.own, lens.places[None])
     loses = errors[depth] - errors[best] > _K_LOSS * guessing and errors[depth] > 1.2 * errors[best]
     if loses or k >= n_rows / 2:
         evidence = f"Each prediction averages {percent(min(k / n_rows, 1))} of the {n_rows:,} rows."

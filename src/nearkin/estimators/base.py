@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 from nearkin.estimators import parameters
 from nearkin.estimators.columns import CategoryCodes, check_unnamed_order, column_names
 from nearkin.estimators.inputs import as_rows, check_finite, is_dask, own_rows
+from nearkin.estimators.numbering import Numbering
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.base import Index
 from nearkin.indexes.recipe import Recipe
@@ -44,6 +45,7 @@ class Fitted(Record):
     recipe: Recipe = field(default_factory=Recipe)
     metric_name: Any = None  # With `metric_params`, the metric as scikit-learn describes it.
     metric_params: dict[str, Any] = field(default_factory=dict)
+    numbering: Numbering = field(default_factory=Numbering)
 
     def verify(self) -> None:
         count, width = self.index.rows.shape

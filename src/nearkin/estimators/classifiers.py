@@ -23,7 +23,7 @@ from nearkin.estimators.targets import (
 )
 from nearkin.estimators.updating import can_grow
 from nearkin.estimators.voting import KVoting, RadiusVoting
-from nearkin.indexes.updates import live_numbers
+from nearkin.indexes.updates import live_places
 from nearkin.rules.votes import Electorate, vote_shares, winners
 from nearkin.rules.weights import Weighting
 from nearkin.runtime.memory import Array
@@ -103,10 +103,10 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
         choices = each_class_weight(self.class_weight, len(new))
         return tuple(map(extend_labels, fitted.targets, new, choices)), multiplicities
 
-    def _forget_targets(self, fitted: Fitted, numbers: Array) -> Any:
-        live, outputs = live_numbers(fitted.index), fitted.targets
+    def _forget_targets(self, fitted: Fitted, places: Array) -> Any:
+        live, outputs = live_places(fitted.index), fitted.targets
         return tuple(
-            forget_labels(labels, numbers, live, fitted.multiplicities, choice)
+            forget_labels(labels, places, live, fitted.multiplicities, choice)
             for labels, choice in zip(
                 outputs, each_class_weight(self.class_weight, len(outputs)), strict=True
             )

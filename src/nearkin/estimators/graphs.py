@@ -131,7 +131,8 @@ def _dask_queries(X: Any, mode: str, include_self: Any) -> Any:
 class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UpdatableSearch):
     @property
     def _n_features_out(self) -> int:
-        return self._require_fitted().index.rows.shape[0]  # Removed rows keep their columns.
+        fitted = self._require_fitted()
+        return fitted.numbering.count(fitted.index)  # Removed rows keep their columns.
 
 
 class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):

@@ -1,6 +1,7 @@
 """What a model knows of each row besides its place in the index, kept up as rows come and go.
 
-Targets and multiplicities stay indexed by row number. A removed row holds zeros.
+Targets and multiplicities go by place. A removed row keeps its place until the next compaction,
+with a multiplicity of 0.
 """
 
 from dataclasses import replace
@@ -12,7 +13,7 @@ from nearkin.estimators.columns import CategoryCodes, column_names
 from nearkin.estimators.targets import Labels, class_weights, unite_classes
 from nearkin.indexes.base import Index
 from nearkin.indexes.growth import appended, blanked
-from nearkin.indexes.updates import live_numbers
+from nearkin.indexes.updates import live_places
 from nearkin.runtime.memory import Array
 
 
@@ -28,12 +29,12 @@ def extend_labels(labels: Labels, new: Labels, class_weight: Any) -> Labels:
 
 
 def forget_labels(
-    labels: Labels, numbers: Array, live: Array, multiplicities: Array | None, class_weight: Any
+    labels: Labels, places: Array, live: Array, multiplicities: Array | None, class_weight: Any
 ) -> Labels:
-    """Return labels without those of rows `numbers`. A class goes with the last of its rows."""
+    """Return labels without those in some places. A class goes with the last of its rows."""
     live_codes, n_classes = labels.codes[live], len(labels.classes)
     kept = np.ones(n_classes, np.bool_)
-    kept[labels.codes[numbers]] = False
+    kept[labels.codes[places]] = False
     kept[live_codes] = True
     weights = None if multiplicities is None else multiplicities[live]
     classes, sizes = labels.classes[kept], np.bincount(live_codes, weights, n_classes)[kept]
@@ -45,6 +46,13 @@ def forget_labels(
     return Labels(classes, codes, class_weights(class_weight, classes, sizes), sizes)
 
 
+def take_targets(targets: Any, places: Array) -> Any:
+    """Return some rows' targets: a classifier's for each output, a regressor's, or none."""
+    if isinstance(targets, tuple):
+        return tuple(labels.take(places) for labels in targets)
+    return None if targets is None else targets.take(places)
+
+
 def extend_multiplicities(
     old: Array | None, new: Array | None, index: Index, n_new: int
 ) -> Array | None:
@@ -53,14 +61,14 @@ def extend_multiplicities(
         if new is None:
             return None
         old = np.zeros(index.rows.shape[0])
-        old[live_numbers(index)] = 1
+        old[live_places(index)] = 1
     return appended(old, np.ones(n_new) if new is None else new)
 
 
-def forget_multiplicities(multiplicities: Array | None, numbers: Array) -> Array | None:
+def forget_multiplicities(multiplicities: Array | None, places: Array) -> Array | None:
     if multiplicities is None:
         return None
-    left = blanked(multiplicities, numbers)
+    left = blanked(multiplicities, places)
     if not left.any():
         raise ValueError(
             "That would leave only rows of sample_weight 0, which cannot vote. Add others first."
@@ -79,14 +87,11 @@ def extend_categories(codes: CategoryCodes, X: Any) -> CategoryCodes:
     return replace(codes, categories=categories)
 
 
-def forget_categories(codes: CategoryCodes, rows: Array) -> CategoryCodes:
-    """Blank the categories that none of these encoded rows has. The others keep their codes."""
-    categories = list(codes.categories)
+def forget_categories(codes: CategoryCodes, rows: Array) -> tuple[CategoryCodes, Array]:
+    """Return just the categories that some encoded rows have, and the rows in their new codes."""
+    categories, rows = list(codes.categories), rows.copy()
     for place in codes.categorical:
-        used = set(np.unique(rows[:, place]).tolist())
-        # Each blank is a NaN of its own, which equals neither a cell nor another blank.
-        categories[place] = tuple(
-            value if code in used else float("nan")
-            for code, value in enumerate(categories[place] or ())
-        )
-    return replace(codes, categories=tuple(categories))
+        known, filled = codes.categories[place] or (), ~np.isnan(rows[:, place])
+        used, rows[filled, place] = np.unique(rows[filled, place], return_inverse=True)
+        categories[place] = tuple(known[int(code)] for code in used)
+    return replace(codes, categories=tuple(categories)), rows

@@ -16,6 +16,7 @@ from nearkin.indexes.recipe import Recipe
 from nearkin.metrics.catalogue import ALIASES, entry_for
 from nearkin.runtime.memory import Array
 
+UNSAVED = "not saved: "  # In a loaded model, this starts what stands in for a parameter's object.
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 
 
@@ -95,6 +96,11 @@ def _seed(random_state: Any) -> int:
     if not (random_state is None or isinstance(random_state, numbers.Integral)):
         raise ValueError(f"random_state={random_state!r} is not a seed. Use a whole number.")
     return int(random_state or 0) % 2**63
+
+
+def is_unsaved(value: Any) -> bool:
+    """Whether a parameter is the text that a file holds in place of an object."""
+    return isinstance(value, str) and value.startswith(UNSAVED)
 
 
 def _check_p(p: Any) -> None:

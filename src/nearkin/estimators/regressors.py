@@ -14,7 +14,7 @@ from nearkin.estimators.inputs import computed, computed_beside
 from nearkin.estimators.targets import Numbers, check_outputs, read_multiplicities, read_numbers
 from nearkin.estimators.updating import can_grow
 from nearkin.estimators.voting import KVoting, RadiusVoting
-from nearkin.indexes.growth import appended, blanked
+from nearkin.indexes.growth import appended
 from nearkin.rules.means import weighted_deviations, weighted_means
 from nearkin.rules.weights import Ballot, Weighting
 from nearkin.runtime.memory import Array
@@ -86,9 +86,6 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
         check_outputs(new.values.shape[1], old.values.shape[1])
         multiplicities = read_multiplicities(sample_weight, n_rows, alone=False)
         return Numbers(appended(old.values, new.values), old.flat), multiplicities
-
-    def _forget_targets(self, fitted: Fitted, numbers: Array) -> Any:
-        return Numbers(blanked(fitted.targets.values, numbers), fitted.targets.flat)
 
     def _adopt(self, fitted: Fitted) -> None:
         if not isinstance(fitted.targets, Numbers):  # Only a file could be so wrong.

@@ -58,7 +58,7 @@ class KNeighborsMixin(NeighborsBase):
 
     def _nearest(self, queries: Queries, n_neighbors: int | None) -> Neighbors:
         request = Request(self._k(queries, n_neighbors), own_rows=queries.own_rows)
-        return queries.fitted.index.search(queries.rows, request, self.n_jobs)
+        return _search(queries, request, self.n_jobs)
 
     def _k(self, queries: Queries, n_neighbors: int | None = None) -> int:
         """Return the number of neighbours, having checked that there are as many rows."""
@@ -134,7 +134,7 @@ class RadiusNeighborsMixin(NeighborsBase):
 
     def _within(self, queries: Queries, radius: Any, by_distance: bool) -> Neighbors:
         request = self._radius_request(queries, radius)._replace(by_row=not by_distance)
-        return queries.fitted.index.search(queries.rows, request, self.n_jobs)
+        return _search(queries, request, self.n_jobs)
 
     def _radius_request(self, queries: Queries, radius: Any = None) -> Request:
         radii = parameters.check_radii(
@@ -143,11 +143,18 @@ class RadiusNeighborsMixin(NeighborsBase):
         return Request(radii=radii, own_rows=queries.own_rows)
 
 
+def _search(queries: Queries, request: Request, n_jobs: int | None) -> Neighbors:
+    """Return the neighbours by their row numbers."""
+    fitted = queries.fitted
+    starts, places, distances = fitted.index.search(queries.rows, request, n_jobs)
+    return Neighbors(starts, fitted.numbering.numbers_at(places), distances)
+
+
 def as_graph(found: Neighbors, queries: Queries, mode: str) -> Any:
     """Return neighbours as the kind of CSR matrix that scikit-learn is set to give."""
     as_array = sklearn.get_config().get("sparse_interface") == "sparray"
     values = found.distances if mode == "distance" else np.ones(len(found.rows))
-    shape = found.n_queries, queries.fitted.index.rows.shape[0]
+    shape = found.n_queries, queries.fitted.numbering.count(queries.fitted.index)
     # A csr_matrix narrows its indices to int32, without which some of scikit-learn refuses it.
     graph = scipy.sparse.csr_matrix((values, found.rows, found.starts), shape=shape)
     return scipy.sparse.csr_array(graph) if as_array else graph

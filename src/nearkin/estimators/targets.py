@@ -5,7 +5,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,10 @@ class Labels(Record):
     def n_rows(self) -> int:
         return len(self.codes)
 
+    def take(self, rows: Array) -> "Labels":
+        """Return some rows' labels. The classes, and their weights and sizes, stay as they are."""
+        return replace(self, codes=self.codes[rows])
+
     def verify(self) -> None:
         (n_classes,) = self.classes.shape
         expect(self.codes, np.int64, (self.n_rows,), "the list of labels")
@@ -49,6 +53,9 @@ class Numbers(Record):
     @property
     def n_rows(self) -> int:
         return len(self.values)
+
+    def take(self, rows: Array) -> "Numbers":
+        return replace(self, values=self.values[rows])
 
     def verify(self) -> None:
         n_outputs = 1 if self.flat else max(1, self.values.shape[-1])

@@ -3,8 +3,9 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from sklearn.utils.metaestimators import available_if
 
@@ -13,6 +14,7 @@ from nearkin.estimators.base import Fitted
 from nearkin.estimators.recall import Calibrating
 from nearkin.indexes import updates
 from nearkin.indexes.sharded import refuse
+from nearkin.metrics.catalogue import is_learned, make_metric
 from nearkin.metrics.given import Precomputed
 from nearkin.runtime.memory import Array
 
@@ -42,11 +44,35 @@ def can_grow(model: Any) -> bool:
     return True
 
 
-class Updatable(Calibrating):
+class Compacting:
+    """Leaves removed rows out of files and pickles."""
+
+    _fitted: Any
+    _adopt: Callable[[Any], None]
+
+    def _compacted(self, fitted: Any) -> Any:
+        """Return a fitted state with the added rows built in, and no trace of those removed."""
+        raise NotImplementedError
+
+    def _to_save(self) -> Any:
+        """Return the state to write. The model takes it on, so that a second save finds no work."""
+        with one_at_a_time(self):
+            if (compacted := self._compacted(self._fitted)) is not self._fitted:
+                self._adopt(compacted)
+            return compacted
+
+    def __getstate__(self) -> Any:
+        with one_at_a_time(self):
+            saved = {"_fitted": self._to_save()} if hasattr(self, "_fitted") else {}
+            return cast(dict[str, Any], super().__getstate__()) | saved
+
+
+class Updatable(Compacting, Calibrating):
     @property
     def row_numbers_(self) -> Array:
         """The numbers, ascending, of the rows that have not been removed."""
-        return updates.live_numbers(self._require_fitted().index)
+        fitted = self._require_fitted()
+        return fitted.numbering.live_numbers(fitted.index)
 
     def calibrate(self, X: Any) -> Self:
         with one_at_a_time(self):  # Or it would undo an update made in the meantime.
@@ -55,8 +81,7 @@ class Updatable(Calibrating):
     def remove(self, rows: Any) -> Self:
         """Delete training rows for good. The others keep their numbers.
 
-        A removed row is in no later result, saved file or pickle. What the metric learned at
-        `fit`, such as the columns' variances, stays until the next one.
+        A removed row is in no later result, saved file or pickle.
 
         Parameters
         ----------
@@ -65,16 +90,13 @@ class Updatable(Calibrating):
         """
         with one_at_a_time(self):
             fitted = self._updatable()
-            numbers = updates.check_removal(fitted.index, rows)
-            if not len(numbers):
+            places = fitted.numbering.places_to_remove(rows, fitted.index)
+            if not len(places):
                 return self
-            multiplicities = ledger.forget_multiplicities(fitted.multiplicities, numbers)
-            index = updates.remove_rows(fitted.index, numbers, fitted.recipe, self.n_jobs)
-            codes = fitted.codes
-            if codes is not None:
-                codes = ledger.forget_categories(codes, updates.live_rows(index)[0])
-            fitted = replace(fitted, index=index, codes=codes, multiplicities=multiplicities)
-            self._adopt(replace(fitted, targets=self._forget_targets(fitted, numbers)))
+            multiplicities = ledger.forget_multiplicities(fitted.multiplicities, places)
+            index = updates.remove_rows(fitted.index, places, fitted.recipe)
+            fitted = replace(fitted, index=index, multiplicities=multiplicities)
+            self._update(replace(fitted, targets=self._forget_targets(fitted, places)))
         return self
 
     def _partial_fit(
@@ -96,8 +118,8 @@ class Updatable(Calibrating):
             weights = ledger.extend_multiplicities(
                 fitted.multiplicities, weights, fitted.index, size
             )
-            index = updates.add_rows(fitted.index, rows, fitted.recipe, self.n_jobs)
-            self._adopt(
+            index = updates.add_rows(fitted.index, rows, fitted.recipe)
+            self._update(
                 replace(fitted, index=index, codes=codes, targets=targets, multiplicities=weights)
             )
 
@@ -107,9 +129,35 @@ class Updatable(Calibrating):
         """Return the targets of all rows, and the multiplicities of the new ones."""
         return None, None
 
-    def _forget_targets(self, fitted: Fitted, numbers: Array) -> Any:
-        """Return the targets without those of some rows, which the rest of `fitted` has lost."""
-        return None
+    def _forget_targets(self, fitted: Fitted, places: Array) -> Any:
+        """Return the targets as they are without some rows, which the rest of `fitted` has lost."""
+        return fitted.targets
+
+    def _update(self, fitted: Fitted) -> None:
+        # Under a metric that is learned from the rows, any update changes every distance.
+        relearns = is_learned(fitted.metric_name, fitted.metric_params)
+        is_due = relearns or updates.is_due_to_rebuild(fitted.index)
+        self._adopt(self._compacted(fitted) if is_due else fitted)
+
+    def _compacted(self, fitted: Fitted) -> Fitted:
+        if not isinstance(fitted.index, updates.Updated):
+            return fitted
+        rows, live = updates.live_rows(fitted.index)
+        metric, codes, params = fitted.index.metric, fitted.codes, fitted.metric_params
+        if codes is not None:
+            codes, rows = ledger.forget_categories(codes, rows)
+            params = {**params, "categorical": codes.categorical}
+        if is_learned(fitted.metric_name, params):
+            metric = make_metric(fitted.metric_name, params, rows)
+        weights = fitted.multiplicities
+        return replace(
+            fitted,
+            index=fitted.recipe.build(rows, metric, self.n_jobs),
+            codes=codes,
+            targets=ledger.take_targets(fitted.targets, live),
+            multiplicities=None if weights is None else weights[live],
+            numbering=fitted.numbering.compacted(fitted.index),
+        )
 
     def _updatable(self) -> Fitted:
         fitted = self._require_fitted()

@@ -1,4 +1,4 @@
-"""Rows that grow without being copied, and keep their numbers when others go."""
+"""Rows that grow without being copied, and keep their places when others go."""
 
 import functools
 import weakref
@@ -34,24 +34,18 @@ def appended(array: Array, more: Array) -> Array:
     return frozen(buffer[:size])
 
 
-def blanked(array: Array, numbers: Array) -> Array:
+def blanked(array: Array, places: Array) -> Array:
     """Return a copy with zeros in these rows."""
     copy = array.copy()
-    copy[numbers] = 0
+    copy[places] = 0
     return copy
 
 
 @dataclass(frozen=True, eq=False)
-class NumberedRows:
-    """The rows of an index and those added since, looked up by their lasting numbers.
-
-    A row's place counts through `indexed` and then `added`. Numbers rise with places, so both
-    break ties alike.
-    """
+class GrowingRows:
+    """The rows of an index and those added since. Places count through `indexed`, then `added`."""
 
     indexed: Rows
-    count: int  # How many numbers have been given out.
-    numbers: Array | None = None  # At each place; None while numbers equal places.
     removed: Array | None = None  # For each place.
     n_removed: int = 0
     n_added: int = 0
@@ -59,11 +53,7 @@ class NumberedRows:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.count, self.indexed.shape[1]
-
-    @property
-    def n_places(self) -> int:
-        return self.indexed.shape[0] + self.n_added
+        return self.indexed.shape[0] + self.n_added, self.indexed.shape[1]
 
     @functools.cached_property
     def added(self) -> Rows:
@@ -73,18 +63,12 @@ class NumberedRows:
             return self.tail[0]
         return type(self.indexed)(self.tail, (self.n_added, self.shape[1]))
 
-    def __getitem__(self, numbers: Any) -> Rows:
-        rows = self.at(self.places_of(np.ravel(numbers)))
-        return rows.reshape(*np.shape(numbers), -1) if np.ndim(numbers) != 1 else rows
-
-    def places_of(self, numbers: Array) -> Array:
-        return numbers if self.numbers is None else np.searchsorted(self.numbers, numbers)
-
-    def numbers_at(self, places: Array) -> Array:
-        return places if self.numbers is None else self.numbers[places]
+    def __getitem__(self, places: Any) -> Rows:
+        rows = self.at(np.ravel(places))
+        return rows.reshape(*np.shape(places), -1) if np.ndim(places) != 1 else rows
 
     def live_places(self) -> Array:
-        return np.arange(self.n_places) if self.removed is None else np.flatnonzero(~self.removed)
+        return np.arange(self.shape[0]) if self.removed is None else np.flatnonzero(~self.removed)
 
     def at(self, places: Array) -> Rows:
         """Return a copy of the rows at these places."""
@@ -100,21 +84,19 @@ class NumberedRows:
             rows[span][new] = self.added[places[span][new] - n_indexed]
         return frozen(rows)
 
-    def plus(self, rows: Rows) -> "NumberedRows":
+    def plus(self, rows: Rows) -> "GrowingRows":
         """Return these rows followed by a copy of some more, of the same width."""
-        size, numbers, removed = rows.shape[0], self.numbers, self.removed
-        if numbers is not None:
-            numbers = appended(numbers, np.arange(self.count, self.count + size))
+        size, removed = rows.shape[0], self.removed
         if removed is not None:
             removed = appended(removed, np.zeros(size, np.bool_))
-        count, n_added, tail = self.count + size, self.n_added + size, self._longer_tail(rows)
-        return NumberedRows(self.indexed, count, numbers, removed, self.n_removed, n_added, tail)
+        tail = self._longer_tail(rows)
+        return GrowingRows(self.indexed, removed, self.n_removed, self.n_added + size, tail)
 
-    def minus(self, numbers: Array) -> "NumberedRows":
+    def minus(self, places: Array) -> "GrowingRows":
         """Return these rows with some, distinct and still here, marked as removed."""
-        removed = np.zeros(self.n_places, np.bool_) if self.removed is None else self.removed.copy()
-        removed[self.places_of(numbers)] = True
-        return replace(self, removed=frozen(removed), n_removed=self.n_removed + len(numbers))
+        removed = np.zeros(self.shape[0], np.bool_) if self.removed is None else self.removed.copy()
+        removed[places] = True
+        return replace(self, removed=frozen(removed), n_removed=self.n_removed + len(places))
 
     def _longer_tail(self, rows: Rows) -> tuple[Array, ...]:
         dtype = self.indexed.dtype

@@ -145,6 +145,12 @@ def valid_metrics(algorithm: str, *, sparse: bool = False) -> list[str]:
     )
 
 
+def is_learned(metric: Any, params: dict[str, Any]) -> bool:
+    """Whether a metric takes its scales from the training rows."""
+    is_given = any(params.get(name) is not None for name in ("V", "VI"))
+    return metric in ("gower", "seuclidean", "mahalanobis") and not is_given
+
+
 def make_metric(metric: Any, params: dict[str, Any], rows: Rows) -> Metric:
     """Return the metric with this name, or for this function, fitted to validated rows."""
     entry, width = entry_for(metric), rows.shape[1]

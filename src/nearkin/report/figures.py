@@ -6,40 +6,45 @@ from sklearn.decomposition import PCA
 from nearkin.report.charts import Axis, Chart, Series
 from nearkin.runtime.memory import Array
 from nearkin.study.conduct import Study
-from nearkin.study.scores import Answers, amount, rarer
+from nearkin.study.scores import amount, rarer
 from nearkin.wording import quoted
 
 _MOST_DOTS, _MOST_COLOURS, _SHADES = 2000, 10, 5
+_SPAN = 8  # Times the threshold.
 
 
-def threshold_chart(answers: Answers) -> Chart:
-    """What it costs to demand a larger share of the vote."""
-    truth, predicted, shares, classes = answers
+def threshold_chart(study: Study) -> Chart:
+    """What it costs to demand a higher probability."""
+    truth, predicted, shares, classes = study.held_out.tuned
     assert shares is not None and classes is not None
-    cuts = np.linspace(0, 1, 51)
     if len(classes) == 2:
         sought = rarer(np.bincount(truth, minlength=2))
+        threshold = study.model.threshold_ if sought else 1 - study.model.threshold_
+        # A rare class is seldom likely, and its threshold would be lost at the edge.
+        cuts = np.linspace(0, min(1, _SPAN * threshold), 51)
         label, right = quoted(str(classes[sought])), truth == sought
         called = shares[:, sought] >= cuts[:, None]
         reach = Series(
             "line", cuts, called[:, right].sum(axis=1) / (right.sum() or np.nan), "recall"
         )
         caption = (
-            f"The model says {label} when it has over half the vote. A lower threshold finds more "
-            "of those rows (recall), and a higher one raises fewer false alarms (precision)."
+            f"The model says {label} from a probability of {threshold:.3g}, the dashed line. A "
+            "lower threshold finds more of those rows (recall), and a higher one raises fewer "
+            "false alarms (precision)."
         )
-        title, name, guides = f"Share of the vote needed for {label}", "precision", [0.5]
+        title, name, guides = f"Probability needed for {label}", "precision", [threshold]
     else:
-        called, right = shares.max(axis=1) >= cuts[:, None], truth == predicted
+        cuts, own = np.linspace(0, 1, 51), shares[np.arange(len(truth)), predicted]
+        called, right = own >= cuts[:, None], truth == predicted
         reach = Series("line", cuts, called.mean(axis=1), "rows answered")
-        caption = "Trusting only the clearer votes answers fewer rows, but more of them rightly."
-        title, name, guides = "Share of the vote needed for an answer", "answers right", []
+        caption = "Trusting only the likelier answers gives fewer of them, but more are right."
+        title, name, guides = "Probability needed for an answer", "answers right", []
     with np.errstate(invalid="ignore"):
         precision = called[:, right].sum(axis=1) / called.sum(axis=1)
     y = Axis.over("Share of rows", [1, *reach.ys, *precision])
     series = [Series("guide", [cut, cut], [y.low, y.high]) for cut in guides]
     series += [reach, Series("line", cuts, precision, name, "c1")]
-    return Chart(caption, Axis.over(title, [0, 1]), y, series)
+    return Chart(caption, Axis.over(title, cuts), y, series)
 
 
 def residual_charts(study: Study) -> list[Chart]:

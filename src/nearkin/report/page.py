@@ -55,7 +55,7 @@ def render(study: Study, reading: Reading, pictures: Pictures | None = None) -> 
         protocol=summary.protocol(study),
         scale=Axis.over("", [0, *np.abs(ends)] if study.objective.is_error else [0, 1, *ends]),
         **(_of_classes(answers) if problem.has_classes else {}),
-        charts=[figures.threshold_chart(answers)]
+        charts=[figures.threshold_chart(study)]
         if problem.has_classes
         else figures.residual_charts(study),
         columns=_columns(study),

@@ -13,11 +13,9 @@ from nearkin.estimators.trees import BallTree, KDTree
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import MOST_ROWS
 from nearkin.indexes.recipe import Recipe
-from nearkin.indexes.updates import renumbered
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Precomputed
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import expect, expect_within
 from nearkin.storage import container
 from nearkin.storage.encoding import LAYOUT
 from nearkin.storage.fields import check_field
@@ -96,15 +94,7 @@ class ModelDecoder:
         if not (isinstance(metric, Metric) and isinstance(recipe, Recipe)):
             raise ValueError("an index lacks its metric or its settings")
         _check_rows(rows, metric)
-        index = self._cached(node) or self._rebuilt(rows, metric, recipe)
-        if "numbers" not in node:
-            return index
-        numbers, count = self.decode(node["numbers"]), node["count"]
-        expect(numbers, np.int64, rows.shape[:1], "the list of row numbers")
-        expect_within(numbers, 0, count - 1, "the list of row numbers")
-        if type(count) is not int or count > 2**62 or (numbers[1:] <= numbers[:-1]).any():
-            raise ValueError("the row numbers do not count upwards")
-        return renumbered(index, numbers, count, recipe)
+        return self._cached(node) or self._rebuilt(rows, metric, recipe)
 
     def _cached(self, node: dict[str, Any]) -> Index | None:
         """Return the index as it was built, or None if this version lays it out differently."""

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from nearkin.estimators.parameters import UNSAVED
 from nearkin.estimators.trees import BallTree, KDTree
+from nearkin.estimators.updating import Compacting
 from nearkin.indexes.base import Index
 from nearkin.indexes.deferred import Deferred
 from nearkin.indexes.sharded import Sharded
-from nearkin.indexes.updates import Updated, recipe_of
+from nearkin.indexes.updates import recipe_of
 from nearkin.metrics.given import Function
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
@@ -118,11 +120,6 @@ class ModelEncoder:
     def _index(self, index: Index, where: str) -> dict[str, Any]:
         """Hold all that builds the index again, and what was built as a cache."""
         node: dict[str, Any] = {"recipe": self.encode(recipe_of(index), where)}
-        if isinstance(index, Updated):
-            index = index.rebuilt()
-        if isinstance(index, Updated):
-            node |= {"numbers": self.encode(index.rows.numbers, where), "count": index.rows.count}
-            index = index.main
         if isinstance(index, Deferred):
             index = index.lasting()
         node["rows"] = self.encode(index.rows, where)
@@ -137,6 +134,8 @@ class ModelEncoder:
             params, fitted = {"sample_weight": model.sample_weight}, model._search
         else:
             params, fitted = model.get_params(deep=False), getattr(model, "_fitted", None)
+        if fitted is not None and isinstance(model, Compacting):
+            fitted = model._to_save()
         node = {
             "name": name,
             "params": {key: self._parameter(model, key, value) for key, value in params.items()},
@@ -152,7 +151,7 @@ class ModelEncoder:
         except UnsavableError:
             if name not in (*_FIT_ONLY, *getattr(model, "_unsaved_parameters", ())):
                 raise
-            return f"not saved: {_describe(value)}"
+            return UNSAVED + _describe(value)
 
 
 def _plain(value: Any) -> Any:

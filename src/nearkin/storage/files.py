@@ -12,7 +12,9 @@ from nearkin.storage import container
 from nearkin.storage.atomic import replacing
 from nearkin.storage.decoding import ModelDecoder
 from nearkin.storage.encoding import ModelEncoder
+from nearkin.storage.migration import upgrade
 from nearkin.storage.names import model_name
+from nearkin.storage.notes import keep_notes, notes_to_save
 from nearkin.storage.reading import opened
 
 Path = str | os.PathLike[str]
@@ -34,6 +36,7 @@ def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None
         Where to write it.
     notes : dict, default=None
         Plain values to keep with the model, which `nearkin.storage.files.load_with_notes` returns.
+        None keeps those that the model was loaded with. The notes of `nearkin fit` always stay.
 
     Raises
     ------
@@ -50,7 +53,8 @@ def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None
         raise NotFittedError(
             f"This {type(model).__name__} is not fitted yet. Fit it, then save it."
         )
-    header = {"nearkin": nearkin.__version__, **tree, "notes": encoder.encode(notes or {}, "notes")}
+    notes = encoder.encode(notes_to_save(model, notes), "notes")
+    header = {"nearkin": nearkin.__version__, **tree, "notes": notes}
     with contextlib.ExitStack() as stack:
         if encoder.sharded:
             from nearkin.storage import shards
@@ -88,5 +92,8 @@ def load_with_notes(path: Path, mmap: bool = False) -> tuple[Any, dict[str, Any]
         return shards.read(pathlib.Path(file).absolute().parent, mmap, metric, outline)
 
     with opened(file, mmap) as contents:
+        upgrade(contents)
         decoder, header = ModelDecoder(contents, read_shards), contents.header
-        return decoder.decode({"model": header["model"]}), dict(decoder.decode(header["notes"]))
+        model, notes = decoder.decode({"model": header["model"]}), decoder.decode(header["notes"])
+        keep_notes(model, notes := dict(notes))
+        return model, notes

@@ -54,6 +54,7 @@ RECORDS = {
     "CategoryCodes": "estimators.columns.CategoryCodes",
     "Fitted": "estimators.base.Fitted",
     "Labels": "estimators.targets.Labels",
+    "Numbering": "estimators.numbering.Numbering",
     "Numbers": "estimators.targets.Numbers",
     # Tuning
     "Blend": "tuning.blending.blend.Blend",

@@ -13,6 +13,7 @@ from nearkin.study.holdout import HeldOut, hold_out, plan_folds
 from nearkin.study.problem import Problem
 from nearkin.study.scores import Objective, Score
 from nearkin.tuning.auto import AutoKNNClassifier, AutoKNNRegressor
+from nearkin.tuning.describing import decision_rule
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Study:
     @property
     def leaks(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.kind == "leak"]
+
+    @property
+    def decision(self) -> str | None:
+        """How a class is chosen, unless it is simply the likeliest."""
+        return decision_rule(self.model._fitted)
 
     @property
     def contenders(self) -> dict[str, Score]:

@@ -13,7 +13,7 @@ from nearkin.diagnosis.checkup import diagnose
 from nearkin.diagnosis.findings import Finding
 from nearkin.runtime.memory import Array
 from nearkin.study.saved import Saved
-from nearkin.study.scores import Answers, Objective, Score
+from nearkin.study.scores import Answers, Objective, Score, classify
 from nearkin.tables.cells import GAPS, folded
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.source import Note, Reading
@@ -44,7 +44,9 @@ def evaluate(
         X, y = saved.inputs(table), table.columns[target].values
         findings = _compare(saved, table) if findings is None else findings
         if (filled := pd.notna(y)).any():
-            outputs.append(saved.classify(X[filled]) if has_classes else [model.predict(X[filled])])
+            outputs.append(
+                classify(model, X[filled]) if has_classes else [model.predict(X[filled])]
+            )
             truths.append(y[filled])
         unused += table.lines[~filled].tolist()
     if not truths:
@@ -125,12 +127,14 @@ def _compare(saved: Saved, table: FileTable) -> list[Finding]:
         return []
 
     def lines(found: re.Match[str]) -> str:
-        here, there = table.lines[[int(found[1])]], saved.line_of(int(found[2]))
-        return f"{table.source.at(here)} is {saved.origin.unit} {there} of {saved.origin.file}"
+        here, there = table.lines[[int(found[1])]], saved.model.row_numbers_[int(found[2])]
+        return f"{table.source.at(here)} is {saved.place_of(there)}"
 
     categories = {each.name: "category" for each in saved.model.columns_ if each.kind == "category"}
     X = saved.model.training_rows().astype(categories)
-    findings = diagnose(X, model=saved.model, X_test=saved.inputs(table))
+    X_test = saved.inputs(table).copy()
+    X_test[X.columns[X.isna().all()]] = None  # The model has not kept them.
+    findings = diagnose(X, model=saved.model, X_test=X_test)
     return [
         replace(finding, evidence=_POSITIONS.sub(lines, finding.evidence))
         for finding in findings

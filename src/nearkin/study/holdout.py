@@ -14,6 +14,7 @@ from nearkin.estimators.regressors import KNeighborsRegressor
 from nearkin.runtime.memory import Array
 from nearkin.study.problem import Problem
 from nearkin.study.scores import Answers
+from nearkin.tuning.blending.votes import class_shares
 from nearkin.tuning.folds import (
     Split,
     join_units,
@@ -117,12 +118,14 @@ def _unscaled(table: Table, train: Array) -> Array:
 
 
 def _worst(model: Any, X: Any, answers: Answers, split: Split) -> list[Mistake]:
-    """A wrong class is worse the more the vote preferred it to the right one."""
-    (train, test), (truth, predicted, shares, _) = split, answers
-    if shares is None:
+    """A wrong class is worse the more the model preferred it to the right one."""
+    (train, test), (truth, predicted, shares, classes) = split, answers
+    if shares is None or classes is None:
         badness = np.abs(predicted - truth)
     else:
-        badness = shares.max(axis=1) - shares[np.arange(len(truth)), truth]
+        weights = [model.class_weight_.get(label, 0) for label in classes.tolist()]
+        votes = class_shares(shares, np.array(weights))
+        badness = votes.max(axis=1) - votes[np.arange(len(truth)), truth]
     places = [
         place for place in np.argsort(-badness)[:_MISTAKES] if truth[place] != predicted[place]
     ]

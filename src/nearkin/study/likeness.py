@@ -11,6 +11,7 @@ from nearkin.runtime.memory import Array
 from nearkin.study.saved import Saved
 from nearkin.tables.table import FileTable
 from nearkin.tuning.automatic import Automatic
+from nearkin.tuning.blending.stocking import live_data
 from nearkin.tuning.preparing.features import Encoder, Features
 from nearkin.tuning.preparing.table import Table
 
@@ -38,12 +39,12 @@ def like_in_training(saved: Saved, query: Any, count: int) -> Likeness:
     if not isinstance(model, Automatic):
         raise ValueError(f"A {type(model).__name__} is searched from Python, with `kneighbors`.")
     distances, places = _nearest(model.coordinates(), model.coordinates(query), count)
-    rows, targets = model.row_numbers_[places], model._fitted.targets
+    rows, targets = model.row_numbers_[places], live_data(model._fitted).targets
     known = targets.classes[targets.codes] if isinstance(targets, Labels) else targets.values[:, 0]
     values = model.training_rows(rows)
     shown = pd.DataFrame(np.vstack([np.array(query, object), values]), columns=values.columns)
     shown = shown.iloc[:, np.argsort([-each.weight for each in model.columns_], kind="stable")]
-    shown.insert(0, saved.origin.target or "target", ["", *known[rows]], allow_duplicates=True)
+    shown.insert(0, saved.origin.target or "target", ["", *known[places]], allow_duplicates=True)
     basis = "Distances weigh the columns as the model does; the heaviest come first."
     return Likeness(np.array([saved.line_of(row) for row in rows]), distances, shown, basis)
 

@@ -11,12 +11,12 @@ from sklearn.base import is_classifier, is_regressor
 
 from nearkin.runtime.memory import Array
 from nearkin.storage.files import load_with_notes, save
+from nearkin.storage.notes import ORIGIN
 from nearkin.study.conduct import Study
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.source import Reading, TableWarning
 from nearkin.tables.streaming import stream_table
 from nearkin.tables.table import FileTable
-from nearkin.tuning.automatic import Automatic
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,6 @@ class Saved:
         X = table.frame[list(self.origin.types)]
         return X if hasattr(self.model, "feature_names_in_") else X.to_numpy()
 
-    def classify(self, X: Any) -> tuple[Array, Array]:
-        """Return each row's predicted label, and its share of the vote for each class."""
-        shares = self.model.predict_proba(X)
-        if isinstance(self.model, Automatic):
-            return self.model.classes_[shares.argmax(axis=1)], shares
-        # The shares show neither a tie that was broken by distance, nor an outlier label.
-        return self.model.predict(X), shares
-
     def pick(self, path: Path, reading: Reading, lines: list[int]) -> list[tuple[str, Any]]:
         """Return the place and the inputs of the rows at some lines, or else of the first row."""
         picked = {}
@@ -80,9 +72,18 @@ class Saved:
             raise table.source.no_row_at(missing[0])
         return [picked[line] for line in lines]
 
-    def line_of(self, row: int) -> int:
+    def line_of(self, row: int) -> str:
         """Return where a training row was. A model saved from Python counts them from 0."""
-        return row if self.origin.lines is None else int(self.origin.lines[row])
+        if (lines := self.origin.lines) is None:
+            return str(row)
+        return str(lines[row]) if row < len(lines) else f"added {row - len(lines) + 1}"
+
+    def place_of(self, row: int) -> str:
+        """Return where a training row was, as part of a sentence."""
+        origin = self.origin
+        if origin.lines is not None and row >= len(origin.lines):
+            return f"row {row - len(origin.lines) + 1} of those added to the model"
+        return f"{origin.unit} {self.line_of(row)} of {origin.file}"
 
 
 def save_study(study: Study, path: Path) -> None:
@@ -101,7 +102,7 @@ def save_study(study: Study, path: Path) -> None:
         unit=source.unit,
         lines=problem.lines,
     )
-    save(study.model, path, notes={"origin": asdict(origin)})
+    save(study.model, path, notes={ORIGIN: asdict(origin)})
 
 
 def open_model(path: Path) -> Saved:
@@ -112,10 +113,10 @@ def open_model(path: Path) -> Saved:
             f"{path} holds a {type(model).__name__}, which does not predict one column. Use it "
             "from Python, with nearkin.load."
         )
-    if "origin" not in notes:
+    if ORIGIN not in notes:
         return Saved(model, _implied_origin(model))
     try:
-        origin = {each.name: notes["origin"][each.name] for each in fields(Origin)}
+        origin = {each.name: notes[ORIGIN][each.name] for each in fields(Origin)}
         origin["types"] = {name: ColumnType(**each) for name, each in origin["types"].items()}
         origin["target_type"] = ColumnType(**origin["target_type"])
     except (AttributeError, KeyError, TypeError):

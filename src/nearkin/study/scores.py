@@ -10,6 +10,7 @@ import numpy as np
 import sklearn.metrics
 
 from nearkin.runtime.memory import Array
+from nearkin.tuning.auto import AutoKNNClassifier
 from nearkin.tuning.scoring import Replay, formula_for
 
 _RESAMPLES = 200
@@ -46,9 +47,16 @@ class Answers(NamedTuple):
         """`classes` is sorted, and holds those of y and of the model."""
         if classes is None:
             return cls(y, model.predict(X))
-        shares = np.zeros((len(y), len(classes)))
-        shares[:, np.searchsorted(classes, model.classes_)] = model.predict_proba(X)
-        return cls(np.searchsorted(classes, y), shares.argmax(axis=1), shares, classes)
+        shares, (labels, own) = np.zeros((len(y), len(classes))), classify(model, X)
+        shares[:, np.searchsorted(classes, model.classes_)] = own
+        return cls(np.searchsorted(classes, y), np.searchsorted(classes, labels), shares, classes)
+
+
+def classify(model: Any, X: Any) -> tuple[Array, Array]:
+    """Return each row's predicted label, which need not be the likeliest, and its probabilities."""
+    if isinstance(model, AutoKNNClassifier):
+        return model._classify(X)
+    return model.predict(X), model.predict_proba(X)
 
 
 class Score(NamedTuple):

@@ -87,6 +87,7 @@ def as_plain(study: Study) -> dict[str, Any]:
     problem, lead = study.problem, study.model.members_[0]
     roles = problem.left_out | {problem.target: "target"}
     weights = {column.name: column.weight for column in study.model.columns_}
+    class_weights = getattr(study.model, "class_weight_", {})
     return {
         "file": str(problem.table.source.path),
         "rows": len(problem.table.lines),
@@ -100,6 +101,8 @@ def as_plain(study: Study) -> dict[str, Any]:
         "guessing": study.guessed.value,
         "k": lead.n_neighbors,
         "metric": lead.metric,
+        "threshold": getattr(study.model, "threshold_", None),
+        "class_weights": {str(label): weight for label, weight in class_weights.items()},
         "columns": [
             {
                 "name": name,

@@ -25,14 +25,14 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
     Parameters
     ----------
     scoring : str or scorer, default="balanced_accuracy"
-        What to do well on. The class weights follow from it; see `predict_proba`.
+        What to do well on. It sets the decision that `predict` takes on the probabilities.
     n_neighbors : int, default=None
         Fixes k. None has it chosen for each vote.
     metric : {"manhattan", "euclidean", "cosine"}, default=None
         Fixes the metric. None has it chosen for each space.
     class_weight : dict or "balanced", default=None
-        Fixes what each class's votes are multiplied by. With two classes, {a: 1, b: 4} calls a
-        row b when more than a fifth of its neighbours' weight is.
+        Fixes that decision. With two classes, {a: 1, b: 4} calls a row b when the probability of
+        b is over a fifth.
     time_budget : float, default=None
         Seconds after which no more spaces are tried. One always is, and all rows are indexed.
         A budget that binds makes the model depend on the machine's speed.
@@ -63,7 +63,9 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
     classes_ : ndarray
         The labels, sorted. The columns of `predict_proba` are in this order.
     class_weight_ : dict
-        What each class's votes are multiplied by.
+        What `predict` multiplies each class's probability by, before it takes the largest.
+    threshold_ : float
+        With two classes, `predict` gives `classes_[1]` where its probability is over this.
     n_features_in_, feature_names_in_, n_samples_fit_, row_numbers_
         As in `NearestNeighbors`.
 
@@ -98,29 +100,41 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
         self.class_weight, self.time_budget = class_weight, time_budget
         self.random_state, self.progress, self.n_jobs = random_state, progress, n_jobs
 
-    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, *, groups: Any = None, times: Any = None
+    ) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 
-        The tuned choices stay as they are. New classes may appear in y at any time, so
-        scikit-learn's `classes` is not needed, and is ignored.
+        It works as `AutoKNNRegressor.partial_fit` does. New classes may appear in y at any time,
+        so scikit-learn's `classes` is not needed, and is ignored.
         """
-        return super().partial_fit(X, y)
+        return super().partial_fit(X, y, groups=groups, times=times)
 
     def predict(self, X: Any) -> Array:
-        """Return each row's class: the one with the largest share in `predict_proba`."""
-        blend, table = self._read(X)
-        assert isinstance(blend.targets, Labels)
-        return blend.targets.classes[blend.predict(table, self.n_jobs).argmax(axis=1)]
+        """Return each row's class: the one whose probability times `class_weight_` is largest.
+
+        That is the decision which serves `scoring`. Under balanced accuracy, a rare class is
+        predicted as soon as it is likelier than usual, and need not be the likeliest.
+        """
+        return self._classify(X)[0]
 
     def predict_proba(self, X: Any) -> Array:
-        """Return each class's share of the weighted vote, in the order of `classes_`.
-
-        Votes are multiplied by `class_weight_`. Under balanced accuracy, the shares are thus the
-        probabilities that would hold if all classes were equally common, and overstate a rare
-        one. For plain probabilities, fit with scoring="neg_log_loss" or "accuracy".
-        """
+        """Return each class's probability, in the order of `classes_`, whatever the scoring."""
         blend, table = self._read(X)
         return blend.predict(table, self.n_jobs)
+
+    @property
+    def threshold_(self) -> float:
+        labels = self._blend().targets
+        if not isinstance(labels, Labels) or len(labels.classes) != 2:
+            raise AttributeError("threshold_ is for two classes. See class_weight_.")
+        return float(labels.class_weights[0] / labels.class_weights.sum())
+
+    def _classify(self, X: Any) -> tuple[Array, Array]:
+        """Return the results of `predict` and `predict_proba`, from one search."""
+        blend, table = self._read(X)
+        probabilities = blend.predict(table, self.n_jobs)
+        return blend.decide(probabilities), probabilities
 
     def _class_weight(self, scoring: Any) -> tuple[Any, bool]:
         if self.class_weight is not None:

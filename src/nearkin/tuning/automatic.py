@@ -3,6 +3,8 @@
 import math
 import numbers
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,29 +14,30 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.estimators import parameters
 from nearkin.estimators.base import check_names, check_width, show_columns
 from nearkin.estimators.explaining.explanation import Explanations
-from nearkin.estimators.updating import one_at_a_time
+from nearkin.estimators.targets import Labels
+from nearkin.estimators.updating import Compacting, one_at_a_time
 from nearkin.indexes import updates
 from nearkin.indexes.recipe import Recipe
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
 from nearkin.tuning import describing
 from nearkin.tuning.base import SelfTuning, check_two_rows
-from nearkin.tuning.blending import stocking
+from nearkin.tuning.blending import drift, stocking
 from nearkin.tuning.blending.blend import Blend
 from nearkin.tuning.blending.choosing import Wishes
 from nearkin.tuning.blending.explaining import explain_row
-from nearkin.tuning.blending.fitting import fit_blend
+from nearkin.tuning.blending.fitting import fit_blend, refit_blend
 from nearkin.tuning.blending.trial import Dataset
 from nearkin.tuning.blending.votes import Targets
 from nearkin.tuning.curves import Curve, plot_curves
 from nearkin.tuning.folds import read_keys
-from nearkin.tuning.preparing.reading import as_source, read_columns
+from nearkin.tuning.preparing.reading import as_source, read_columns, with_empty_columns_like
 from nearkin.tuning.preparing.space import METRICS, place_rows
 from nearkin.tuning.preparing.table import Table
 from nearkin.tuning.progress import reporting
 
 
-class Automatic(SelfTuning):
+class Automatic(Compacting, SelfTuning):
     _fitted: Blend
     _unsaved_parameters = ("progress",)
 
@@ -61,47 +64,62 @@ class Automatic(SelfTuning):
         times : array-like of shape (n_samples,), default=None
             Tune for rows from the future: held-out rows are predicted from earlier ones.
         """
-        began, scoring = time.monotonic(), self._check_parameters()
-        table = read_columns(X)
-        class_weight, tunes = self._class_weight(scoring)
-        targets = self._read_targets(y, len(table), class_weight)
-        self._check_rows(targets, len(table))
-        groups = None if groups is None else read_keys(groups, "groups", len(table))
-        times = None if times is None else read_keys(times, "times", len(table))
-        data = Dataset(table, targets, groups, times)
-        deadline = began + (self.time_budget or math.inf)
+        began, scoring = time.monotonic(), self._scoring()
+        self._check_parameters()
+        data = self._read_data(read_columns(X), y, self._class_weight(scoring)[0], groups, times)
+        self._check_rows(data.targets, len(data.table))
         seed = parameters.as_random_state(self.random_state).randint(2**31 - 1)
         recipe = Recipe(self.algorithm, recall=float(self.recall), seed=int(seed))
         with reporting(self.progress) as report:
-            wishes = Wishes(self.n_neighbors, self.metric, class_weight, tunes, deadline, report)
+            wishes = self._wishes(scoring, began, report)
             blend = fit_blend(data, scoring, wishes, recipe, self.n_jobs)
             report(1.0)
         self._adopt(blend)
+        self.__dict__.pop("_notes", None)  # Those that `load` left describe other rows.
         return self
 
-    def partial_fit(self, X: Any, y: Any) -> Self:
+    def partial_fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 
-        The tuned choices stay as they are.
+        The rows count at once. The model tunes itself again when they bring new levels, words,
+        classes or ranges, or when a quarter of its rows have changed.
+
+        Parameters
+        ----------
+        X, y
+            As in `fit`.
+        groups, times : array-like of shape (n_samples,), default=None
+            For a model that was fitted with them. These rows' groups are taken to be new, and
+            their times to follow all earlier ones. Without them, the order of the rows is used.
         """
         with one_at_a_time(self):
             if not hasattr(self, "_fitted"):
-                return self.fit(X, y)
-            blend, table = self._read(X)
-            new = self._read_targets(y, len(table), None)
-            self._adopt(stocking.with_rows(blend, table, new, self.n_jobs))
+                return self.fit(X, y, groups=groups, times=times)
+            blend = self._fitted
+            for name, given in {"groups": groups, "times": times}.items():
+                if given is not None and getattr(blend, name) is None:
+                    raise ValueError(
+                        f"The model was fitted without {name}, so its rows have none. Omit {name}, "
+                        "or pass them to fit with all the rows."
+                    )
+            X = self._checked(X, blend)
+            blend = replace(blend, table=with_empty_columns_like(blend.table, X))
+            more = self._read_data(read_columns(X, blend.table), y, None, groups, times)
+            blend = stocking.with_rows(blend, more, self.n_jobs)
+            self._update(blend, retune=drift.has_outgrown(blend, len(more.table)))
         return self
 
     def remove(self, rows: Any) -> Self:
         """Delete the training rows numbered `rows` for good. The others keep their numbers.
 
-        A removed row is in no later result, saved file or pickle. What `fit` learned from it,
-        such as the columns' quantiles and weights, stays until the next `fit`.
+        A removed row is in no later result, saved file or pickle. If its values would still show
+        in what was tuned, the model tunes itself again.
         """
         with one_at_a_time(self):
             blend = self._blend()
-            if len(doomed := updates.check_removal(blend.indexes[0], rows)):
-                self._adopt(stocking.without_rows(blend, doomed, self.n_jobs))
+            if len(places := blend.numbering.places_to_remove(rows, blend.indexes[0])):
+                lingers = drift.would_linger(blend, places)
+                self._update(stocking.without_rows(blend, places), retune=lingers)
         return self
 
     def explain(self, X: Any) -> Explanations:
@@ -135,7 +153,7 @@ class Automatic(SelfTuning):
                 f"n_neighbors={k}, but there are only {on_offer} rows to find. Lower it."
             )
         found = blend.indexes[0].search(points, Request(int(k), own_rows=own_rows), self.n_jobs)
-        rows = found.rows.reshape(-1, k)
+        rows = blend.numbering.numbers_at(found.rows).reshape(-1, k)
         return (found.distances.reshape(-1, k), rows) if return_distance else rows
 
     def coordinates(self, X: Any = None) -> Array:
@@ -145,20 +163,21 @@ class Automatic(SelfTuning):
         """
         if X is None:
             blend = self._blend()
-            table = blend.table.take(updates.live_numbers(blend.indexes[0]))
+            table = blend.table.take(updates.live_places(blend.indexes[0]))
         else:
             blend, table = self._read(X)
         return place_rows(blend.choices.encoder, [blend.choices.overview], table, self.n_jobs)[0]
 
     def training_rows(self, rows: Any = None) -> Any:
-        """Return a DataFrame of the training rows numbered `rows`, or of all of them."""
+        """Return a DataFrame of the training rows numbered `rows`, or of all of them.
+
+        A column that was left out because its values seldom repeat, such as names, is empty.
+        """
         blend = self._blend()
-        live = updates.live_numbers(blend.indexes[0])
-        chosen = live if rows is None else np.ravel(rows)
-        if len(absent := chosen[~np.isin(chosen, live)]):
-            raise ValueError(f"There is no row {absent[0]}. row_numbers_ lists those there are.")
-        chosen, table = chosen.astype(np.int64), blend.table
-        return pd.DataFrame(table.values(chosen), chosen, list(table.headings)).infer_objects()
+        index, numbering, table = blend.indexes[0], blend.numbering, blend.table
+        places = updates.live_places(index) if rows is None else numbering.places_of(rows, index)
+        values, numbers = table.values(places), numbering.numbers_at(places)
+        return pd.DataFrame(values, numbers, list(table.headings)).infer_objects()
 
     def plot_scores(self, ax: Any = None) -> Any:
         """Draw `k_scores_` on the Matplotlib axes `ax`, or on new ones, and return them."""
@@ -185,15 +204,14 @@ class Automatic(SelfTuning):
 
     @property
     def row_numbers_(self) -> Array:
-        return updates.live_numbers(self._blend().indexes[0])
+        blend = self._blend()
+        return blend.numbering.live_numbers(blend.indexes[0])
 
     def __str__(self) -> str:
         if not hasattr(self, "_fitted"):
             return repr(self)
         title = f"{self!r}, fitted on {self.n_samples_fit_:,} rows"
-        return (
-            f"{title}\n\n{describing.summarise(self._fitted, getattr(self, 'class_weight_', None))}"
-        )
+        return f"{title}\n\n{describing.summarise(self._fitted)}"
 
     def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
         raise NotImplementedError
@@ -202,8 +220,7 @@ class Automatic(SelfTuning):
         """Return the class weights to start from, and whether to tune them."""
         return None, False
 
-    def _check_parameters(self) -> Any:
-        """Return the scoring."""
+    def _check_parameters(self) -> None:
         parameters.check_choice("algorithm", self.algorithm, ("auto", "approximate"))
         parameters.check_recall(self.recall)
         parameters.check_parameters(self)
@@ -212,7 +229,6 @@ class Automatic(SelfTuning):
         budget = self.time_budget
         if not (budget is None or (isinstance(budget, numbers.Real) and float(budget) > 0)):
             raise ValueError(f"time_budget={budget!r} is not a time. Use seconds above 0, or None.")
-        return self._scoring()
 
     def _check_rows(self, targets: Targets, n_rows: int) -> None:
         check_two_rows(n_rows)
@@ -221,6 +237,44 @@ class Automatic(SelfTuning):
                 f"n_neighbors={self.n_neighbors}, but X has {n_rows} rows. Lower it, or leave it "
                 "None to have it chosen."
             )
+
+    def _read_data(
+        self, table: Table, y: Any, class_weight: Any, groups: Any, times: Any
+    ) -> Dataset:
+        targets = self._read_targets(y, len(table), class_weight)
+        groups = None if groups is None else read_keys(groups, "groups", len(table))
+        times = None if times is None else read_keys(times, "times", len(table))
+        return Dataset(table, targets, groups, times)
+
+    def _wishes(self, scoring: Any, began: float, report: Callable[[float], object]) -> Wishes:
+        deadline = began + (self.time_budget or math.inf)
+        return Wishes(self.n_neighbors, self.metric, *self._class_weight(scoring), deadline, report)
+
+    def _update(self, blend: Blend, *, retune: bool) -> None:
+        if retune:
+            blend = self._retuned(blend)
+        elif updates.is_due_to_rebuild(blend.indexes[0]):
+            blend = self._compacted(blend)
+        self._adopt(blend)
+
+    def _retuned(self, blend: Blend) -> Blend:
+        self._check_parameters()
+        # A file holds no scorer object. The decision that it tuned then stays as it is.
+        has_scorer = not parameters.is_unsaved(self.scoring)
+        scoring = self._scoring() if has_scorer else self._default_scoring
+        wishes = self._wishes(scoring, time.monotonic(), lambda fraction: None)
+        if not has_scorer and isinstance(labels := blend.targets, Labels):
+            weights = dict(zip(labels.classes.tolist(), labels.class_weights.tolist(), strict=True))
+            wishes = wishes._replace(class_weight=weights)
+        return refit_blend(blend, scoring, wishes, self.n_jobs)
+
+    def _compacted(self, blend: Blend) -> Blend:
+        return stocking.compacted(blend, self.n_jobs)
+
+    def _to_save(self) -> Blend:
+        """The model itself keeps the columns left out, to notice if their values come to repeat."""
+        blend = super()._to_save()
+        return replace(blend, table=blend.table.erased())
 
     def _adopt(self, blend: Blend) -> None:
         self._fitted = blend
@@ -234,11 +288,15 @@ class Automatic(SelfTuning):
 
     def _read(self, X: Any) -> tuple[Blend, Table]:
         """Return the fitted state, read once so that an update cannot split a query, and X."""
-        blend, X = self._blend(), as_source(X)
+        blend = self._blend()
+        return blend, read_columns(self._checked(X, blend), blend.table)
+
+    def _checked(self, X: Any, blend: Blend) -> Any:
+        X = as_source(X)
         parameters.check_n_jobs(self.n_jobs)
         check_names(self, X, blend.table.names)
         check_width(self, X.shape[1], len(blend.table.kinds))
-        return blend, read_columns(X, blend.table)
+        return X
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

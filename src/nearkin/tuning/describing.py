@@ -9,9 +9,9 @@ from nearkin.estimators.targets import Labels
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.preparing.measures import CYCLES
 from nearkin.tuning.preparing.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED
-from nearkin.wording import printable
+from nearkin.wording import listed, printable, quoted
 
-_COLUMNS_SHOWN = 30
+_COLUMNS_SHOWN, _CLASSES_SHOWN = 30, 10
 
 
 class Member(NamedTuple):
@@ -51,7 +51,9 @@ def list_columns(blend: Blend) -> tuple[Column, ...]:
         periods.setdefault(int(source), set()).add(period)
     scaled = any(panel.space.scaling != "none" for panel in blend.choices.panels)
     treatments = [
-        _treatment(kind, periods.get(place), n_tokens.get(place, 0), scaled)
+        _identifier(place in n_tokens)
+        if place in table.left_out
+        else _treatment(kind, periods.get(place), n_tokens.get(place, 0), scaled)
         + "; other text is a gap" * (place in table.untidy)
         for place, kind in enumerate(table.kinds)
     ]
@@ -59,7 +61,20 @@ def list_columns(blend: Blend) -> tuple[Column, ...]:
     return tuple(map(Column, table.headings, table.kinds, treatments, weights))
 
 
-def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
+def decision_rule(blend: Blend) -> str | None:
+    """Say how a class is chosen, unless it is simply the likeliest."""
+    labels = blend.targets
+    if not isinstance(labels, Labels) or np.ptp(weights := labels.class_weights) == 0:
+        return None
+    if len(weights) == 2:
+        favoured, cut = labels.classes.tolist()[weights.argmax()], weights.min() / weights.sum()
+        return f"It predicts {quoted(favoured)} when its probability is over {100 * cut:.3g}%."
+    pairs = zip(labels.classes.tolist(), weights, strict=True)
+    each = listed([f"{quoted(label)} {weight:.3g}" for label, weight in pairs], _CLASSES_SHOWN)
+    return f"It predicts the class with the largest probability times weight: {each}."
+
+
+def summarise(blend: Blend) -> str:
     """Return the members, the columns and the other choices as lines of text."""
     members = [
         (f"{each.share:.0%}", each.space, each.metric, str(each.n_neighbors), each.vote)
@@ -77,10 +92,7 @@ def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
         "",
         *_aligned([("weight", "column", "kind", "treatment"), *shown]),
     ]
-    notes = []
-    if class_weights and np.ptp(list(class_weights.values())) > 0:
-        listed = [f"{printable(str(name))} {weight:.3g}" for name, weight in class_weights.items()]
-        notes.append(f"Class weights: {', '.join(listed[:10])}{', ...' * (len(listed) > 10)}.")
+    notes = [printable(rule)] if (rule := decision_rule(blend)) else []
     thinning, labels = blend.choices.thinning, blend.targets
     if thinning and isinstance(labels, Labels) and (rate := thinning.rate_for(labels)) < 1:
         notes.append(
@@ -94,10 +106,14 @@ def summarise(blend: Blend, class_weights: dict[Any, float] | None) -> str:
     return "\n".join([*lines, "", *notes] if notes else lines)
 
 
+def _identifier(has_gaps: bool) -> str:
+    return "only its gaps count" if has_gaps else "left out: its values seldom repeat"
+
+
 def _treatment(kind: str, periods: set[float] | None, n_tokens: int, scaled: bool) -> str:
     if kind in WORDED:
         if not n_tokens:
-            return "left out: empty, constant, or no value repeats"
+            return "left out: empty or constant"
         return f"{n_tokens} {'words' if kind == TEXT else 'levels'}"
     if periods is None:
         return "only its gaps count" if n_tokens else "left out: constant"

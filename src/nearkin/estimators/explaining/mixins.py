@@ -49,8 +49,9 @@ class _Explained(Voting):
             targets = verdict(query, found, ballot.weights[entries])
             columns = compare(query, found)
             notes = (*targets.pop("notes", ()), *[_UNDIVIDED] * (columns["shares"] is None))
+            numbers = queries.fitted.numbering.numbers_at(found)
             return Explanation(
-                rows=found, distances=distances[entries], notes=notes, **targets, **columns
+                rows=numbers, distances=distances[entries], notes=notes, **targets, **columns
             )
 
         return Explanations(ballot.neighbors.n_queries, one)

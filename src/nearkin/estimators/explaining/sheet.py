@@ -71,6 +71,8 @@ def lay_out(
     heats = None if shares is None else _block(explanation.shares, shown, places)
     columns = []
     for order, place in enumerate(places.tolist()):
+        if all(map(is_missing, [explanation.query[place], *values[:, order]])):
+            continue
         name, query = column_title(explanation.columns[place]), written(explanation.query[place])
         share = None if shares is None else float(shares[place])
         texts = cells(name, query, map(written, values[:, order]), foot=percent(share or 0))

@@ -2,15 +2,15 @@
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearkin.estimators.numbering import Numbering
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.base import Index
 from nearkin.indexes.recipe import Recipe
-from nearkin.indexes.updates import live_rows
 from nearkin.neighbors import Neighbors
 from nearkin.rules.copies import distinct_rows
 from nearkin.runtime.memory import Array
@@ -50,7 +50,7 @@ class Panel(Record):
 
 @dataclass(frozen=True, eq=False)
 class Choices(Record):
-    """What tuning decided. Adding and removing rows leaves it as it is."""
+    """What tuning decided."""
 
     encoder: Encoder
     panels: tuple[Panel, ...]  # Heaviest first.
@@ -71,9 +71,14 @@ class Choices(Record):
         expect(self.curve, np.float64, (3, self.curve.size // 3), "The table of scores")
 
 
+class Voters(NamedTuple):
+    hidden: Array | None  # The rows that do not vote.
+    factors: Array | float  # For how many rows a vote of each class counts.
+
+
 @dataclass(frozen=True, eq=False)
 class Blend(Record):
-    """Rows keep their numbers: a removed one leaves zeros, or gaps in the table."""
+    """Rows go by their places. Until compaction, a removed one stays, with a fingerprint of 0."""
 
     choices: Choices
     indexes: tuple[Index, ...]  # One for each panel.
@@ -82,31 +87,43 @@ class Blend(Record):
     fingerprints: Array
     targets: Labels | Numbers
     limits: tuple[float, float]  # The least and greatest target, of a regressor.
+    numbering: Numbering = field(default_factory=Numbering)
+    groups: Array | None = None  # This and `times` hold ranks, for tuning again.
+    times: Array | None = None
+    n_tuned: int = 0  # How many rows there were at tuning. With none, any update tunes again.
+    first_added: int = 0  # The number of the first row added since.
+
+    @property
+    def n_added(self) -> int:
+        """How many rows have been added since tuning, including any that were removed again."""
+        return self.numbering.count(self.indexes[0]) - self.first_added
 
     def verify(self) -> None:
         n_rows, panels = len(self.table), self.choices.panels
         if len(self.table.kinds) != self.choices.encoder.n_columns:
             raise ValueError("The table's columns are not those that were tuned")
         expect(self.fingerprints, np.int64, (n_rows,), "The rows' fingerprints")
-        targets = self.targets.codes if isinstance(self.targets, Labels) else self.targets.values
+        for ranks in (self.groups, self.times):
+            if ranks is not None:
+                expect(ranks, np.int64, (n_rows,), "The rows' groups or times")
         shapes = [(n_rows, panel.space.width) for panel in panels]
-        if len(targets) != n_rows or [index.rows.shape for index in self.indexes] != shapes:
+        if self.targets.n_rows != n_rows or [index.rows.shape for index in self.indexes] != shapes:
             raise ValueError("The indexes and targets do not match the table's rows")
-        if any(live_rows(index)[0].dtype != np.float32 for index in self.indexes):
+        if any(index.rows.dtype != np.float32 for index in self.indexes):
             raise ValueError("An index does not hold float32 coordinates")
 
     @functools.cached_property
-    def voters(self) -> tuple[Array | None, Labels | Numbers]:
-        """The rows that do not vote, if any, and the targets as the others' votes count them."""
+    def voters(self) -> Voters:
         if self.choices.thinning is not None and isinstance(self.targets, Labels):
-            hidden, labels = self.choices.thinning.apply(self.targets)
+            numbers = self.numbering.numbers_at(np.arange(len(self.table)))
+            hidden, factors = self.choices.thinning.apply(self.targets, numbers)
             if self.fingerprints[~hidden].any():  # Unless all the others have been removed.
-                return hidden, labels
-        return None, self.targets
+                return Voters(hidden, factors)
+        return Voters(None, 1.0)
 
     @functools.cached_property
     def copies(self) -> Copies:
-        hidden = self.voters[0]
+        hidden = self.voters.hidden
         return Copies.of(self.fingerprints if hidden is None else self.fingerprints * ~hidden)
 
     def place(self, table: Table, n_jobs: int | None) -> list[Array]:
@@ -119,7 +136,7 @@ class Blend(Record):
         return placed
 
     def predict(self, table: Table, n_jobs: int | None) -> Array:
-        """Return each row's number, or its share for each class."""
+        """Return each row's number, or its probability for each class."""
         searches = zip(self.choices.panels, self.indexes, self.place(table, n_jobs), strict=True)
         tallies = functools.reduce(np.add, (self._tally(*each, n_jobs) for each in searches))
         if (worth := self.choices.blend_worth) < math.inf:
@@ -128,9 +145,15 @@ class Blend(Record):
         return self.conclude(tallies)
 
     def conclude(self, tallies: Array) -> Array:
-        if isinstance(labels := self.voters[1], Labels):
-            return class_shares(tallies, labels.class_weights)
+        if isinstance(self.targets, Labels):
+            return class_shares(tallies, self.voters.factors)
         return tallies[:, 0].clip(*self.limits)
+
+    def decide(self, probabilities: Array) -> Array:
+        """Return the class whose probability, times its weight, is the largest."""
+        labels = self.targets
+        assert isinstance(labels, Labels)
+        return labels.classes[class_shares(probabilities, labels.class_weights).argmax(axis=-1)]
 
     def _tally(self, panel: Panel, index: Index, points: Array, n_jobs: int | None) -> Array:
         # Where a space has few distinct points, each has thousands of tied neighbours to weigh.
@@ -138,6 +161,8 @@ class Blend(Record):
         queries = points[firsts]
         batches = [
             tally(found, panel.weigh(found, index, queries[span], n_jobs), self.targets)
-            for span, found in neighborhoods(index, queries, panel.votes, self.voters[0], n_jobs)
+            for span, found in neighborhoods(
+                index, queries, panel.votes, self.voters.hidden, n_jobs
+            )
         ]
         return np.concatenate(batches)[places]

@@ -17,13 +17,17 @@ from nearkin.tuning.blending.trial import Trial
 from nearkin.tuning.blending.votes import Vote
 from nearkin.tuning.learning.designs import Design, designs_for
 from nearkin.tuning.learning.lesson import Lesson
+from nearkin.tuning.preparing.features import Encoder
+from nearkin.tuning.preparing.flags import Flags
 from nearkin.tuning.preparing.space import Space
+from nearkin.tuning.preparing.table import Table
 
 _PICKS = 16
 _LADDER = 1, 2, 4, 8, 16, 32, 64, 128
 _PLANES = (128, 0.01), (128, 0.1), (32, 0.01), (32, 0.1), (12, 0.05)  # k and ridge.
 _WORTHS = math.inf, 64, 16, 4, 1, 1 / 4, 1 / 64  # The first of equally good ones is taken.
 _CURVE_PARTS = 5
+_UNTRIED_K = 4
 
 
 class Wishes(NamedTuple):
@@ -75,6 +79,21 @@ def choose(trial: Trial, wishes: Wishes, most_spaces: int) -> Choices:
         _overview(lesson, weights),
         _curve(trial, chosen[0], panels[0].votes[0], tuned),
     )
+
+
+def choose_untried(table: Table, wishes: Wishes) -> Choices:
+    """Return a plain vote among z-scores, for rows on which nothing can be tried."""
+    encoder = Encoder.fit(table).for_updates()
+    if not len(encoder.sources("z-score")):  # A space needs a coordinate, if only one of zeros.
+        encoder = replace(encoder, flags=(Flags(0, np.zeros(1, np.uint64)),))
+    sources = encoder.sources("z-score")
+    kept, factors = np.arange(len(sources)), np.ones(len(sources))
+    space = Space("z-scores", "z-score", wishes.metric or "euclidean", kept, factors)
+    vote = Vote(wishes.k or min(_UNTRIED_K, len(table)), "tapered")
+    weights = np.bincount(sources, factors / len(sources), encoder.n_columns)
+    curve = np.array([[vote.k], [math.nan], [0.0]])
+    panel = Panel(space, (vote,), (1.0,))
+    return Choices(encoder, (panel,), wishes.class_weight, math.inf, weights, space, curve)
 
 
 def _votes(k: int | None, n_rows: int) -> list[Vote]:

@@ -11,7 +11,7 @@ from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.votes import Targets, class_shares
 from nearkin.tuning.scoring import Replay, formula_for
 
-# These want the neighbours' shares as they are.
+# Under these, the likeliest class is predicted.
 _UNWEIGHTED = ("accuracy", "log_loss", "brier", "roc_auc", "average_precision", "top_k_accuracy")
 _MOST_OUTPUTS = 32
 _MOST_TUNED_CLASSES = 10
@@ -122,9 +122,9 @@ class Criterion:
         formula = formula_for(self.scoring, classes=isinstance(targets, Labels))
         if isinstance(targets, Labels):
             weights = targets.class_weights if class_weights is None else class_weights
-            shares, truth = class_shares(tallies, weights), targets.codes[rows]
-            predicted = shares.argmax(axis=1)
-            replay = Replay(rows, targets.classes[predicted], shares, targets.classes)
+            predicted, truth = class_shares(tallies, weights).argmax(axis=1), targets.codes[rows]
+            probabilities = class_shares(tallies, 1.0)
+            replay = Replay(rows, targets.classes[predicted], probabilities, targets.classes)
             y = targets.classes[truth]
         else:
             predicted, truth = tallies.clip(*self._limits), targets.values[rows]

@@ -11,6 +11,7 @@ from nearkin.neighbors import Neighbors
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.blend import Blend
 from nearkin.tuning.blending.votes import neighborhoods, tally
+from nearkin.tuning.describing import decision_rule
 from nearkin.tuning.preparing.features import Features
 from nearkin.tuning.preparing.table import Table
 
@@ -24,12 +25,12 @@ def explain_row(blend: Blend, query: Table, n_jobs: int | None) -> Explanation:
     tallies = tally(_listed(rows), weights, blend.targets)
     verdict, targets = blend.conclude(tallies)[0], blend.targets
     if isinstance(targets, Labels):
-        # Each class's rows are rescaled together, to total its share of the vote.
+        # Each class's rows are rescaled together, to total its probability.
         factors = np.divide(verdict, tallies[0], out=np.zeros(len(verdict)), where=verdict > 0)
         weights = weights * factors[targets.codes[rows]]
         rows, weights = rows[weights != 0], weights[weights != 0]
         fields: dict[str, Any] = {
-            "prediction": targets.classes[verdict.argmax()],
+            "prediction": blend.decide(verdict[None])[0],
             "probabilities": dict(zip(targets.classes.tolist(), verdict.tolist(), strict=True)),
             "targets": targets.classes[targets.codes[rows]],
         }
@@ -44,15 +45,16 @@ def explain_row(blend: Blend, query: Table, n_jobs: int | None) -> Explanation:
     both = query.plus(blend.table.take(rows[order]))
     values = both.values()
     measured = f"Distances are {space.metric.capitalize()}, in the heaviest space: {space.title}."
+    negative = _NEGATIVE if weights.min() < 0 else None
     return Explanation(
-        rows=rows[order],
+        rows=blend.numbering.numbers_at(rows[order]),
         distances=found.distances[order],
         weights=weights[order],
         columns=query.headings,
         query=values[0],
         values=values[1:],
         shares=space.shares(Features(blend.choices.encoder, both)),
-        notes=(measured, _NEGATIVE) if weights.min() < 0 else (measured,),
+        notes=tuple(filter(None, (decision_rule(blend), measured, negative))),
         **{**fields, "targets": fields["targets"][order]},
     )
 
@@ -64,10 +66,10 @@ def _listed(rows: Array) -> Neighbors:
 def _weigh_rows(
     blend: Blend, query: Table, placed: list[Array], n_jobs: int | None
 ) -> tuple[Array, Array]:
-    """Return the rows that count for a query, and their weights before any class weights."""
+    """Return the rows that count for a query, and their weights, with no class scaled up."""
     lists = []
     for panel, index, point in zip(blend.choices.panels, blend.indexes, placed, strict=True):
-        _, found = next(neighborhoods(index, point, panel.votes, blend.voters[0], n_jobs))
+        _, found = next(neighborhoods(index, point, panel.votes, blend.voters.hidden, n_jobs))
         lists.append((found.rows, panel.weigh(found, index, point, n_jobs)))
     if (worth := blend.choices.blend_worth) < math.inf:
         copies = blend.copies.find(query.fingerprints).rows

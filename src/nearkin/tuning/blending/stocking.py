@@ -1,4 +1,4 @@
-"""Filling a blend with rows: all of them at fit, more later, or fewer."""
+"""Filling a blend with rows: all of them at fit, more later, or fewer. Its choices stay."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,16 +12,16 @@ from nearkin.indexes.growth import appended, blanked
 from nearkin.indexes.recipe import Recipe
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.blend import Blend, Choices
-from nearkin.tuning.blending.votes import Targets
+from nearkin.tuning.blending.trial import Dataset
 from nearkin.tuning.indexing import index_points
 from nearkin.tuning.preparing.space import place_rows
-from nearkin.tuning.preparing.table import Table
+
+_RUNS = 10
 
 
-def stock(
-    choices: Choices, table: Table, targets: Targets, recipe: Recipe, n_jobs: int | None
-) -> Blend:
+def stock(choices: Choices, data: Dataset, recipe: Recipe, n_jobs: int | None) -> Blend:
     """Return the blend with these choices over these training rows."""
+    table, targets, groups, times = data
     placed = place_rows(choices.encoder, [panel.space for panel in choices.panels], table, n_jobs)
     recipes = tuple(replace(recipe, k=panel.depth) for panel in choices.panels)
     indexes = tuple(
@@ -33,56 +33,80 @@ def stock(
         targets, limits = replace(targets, class_weights=weights), (0.0, 1.0)
     else:
         limits = _limits(targets.values)
-    return Blend(choices, indexes, recipes, table, table.fingerprints, targets, limits)
+    blend = Blend(choices, indexes, recipes, table, table.fingerprints, targets, limits)
+    return replace(blend, groups=groups, times=times, n_tuned=len(table), first_added=len(table))
 
 
-def with_rows(blend: Blend, table: Table, new: Any, n_jobs: int | None) -> Blend:
-    """Return the blend with more rows, whose targets `new` are of the same kind as its own."""
-    targets, limits = blend.targets, blend.limits
+def with_rows(blend: Blend, more: Dataset, n_jobs: int | None) -> Blend:
+    """Return the blend with more rows, whose targets are of the same kind as its own."""
+    targets, limits, table = blend.targets, blend.limits, more.table
+    new: Any = more.targets
     if isinstance(targets, Labels):
         targets = extend_labels(targets, new, blend.choices.class_weight)
     else:
         targets = replace(targets, values=appended(targets.values, new.values))
         limits = _limits(np.append(new.values, limits))
-    indexes = tuple(
-        updates.add_rows(index, points, recipe, n_jobs)
-        for index, points, recipe in zip(
-            blend.indexes, blend.place(table, n_jobs), blend.recipes, strict=True
-        )
-    )
-    prints = appended(blend.fingerprints, table.fingerprints)
-    return Blend(
-        blend.choices, indexes, blend.recipes, blend.table.plus(table), prints, targets, limits
+    parts = zip(blend.indexes, blend.place(table, n_jobs), blend.recipes, strict=True)
+    return replace(
+        blend,
+        indexes=tuple(updates.add_rows(*each) for each in parts),
+        table=blend.table.plus(table),
+        fingerprints=appended(blend.fingerprints, table.fingerprints),
+        targets=targets,
+        limits=limits,
+        groups=_more_ranks(blend.groups, more.groups, len(table)),
+        times=_more_ranks(blend.times, more.times, len(table)),
     )
 
 
-def without_rows(blend: Blend, numbers: Array, n_jobs: int | None) -> Blend:
-    """Return the blend without the rows that `updates.check_removal` returned."""
+def without_rows(blend: Blend, places: Array) -> Blend:
+    """Return the blend without the rows in some distinct places."""
     indexes = tuple(
-        updates.remove_rows(index, numbers, recipe, n_jobs)
+        updates.remove_rows(index, places, recipe)
         for index, recipe in zip(blend.indexes, blend.recipes, strict=True)
     )
-    targets, limits, live = blend.targets, blend.limits, updates.live_numbers(indexes[0])
-    choices = blend.choices
+    targets, limits, live = blend.targets, blend.limits, updates.live_places(indexes[0])
     if isinstance(targets, Labels):
-        targets = forget_labels(targets, numbers, live, None, choices.class_weight)
-        choices = _naming_only(choices, targets.classes.tolist())
+        targets = forget_labels(targets, places, live, None, blend.choices.class_weight)
     else:
         limits = _limits(targets.values[live])
-        targets = replace(targets, values=blanked(targets.values, numbers))
-    prints = blanked(blend.fingerprints, numbers)
-    return Blend(
-        choices, indexes, blend.recipes, blend.table.minus(numbers), prints, targets, limits
+    prints = blanked(blend.fingerprints, places)
+    return replace(blend, indexes=indexes, fingerprints=prints, targets=targets, limits=limits)
+
+
+def live_data(blend: Blend) -> Dataset:
+    """Return the rows that have not been removed."""
+    data = Dataset(blend.table, blend.targets, blend.groups, blend.times)
+    return data.take(updates.live_places(blend.indexes[0]))
+
+
+def compacted(blend: Blend, n_jobs: int | None) -> Blend:
+    """Return the blend with the added rows built in, and no trace of those removed."""
+    first = blend.indexes[0]
+    if not isinstance(first, updates.Updated):
+        return blend
+    indexes = tuple(
+        recipe.build(updates.live_rows(index)[0], index.metric, n_jobs)
+        for index, recipe in zip(blend.indexes, blend.recipes, strict=True)
+    )
+    return replace(
+        blend,
+        **live_data(blend)._asdict(),
+        indexes=indexes,
+        fingerprints=blend.fingerprints[updates.live_places(first)],
+        numbering=blend.numbering.compacted(first),
     )
 
 
-def _naming_only(choices: Choices, classes: list[Any]) -> Choices:
-    """A class that has gone must not stay behind by name."""
-    weights, thinning = choices.class_weight, choices.thinning
-    if isinstance(weights, dict):
-        weights = {label: weight for label, weight in weights.items() if label in classes}
-    kept = thinning if thinning and thinning.label in classes else None
-    return replace(choices, class_weight=weights, thinning=kept)
+def _more_ranks(old: Array | None, new: Array | None, n_new: int) -> Array | None:
+    """Return the ranks of groups or times, followed by higher ones for some new rows.
+
+    Where theirs are not given, runs of consecutive rows stand in for them.
+    """
+    if old is None:
+        return None
+    ranks = np.arange(n_new) * _RUNS // n_new if new is None else new
+    return appended(old, old.max() + 1 + ranks)
 
 
 def _limits(values: Array) -> tuple[float, float]:

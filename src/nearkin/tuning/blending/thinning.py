@@ -4,7 +4,7 @@ If one row in 500 is of the rare class, most queries have none among even 128 ne
 class weight can tell those queries apart.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -44,9 +44,8 @@ class Thinning(Record):
         size = labels.sizes[labels.classes == self.label].sum()
         return float(max(self.rate, _LEAST_ROWS / max(size, _LEAST_ROWS)))
 
-    def apply(self, labels: Labels) -> tuple[Array, Labels]:
-        """Return which rows do not vote, and the labels with class weights that make up for it."""
+    def apply(self, labels: Labels, numbers: Array) -> tuple[Array, Array]:
+        """Return which rows, by their numbers, do not vote, and each class's factor to make up."""
         thinned, rate = labels.classes == self.label, self.rate_for(labels)
-        hidden = thinned[labels.codes] & (np.arange(labels.n_rows) * _GOLDEN % 1 >= rate)
-        weights = labels.class_weights / np.where(thinned, rate, 1)
-        return hidden, replace(labels, class_weights=weights)
+        hidden = thinned[labels.codes] & (numbers * _GOLDEN % 1 >= rate)
+        return hidden, np.where(thinned, 1 / rate, 1)

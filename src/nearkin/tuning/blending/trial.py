@@ -5,7 +5,6 @@ weights would always seem to help, and small tables would get too many.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +42,7 @@ class Dataset(NamedTuple):
         if len(rows) == len(self.table):
             return self
         groups, times = (None if each is None else each[rows] for each in (self.groups, self.times))
-        return Dataset(self.table.take(rows), _take_targets(self.targets, rows), groups, times)
+        return Dataset(self.table.take(rows), self.targets.take(rows), groups, times)
 
 
 class Trial:
@@ -55,7 +54,7 @@ class Trial:
         self.data, self.criterion, self.n_jobs = data, Criterion(scoring, data.targets), n_jobs
         self.sample = _draw_sample(data, rng)
         table, targets, groups, times = sampled = data.take(self.sample)
-        self.features = Features(Encoder.fit(table), table)
+        self.features = Features(Encoder.fit(table).for_updates(), table)
         if not len(self.features.encoder.sources("none")):
             raise ValueError(
                 "Every column of X is constant, or is text in which no value repeats, so no row "
@@ -87,7 +86,7 @@ class Trial:
 
     def _fold(self, space: Space, lesson: Lesson, held: Array, votes: Sequence[Vote]) -> Array:
         points = space.place(self.features)
-        targets = _take_targets(self.data.targets, self.sample[lesson.rows])
+        targets = self.data.targets.take(self.sample[lesson.rows])
         deepest = sorted(range(len(votes)), key=lambda place: -votes[place].k)
         depth = votes[deepest[0]].k
         index = index_points(points[lesson.rows], space.metric, trial_recipe(depth), self.n_jobs)
@@ -103,13 +102,6 @@ class Trial:
                 sums[place] = tally(found, weights, targets)
             batches.append([sums[place] for place in range(len(votes))])
         return np.concatenate(batches, axis=1)[:, places]
-
-
-def _take_targets(targets: Targets, rows: Array) -> Targets:
-    """The classes and their weights stay those of all the rows."""
-    if isinstance(targets, Labels):
-        return replace(targets, codes=targets.codes[rows])
-    return replace(targets, values=targets.values[rows])
 
 
 def _draw_sample(data: Dataset, rng: np.random.Generator) -> Array:

@@ -65,7 +65,7 @@ def tally(found: Neighbors, weights: Array, targets: Targets) -> Array:
     return np.bincount(cells, weights, found.n_queries * n_classes).reshape(-1, n_classes)
 
 
-def class_shares(tallies: Array, class_weights: Array) -> Array:
+def class_shares(tallies: Array, class_weights: Array | float) -> Array:
     """Return each class's share of the weighted vote. A plane can tally below 0: that is 0."""
     plain = tallies.clip(0)
     votes = plain * class_weights

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class Encoder(Record):
     @classmethod
     def fit(cls, table: Table) -> "Encoder":
         return cls(len(table.kinds), Measures.fit(table), fit_flags(table))
+
+    def for_updates(self) -> "Encoder":
+        """Return the encoder for a model whose rows may come and go."""
+        return replace(self, measures=self.measures.for_updates())
 
     def verify(self) -> None:
         sources = np.array([*self.measures.sources, *(each.source for each in self.flags)])

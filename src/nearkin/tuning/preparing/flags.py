@@ -18,6 +18,7 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff
 _GAP = ""  # No level or word is empty.
 _TOKENS_IN_ALL, _LEAST_TOKENS = 600, 32
 _MOST_COORDINATES = 24
+_LEAST_COVERAGE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,7 @@ class Flags(Record):
     """One column's tokens: its categories or its words, and its gap."""
 
     source: int
-    # Hashes, commonest first, so that a removed row's words do not stay behind in the model.
-    tokens: Array
+    tokens: Array  # Hashes, commonest first.
 
     def verify(self) -> None:
         expect(self.tokens, np.uint64, (max(1, self.tokens.size),), "The list of tokens")
@@ -69,6 +69,28 @@ def fit_flags(table: Table) -> tuple[Flags, ...]:
     )
 
 
+def token_hashes(table: Table, column: int) -> Array:
+    """Return a hash for each token of each row of a column."""
+    codes, texts = _tokenise(table, column)
+    n_rows = np.bincount(codes, minlength=len(texts)).repeat([len(text) for text in texts])
+    return hash_strings(token for text in texts for token in text).repeat(n_rows)
+
+
+def identifier_columns(table: Table) -> tuple[int, ...]:
+    """Return the columns, such as names, whose cells differ and seldom share a token."""
+    table = table.take(np.unique(table.fingerprints, return_index=True)[1])  # Copies share all.
+    return tuple(column for column in table.levels if _is_identifier(table, column))
+
+
+def _is_identifier(table: Table, column: int) -> bool:
+    (codes, texts), telling = _tokenise(table, column), set(_telling_tokens(table, column))
+    counts = np.bincount(codes, minlength=len(texts))[1:]
+    filled = [(text, count) for text, count in zip(texts[1:], counts, strict=True) if text]
+    covered = sum(count for text, count in filled if not telling.isdisjoint(text))
+    is_constant = len({frozenset(text) for text, _ in filled}) < 2
+    return not is_constant and covered < _LEAST_COVERAGE * sum(count for _, count in filled)
+
+
 def _telling_tokens(table: Table, column: int) -> list[str]:
     """A token of one row matches no other row, so identifiers have none."""
     codes, texts = _tokenise(table, column)
@@ -83,10 +105,11 @@ def _telling_tokens(table: Table, column: int) -> list[str]:
 def _tokenise(table: Table, column: int) -> tuple[Array, list[list[str]]]:
     """Return each row's place among the distinct cells, and the tokens of each of those."""
     kind = table.kinds[column]
-    if kind not in WORDED:
+    if kind not in WORDED or column in table.left_out:
         return np.isnan(table.cells[:, column]).astype(np.int64), [[], [_GAP]]
     texts = [
         list(dict.fromkeys(_WORD.findall(level.casefold()))) if kind == TEXT else [level]
         for level in table.levels[column]
     ]
-    return table.codes(column) + 1, [[_GAP], *texts]
+    # An erased cell is empty, but no gap.
+    return table.codes(column) + 1, [[_GAP], *([] if text == [_GAP] else text for text in texts)]

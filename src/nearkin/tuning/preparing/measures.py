@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from nearkin.tuning.preparing.table import DATE, WORDED, Table
 _DAY = 86_400.0
 CYCLES = {"season": 365.2425 * _DAY, "weekday": 7 * _DAY, "hour": _DAY}
 _QUANTILES = 65
+_QUANTILES_A_BIN = 4
 _FARTHEST = 1e9  # In deviations. It keeps squares and their sums within float32.
 
 
@@ -23,10 +24,11 @@ class Measures(Record):
     sources: Array  # The table's column.
     periods: Array  # In seconds; 0 unless the measure is the sine of a date.
     phases: Array
-    units: Array  # The largest magnitude. The statistics below are in these units.
+    units: Array  # Near the largest magnitude. The statistics below are in these units.
     means: Array
     deviations: Array
     quantiles: Array  # (_QUANTILES, n_measures)
+    overhang: float = 0.0  # Ranks go on rising for so many quantiles past each end.
 
     @classmethod
     def fit(cls, table: Table) -> "Measures":
@@ -41,7 +43,7 @@ class Measures(Record):
         values = _read(table, sources.astype(np.int64), periods, phases)
         varies = np.fmax.reduce(values) > np.fmin.reduce(values)
         values = np.sort(values[:, varies], axis=0)  # Gaps go last.
-        units = np.fmax.reduce(np.abs(values))
+        units = _power_of_two(np.fmax.reduce(np.abs(values)))
         values /= units
         last = np.count_nonzero(~np.isnan(values), axis=0) - 1
         places = np.rint(np.linspace(0, 1, _QUANTILES)[:, None] * last).astype(np.int64)
@@ -54,6 +56,21 @@ class Measures(Record):
             np.nanstd(values, axis=0),
             np.take_along_axis(values, places, axis=0),
         )
+
+    def for_updates(self) -> "Measures":
+        """Return measures that give away no row's value, and tell apart rows just past the ends.
+
+        An exact quantile is one row's value, and an exact mean yields that of a removed row.
+        """
+        steps = _power_of_two(self.deviations) / 32
+        quantiles = np.empty_like(self.quantiles)
+        for place, own in enumerate(self.quantiles.T):
+            knots, runs = np.unique(own, return_inverse=True)
+            gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
+            room = np.minimum(gaps[:-1], gaps[1:])
+            quantiles[:, place] = _rounded(knots, _power_of_two(room) / 4)[runs]
+        means, deviations = _rounded(self.means, steps), _rounded(self.deviations, steps)
+        return replace(self, means=means, deviations=deviations, quantiles=quantiles, overhang=1.0)
 
     def verify(self) -> None:
         size = self.sources.size
@@ -90,9 +107,43 @@ class Measures(Record):
         return ranks.T
 
     @functools.cached_property
+    def bin_edges(self) -> dict[int, Array]:
+        """For each column, cuts that part the values near a quantile, between two, and beyond."""
+        edges = {}
+        for place in np.flatnonzero(self.periods == 0):
+            knots = np.unique(self.quantiles[::_QUANTILES_A_BIN, place])
+            margins, ends = np.diff(knots) / 4, self._ladders[place][0][[0, -1]]
+            low = min(ends[0], knots[0] - margins[0] / 2)
+            high = max(ends[1], knots[-1] + margins[-1] / 2)
+            cuts = np.sort(np.r_[knots[:-1] + margins, knots[1:] - margins, low, high])
+            with np.errstate(over="ignore"):
+                edges[int(self.sources[place])] = cuts * self.units[place]
+        return edges
+
+    @functools.cached_property
     def _ladders(self) -> list[tuple[Array, Array]]:
-        runs = (np.unique(each, return_index=True, return_counts=True) for each in self.quantiles.T)
-        return [(knots, (firsts + counts / 2) / _QUANTILES) for knots, firsts, counts in runs]
+        return [_ladder(each, self.overhang) for each in self.quantiles.T]
+
+
+def _ladder(quantiles: Array, overhang: float) -> tuple[Array, Array]:
+    """Return the values between which ranks are interpolated, and their ranks."""
+    knots, firsts, counts = np.unique(quantiles, return_index=True, return_counts=True)
+    places = firsts + counts / 2
+    if (below := overhang * (quantiles[1] - quantiles[0])) > 0:
+        knots, places = np.r_[knots[0] - below, knots], np.r_[places[0] - overhang, places]
+    if (above := overhang * (quantiles[-1] - quantiles[-2])) > 0:
+        knots, places = np.r_[knots, knots[-1] + above], np.r_[places, places[-1] + overhang]
+    return knots, places / _QUANTILES
+
+
+def _power_of_two(sizes: Array) -> Array:
+    """Return the greatest that is no more than each size."""
+    return np.ldexp(0.5, np.frexp(sizes)[1])
+
+
+def _rounded(values: Array, steps: Array) -> Array:
+    steps = np.maximum(steps, np.finfo(np.float64).tiny)
+    return np.rint(values / steps) * steps
 
 
 def _waves(seconds: Array, kind: str) -> list[tuple[float, float]]:

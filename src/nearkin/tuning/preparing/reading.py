@@ -53,6 +53,32 @@ def read_columns(X: Any, like: Table | None = None) -> Table:
     return table if like is None else replace(like, cells=table.cells, levels=table.levels)
 
 
+def with_empty_columns_like(table: Table, X: Any) -> Table:
+    """Return a table whose empty columns, of which nothing is known, take the kinds of X's."""
+    empty = {column for column, levels in table.levels.items() if not len(levels)}
+    if not empty:
+        return table
+    new = read_columns(X)
+    kinds = tuple((new if place in empty else table).kinds[place] for place in range(X.shape[1]))
+    levels = {column: each for column, each in table.levels.items() if kinds[column] in WORDED}
+    return replace(
+        table, kinds=kinds, levels=levels, untidy=(*table.untidy, *empty.intersection(new.untidy))
+    )
+
+
+def with_texts_found(table: Table, before: Table) -> Table:
+    """Return a table whose categories are texts, where it took the rows since `before` to tell."""
+
+    def seems_prose(rows: Table, column: int) -> bool:
+        return table.kinds[column] == CATEGORY and _is_prose(pd.unique(rows.levels[column]))
+
+    kinds = tuple(
+        TEXT if seems_prose(table, column) and not seems_prose(before, column) else kind
+        for column, kind in enumerate(table.kinds)
+    )
+    return replace(table, kinds=kinds)
+
+
 def _read_plain(X: Any, like: Table | None) -> Table | None:
     """Read all the columns at once, if they are all numbers."""
     dtypes = {X.dtype} if isinstance(X, np.ndarray) else set(X.dtypes)

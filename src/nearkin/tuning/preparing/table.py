@@ -16,6 +16,7 @@ NUMBER, BOOLEAN, DATE, CATEGORY, TEXT = KINDS = "number", "boolean", "date", "ca
 WORDED = CATEGORY, TEXT
 
 _CHUNK_CELLS = 1 << 16
+_ERASED = ""  # Stands for any level of a column that was left out. No cell is read as it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Table(Record):
     cells: Array  # (n_rows, n_columns) float64
     levels: dict[int, Array]  # The strings of each column of categories or texts.
     untidy: tuple[int, ...] = ()  # The columns of amounts in which other text is read as a gap.
+    # The columns of names or codes. They count only as filled or not, and are not shown or saved.
+    left_out: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -36,6 +39,8 @@ class Table(Record):
         worded = {place for place, kind in enumerate(self.kinds) if kind in WORDED}
         if not set(self.kinds) <= set(KINDS) or set(self.levels) != worded:
             raise ValueError("The table's columns do not match their kinds")
+        if not set(self.left_out) <= worded:
+            raise ValueError("A column of amounts is left out")
         if len(self.headings) != len(self.kinds):
             raise ValueError("The table's columns do not match their names")
         for column, strings in self.levels.items():
@@ -68,27 +73,34 @@ class Table(Record):
             levels[column] = appended(strings, more.levels[column])
         return replace(self, cells=appended(self.cells, cells), levels=levels)
 
-    def minus(self, rows: Array) -> "Table":
-        """Return the table with some rows emptied, and without the strings only they had."""
+    def erased(self) -> "Table":
+        """Return the table with no more of the columns left out than which cells are filled."""
+        if not self.left_out:
+            return self
         cells = self.cells.copy()
-        cells[rows] = np.nan
-        return replace(self, cells=cells).take(slice(None))
+        cells[:, self.left_out] *= 0  # A gap stays NaN.
+        levels = dict.fromkeys(self.left_out, np.array([_ERASED], object))
+        return replace(self, cells=cells, levels=self.levels | levels)
 
     def values(self, rows: Array | slice = slice(None)) -> Array:
         """Return rows as an object array of their original values, with None for a gap."""
         cells = self.cells[rows]
         values = np.full(cells.shape, None, object)
         for column, kind in enumerate(self.kinds):
-            filled = ~np.isnan(cells[:, column])
-            values[filled, column] = _originals(
-                cells[filled, column], kind, self.levels.get(column)
-            )
+            if column not in self.left_out:
+                filled, levels = ~np.isnan(cells[:, column]), self.levels.get(column)
+                values[filled, column] = _originals(cells[filled, column], kind, levels)
         return values
 
     @functools.cached_property
     def fingerprints(self) -> Array:
         """A hash of each row's values, never 0, and the same in every table and process."""
-        hashes = {column: hash_strings(strings) for column, strings in self.levels.items()}
+        hashes = {
+            column: np.zeros(len(strings), np.uint64)
+            if column in self.left_out
+            else hash_strings(strings)
+            for column, strings in self.levels.items()
+        }
         salts = _scramble(np.arange(1, len(self.kinds) + 1, dtype=np.uint64))
         prints = np.empty(len(self), np.uint64)
         step = max(1, _CHUNK_CELLS // len(self.kinds))
@@ -125,7 +137,8 @@ def _used_levels(codes: Array, levels: Array) -> tuple[Array, Array]:
 
 def _originals(cells: Array, kind: str, levels: Any) -> Any:
     if kind in WORDED:
-        return levels[cells.astype(np.int64)]
+        strings = levels[cells.astype(np.int64)]
+        return np.where(strings == _ERASED, None, strings)
     if kind == DATE:
         return pd.DatetimeIndex(np.rint(cells * 1e6).astype("M8[us]")).to_numpy(object)
     if kind == BOOLEAN:

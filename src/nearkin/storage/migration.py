@@ -1,0 +1,52 @@
+"""From an earlier format's tree and arrays to today's. The decoder knows only today's."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nearkin.runtime.memory import Array, frozen
+from nearkin.storage.container import Contents
+
+# The fields that hold a value for each row, by record.
+_BY_ROW = {
+    "Blend": "fingerprints",
+    "Fitted": "multiplicities",
+    "Labels": "codes",
+    "Numbers": "values",
+    "Table": "cells",
+}
+
+
+def upgrade(contents: Contents) -> None:
+    """Change a file's contents, in place, to what this version would have written."""
+    for name, fields in _records(contents.header["model"]):
+        if name == "Fitted":
+            _close_up(name, fields, [fields["index"]], contents.arrays)
+        elif name == "Blend":
+            _close_up(name, fields, fields["indexes"]["tuple"], contents.arrays)
+
+
+def _close_up(name: str, fields: dict[str, Any], indexes: list[Any], arrays: list[Array]) -> None:
+    """Format 1 left a blank for every row ever removed, and kept the row numbers in the index."""
+    index = indexes[0].get("index", {})
+    if "numbers" not in index:
+        return
+    numbers = arrays[index["numbers"]["array"]]
+    for each, own in _records({"record": [name, fields]}):
+        if each in _BY_ROW and (node := own[_BY_ROW[each]]) is not None:
+            arrays.append(frozen(np.take(arrays[node["array"]], numbers, axis=0)))
+            node["array"] = len(arrays) - 1
+    numbering = {"n_dropped": index["count"] - len(numbers), "kept": index["numbers"]}
+    fields["numbering"] = {"record": ["Numbering", numbering]}
+
+
+def _records(node: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the name and the fields of each record in a tree."""
+    if isinstance(node, dict):
+        if "record" in node:
+            yield tuple(node["record"])
+        node = list(node.values())
+    for child in node if isinstance(node, list) else ():
+        if isinstance(child, dict | list):
+            yield from _records(child)
