@@ -252,3 +252,14 @@ def test_only_a_fitted_model_is_saved(path):
         nearkin.save({"model": 1}, path)
     with pytest.raises(TypeError, match="model first"):
         nearkin.save(path, NearestNeighbors())
+
+
+def test_notes_stay_with_a_loaded_model_until_they_are_replaced(path):
+    nearkin.save(nearkin.NearestNeighbors().fit([[0], [1]]), path, notes={"units": ["cm"]})
+    model, notes = load_with_notes(path)
+    notes["units"].clear()
+
+    nearkin.save(model.partial_fit([[2]]), path)
+    assert load_with_notes(path)[1] == {"units": ["cm"]}
+    nearkin.save(model, path, notes={})
+    assert load_with_notes(path)[1] == {}

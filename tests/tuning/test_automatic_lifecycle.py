@@ -14,6 +14,7 @@ from nearkin import AutoKNNClassifier, AutoKNNRegressor
 from nearkin.estimators.targets import read_labels, read_numbers
 from nearkin.indexes.recipe import Recipe
 from nearkin.tuning.blending.stocking import stock
+from nearkin.tuning.blending.trial import Dataset
 from nearkin.tuning.preparing.reading import read_columns
 
 
@@ -97,19 +98,23 @@ def test_coordinates_put_a_strange_row_far_away(fitted):
     assert strange > 10 * usual.max()
 
 
-def test_updates_equal_a_fresh_model_with_the_same_choices(fitted):
-    original, frame, y = fitted
-    before, model = answers(original, frame), copy.copy(original)
-    for rows in (slice(230, 231), slice(231, 300), slice(300, 310)):
+@pytest.mark.parametrize("kind", [AutoKNNClassifier, AutoKNNRegressor])
+def test_small_updates_equal_a_fresh_model_with_the_same_choices(kind, shop):
+    frame, y = shop(1600)
+    y = grades(y) if kind is AutoKNNClassifier else y
+    original = kind(time_budget=1e-9).fit(frame[:1500], y[:1500])
+    before, model, gone = answers(original, frame), copy.copy(original), [0, 7, 1500, 1575, 40, 41]
+    for rows in (slice(1500, 1501), slice(1501, 1570), slice(1570, 1580)):
         model.partial_fit(frame[rows], y[rows])
-    model.remove([0, 7, 230, 305]).remove(range(40, 60))
-    live = np.setdiff1d(np.arange(310), [0, 7, 230, 305, *range(40, 60)])
+    model.remove(gone[:4]).remove(gone[4:])
+    live = np.setdiff1d(np.arange(1580), gone)
     if hasattr(model, "classes_"):
         (targets,) = read_labels(y[live], len(live), None, None)
     else:
         targets = read_numbers(y[live], len(live))
     table = read_columns(frame, original._fitted.table)
-    fresh = stock(original._fitted.choices, table.take(live), targets, Recipe(), None)
+    data = Dataset(table.take(live), targets, None, None)
+    fresh = stock(original._fitted.choices, data, Recipe(), None)
 
     assert_allclose(answers(model, frame), fresh.predict(table, None), atol=1e-9)
     assert_array_equal(model.row_numbers_, live)

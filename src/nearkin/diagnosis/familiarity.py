@@ -104,7 +104,7 @@ class _Limits:
         self.highs = np.where(bounded, highs + (highs - means.clip(lows, highs)), np.inf)
         self.known = {}
         for place, kind in enumerate(table.kinds):
-            if kind != CATEGORY or place in table.left_out:
+            if kind != CATEGORY or place in table.identifiers:
                 continue
             counts = np.bincount(table.codes(place) + 1, minlength=len(table.levels[place]) + 1)
             counts = pd.Series(counts[1:]).groupby(table.levels[place], sort=False).sum()

@@ -5,7 +5,7 @@ Compaction closes up the places of removed rows, so that a sliding window stays 
 """
 
 from collections.abc import Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,12 @@ class Numbering(Record):
 
     n_dropped: int = 0  # By all the compactions so far.
     # Of the rows that the last of them left. Later rows are numbered `place + n_dropped`.
-    kept: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    kept: Array | None = None
 
     def verify(self) -> None:
-        expect(self.kept, np.int64, (self.kept.size,), "the list of row numbers")
-        ends = np.r_[-1, self.kept, len(self.kept) + self.n_dropped]
+        kept = np.empty(0, np.int64) if self.kept is None else self.kept
+        expect(kept, np.int64, (kept.size,), "the list of row numbers")
+        ends = np.r_[-1, kept, len(kept) + self.n_dropped]
         if not 0 <= self.n_dropped < 2**62 or (ends[1:] <= ends[:-1]).any():
             raise ValueError("the row numbers do not count upwards")
 
@@ -35,7 +36,7 @@ class Numbering(Record):
         return index.rows.shape[0] + self.n_dropped
 
     def numbers_at(self, places: Array) -> Array:
-        if not self.n_dropped:
+        if self.kept is None:
             return places
         numbers, early = places + self.n_dropped, places < len(self.kept)
         numbers[early] = self.kept[places[early]]

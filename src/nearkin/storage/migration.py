@@ -22,21 +22,21 @@ def upgrade(contents: Contents) -> None:
     """Change a file's contents, in place, to what this version would have written."""
     for name, fields in _records(contents.header["model"]):
         if name == "Fitted":
-            _close_up(name, fields, [fields["index"]], contents.arrays)
+            _close_up(name, fields, fields.get("index", {}), contents.arrays)
         elif name == "Blend":
-            _close_up(name, fields, fields["indexes"]["tuple"], contents.arrays)
+            _close_up(name, fields, fields["indexes"]["tuple"][0], contents.arrays)
 
 
-def _close_up(name: str, fields: dict[str, Any], indexes: list[Any], arrays: list[Array]) -> None:
+def _close_up(name: str, fields: dict[str, Any], node: Any, arrays: list[Array]) -> None:
     """Format 1 left a blank for every row ever removed, and kept the row numbers in the index."""
-    index = indexes[0].get("index", {})
+    index = node.get("index", {})
     if "numbers" not in index:
         return
     numbers = arrays[index["numbers"]["array"]]
     for each, own in _records({"record": [name, fields]}):
-        if each in _BY_ROW and (node := own[_BY_ROW[each]]) is not None:
-            arrays.append(frozen(np.take(arrays[node["array"]], numbers, axis=0)))
-            node["array"] = len(arrays) - 1
+        if each in _BY_ROW and (held := own[_BY_ROW[each]]) is not None:
+            arrays.append(frozen(np.take(arrays[held["array"]], numbers, axis=0)))
+            held["array"] = len(arrays) - 1
     numbering = {"n_dropped": index["count"] - len(numbers), "kept": index["numbers"]}
     fields["numbering"] = {"record": ["Numbering", numbering]}
 

@@ -32,9 +32,8 @@ def _without_lost_labels(origin: Any, model: Any) -> Any:
         return column | {"spellings": tuple(each for each in column["spellings"] if each in held)}
 
     table = model._fitted.table  # Encoding the model has compacted it.
-    levels = {place: each for place, each in table.levels.items() if place not in table.left_out}
     types = {
-        name: pruned(column, levels.get(place, ()))
+        name: pruned(column, table.levels_in_use(place) if place in table.levels else ())
         for place, (name, column) in enumerate(origin["types"].items())
     }
     target_type = pruned(origin["target_type"], getattr(model, "classes_", ()))

@@ -132,8 +132,10 @@ def _compare(saved: Saved, table: FileTable) -> list[Finding]:
 
     categories = {each.name: "category" for each in saved.model.columns_ if each.kind == "category"}
     X = saved.model.training_rows().astype(categories)
-    X_test = saved.inputs(table).copy()
-    X_test[X.columns[X.isna().all()]] = None  # The model has not kept them.
+    X_test, identifiers = saved.inputs(table).copy(), list(saved.model._fitted.table.identifiers)
+    X[X.columns[identifiers]] = X_test[X.columns[identifiers]] = (
+        None  # The model has not kept them.
+    )
     findings = diagnose(X, model=saved.model, X_test=X_test)
     return [
         replace(finding, evidence=_POSITIONS.sub(lines, finding.evidence))

@@ -171,12 +171,12 @@ class Automatic(Compacting, SelfTuning):
     def training_rows(self, rows: Any = None) -> Any:
         """Return a DataFrame of the training rows numbered `rows`, or of all of them.
 
-        A column that was left out because its values seldom repeat, such as names, is empty.
+        Values that the model leaves out because they seldom repeat, such as names, are None.
         """
         blend = self._blend()
         index, numbering, table = blend.indexes[0], blend.numbering, blend.table
         places = updates.live_places(index) if rows is None else numbering.places_of(rows, index)
-        values, numbers = table.values(places), numbering.numbers_at(places)
+        values, numbers = table.take(places).values(), numbering.numbers_at(places)
         return pd.DataFrame(values, numbers, list(table.headings)).infer_objects()
 
     def plot_scores(self, ax: Any = None) -> Any:
@@ -272,7 +272,7 @@ class Automatic(Compacting, SelfTuning):
         return stocking.compacted(blend, self.n_jobs)
 
     def _to_save(self) -> Blend:
-        """The model itself keeps the columns left out, to notice if their values come to repeat."""
+        """The model itself keeps the values that it leaves out, in case they come to repeat."""
         blend = super()._to_save()
         return replace(blend, table=blend.table.erased())
 

@@ -9,7 +9,7 @@ from nearkin.estimators.targets import Labels
 from nearkin.tuning.blending.blend import Blend, Choices
 from nearkin.tuning.preparing.measures import CYCLES
 from nearkin.tuning.preparing.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED
-from nearkin.wording import listed, printable, quoted
+from nearkin.wording import counted, listed, printable, quoted
 
 _COLUMNS_SHOWN, _CLASSES_SHOWN = 30, 10
 
@@ -51,8 +51,8 @@ def list_columns(blend: Blend) -> tuple[Column, ...]:
         periods.setdefault(int(source), set()).add(period)
     scaled = any(panel.space.scaling != "none" for panel in blend.choices.panels)
     treatments = [
-        _identifier(place in n_tokens)
-        if place in table.left_out
+        _identifier(len(table.identifiers[place]), place in n_tokens)
+        if place in table.identifiers
         else _treatment(kind, periods.get(place), n_tokens.get(place, 0), scaled)
         + "; other text is a gap" * (place in table.untidy)
         for place, kind in enumerate(table.kinds)
@@ -106,8 +106,10 @@ def summarise(blend: Blend) -> str:
     return "\n".join([*lines, "", *notes] if notes else lines)
 
 
-def _identifier(has_gaps: bool) -> str:
-    return "only its gaps count" if has_gaps else "left out: its values seldom repeat"
+def _identifier(n_common: int, has_flags: bool) -> str:
+    if n_common:
+        return f"{counted(n_common, 'common value')}; the others are left out"
+    return "only its gaps count" if has_flags else "left out: its values seldom repeat"
 
 
 def _treatment(kind: str, periods: set[float] | None, n_tokens: int, scaled: bool) -> str:

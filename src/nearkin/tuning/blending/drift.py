@@ -83,7 +83,7 @@ def _chunks(blend: Blend, places: Array) -> Iterator[Array]:
 
 def _bins(blend: Blend, places: Array, known_only: bool = False) -> Array:
     """Return a key for each bin of each of some rows, less any tokens that are not `known`."""
-    table, encoder = replace(blend.table.take(places), left_out=()), blend.choices.encoder
+    table, encoder = replace(blend.table.take(places), identifiers={}), blend.choices.encoder
     known = {flags.source: flags.tokens for flags in encoder.flags}
     columns = []
     for column, kind in enumerate(table.kinds):
@@ -92,11 +92,10 @@ def _bins(blend: Blend, places: Array, known_only: bool = False) -> Array:
             keys = token_hashes(table, column)
             columns.append(keys[np.isin(keys, known.get(column, []))] if known_only else keys)
         else:
-            if (edges := encoder.measures.bin_edges.get(column)) is not None:
-                bins = edges.searchsorted(cells)
-            else:  # It was constant, and has two bins: that value, and all others.
+            if (bins := encoder.measures.bins(column, cells)) is None:
+                # It was constant, and has two bins: that value, and all others.
                 bins = cells != np.fmax.reduce(blend.table.cells[:_SMALL_TABLE, column])
-            columns.append(np.where(np.isnan(cells), _GAP_BIN, 1 + bins))
+            columns.append(np.where(np.isnan(cells), _GAP_BIN, 2 + bins))
     if isinstance(blend.targets, Labels):
         columns.append(blend.targets.codes[places])
     salted = [keys.astype(np.uint64) ^ np.uint64(place << 32) for place, keys in enumerate(columns)]

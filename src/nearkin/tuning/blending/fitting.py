@@ -15,7 +15,7 @@ from nearkin.tuning.blending.choosing import Wishes, choose, choose_untried
 from nearkin.tuning.blending.criterion import Criterion
 from nearkin.tuning.blending.thinning import Thinning
 from nearkin.tuning.blending.trial import Dataset, Trial
-from nearkin.tuning.preparing.flags import identifier_columns
+from nearkin.tuning.preparing.flags import find_identifiers
 from nearkin.tuning.preparing.reading import with_texts_found
 from nearkin.tuning.preparing.table import Table
 
@@ -71,8 +71,8 @@ def _tune(data: Dataset, scoring: Any, wishes: Wishes, seed: int, n_jobs: int | 
 
 def _without_identifiers(table: Table) -> Table:
     rows = np.random.default_rng(0).permutation(len(table))[:_IDENTIFIER_ROWS]
-    sample = replace(table.take(rows), left_out=())
-    return replace(table, left_out=identifier_columns(sample) if table.levels else ())
+    sample = replace(table.take(rows), identifiers={})
+    return replace(table, identifiers=find_identifiers(sample) if table.levels else {})
 
 
 def _ranked(keys: Array | None) -> Array | None:

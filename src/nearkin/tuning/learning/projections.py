@@ -24,7 +24,8 @@ def discriminant_axes(features: Array, targets: Array) -> Array:
     axes = principal_axes(features, 4 * _COMPONENTS) if features.shape[1] > 256 else None
     points = (features if axes is None else features @ axes).astype(np.float64)
     points -= points.mean(axis=0)
-    basis = scipy.linalg.orth(targets - targets.mean(axis=0), 1e-5)
+    # In float32, a perfect fit would leave a scatter below 0.
+    basis = scipy.linalg.orth(targets - targets.mean(axis=0, dtype=np.float64), 1e-5)
     between = basis.T @ points
     within = points.T @ points - between.T @ between
     shrinkage = (0.05 + len(within) / len(points)) * (np.trace(within) / len(within)) + 1e-6

@@ -12,13 +12,13 @@ from nearkin.metrics.base import Rows
 from nearkin.neighbors import starts_of
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
-from nearkin.tuning.preparing.table import TEXT, WORDED, Table, hash_strings
+from nearkin.tuning.preparing.table import LEFT_OUT, TEXT, WORDED, Table, hash_strings
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
 _GAP = ""  # No level or word is empty.
 _TOKENS_IN_ALL, _LEAST_TOKENS = 600, 32
 _MOST_COORDINATES = 24
-_LEAST_COVERAGE = 0.1
+_NEARLY_ALL, _COMMON_ROWS = 0.9, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +76,22 @@ def token_hashes(table: Table, column: int) -> Array:
     return hash_strings(token for text in texts for token in text).repeat(n_rows)
 
 
-def identifier_columns(table: Table) -> tuple[int, ...]:
-    """Return the columns, such as names, whose cells differ and seldom share a token."""
-    table = table.take(np.unique(table.fingerprints, return_index=True)[1])  # Copies share all.
-    return tuple(column for column in table.levels if _is_identifier(table, column))
+def find_identifiers(table: Table) -> dict[int, Array]:
+    """Return the columns, such as names, in which nearly every value matches no other row's.
 
-
-def _is_identifier(table: Table, column: int) -> bool:
-    (codes, texts), telling = _tokenise(table, column), set(_telling_tokens(table, column))
-    counts = np.bincount(codes, minlength=len(texts))[1:]
-    filled = [(text, count) for text, count in zip(texts[1:], counts, strict=True) if text]
-    covered = sum(count for text, count in filled if not telling.isdisjoint(text))
-    is_constant = len({frozenset(text) for text, _ in filled}) < 2
-    return not is_constant and covered < _LEAST_COVERAGE * sum(count for _, count in filled)
+    With each come the few values that are common all the same.
+    """
+    table = table.take(np.unique(table.fingerprints, return_index=True)[1])  # Copies match anyway.
+    identifiers = {}
+    for column, levels in table.levels.items():
+        codes, (_, *texts) = _tokenise(table, column)
+        telling = set(_telling_tokens(table, column))
+        distinct = {frozenset(text) for text in texts if text}
+        if len(distinct) > 1 and np.mean(list(map(telling.isdisjoint, distinct))) >= _NEARLY_ALL:
+            counts = Counter(levels[codes[codes > 0] - 1])
+            common = [level for level, count in counts.items() if level and count >= _COMMON_ROWS]
+            identifiers[column] = np.array(common, object)
+    return identifiers
 
 
 def _telling_tokens(table: Table, column: int) -> list[str]:
@@ -105,11 +108,13 @@ def _telling_tokens(table: Table, column: int) -> list[str]:
 def _tokenise(table: Table, column: int) -> tuple[Array, list[list[str]]]:
     """Return each row's place among the distinct cells, and the tokens of each of those."""
     kind = table.kinds[column]
-    if kind not in WORDED or column in table.left_out:
+    if kind not in WORDED:
         return np.isnan(table.cells[:, column]).astype(np.int64), [[], [_GAP]]
-    texts = [
-        list(dict.fromkeys(_WORD.findall(level.casefold()))) if kind == TEXT else [level]
-        for level in table.levels[column]
-    ]
-    # An erased cell is empty, but no gap.
-    return table.codes(column) + 1, [[_GAP], *([] if text == [_GAP] else text for text in texts)]
+    texts = [_tokens(level, kind) for level in table.levels_in_use(column)]
+    return table.codes(column) + 1, [[_GAP], *texts]
+
+
+def _tokens(level: str, kind: str) -> list[str]:
+    if kind == TEXT:
+        return list(dict.fromkeys(_WORD.findall(level.casefold())))
+    return [] if level == LEFT_OUT else [level]

@@ -24,7 +24,7 @@ class Measures(Record):
     sources: Array  # The table's column.
     periods: Array  # In seconds; 0 unless the measure is the sine of a date.
     phases: Array
-    units: Array  # Near the largest magnitude. The statistics below are in these units.
+    units: Array  # The largest magnitude, or 1 for a sine. The statistics below are in these units.
     means: Array
     deviations: Array
     quantiles: Array  # (_QUANTILES, n_measures)
@@ -43,7 +43,7 @@ class Measures(Record):
         values = _read(table, sources.astype(np.int64), periods, phases)
         varies = np.fmax.reduce(values) > np.fmin.reduce(values)
         values = np.sort(values[:, varies], axis=0)  # Gaps go last.
-        units = _power_of_two(np.fmax.reduce(np.abs(values)))
+        units = np.where(periods[varies] > 0, 1, np.fmax.reduce(np.abs(values)))
         values /= units
         last = np.count_nonzero(~np.isnan(values), axis=0) - 1
         places = np.rint(np.linspace(0, 1, _QUANTILES)[:, None] * last).astype(np.int64)
@@ -58,9 +58,10 @@ class Measures(Record):
         )
 
     def for_updates(self) -> "Measures":
-        """Return measures that give away no row's value, and tell apart rows just past the ends.
+        """Return measures that tell apart rows just past the ends, with rounded statistics.
 
-        An exact quantile is one row's value, and an exact mean yields that of a removed row.
+        An exact quantile is one row's value, and an exact mean yields that of a removed row. Only
+        the units stay exact, so that a column's own unit makes no difference.
         """
         steps = _power_of_two(self.deviations) / 32
         quantiles = np.empty_like(self.quantiles)
@@ -106,19 +107,22 @@ class Measures(Record):
             ranks[place] = np.interp(values[:, place], knots, levels)
         return ranks.T
 
-    @functools.cached_property
-    def bin_edges(self) -> dict[int, Array]:
-        """For each column, cuts that part the values near a quantile, between two, and beyond."""
-        edges = {}
-        for place in np.flatnonzero(self.periods == 0):
-            knots = np.unique(self.quantiles[::_QUANTILES_A_BIN, place])
-            margins, ends = np.diff(knots) / 4, self._ladders[place][0][[0, -1]]
-            low = min(ends[0], knots[0] - margins[0] / 2)
-            high = max(ends[1], knots[-1] + margins[-1] / 2)
-            cuts = np.sort(np.r_[knots[:-1] + margins, knots[1:] - margins, low, high])
-            with np.errstate(over="ignore"):
-                edges[int(self.sources[place])] = cuts * self.units[place]
-        return edges
+    def bins(self, column: int, cells: Array) -> Array | None:
+        """Number the stretches that a column's cells lie in; None if it has no measure.
+
+        A stretch is near a quantile, between two, or past an end. The unit has its own, -1.
+        """
+        if not len(places := np.flatnonzero((self.sources == column) & (self.periods == 0))):
+            return None
+        (place,) = places
+        knots = np.unique(self.quantiles[::_QUANTILES_A_BIN, place])
+        margins, ends = np.diff(knots) / 4, self._ladders[place][0][[0, -1]]
+        low = min(ends[0], knots[0] - margins[0] / 2)
+        high = max(ends[1], knots[-1] + margins[-1] / 2)
+        edges = np.sort(np.concatenate([knots[:-1] + margins, knots[1:] - margins, [low, high]]))
+        with np.errstate(over="ignore"):
+            values = cells / self.units[place]
+        return np.where(np.abs(values) == 1, -1, edges.searchsorted(values))
 
     @functools.cached_property
     def _ladders(self) -> list[tuple[Array, Array]]:

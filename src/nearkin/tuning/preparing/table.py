@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ NUMBER, BOOLEAN, DATE, CATEGORY, TEXT = KINDS = "number", "boolean", "date", "ca
 WORDED = CATEGORY, TEXT
 
 _CHUNK_CELLS = 1 << 16
-_ERASED = ""  # Stands for any level of a column that was left out. No cell is read as it.
+LEFT_OUT = ""  # Stands for any level that was left out. No cell is read as it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +28,9 @@ class Table(Record):
     cells: Array  # (n_rows, n_columns) float64
     levels: dict[int, Array]  # The strings of each column of categories or texts.
     untidy: tuple[int, ...] = ()  # The columns of amounts in which other text is read as a gap.
-    # The columns of names or codes. They count only as filled or not, and are not shown or saved.
-    left_out: tuple[int, ...] = ()
+    # For each column of names or codes, its few common levels, such as "unknown". The others are
+    # left out: they are not compared, shown or saved.
+    identifiers: dict[int, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -39,8 +40,8 @@ class Table(Record):
         worded = {place for place, kind in enumerate(self.kinds) if kind in WORDED}
         if not set(self.kinds) <= set(KINDS) or set(self.levels) != worded:
             raise ValueError("The table's columns do not match their kinds")
-        if not set(self.left_out) <= worded:
-            raise ValueError("A column of amounts is left out")
+        if not set(self.identifiers) <= worded:
+            raise ValueError("A column of amounts is listed among the identifiers")
         if len(self.headings) != len(self.kinds):
             raise ValueError("The table's columns do not match their names")
         for column, strings in self.levels.items():
@@ -73,34 +74,36 @@ class Table(Record):
             levels[column] = appended(strings, more.levels[column])
         return replace(self, cells=appended(self.cells, cells), levels=levels)
 
-    def erased(self) -> "Table":
-        """Return the table with no more of the columns left out than which cells are filled."""
-        if not self.left_out:
-            return self
-        cells = self.cells.copy()
-        cells[:, self.left_out] *= 0  # A gap stays NaN.
-        levels = dict.fromkeys(self.left_out, np.array([_ERASED], object))
-        return replace(self, cells=cells, levels=self.levels | levels)
+    def levels_in_use(self, column: int) -> Array:
+        """Return a column's levels, with LEFT_OUT for each that is."""
+        levels = self.levels[column]
+        if column not in self.identifiers:
+            return levels
+        return np.where(pd.Index(levels, object).isin(self.identifiers[column]), levels, LEFT_OUT)
 
-    def values(self, rows: Array | slice = slice(None)) -> Array:
-        """Return rows as an object array of their original values, with None for a gap."""
-        cells = self.cells[rows]
-        values = np.full(cells.shape, None, object)
+    def erased(self) -> "Table":
+        """Return the table without the levels that are left out."""
+        if not self.identifiers:
+            return self
+        cells, levels = self.cells.copy(), dict(self.levels)
+        for column in self.identifiers:
+            places, levels[column] = pd.factorize(self.levels_in_use(column))
+            cells[:, column] = np.append(places, np.nan)[self.codes(column)]
+        return replace(self, cells=cells, levels=levels)
+
+    def values(self) -> Array:
+        """Return an object array of the original values, with None for a gap or one left out."""
+        values = np.full(self.cells.shape, None, object)
         for column, kind in enumerate(self.kinds):
-            if column not in self.left_out:
-                filled, levels = ~np.isnan(cells[:, column]), self.levels.get(column)
-                values[filled, column] = _originals(cells[filled, column], kind, levels)
+            filled = ~np.isnan(self.cells[:, column])
+            levels = self.levels_in_use(column) if kind in WORDED else None
+            values[filled, column] = _originals(self.cells[filled, column], kind, levels)
         return values
 
     @functools.cached_property
     def fingerprints(self) -> Array:
         """A hash of each row's values, never 0, and the same in every table and process."""
-        hashes = {
-            column: np.zeros(len(strings), np.uint64)
-            if column in self.left_out
-            else hash_strings(strings)
-            for column, strings in self.levels.items()
-        }
+        hashes = {column: hash_strings(self.levels_in_use(column)) for column in self.levels}
         salts = _scramble(np.arange(1, len(self.kinds) + 1, dtype=np.uint64))
         prints = np.empty(len(self), np.uint64)
         step = max(1, _CHUNK_CELLS // len(self.kinds))
@@ -138,7 +141,7 @@ def _used_levels(codes: Array, levels: Array) -> tuple[Array, Array]:
 def _originals(cells: Array, kind: str, levels: Any) -> Any:
     if kind in WORDED:
         strings = levels[cells.astype(np.int64)]
-        return np.where(strings == _ERASED, None, strings)
+        return np.where(strings == LEFT_OUT, None, strings)
     if kind == DATE:
         return pd.DatetimeIndex(np.rint(cells * 1e6).astype("M8[us]")).to_numpy(object)
     if kind == BOOLEAN:
