@@ -30,7 +30,6 @@ from nearkin.storage.files import load_with_notes
 FILES = sorted(Path(__file__).parent.glob("format*/*.nearkin"))
 # These hold caches in a shape that no release reads, so their indexes are always rebuilt.
 STALE = {"format1/graph", "format1/sparse"}
-PROBABILITIES_ARE_UNWEIGHTED = False
 
 
 def label(path):
@@ -45,7 +44,7 @@ def each_file(stems):
 def as_recorded(probabilities, model, path):
     """Format 1 recorded an automatic classifier's shares of the vote, with its class weights."""
     were_weighted = path.parent.name == "format1" and isinstance(model, nearkin.AutoKNNClassifier)
-    if not (PROBABILITIES_ARE_UNWEIGHTED and were_weighted):
+    if not were_weighted:
         return plain(probabilities)
     shares = np.multiply(probabilities, [model.class_weight_[each] for each in model.classes_])
     return plain(shares / shares.sum(axis=1, keepdims=True))

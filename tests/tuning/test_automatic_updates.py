@@ -70,11 +70,12 @@ def quick(kind=AutoKNNClassifier, **settings):
     return kind(n_neighbors=5, **settings)
 
 
-@pytest.mark.parametrize("batch", [120, 1])
+@pytest.mark.parametrize("batch", [72, 1])
 @pytest.mark.parametrize("change", CHANGES)
 def test_added_rows_are_told_apart_as_by_a_refit(change, batch):
+    """They are too few to call for tuning by their number alone."""
     rng, make = np.random.default_rng(0), CHANGES[change]
-    (X, y), (more, more_y), test = make(rng, 800, 0), make(rng, 120, 1), make(rng, 300, 1)
+    (X, y), (more, more_y), test = make(rng, 800, 0), make(rng, 72, 1), make(rng, 300, 1)
     model = quick().fit(X, y)
     for first in range(0, len(more), batch):
         model.partial_fit(more[first : first + batch], more_y[first : first + batch])

@@ -82,7 +82,7 @@ class Automatic(Compacting, SelfTuning):
         """Add a copy of some rows under the next row numbers, or fit a new model.
 
         The rows count at once. The model tunes itself again when they bring new levels, words,
-        classes or ranges, or when a quarter of its rows have changed.
+        classes or ranges, or when a tenth of its rows have changed.
 
         Parameters
         ----------

@@ -25,7 +25,7 @@ class Explanation:
     prediction : label or float, or an array of them with several outputs
         What `predict` returns for the query.
     probabilities : dict or None
-        Each class's share of the vote; with several outputs, a list of such dicts.
+        Each class's `predict_proba`; with several outputs, a list of such dicts.
     rows : ndarray of shape (n,)
         The n neighbours' row numbers in the training data.
     distances : ndarray of shape (n,)

@@ -18,7 +18,7 @@ from nearkin.tuning.blending.blend import Blend
 from nearkin.tuning.preparing.flags import token_hashes
 from nearkin.tuning.preparing.table import WORDED
 
-_MOST_TURNOVER = 1 / 4  # Rows added and removed, over those tuned on.
+_MOST_TURNOVER = 1 / 10  # Rows added and removed, over those tuned on.
 _LEAST_ROWS, _LEAST_SHARE = 5, 1 / 2000  # Tuning would learn nothing from a bin with fewer.
 _SMALL_TABLE = 512  # With fewer rows, even a rounded quantile points to one of them.
 _CHUNK_CELLS = 1 << 16
