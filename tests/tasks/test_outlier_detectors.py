@@ -149,3 +149,23 @@ def test_copies_that_differ_by_rounding_score_as_exact_copies_do(metric):
         for each in (copies, rounded)
     )
     assert_allclose(found, expected)
+
+
+def test_the_automatic_threshold_takes_far_rows_beyond_a_tenth():
+    X = np.r_[np.random.default_rng(0).uniform(50, 500, (60, 2)), cloud()]
+    assert (KNNOutlierDetector().fit_predict(X)[:60] == -1).all()
+
+
+def test_copies_do_not_make_outliers_of_ordinary_rows():
+    X = np.r_[PLANTED, cloud(200)]
+    alone, beside_copies = (
+        KNNOutlierDetector().fit_predict(rows)[:204]
+        for rows in (X, np.r_[X, np.full((800, 2), 99)])
+    )
+    assert_array_equal(beside_copies, alone)
+
+
+def test_the_sides_of_a_grid_are_not_outliers():
+    X = np.indices((30, 30)).reshape(2, -1).T
+    is_corner = np.isin(X, [0, 29]).all(axis=1)
+    assert (KNNOutlierDetector().fit_predict(X)[~is_corner] == 1).mean() > 0.99

@@ -132,7 +132,7 @@ class KNNOutlierDetector(Detector):
         As in `NearestNeighbors`.
     contamination : "auto" or float, default="auto"
         The share of the training rows to call outliers, up to 0.5. "auto" takes those more than
-        three interquartile ranges above the third quartile, and at most a tenth.
+        three interquartile ranges above the third quartile.
     novelty
         As in `LocalOutlierFactor`.
 
@@ -186,6 +186,9 @@ class KNNOutlierDetector(Detector):
         return _SUMMARIES[basis](distances, axis=1)
 
     def _auto_threshold(self, scores: Array) -> float:
-        # Where most rows are copies the quartiles meet, and the fence alone would take the rest.
-        first, third, ninetieth = np.percentile(scores, [25, 75, 90])
-        return float(max(third + 3 * (third - first), ninetieth))
+        apart = scores[scores > 0]  # Copies score 0, which says nothing of the usual spacing.
+        if 10 * len(apart) <= len(scores):
+            return 0.0  # To be no copy is itself rare.
+        first, third = np.percentile(apart, [25, 75])
+        # On a grid the quartiles meet, and the fence alone would take every row at an edge.
+        return float(max(third + 3 * (third - first), 1.1 * third))
