@@ -1,6 +1,7 @@
 import naive
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn.impute
 from hypothesis import given
@@ -158,3 +159,11 @@ def test_pandas_output_keeps_numbers_and_dates_in_their_types():
     assert [each.kind for each in filled.dtypes] == list("fOMiii")
     assert list(filled.index) == list("wxyz") and list(filled)[:3] == list(X)
     assert filled.notna().all(axis=None)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pd.DataFrame.to_numpy, pl.from_pandas])
+def test_times_keep_their_zone(form):
+    times = pd.date_range("2020-01-01 00:30", periods=3, tz="Asia/Tokyo")
+    X = pd.DataFrame({"kg": [1.0, 2, 3], "seen": times.where([True, False, True])})
+    filled = KNNImputer(metric="gower").fit_transform(form(X))
+    assert [time.isoformat() for time in filled[:, 1]] == [time.isoformat() for time in times]

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import parameters
 from nearkin.estimators.base import GAP_METRICS, check_names, check_width, show_columns
-from nearkin.estimators.columns import CategoryCodes, column_names, is_missing
+from nearkin.estimators.columns import CategoryCodes, column_names, columns_of, is_missing
 from nearkin.estimators.inputs import as_rows, check_finite
 from nearkin.indexes.base import Index
 from nearkin.indexes.choose import build_index
@@ -32,6 +32,7 @@ class Donated(Record):
     codes: CategoryCodes | None  # Under Gower's distance.
     typical: Array  # For a gap without donors. NaN for a column that has no values.
     had_gaps: Array
+    keeps_zones: bool = False  # Otherwise times come back in UTC, without a zone.
 
     def verify(self) -> None:
         width = self.index.metric.width
@@ -112,7 +113,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
             metric = functools.partial(_call_metric, metric, self.missing_values)
         index = build_index(rows, make_metric(metric, settings, rows), "auto", k, self.n_jobs)
         typical, had_gaps = typical_values(rows, _voted(codes)), np.isnan(rows.max(axis=0))
-        self._adopt(Donated(index, column_names(X), codes, typical, had_gaps))
+        self._adopt(Donated(index, column_names(X), codes, typical, had_gaps, keeps_zones=True))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -132,6 +133,8 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         rows[wanted] = donors.fill(rows, wanted)
         if fitted.codes is not None:
             rows = _restore(X, rows, wanted, fitted.codes)
+            if fitted.keeps_zones:
+                _restore_zones(X, rows, fitted.codes)
         if self.keep_empty_features:
             rows[:, empty] = 0
         elif empty.any():
@@ -223,6 +226,21 @@ def _restore(X: Any, rows: Array, filled: Array, codes: CategoryCodes) -> Array:
     changed = decoded.any(axis=1)
     cells[decoded] = codes.decode(rows[changed])[decoded[changed]]
     return cells
+
+
+def _restore_zones(X: Any, cells: Array, codes: CategoryCodes) -> None:
+    """Move each column of times from UTC back to the zone that it has in X, if any."""
+    for place, column in enumerate(columns_of(X)):
+        if codes.contents[place] != "dates":
+            continue
+        zone = getattr(column.dtype, "tz", None) or getattr(column.dtype, "time_zone", None)
+        if column.dtype == object:
+            zone = next((cell.tzinfo for cell in column if getattr(cell, "tzinfo", None)), None)
+        if zone is not None:
+            import pandas as pd
+
+            times = pd.to_datetime(cells[:, place], utc=True).tz_convert(zone)
+            cells[:, place] = times.to_pydatetime()
 
 
 def _typed_frame(cells: Array, X: Any) -> Any:
