@@ -1,3 +1,5 @@
+import uuid
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+import nearkin
 from nearkin import KNNRecommender
 from nearkin.rules import suggestions
 
@@ -27,9 +30,11 @@ def naive_weights(sets, k):
     for owner, likes in sets.items():
         others = [o for o in sets if o in leaders.values() and sets[o] != likes and sets[o] & likes]
         squares = {o: len(likes & sets[o]) ** 2 / (len(likes) * len(sets[o])) for o in others}
-        for other in sorted(others, key=lambda o: -squares[o])[:k]:
-            shared = len(likes & sets[other])
-            weights[owner, other] = squares[other] ** 0.5 * shared / (shared + 10)
+        for near in [likes] + [sets[o] for o in sorted(others, key=lambda o: -squares[o])[:k]]:
+            shared = len(likes & near)
+            for other in (o for o in sets if sets[o] == near and o != owner and shared):
+                cosine = shared / (len(likes) * len(near)) ** 0.5
+                weights[owner, other] = cosine * shared / (shared + 10)
     return weights
 
 
@@ -198,3 +203,151 @@ def test_one_user_gets_what_a_list_of_users_does(user):
     table = two_camps()
     model = KNNRecommender().fit(table.assign(user=2 * table.user))
     pd.testing.assert_frame_equal(model.recommend(user, 3), model.recommend([user, 2], 3)[:3])
+
+
+def drawn(values, *shares):
+    return lambda rng, n: rng.choice(values, n, p=np.divide(shares, sum(shares)))
+
+
+AMOUNTS = {
+    "quantities": drawn([1, 2, 3], 65, 25, 10),
+    "one or two": drawn([1, 2], 60, 40),
+    "even quantities": drawn([1, 2, 3], 1, 1, 1),
+    "up to five": drawn([1, 2, 3, 4, 5], 40, 25, 15, 10, 10),
+    "clicks": lambda rng, n: 1 + rng.poisson(8, n),
+    "minutes": lambda rng, n: rng.integers(1, 180, n),
+    "spend": lambda rng, n: rng.uniform(5, 99, n).round(2),
+    "log1p of few plays": lambda rng, n: np.log1p(rng.geometric(0.2, n)),
+    "log1p of many plays": lambda rng, n: np.log1p(rng.integers(1, 100, n)).astype("f4"),
+    "log1p of a long tail": lambda rng, n: np.log1p(np.ceil(rng.lognormal(4, 1, n))),
+    "log of plays": lambda rng, n: np.log(rng.geometric(0.5, n)),
+    "standardised plays": lambda rng, n: (rng.geometric(0.2, n) - 5) / 20**0.5,
+}
+
+
+@pytest.mark.parametrize("name", AMOUNTS)
+def test_amounts_are_not_taken_for_stars(name):
+    rng = np.random.default_rng(0)
+    users = rng.integers(300, size=2400)
+    orders = pd.DataFrame({"user": users, "item": users % 5 * 20 + rng.zipf(1.3, 2400) % 30})
+    with_amounts = KNNRecommender().fit(orders.assign(rating=AMOUNTS[name](rng, 2400)))
+    pd.testing.assert_frame_equal(
+        with_amounts.recommend(), KNNRecommender().fit(orders).recommend()
+    )
+
+
+@pytest.mark.parametrize("heading", ["rating", "quantity"])
+@pytest.mark.parametrize(
+    ("draw", "least"),
+    [
+        (drawn([1, 2, 3, 4, 5], 1, 1, 1, 1, 1), 3),
+        (drawn([1, 2, 3, 4, 5], 2, 2, 6, 20, 70), 3),
+        (drawn([1, 2, 3, 4, 5], 15, 30, 30, 15, 10), 3),
+        (drawn([1, 2, 3], 1, 3, 6), 2),
+        (drawn([1, 5], 8, 2), 3),
+        (drawn([0, 1], 9, 1), 0.5),
+        (drawn([-1, 1], 1, 9), 0),
+        (drawn([-1, 1, 2, 3, 40], 5, 60, 20, 10, 5), 0),  # Returned goods.
+        (drawn([0, 1, 2, 3, 40], 60, 20, 10, 5, 5), 1),  # Shown, and never clicked.
+        (drawn(np.log1p([0, 1, 2, 40]), 90, 6, 3, 1), np.log(2)),
+        (lambda rng, n: rng.integers(1, 11, n) / 2, 2.75),
+        (lambda rng, n: rng.integers(1, 11, n), 5.5),
+        (lambda rng, n: rng.integers(101, size=n), 50),
+        (lambda rng, n: rng.normal(3.5, 1, n).clip(1, 5), 3),
+        (lambda rng, n: rng.uniform(-10, 10, n).round(2), 0),
+    ],
+)
+def test_ratings_keep_their_dislikes(draw, least, heading):
+    table = two_camps(60, 60)[["user", "item"]]
+    table[heading] = draw(np.random.default_rng(0), len(table))
+    assert KNNRecommender().fit(table).min_rating_ == pytest.approx(least)
+
+
+def test_a_melted_matrix_is_read_as_its_ratings():
+    table = two_camps()
+    matrix = table.pivot(index="user", columns="item", values="rating")
+    melted = matrix.melt(ignore_index=False).reset_index().astype({"item": int})
+    pd.testing.assert_frame_equal(*(KNNRecommender().fit(X).recommend() for X in (melted, table)))
+
+
+ID_TYPES = [int, float, str, lambda number: f"{number:.1f}", lambda number: f"{number:03}"]
+
+
+@pytest.mark.parametrize(
+    ("fitted", "asked"), [pair for kind in ID_TYPES[1:] for pair in ((int, kind), (kind, int))]
+)
+def test_ids_of_another_type_are_matched(fitted, asked):
+    table = two_camps()
+    model = KNNRecommender().fit(
+        table.assign(user=table.user.map(fitted), item=table.item.map(fitted))
+    )
+    for ask in (
+        lambda kind: model.recommend(kind(1)).drop(columns="user"),
+        lambda kind: model.recommend([kind(1), fitted(2), kind(999)]).drop(columns="user"),
+        lambda kind: model.similar_items(kind(3)),
+        lambda kind: model.explain(kind(1), kind(3)),
+        lambda kind: pd.DataFrame(model.predict([(kind(1), kind(2)), (kind(1), kind(3))])),
+    ):
+        pd.testing.assert_frame_equal(ask(asked), ask(fitted))
+
+
+@pytest.mark.parametrize(
+    ("known", "asked", "is_same"),
+    [
+        (uuid.UUID(int=7), str(uuid.UUID(int=7)), True),
+        (2**60 + 1, str(2**60 + 1), True),
+        (2**60 + 1, str(2**60), False),
+        ("7", "07", False),
+        (7, "7.5", False),
+        (7, None, False),
+    ],
+)
+def test_an_id_is_matched_only_by_what_it_spells(known, asked, is_same):
+    model = KNNRecommender().fit([(known, "tea")])
+    assert model.recommend([asked]).empty == is_same
+
+
+def test_ids_that_cannot_be_told_apart_are_refused():
+    with pytest.raises(ValueError, match="both 1 and '1' as user ids"):
+        KNNRecommender().fit([(1, "tea"), ("1", "jam"), ("Ann", "oil")])
+    with pytest.raises(ValueError, match="too long for float64"):
+        KNNRecommender().fit(np.array([(2**60, 1, 4.5), (2**60 + 1, 2, 3)]))
+    with pytest.raises(ValueError, match="too long for float64"):
+        KNNRecommender().fit([(2**60 + 1, "tea")]).recommend(2.0**60)
+    with pytest.raises(ValueError, match="7 could be '07' or '7'"):
+        KNNRecommender().fit([("7", "tea"), ("07", "jam")]).recommend(7)
+
+
+def test_swapped_columns_are_refused():
+    table = two_camps().set_axis(["customer", "film", "stars"], axis=1)
+    with pytest.raises(ValueError, match=r"fitted on \['customer', 'film'\]"):
+        KNNRecommender().fit(table).predict(table[["film", "customer"]])
+
+
+@pytest.mark.parametrize("based_on", BASES)
+def test_twins_inform_a_rating(based_on, tmp_path):
+    table = [(u, i, 5 if (u + i) % 2 else 1) for u in range(12) for i in range(8)]
+    table.remove((1, 3, 1))
+    nearkin.save(KNNRecommender(based_on=based_on).fit(table), tmp_path / "model")
+    model = nearkin.load(tmp_path / "model")
+    assert model.predict([(1, 3)])[0] < 2.5  # The mean is 3.
+    assert model.explain(1, 3).rating.tolist() == [1] * (3 if based_on == "item" else 5)
+
+
+@pytest.mark.parametrize("based_on", BASES)
+@pytest.mark.parametrize("k", [1, 20])
+def test_a_predicted_rating_follows_from_the_ratings_that_explain_it(based_on, k):
+    # Everyone gives, and everything gets, as many 1s as 5s: so all ratings are expected to be 3.
+    stars = np.kron([np.roll([5, 5, 1, 1, 0], step) for step in range(5)], np.ones((2, 3)))
+    model = KNNRecommender(k, based_on=based_on).fit(scipy.sparse.csr_array(stars))
+    for user, item in np.ndindex(4, 15):
+        shown = model.explain(user, item)
+        assert not ((shown.user == user) & (shown.item == item)).any()
+        expected = 3 + shown.weight @ (shown.rating - 3) / (shown.weight.sum() + 1)
+        assert model.predict([(user, item)])[0] == pytest.approx(expected)
+
+
+def test_many_users_with_the_same_likes_outweigh_a_few_others():
+    baskets = [["tea"], *[["tea", "jam"]] * 50, ["tea", "oil", "figs"], ["tea", "oil", "rye"]]
+    table = [(user, item) for user, basket in enumerate(baskets) for item in basket]
+    assert KNNRecommender(based_on="user").fit(table).recommend(0, 1).item.tolist() == ["jam"]

@@ -13,11 +13,12 @@ from nearkin.runtime.memory import Array, check_fits
 _DOUBT = 10
 
 
-def nearest_by_likes(likes: Any, k: int, n_jobs: int | None) -> tuple[Array, Array]:
-    """Return tables of each row's nearest by cosine and of their weights, which are 0 for padding.
+def nearest_by_likes(likes: Any, k: int, n_jobs: int | None) -> tuple[Array, Array, Array]:
+    """Return tables of each row's nearest by cosine and of their weights, and each row's leader.
 
-    `likes` is a CSR matrix of ones. Identical rows count once, through the first of them: the
-    hundred items that only one user knows would otherwise be all of each other's neighbours.
+    `likes` is a CSR matrix of ones. Twins, which are identical rows, take one place through their
+    leader, the first of them: the hundred items that only one user knows would otherwise be all
+    of each other's neighbours. Padding has weight 0, and an empty row leads only itself.
     """
     leaders, groups = _distinct_rows(likes)
     k = min(k, len(leaders) - 1)
@@ -30,8 +31,15 @@ def nearest_by_likes(likes: Any, k: int, n_jobs: int | None) -> tuple[Array, Arr
         nearest, cosines = found.rows.reshape(-1, k), 1 - found.distances.reshape(-1, k)
         lengths = np.sqrt(np.diff(rows.indptr))
         shared = np.rint(cosines * lengths[:, None] * lengths[nearest])
-        neighbors[:-1], weights[:-1] = leaders[nearest], cosines * shared / (shared + _DOUBT)
-    return neighbors[groups], weights[groups]
+        neighbors[:-1], weights[:-1] = leaders[nearest], cosines * trust(shared)
+    own_leaders = np.arange(len(groups))
+    own_leaders[groups >= 0] = leaders[groups[groups >= 0]]
+    return neighbors[groups], weights[groups], own_leaders
+
+
+def trust(shared: Array) -> Array:
+    """Return the share of a similarity that counts, given how many shared likes it rests on."""
+    return shared / (shared + _DOUBT)
 
 
 def _distinct_rows(likes: Any) -> tuple[Array, Array]:

@@ -1,10 +1,8 @@
 """Who has met which item, and what they thought of it."""
 
 import functools
-import math
-import numbers
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +12,8 @@ from nearkin.estimators.columns import column_names, columns_of
 from nearkin.neighbors import starts_of
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
+from nearkin.tasks.feedback import least_like
+from nearkin.tasks.ids import Register, as_ids, encode
 
 # An average is pulled towards the overall one as if by this many ordinary ratings.
 _PRIOR_RATINGS = 5
@@ -25,18 +25,24 @@ class Ratings(Record):
     items: Array  # The most liked first.
     table: Any  # CSR, users by items. NaN is an item met but not rated.
     min_rating: float  # The lowest that is a like.
+    headings: tuple[str, ...] = ()  # Of the user and item columns, if they had any.
 
     @classmethod
     def read(cls, X: Any, y: Any, min_rating: Any) -> "Ratings":
         """A pair that is repeated counts once, with the mean of its ratings."""
         user_ids, item_ids, values = _read_columns(X, y)
-        user_codes, users = _encode(user_ids, "user")
-        item_codes, items = _encode(item_ids, "item")
+        user_codes, users = encode(user_ids, "user")
+        item_codes, items = encode(item_ids, "item")
         by_item = _means(values, item_codes, user_codes)
-        threshold = _least_like(min_rating, values[~np.isnan(values)])
+        if _is_unrolled(by_item):
+            rated = ~np.isnan(values)
+            user_codes, users = encode(user_ids[rated], "user")
+            item_codes, items = encode(item_ids[rated], "item")
+            by_item = _means(values[rated], item_codes, user_codes)
+        threshold = least_like(min_rating, values, by_item.data)
         n_likes = np.add.reduceat(~(by_item.data < threshold), by_item.indptr[:-1], dtype=np.int32)
         order = np.argsort(-n_likes, kind="stable")
-        return cls(users, items[order], by_item[order].T.tocsr(), threshold)
+        return cls(users, items[order], by_item[order].T.tocsr(), threshold, _headings(X))
 
     def verify(self) -> None:
         table = self.table
@@ -58,10 +64,20 @@ class Ratings(Record):
         if len(ids) == 1 and ids.dtype == self.users.dtype and ids.dtype.kind in "iu":
             place = self.users.searchsorted(ids)  # Asking pandas takes ten times as long.
             return np.where(self.users.take(place, mode="clip") == ids, place, -1)
-        return self._lookups[0].get_indexer(ids)
+        return self._registers[0].places(ids)
 
     def item_numbers(self, ids: Array) -> Array:
-        return self._lookups[1].get_indexer(ids)
+        return self._registers[1].places(ids)
+
+    def pair_numbers(self, X: Any) -> tuple[Array, Array]:
+        """Return the numbers of the users and of the items in a table."""
+        user_ids, item_ids, *_ = read_pairs(X)
+        if self.headings != _headings(X) == self.headings[::-1]:
+            raise ValueError(
+                f"X has the columns {list(_headings(X))}, but the recommender was fitted on "
+                f"{list(self.headings)}. Select those, in that order."
+            )
+        return self.user_numbers(user_ids), self.item_numbers(item_ids)
 
     def item_ids(self, numbers: Array) -> Any:
         """Return a column of the items' ids, with a gap for -1."""
@@ -69,9 +85,7 @@ class Ratings(Record):
 
     def given(self, users: Array, items: Array) -> tuple[Array, Array]:
         """Return whether each user has met each item, and the rating or NaN; both broadcast."""
-        keys = users * len(self.items) + items
-        places = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
-        met = self._keys[places] == keys
+        met, places = _find(self._keys, users * len(self.items) + items)
         return met, np.where(met, self.table.data[places], np.nan)
 
     def expected(self, users: Array, items: Array) -> Array:
@@ -79,14 +93,23 @@ class Ratings(Record):
         mean, user_leans, item_leans = self._baseline
         return mean + user_leans[users] + item_leans[items]
 
+    def surprises(self) -> tuple[Array, Array, Array]:
+        """Return each rating's user and item, and how far it is above the expected one."""
+        users, items, values = self._rated()
+        return users, items, values - self.expected(users, items)
+
+    def _rated(self) -> tuple[Array, Array, Array]:
+        rated = ~np.isnan(self.table.data)
+        return *np.divmod(self._keys[rated], len(self.items)), self.table.data[rated]
+
     @functools.cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest and the highest rating, or NaN if there are none."""
         return float(np.fmin.reduce(self.table.data)), float(np.fmax.reduce(self.table.data))
 
     @functools.cached_property
-    def _lookups(self) -> tuple[Any, Any]:
-        return pd.Index(self.users), pd.Index(self.items)
+    def _registers(self) -> tuple[Register, Register]:
+        return Register(self.users), Register(self.items)
 
     @functools.cached_property
     def _nullable_items(self) -> Any:
@@ -99,14 +122,36 @@ class Ratings(Record):
 
     @functools.cached_property
     def _baseline(self) -> tuple[float, Array, Array]:
-        rated = ~np.isnan(self.table.data)
-        users, items = np.divmod(self._keys[rated], len(self.items))
-        mean = float(self.table.data[rated].mean())
-        offsets, user_leans = self.table.data[rated] - mean, np.zeros(len(self.users) + 1)
+        users, items, values = self._rated()
+        mean = float(values.mean())
+        offsets, user_leans = values - mean, np.zeros(len(self.users) + 1)
         for _ in range(3):
             item_leans = _leans(items, offsets - user_leans[users], len(self.items))
             user_leans = _leans(users, offsets - item_leans[items], len(self.users))
         return mean, user_leans, item_leans
+
+
+class Tallies(NamedTuple):
+    """How many values share each key, and their total."""
+
+    keys: Array
+    counts: Array
+    totals: Array
+
+    @classmethod
+    def of(cls, keys: Array, values: Array) -> "Tallies":
+        distinct, places = np.unique(keys, return_inverse=True)
+        return cls(distinct, np.bincount(places), np.bincount(places, values))
+
+    def at(self, keys: Array) -> tuple[Array, Array]:
+        found, places = _find(self.keys, keys)
+        return self.counts[places] * found, self.totals[places] * found
+
+
+def _find(ascending: Array, keys: Array) -> tuple[Array, Array]:
+    """Return whether each key is present, and a valid place, which is its own if it is."""
+    places = np.minimum(ascending.searchsorted(keys), len(ascending) - 1)
+    return ascending[places] == keys, places
 
 
 def _leans(owners: Array, offsets: Array, count: int) -> Array:
@@ -146,18 +191,8 @@ def _check_order(names: tuple[Any, ...]) -> None:
         )
 
 
-def as_ids(ids: Any) -> Array:
-    """Return one id, or several, as a 1-D array in which numbers stay numbers."""
-    if type(ids) is int or isinstance(ids, np.number):
-        return np.array([ids])
-    if not pd.api.types.is_list_like(ids):
-        ids = [ids]
-    values = np.asarray(ids) if hasattr(ids, "dtype") else np.fromiter(ids, object)
-    if values.ndim != 1:
-        raise ValueError(f"The ids have shape {values.shape}. Pass one, or a flat list of them.")
-    if values.dtype != object or pd.api.types.infer_dtype(values) == "string":
-        return values
-    return pd.Series(values, dtype=object).infer_objects().to_numpy()
+def _headings(X: Any) -> tuple[str, ...]:
+    return tuple(name for name in (column_names(X) or ())[:2] if isinstance(name, str))
 
 
 def _read_columns(X: Any, y: Any) -> tuple[Array, Array, Array]:
@@ -185,11 +220,10 @@ def _read_columns(X: Any, y: Any) -> tuple[Array, Array, Array]:
     return users, items, values
 
 
-def _encode(ids: Array, what: str) -> tuple[Array, Array]:
-    codes, distinct = pd.factorize(ids, sort=True)
-    if codes.min() < 0:
-        raise ValueError(f"Row {codes.argmin()} of X has no {what}. Drop such rows.")
-    return codes.astype(np.int32), distinct
+def _is_unrolled(table: Any) -> bool:
+    """Whether every pair is listed, as by `melt`, so that a gap is an item that was not met."""
+    is_full = table.nnz == table.shape[0] * table.shape[1] and min(table.shape) > 1
+    return bool(is_full and 0 < np.isnan(table.data).sum() < table.nnz)
 
 
 def _means(values: Array, rows: Array, columns: Array) -> Any:
@@ -203,17 +237,3 @@ def _means(values: Array, rows: Array, columns: Array) -> Any:
         with np.errstate(invalid="ignore"):
             matrix.data = summed(np.nan_to_num(values)).data / summed(1.0 - np.isnan(values)).data
     return matrix
-
-
-def _least_like(min_rating: Any, ratings: Array) -> float:
-    if isinstance(min_rating, numbers.Real) and not math.isnan(min_rating):
-        return float(min_rating)
-    if min_rating != "auto":
-        raise ValueError(f"min_rating={min_rating!r} is not a rating. Use a number, or 'auto'.")
-    if not len(ratings):
-        return 0.0
-    middle = (min(ratings.min(), 1) + ratings.max()) / 2  # No scale starts above 1.
-    positive = ratings[ratings > 0]
-    # Few counts come near the largest, and even one play or purchase is a like.
-    are_counts = 4 * np.count_nonzero(positive >= middle) < len(positive)
-    return float(positive.min() if are_counts else middle)

@@ -17,12 +17,13 @@ from nearkin.indexes.base import Index
 from nearkin.indexes.choose import build_index
 from nearkin.metrics.angles import Cosine
 from nearkin.neighbors import Request
-from nearkin.rules.likeness import nearest_by_likes
+from nearkin.rules.likeness import nearest_by_likes, trust
 from nearkin.rules.suggestions import Links, Paths, suggest
 from nearkin.runtime.memory import Array, check_fits
 from nearkin.runtime.record import Record, expect, expect_within
 from nearkin.runtime.threads import spans
-from nearkin.tasks.ratings import Ratings, as_ids, read_pairs
+from nearkin.tasks.ids import as_ids
+from nearkin.tasks.ratings import Ratings, Tallies
 
 _PRIOR_WEIGHT = 1.0  # What the baseline counts for in a predicted rating, beside the neighbours.
 _CHUNK_PAIRS = 1 << 14
@@ -34,6 +35,7 @@ class Tastes(Record):
     by_item: bool
     neighbors: Array  # (items or users, k)
     weights: Array  # The same shape; 0 where there is no neighbour.
+    leaders: Array | None = None  # Each one's first twin, who stands for all. None: no twins.
 
     def verify(self) -> None:
         count = len(self.ratings.items if self.by_item else self.ratings.users)
@@ -42,11 +44,24 @@ class Tastes(Record):
         expect_within(self.neighbors, 0, count - 1, "the neighbours")
         if not np.all((self.weights == 0) | ((self.weights > 1e-100) & (self.weights <= 1))):
             raise ValueError("a neighbour's weight is not between 0 and 1")
+        expect(self.first_twins, np.int64, (count,), "the list of twins")
+        expect_within(self.first_twins, 0, count - 1, "the list of twins")
+
+    @functools.cached_property
+    def first_twins(self) -> Array:
+        return np.arange(len(self.neighbors)) if self.leaders is None else self.leaders
+
+    @functools.cached_property
+    def twin_weights(self) -> Array:
+        """The weight of each one's own twins, whose cosine is 1."""
+        return trust(self.ratings.likes.sum(axis=0 if self.by_item else 1))
 
     @functools.cached_property
     def paths(self) -> Paths:
         ratings, (count, k) = self.ratings, self.neighbors.shape
-        cells = self.weights.flatten(), self.neighbors.flatten(), k * np.arange(count + 1)
+        # Twins have the same likes, so one path through their leader carries them all.
+        weights = self.weights * np.bincount(self.first_twins, minlength=count)[self.neighbors]
+        cells = weights.ravel(), self.neighbors.flatten(), k * np.arange(count + 1)
         graph = scipy.sparse.csr_array(cells, (count, count))
         graph.eliminate_zeros()
         steps = (ratings.likes, graph.T.tocsr()) if self.by_item else (graph, ratings.likes)
@@ -59,13 +74,37 @@ class Tastes(Record):
         fans = self.ratings.likes.T.tocsr()
         return build_index(fans, Cosine(fans.shape[1]))
 
-    def witnesses(self, users: Array, items: Array) -> tuple[Array, Array, Array]:
-        """Return the (user, item) pairs that bear on each given pair, and their weights."""
-        users, items = users[:, None], items[:, None]
-        owners = (items if self.by_item else users)[:, 0]
-        weights = self.weights[owners] * ((users >= 0) & (items >= 0))
-        near = self.neighbors[owners]
-        return (users, near, weights) if self.by_item else (near, items, weights)
+    def departures(self, users: Array, items: Array) -> Array:
+        """Return how far the neighbours' ratings move each pair's from the expected one."""
+        owners, others = (items, users) if self.by_item else (users, items)
+        firsts = others * len(self.neighbors)
+        counts, totals = self._surprises.at(firsts[:, None] + self.neighbors[owners])
+        weight, total = ((self.weights[owners] * each).sum(axis=1) for each in (counts, totals))
+        counts, totals = self._surprises.at(firsts + self.first_twins[owners])
+        # A rating is no evidence for itself.
+        own = self.ratings.given(users, items)[1] - self.ratings.expected(users, items)
+        weight += self.twin_weights[owners] * (counts - ~np.isnan(own))
+        total += self.twin_weights[owners] * (totals - np.nan_to_num(own))
+        return total / (weight + _PRIOR_WEIGHT)
+
+    @functools.cached_property
+    def _surprises(self) -> Tallies:
+        """Those of each user over each set of twin items, or else the other way round."""
+        users, items, surprises = self.ratings.surprises()
+        owners, others = (items, users) if self.by_item else (users, items)
+        return Tallies.of(others * len(self.neighbors) + self.first_twins[owners], surprises)
+
+    def witnesses(self, user: int, item: int) -> tuple[Array, Array, Array]:
+        """Return the (user, item) pairs that bear on one pair, and their weights."""
+        owner = item if self.by_item else user
+        by_leader = np.zeros(len(self.neighbors))
+        np.add.at(by_leader, self.neighbors[owner], self.weights[owner])
+        by_leader[self.first_twins[owner]] = self.twin_weights[owner]
+        weights = by_leader[self.first_twins] * (user >= 0)
+        weights[owner] = 0
+        near = np.flatnonzero(weights)
+        same = np.full(len(near), user if self.by_item else item)
+        return (same, near, weights[near]) if self.by_item else (near, same, weights[near])
 
     def reasons(self, users: Array, vias: Array) -> Array:
         """Return the liked item that each path stands on, or -1 where there is no path.
@@ -88,14 +127,15 @@ class KNNRecommender(BaseEstimator):
     Parameters
     ----------
     n_neighbors : int, default=20
-        How many similar items are kept for each item, or similar users for each user.
+        How many similar items are kept for each item, or similar users for each user. Items
+        with the same fans, or users with the same likes, share one place and all count.
     based_on : {"item", "user"}, default="item"
         "item" scores an item by those of its neighbours that the user likes. "user" scores it by
         those of the user's neighbours who like it.
     min_rating : "auto" or float, default="auto"
-        The lowest rating that is a like. "auto" is the middle of the scale; if under a quarter
-        of the positive ratings reach that, it takes them for counts, and all for likes. A row
-        without a rating is always a like.
+        The lowest rating that is a like. "auto" is the middle of the scale if the values fit one,
+        as stars do. Otherwise they are amounts, such as plays or quantities, and any amount is a
+        like. So is a row without a rating.
     n_jobs
         As in `NearestNeighbors`.
 
@@ -135,7 +175,8 @@ class KNNRecommender(BaseEstimator):
         """Learn from a table with the columns user, item and, optionally, rating.
 
         The ratings may come as `y` instead, and X may be a sparse matrix of users by items. A
-        repeated pair counts once, with its mean rating.
+        repeated pair counts once, with its mean rating. Other methods find an id in any type:
+        "1" is the user or item 1.
         """
         parameters.check_parameters(self)
         parameters.check_choice("based_on", self.based_on, ("item", "user"))
@@ -200,15 +241,11 @@ class KNNRecommender(BaseEstimator):
                 "The recommender was fitted without ratings, so it has none to predict. Use "
                 "recommend, or fit on user, item and rating."
             )
-        user_ids, item_ids, *_ = read_pairs(X)
-        users, items = ratings.user_numbers(user_ids), ratings.item_numbers(item_ids)
+        users, items = ratings.pair_numbers(X)
         predictions = ratings.expected(users, items)
-        for span in spans(len(users), _CHUNK_PAIRS):
-            *pairs, weights = tastes.witnesses(users[span], items[span])
-            surprises = ratings.given(*pairs)[1] - ratings.expected(*pairs)
-            weights *= ~np.isnan(surprises)
-            total = np.nansum(weights * surprises, axis=1)
-            predictions[span] += total / (weights.sum(axis=1) + _PRIOR_WEIGHT)
+        known = np.flatnonzero((users >= 0) & (items >= 0))
+        for span in spans(len(known), _CHUNK_PAIRS):
+            predictions[known[span]] += tastes.departures(users[known[span]], items[known[span]])
         return np.clip(predictions, *ratings.scale)
 
     def explain(self, user: Any, item: Any) -> pd.DataFrame:
@@ -219,8 +256,8 @@ class KNNRecommender(BaseEstimator):
         """
         tastes = self._tastes()
         ratings = tastes.ratings
-        pair = ratings.user_numbers(as_ids([user])), _known(item, ratings)
-        users, items, weights = (each[0] for each in np.broadcast_arrays(*tastes.witnesses(*pair)))
+        pair = ratings.user_numbers(as_ids([user]))[0], _known(item, ratings)[0]
+        users, items, weights = tastes.witnesses(*pair)
         met, given = ratings.given(users, items)
         shown = np.argsort(-weights * met, kind="stable")[: np.count_nonzero(weights * met)]
         return _frame(
