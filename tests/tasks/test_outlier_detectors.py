@@ -169,3 +169,13 @@ def test_the_sides_of_a_grid_are_not_outliers():
     X = np.indices((30, 30)).reshape(2, -1).T
     is_corner = np.isin(X, [0, 29]).all(axis=1)
     assert (KNNOutlierDetector().fit_predict(X)[~is_corner] == 1).mean() > 0.99
+
+
+@pytest.mark.parametrize("kind", [LocalOutlierFactor, KNNOutlierDetector])
+def test_setting_the_offset_moves_the_threshold(kind):
+    rows = np.random.default_rng(0).normal(size=(100, 2))
+    detector = kind(novelty=True).fit(rows[:50])
+
+    detector.offset_ = np.median(detector.score_samples(rows[50:]))
+
+    assert (detector.predict(rows[50:]) == -1).sum() == 25

@@ -236,7 +236,16 @@ def test_amounts_are_not_taken_for_stars(name):
     )
 
 
-@pytest.mark.parametrize("heading", ["rating", "quantity"])
+@pytest.mark.parametrize("heading", ["quantity", "Qty", "play_count", "PlayCount", "数量"])
+def test_amounts_that_are_spread_like_stars_are_known_by_their_heading(heading):
+    pairs = two_camps(60, 60)[["user", "item"]]
+    amounts = pd.Series(np.arange(len(pairs)) % 5 + 1, pairs.index, name=heading)
+
+    assert KNNRecommender().fit(pairs.join(amounts)).min_rating_ == 1
+    assert KNNRecommender().fit(pairs, amounts).min_rating_ == 1
+
+
+@pytest.mark.parametrize("heading", ["rating", "value", "reviews", "star_count"])
 @pytest.mark.parametrize(
     ("draw", "least"),
     [

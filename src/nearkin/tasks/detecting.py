@@ -124,11 +124,20 @@ class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
             )
         return distances, found.rows.reshape(-1, k)
 
+    @property
+    def offset_(self) -> float:
+        return -self._require_fitted().targets.threshold
+
+    @offset_.setter
+    def offset_(self, offset: float) -> None:
+        """As in scikit-learn, this moves the threshold of a fitted detector."""
+        fitted = self._require_fitted()
+        self._fitted = replace(fitted, targets=replace(fitted.targets, threshold=-float(offset)))
+
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)
         self.n_neighbors_ = fitted.targets.k
         self.outlier_scores_ = fitted.targets.scores.copy()
-        self.offset_ = -fitted.targets.threshold
 
     def _learn(self, index: Index, distances: Array, rows: Array) -> tuple[Any, Array]:
         """Return the basis for `_score`, and the training rows' own scores."""

@@ -2,11 +2,12 @@
 
 The two mistakes are not equal. Ratings that are read as amounts still say who chose what, and
 still predict ratings. Amounts that are read as ratings lose most of their rows. So values are
-amounts unless they fit a scale.
+amounts unless they fit a scale, and their heading names no amount.
 """
 
 import math
 import numbers
+import re
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,14 @@ _USUAL_TOPS = (1, 5, 7, 10, 100)
 _LONGEST_OTHER_SCALE = 20
 # How far up a usual scale, and up any other, the mean must be. Amounts crowd at the bottom.
 _USUAL_HEIGHT, _OTHER_HEIGHT = 0.4, 0.6
+_AMOUNT = re.compile(
+    r"(?!.*(rating|star|score)).*(quantit|qty|(?<![sc])count|plays|clicks|(?<!re)views|units"
+    r"|amount|purchases|orders|listens|visits|minutes|hours|spend|数量|次数).*",
+    re.IGNORECASE,
+)
 
 
-def least_like(min_rating: Any, values: Array, means: Array) -> float:
+def least_like(min_rating: Any, values: Array, means: Array, heading: Any) -> float:
     """Return the lowest like, given each row's value and each pair's mean, with NaN for none."""
     if isinstance(min_rating, numbers.Real) and not math.isnan(min_rating):
         return float(min_rating)
@@ -29,7 +35,8 @@ def least_like(min_rating: Any, values: Array, means: Array) -> float:
     if not len(levels):
         return 0.0
     positive = levels > 0  # Tables often hold 0 or -1 for "not rated".
-    if not positive.any() or _fit_a_scale(levels[positive], counts[positive]):
+    is_amount = _AMOUNT.fullmatch(str(heading))
+    if not positive.any() or (not is_amount and _fit_a_scale(levels[positive], counts[positive])):
         return float(min(levels[0], 1) + levels[-1]) / 2  # No scale starts above 1.
     if _are_rescaled(levels, counts):
         return float(np.nanmin(means))
