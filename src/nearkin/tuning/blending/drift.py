@@ -1,7 +1,7 @@
 """When updates have taken the rows so far from those that were tuned on that tuning must rerun.
 
 Each cell falls in a *bin*: its class, its level, each of its words, or a stretch of its column's
-range. The choices suit the rows while no bin has doubled or emptied. Each rule waits for a fixed
+range. The choices suit the rows while no bin has grown much or emptied. Each rule waits for a fixed
 share of the rows, or fires with a chance of that order, so a row's cost does not grow with the
 model.
 """
@@ -19,6 +19,7 @@ from nearkin.tuning.preparing.flags import token_hashes
 from nearkin.tuning.preparing.table import WORDED
 
 _MOST_TURNOVER = 1 / 10  # Rows added and removed, over those tuned on.
+_MOST_GROWTH = 1 / 4  # Of a bin.
 _LEAST_ROWS, _LEAST_SHARE = 5, 1 / 2000  # Tuning would learn nothing from a bin with fewer.
 _SMALL_TABLE = 512  # With fewer rows, even a rounded quantile points to one of them.
 _CHUNK_CELLS = 1 << 16
@@ -35,7 +36,8 @@ def has_outgrown(blend: Blend, n_new: int) -> bool:
     live = live_places(blend.indexes[0])
     is_added = blend.numbering.numbers_at(live) >= blend.first_added
     bins, counts = _histogram(blend, live[is_added])
-    return _falls_short(blend, live[~is_added], bins[counts >= least], counts[counts >= least])
+    bins, counts = bins[counts >= least], counts[counts >= least]
+    return _falls_short(blend, live[~is_added], bins, counts / _MOST_GROWTH)
 
 
 def would_linger(blend: Blend, places: Array) -> bool:
