@@ -13,12 +13,14 @@ from nearkin.metrics.base import Rows
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
 from nearkin.tuning.indexing import index_points
+from nearkin.tuning.learning.lesson import Lesson
 from nearkin.tuning.preparing.features import Encoder, Features
 from nearkin.tuning.preparing.table import Table
 
 STANDARD, UNSCALED = "z-score", "none"
 PROBES, DEPTH = 2000, 20
 _LEAST_SKILL = 0.15
+_MOST_OUTPUTS = 32
 _SHALLOW = 3  # Enough for small classes, which DEPTH neighbours would swamp.
 
 
@@ -59,6 +61,16 @@ def view(sample: Data, scaling: str = STANDARD) -> tuple[Index, Callable[[Data],
         return points if points.shape[1] else np.zeros((len(table), 1), np.float32)
 
     return euclidean_index(place(sample)), place
+
+
+def lesson(features: Features, target: Target) -> Lesson:
+    """Return some labelled rows in the form that spaces are learned from."""
+    n_classes, rows = len(target.sizes), np.arange(len(target.values))
+    # A random code for each of many classes keeps them about as far apart as indicators would.
+    shape, rng = (n_classes, _MOST_OUTPUTS), np.random.default_rng(0)
+    codes = np.eye(n_classes) if n_classes <= _MOST_OUTPUTS else rng.normal(size=shape)
+    targets = codes[target.values].astype(np.float32)
+    return Lesson(features, rows, targets, np.ones(len(rows)), rows, None)
 
 
 def euclidean_index(points: Array, n_jobs: int | None = None) -> Index:
