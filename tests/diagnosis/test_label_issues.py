@@ -3,6 +3,9 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.datasets import load_digits, load_wine
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import cross_val_predict
 
 from nearkin import find_label_issues
 
@@ -13,6 +16,111 @@ def flipped(y, share, seed):
     noisy = y.copy()
     noisy[rows] = (y[rows] + rng.integers(1, n_classes, len(rows))) % n_classes
     return noisy, rows
+
+
+def mixed_table(n_rows, strength, offsets):
+    """Four columns of ten set the odds of the classes, and a twentieth of the cells are gaps."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(n_rows, 8))).add_prefix("x")
+    plan, town = rng.integers(6, size=(2, n_rows))
+    causes = np.c_[X.x0, X.x1 * (X.x2 > 0), plan % 2 - 0.5]
+    slopes = np.array([[1, 1, 1], [-1, -1, -1], [1, -1, 1]])[: len(offsets)].T
+    odds = strength * causes @ slopes + offsets
+    X = X.assign(x0=1000 * np.exp(X.x0), plan=plan.astype(str), town=town.astype(str))
+    X = X.mask(rng.random(X.shape) < 0.05).astype({"plan": "category", "town": "category"})
+    return X, (odds + rng.gumbel(size=odds.shape)).argmax(axis=1)
+
+
+@pytest.mark.parametrize(
+    ("strength", "offsets"), [(1, [0, -4]), (0.3, [0, -3]), (0, [0, -2]), (0.5, [0, -3, -3])]
+)
+def test_a_rare_class_is_not_taken_for_wrong_labels(strength, offsets):
+    X, y = mixed_table(1500, strength, offsets)
+
+    accused = np.bincount(find_label_issues(X, y).given, minlength=len(offsets))
+
+    assert (accused < 0.3 * np.bincount(y)).all()
+
+
+def test_a_rare_class_of_sparse_rows_is_not_taken_for_wrong_labels():
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.csr_array(rng.random((1000, 300)) < 0.05, dtype=float)
+    y = rng.random(1000) < 0.08
+
+    assert find_label_issues(X, y).given.sum() < 0.05 * y.sum()
+
+
+@pytest.mark.parametrize("offsets", [[0, -3], [0, 0, -3]])
+def test_flips_in_a_mixed_table_rank_as_well_as_by_boosting(offsets):
+    X, y = mixed_table(1500, 2, offsets)
+    noisy, rows = flipped(y, 0.05, 1)
+    is_wrong = noisy != y
+    boosting = HistGradientBoostingClassifier(max_iter=50)
+    theirs = -cross_val_predict(boosting, X, noisy, method="predict_proba")[X.index, noisy]
+
+    issues = find_label_issues(X, noisy)
+
+    ours = issues.set_index("row").score.reindex(X.index, fill_value=0)
+    top = slice(len(rows))
+    assert is_wrong[issues.row[top]].sum() >= is_wrong[np.argsort(-theirs)[top]].sum()
+    assert average_precision_score(is_wrong, ours) >= average_precision_score(is_wrong, theirs)
+
+
+def test_wrong_labels_that_make_up_half_a_class_are_listed():
+    X, y = mixed_table(1500, 4, [0, -12])
+    noisy, rows = flipped(y, 0.1, 1)
+    intruders = rows[noisy[rows] == 1]
+    assert len(intruders) > 0.4 * noisy.sum()
+
+    assert np.isin(intruders, find_label_issues(X, noisy).row).mean() > 0.9
+
+
+def test_noise_in_the_other_classes_counts_against_one_that_it_swamps():
+    rng = np.random.default_rng(0)
+    y = np.repeat([0, 1, 2], [1000, 1000, 10])
+    X = np.zeros((len(y), 300))
+    X[:, :2] = rng.normal(size=(len(y), 2)) + 9 * np.eye(2)[y % 2]
+    noisy, rows = flipped(y, 0.1, 1)
+
+    assert np.isin(rows, find_label_issues(scipy.sparse.csr_array(X), noisy).row).mean() > 0.9
+
+
+@pytest.mark.parametrize("size", [3, 25])
+def test_a_small_class_apart_in_a_mixed_table_is_not_suspect(size):
+    X, y = mixed_table(600, 2, [0, 0])
+    X.loc[: size - 1, ["x1", "x3"]], y[:size] = 9, 2
+
+    assert 2 not in set(find_label_issues(X, y).given)
+
+
+def test_many_classes_among_noise_columns():
+    rng = np.random.default_rng(0)
+    y = np.arange(1600) % 64
+    X = pd.DataFrame(rng.normal(size=(1600, 12)))
+    X[[0, 1]] = X[[0, 1]] / 8 + np.c_[y // 8, y % 8]
+    noisy, rows = flipped(y, 0.05, 1)
+
+    issues = find_label_issues(X.assign(town=rng.choice(list("abc"), 1600)), noisy)
+
+    assert issues.row[: len(rows)].isin(rows).mean() > 0.9
+
+
+def test_a_table_too_long_for_all_its_rows_to_teach_and_vote(monkeypatch):
+    monkeypatch.setattr("nearkin.diagnosis.heldout.MOST_ROWS", 600)
+    X, y = mixed_table(3000, 4, [0, -6])
+    noisy, rows = flipped(y, 0.05, 1)
+
+    issues = find_label_issues(X, noisy)
+
+    boosting = HistGradientBoostingClassifier(max_iter=50).fit(X[:600], noisy[:600])
+    theirs = np.argsort(boosting.predict_proba(X)[X.index, noisy])
+    assert issues.row[: len(rows)].isin(rows).sum() >= np.isin(theirs[: len(rows)], rows).sum()
+
+
+def test_the_same_table_gets_the_same_list():
+    X, y = mixed_table(200, 1, [0, 0])
+
+    pd.testing.assert_frame_equal(find_label_issues(X, y), find_label_issues(X, y))
 
 
 @pytest.mark.parametrize("seed", range(5))

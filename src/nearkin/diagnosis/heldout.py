@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 from nearkin.diagnosis import views
-from nearkin.diagnosis.data import Target, draw, part
+from nearkin.diagnosis.data import Target, draw
 from nearkin.runtime.blas import one_blas_thread
 from nearkin.runtime.memory import Array
 from nearkin.tuning.folds import make_folds
@@ -16,14 +16,14 @@ from nearkin.tuning.preparing.features import CURVES, Encoder, Features
 from nearkin.tuning.preparing.space import Space, place_rows
 from nearkin.tuning.preparing.table import Table
 
-_FOLDS = 5
+_FOLDS, _FEW_ROWS = 5, 4000
 MOST_ROWS, _MOST_LESSON_ROWS = 50_000, 10_000  # To fit a model, and to learn the effects.
 _FLOORS = np.array([1e-4, 1e-4, 0.03], np.float32)  # A few neighbours cannot rule a class out.
 _USUAL_WEIGHTS = np.array([0.45, 0.45, 0.1])  # Of the trees, the additive model and the votes.
 _STIFFNESS = 20  # Holds the weights near those when there are few rows to learn them from.
 
 
-def held_out_probabilities(table: Table, target: Target, modelled: Array, votes: Array) -> Array:
+def class_probabilities(table: Table, target: Target, modelled: Array, votes: Array) -> Array:
     """Return shuffled rows' probabilities of the `modelled` classes, shaped like `votes`.
 
     They pool three opinions: boosted trees see thresholds and columns that act together, an
@@ -56,10 +56,11 @@ def _predict(encoder: Encoder, table: Table, target: Target, new: Table) -> Arra
         lesson.weighted("z-scores", views.STANDARD, "euclidean", None),
         Space("column effects", CURVES, "euclidean", np.arange(len(axes)), axes),
     )
+    growth = max(1, (len(table) / _FEW_ROWS) ** 0.4)  # More rows bear more and larger trees.
     trees = HistGradientBoostingClassifier(
-        max_iter=80,
+        max_iter=round(80 * growth),
         learning_rate=0.08,
-        max_leaf_nodes=12,
+        max_leaf_nodes=round(12 * growth),
         min_samples_leaf=10,
         l2_regularization=5,
         max_features=0.5,

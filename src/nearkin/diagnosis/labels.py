@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nearkin.diagnosis import noise, views
+from nearkin.diagnosis import heldout, noise, views
 from nearkin.diagnosis.data import (
     SAMPLE_ROWS,
     Data,
@@ -16,7 +16,6 @@ from nearkin.diagnosis.data import (
     read_target,
     shape_of,
 )
-from nearkin.diagnosis.heldout import MOST_ROWS, held_out_probabilities
 from nearkin.diagnosis.identifiers import identifiers_in, ordinary_columns
 from nearkin.estimators.inputs import own_rows
 from nearkin.estimators.parameters import check_count
@@ -130,7 +129,9 @@ def _vote(data: Data, target: Target, order: Array, k: int) -> Votes:
     enough = _FAIR_SKILL if len(columns) * len(modelled) > _SLOW_TREES else _GOOD_SKILL
     if (is_numeric and skill >= enough) or not 2 <= len(modelled) <= _MOST_MODELLED_CLASSES:
         return _neighbor_votes(_search(points, everyone, k), labels)
-    voters = np.sort(draw(everyone, max(MOST_ROWS, k + 1), labels, np.random.default_rng(0)))
+    voters = np.sort(
+        draw(everyone, max(heldout.MOST_ROWS, k + 1), labels, np.random.default_rng(0))
+    )
     found = _search(points, voters, k)
     best = np.argsort(-relevance, kind="stable")[:_MOST_MODELLED_COLUMNS]
     return _model_votes(found, part(data, order, np.sort(np.take(columns, best))), labels, modelled)
@@ -162,7 +163,7 @@ def _model_votes(found: views.Probe, table: Table, target: Target, modelled: Arr
     closeness = np.broadcast_to(_closeness(found.rows.shape[1]), found.rows.shape)
     votes = Votes(target.values[found.rows], closeness, found.distances.mean(axis=1))
     shares = np.stack([votes.share(code) for code in modelled.tolist()], axis=1)
-    probabilities = held_out_probabilities(table, target, modelled, shares)
+    probabilities = heldout.class_probabilities(table, target, modelled, shares)
     kept = np.where(np.isin(votes.classes, modelled), 0, votes.weights)
     return Votes(
         np.c_[votes.classes, np.broadcast_to(modelled, shares.shape)],
@@ -208,7 +209,7 @@ def _suspects(votes: Votes, target: Target, k: int) -> tuple[Array, Array, Array
     # Of two rows with equal support, the surer mistake has the stronger rival, or is nearer.
     rows = rows[np.lexsort((votes.distances[rows], -rival[rows], given[rows]))]
     outvoted = np.bincount(codes[rows], minlength=len(sizes))
-    for code in np.flatnonzero(outvoted > noise.usual_quota(sizes)).tolist():
-        quota = noise.quota(votes.share(code), codes == code)
-        rows = np.delete(rows, np.flatnonzero(codes[rows] == code)[quota:])
+    quotas = noise.quotas(votes.share, target, outvoted)
+    for code in np.flatnonzero(outvoted > quotas):
+        rows = np.delete(rows, np.flatnonzero(codes[rows] == code)[quotas[code] :])
     return rows, suggested[rows], 1 - given[rows]

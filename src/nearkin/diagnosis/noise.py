@@ -1,67 +1,103 @@
-"""How many rows of a class may be accused of having the wrong label.
+"""How many rows of each class may be accused of having the wrong label.
 
 Most rows of a rare class are outvoted though their labels are right. So, as in confident learning
 (Northcutt, Jiang and Chuang, 2021), the number to list is estimated for each class.
 """
 
-import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
 from scipy.special import expit, ndtri
 from scipy.stats import rankdata
 
+from nearkin.diagnosis.data import Target
 from nearkin.runtime.memory import Array
 
 _USUAL_SHARE = 0.25  # Of a class. Noise that is too slight to measure hides among these rows.
 _NATURAL_SHARE = 0.1  # Of a class. So many of its rows can look like noise, and be right.
 _SPARE = 2  # Rows listed for each wrong label, since right ones rank among the wrong.
 _LEAST_ROWS = 20  # Of a class whose noise is measured.
+_MOST_POOLED = 30  # Classes from which the noise that they all share is measured.
 _STANDARD_ERRORS = 2.5
-_RATES, _BINS_PER_DEVIATION = 24, 4
+_BINS_PER_DEVIATION = 4
+_NOISE_LEVELS = np.r_[0, np.geomspace(0.005, 0.9, 48)]  # The share of labels drawn at random.
 
 
-def usual_quota(sizes: Array | int) -> Array:
-    """Return how many rows of each class may be listed without any sign of noise."""
-    return np.ceil(_USUAL_SHARE * np.asarray(sizes)).astype(np.int64)
+class Curve(NamedTuple):
+    """The rows, binned by the normal score of their probability of a class."""
+
+    scores: Array  # Each bin's mean.
+    counts: Array
+    hits: Array  # The rows that have the class's label.
+
+    @classmethod
+    def of(cls, probabilities: Array, labelled: Array) -> "Curve":
+        scores = ndtri((rankdata(probabilities) - 0.5) / len(labelled))
+        bins = np.unique(np.rint(scores * _BINS_PER_DEVIATION), return_inverse=True)[1]
+        counts = np.bincount(bins)
+        return cls(np.bincount(bins, scores) / counts, counts, np.bincount(bins, labelled))
+
+    @property
+    def rises(self) -> bool:
+        """Whether the label goes with its probability more than by chance."""
+        excess = self.hits - self.counts * self.hits.sum() / self.counts.sum()
+        return bool(excess @ self.scores > _STANDARD_ERRORS * np.sqrt(self.hits.sum()))
 
 
-def quota(probabilities: Array, labelled: Array) -> int:
-    """Return how many rows of a class may be listed.
+def quotas(probabilities: Callable[[int], Array], target: Target, outvoted: Array) -> Array:
+    """Return how many rows of each class may be listed, of the numbers `outvoted`.
 
-    The arrays hold each row's held-out probability of the class, and whether it has that label.
+    `probabilities` gives every row's held-out probability of a class.
     """
-    size = int(np.count_nonzero(labelled))
-    if size < _LEAST_ROWS:
-        return int(usual_quota(size))
-    scores = ndtri((rankdata(probabilities) - 0.5) / len(labelled))
-    if (scores[labelled].mean() - scores.mean()) * math.sqrt(size) < _STANDARD_ERRORS:
-        return 1  # The columns say nothing of this class, so they cannot contradict its rows.
-    rate = _noise_rate(scores, labelled)
-    n_wrong = (len(labelled) - size) * rate / (1 - rate) - _NATURAL_SHARE * size
-    return max(int(usual_quota(size)), round(_SPARE * n_wrong))
+    sizes = target.sizes
+    allowed = np.ceil(_USUAL_SHARE * sizes)
+    if (outvoted <= allowed).all():
+        return outvoted
+
+    is_large, grid = sizes >= _LEAST_ROWS, _NOISE_LEVELS / len(sizes)
+    disputed = np.flatnonzero(is_large & (outvoted > allowed)).tolist()
+    pooled = np.argsort(-sizes, kind="stable")[: min(is_large.sum(), _MOST_POOLED)].tolist()
+    curves = {c: Curve.of(probabilities(c), target.values == c) for c in {*disputed, *pooled}}
+    losses = {code: _profile(curve, len(sizes)) for code, curve in curves.items()}
+    rates = np.zeros(len(sizes))
+    for code in disputed:
+        plausible = _plausible(losses[code])
+        if curves[code].rises:
+            rates[code] = grid[plausible.argmax()]
+        else:
+            allowed[code] = 1  # Columns that say nothing of a class cannot contradict its rows.
+        # Noise that shows in the other classes may also fall on one too vague to show it.
+        others = sum((losses[other] for other in pooled if other != code), np.zeros(len(grid)))
+        if len(pooled) > 2 and plausible[shared := _plausible(others).argmax()]:
+            rates[code] = max(rates[code], grid[shared])
+    n_wrong = (sizes.sum() - sizes) * rates / (1 - rates) - _NATURAL_SHARE * sizes
+    return np.maximum(allowed, _SPARE * n_wrong).astype(np.int64)
 
 
-def _noise_rate(scores: Array, labelled: Array) -> float:
-    """Return a lower confidence bound on the share of other classes' rows that got this label.
+def _plausible(losses: Array) -> Array:
+    """Return which noise levels lie in the confidence interval of a profile likelihood."""
+    return losses <= losses.min() + _STANDARD_ERRORS**2 / 2
 
-    A right label grows ever rarer as the score falls, but wrong ones keep turning up at a steady
-    rate. That rate is the floor of a logistic curve, and is bounded by its profile likelihood.
+
+def _profile(curve: Curve, n_classes: int) -> Array:
+    """Return the labels' negative log-likelihood at each noise level.
+
+    A right label grows ever rarer as its probability falls, but wrong ones keep turning up at a
+    steady rate. That rate is the floor of a logistic curve, which is fitted anew at each level.
     """
-    bins = np.unique(np.rint(scores * _BINS_PER_DEVIATION), return_inverse=True)[1]
-    counts, hits = np.bincount(bins), np.bincount(bins, labelled)
-    design = np.c_[np.bincount(bins, scores) / counts, np.ones(len(counts))]
+    design = np.c_[curve.scores, np.ones(len(curve.scores))]
+    hits, misses = curve.hits, curve.counts - curve.hits
 
-    def loss(line: Array, rate: float) -> tuple[float, Array]:
-        curve = expit(design @ line)
-        chances = (rate + (1 - 2 * rate) * curve).clip(1e-12, 1 - 1e-12)
-        slopes = (counts - hits) / (1 - chances) - hits / chances
-        total = -hits @ np.log(chances) - (counts - hits) @ np.log1p(-chances)
-        return total, (slopes * (1 - 2 * rate) * curve * (1 - curve)) @ design
+    def loss(line: Array, level: float) -> tuple[float, Array]:
+        rise, height = expit(design @ line), 1 - level
+        chances = (level / n_classes + height * rise).clip(1e-12, 1 - 1e-12)
+        slopes = (misses / (1 - chances) - hits / chances) * height * rise * (1 - rise)
+        return -hits @ np.log(chances) - misses @ np.log1p(-chances), slopes @ design
 
-    rates = np.linspace(0, min(labelled.mean(), 0.5), _RATES, endpoint=False)
-    line, losses = np.zeros(2), np.empty(_RATES)
-    for place, rate in enumerate(rates):
-        fit = scipy.optimize.minimize(loss, line, (rate,), jac=True, tol=1e-2)
+    line, losses = np.zeros(2), np.empty(len(_NOISE_LEVELS))
+    for place, level in enumerate(_NOISE_LEVELS):
+        fit = scipy.optimize.minimize(loss, line, (level,), jac=True, tol=1e-2)
         line, losses[place] = fit.x, fit.fun
-    return float(rates[np.argmax(losses <= losses.min() + _STANDARD_ERRORS**2 / 2)])
+    return losses
