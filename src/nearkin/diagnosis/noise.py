@@ -56,36 +56,36 @@ def quotas(probabilities: Callable[[int], Array], target: Target, outvoted: Arra
     if (outvoted <= allowed).all():
         return outvoted
 
-    is_large, grid = sizes >= _LEAST_ROWS, _NOISE_LEVELS / len(sizes)
-    disputed = np.flatnonzero(is_large & (outvoted > allowed)).tolist()
-    pooled = np.argsort(-sizes, kind="stable")[: min(is_large.sum(), _MOST_POOLED)].tolist()
-    curves = {c: Curve.of(probabilities(c), target.values == c) for c in {*disputed, *pooled}}
-    losses = {code: _profile(curve, len(sizes)) for code, curve in curves.items()}
-    rates = np.zeros(len(sizes))
-    for code in disputed:
-        plausible = _plausible(losses[code])
-        if curves[code].rises:
-            rates[code] = grid[plausible.argmax()]
-        else:
-            allowed[code] = 1  # Columns that say nothing of a class cannot contradict its rows.
-        # Noise that shows in the other classes may also fall on one too vague to show it.
-        others = sum((losses[other] for other in pooled if other != code), np.zeros(len(grid)))
-        if len(pooled) > 2 and plausible[shared := _plausible(others).argmax()]:
-            rates[code] = max(rates[code], grid[shared])
+    is_large, bounds = sizes >= _LEAST_ROWS, np.zeros((len(sizes), 2))
+    is_disputed = is_large & (outvoted > allowed)
+    largest = np.argsort(-sizes, kind="stable")[: min(is_large.sum(), _MOST_POOLED)]
+    measured = np.union1d(np.flatnonzero(is_disputed), largest)
+    for code in measured.tolist():
+        curve = Curve.of(probabilities(code), target.values == code)
+        bounds[code] = _noise_bounds(curve, len(sizes))
+        if is_disputed[code] and not curve.rises:
+            # Columns that say nothing of a class cannot contradict its rows.
+            allowed[code], bounds[code, 0] = 1, 0
+    rates = np.maximum(bounds[:, 0], is_large * _shared_rate(bounds[measured]))
     n_wrong = (sizes.sum() - sizes) * rates / (1 - rates) - _NATURAL_SHARE * sizes
     return np.maximum(allowed, _SPARE * n_wrong).astype(np.int64)
 
 
-def _plausible(losses: Array) -> Array:
-    """Return which noise levels lie in the confidence interval of a profile likelihood."""
-    return losses <= losses.min() + _STANDARD_ERRORS**2 / 2
+def _shared_rate(bounds: Array) -> float:
+    """Return the noise that several classes show and none rules out.
+
+    It also falls on the classes that are too small or too vague to show it.
+    """
+    lows, highs = bounds.T
+    shown = lows[lows > 0]
+    return float(shown.min()) if len(shown) > 1 and shown.min() <= highs.min() else 0.0
 
 
-def _profile(curve: Curve, n_classes: int) -> Array:
-    """Return the labels' negative log-likelihood at each noise level.
+def _noise_bounds(curve: Curve, n_classes: int) -> Array:
+    """Return a confidence interval for the chance that another class's row gets this label.
 
     A right label grows ever rarer as its probability falls, but wrong ones keep turning up at a
-    steady rate. That rate is the floor of a logistic curve, which is fitted anew at each level.
+    steady rate. That rate is the floor of a logistic curve, and its profile likelihood bounds it.
     """
     design = np.c_[curve.scores, np.ones(len(curve.scores))]
     hits, misses = curve.hits, curve.counts - curve.hits
@@ -100,4 +100,5 @@ def _profile(curve: Curve, n_classes: int) -> Array:
     for place, level in enumerate(_NOISE_LEVELS):
         fit = scipy.optimize.minimize(loss, line, (level,), jac=True, tol=1e-2)
         line, losses[place] = fit.x, fit.fun
-    return losses
+    plausible = _NOISE_LEVELS[losses <= losses.min() + _STANDARD_ERRORS**2 / 2]
+    return plausible[[0, -1]] / n_classes
