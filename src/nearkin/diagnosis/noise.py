@@ -20,7 +20,8 @@ _NATURAL_SHARE = 0.1  # Of a class. So many of its rows can look like noise, and
 _SPARE = 2  # Rows listed for each wrong label, since right ones rank among the wrong.
 _LEAST_ROWS = 20  # Of a class whose noise is measured.
 _MOST_POOLED = 30  # Classes from which the noise that they all share is measured.
-_STANDARD_ERRORS = 2.5
+_STANDARD_ERRORS = 2.5  # For a label to go with its probability.
+_RATE_ERRORS = 1.0  # For the rate of noise. With more, lists stop short of most wrong labels.
 _BINS_PER_DEVIATION = 4
 _NOISE_LEVELS = np.r_[0, np.geomspace(0.005, 0.9, 48)]  # The share of labels drawn at random.
 
@@ -100,5 +101,5 @@ def _noise_bounds(curve: Curve, n_classes: int) -> Array:
     for place, level in enumerate(_NOISE_LEVELS):
         fit = scipy.optimize.minimize(loss, line, (level,), jac=True, tol=1e-2)
         line, losses[place] = fit.x, fit.fun
-    plausible = _NOISE_LEVELS[losses <= losses.min() + _STANDARD_ERRORS**2 / 2]
+    plausible = _NOISE_LEVELS[losses <= losses.min() + _RATE_ERRORS**2 / 2]
     return plausible[[0, -1]] / n_classes
