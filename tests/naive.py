@@ -170,9 +170,19 @@ def assert_nearest(found, table, k, rtol=1e-12, atol=0):
 # Votes
 
 
+def as_counts(sample_weight):
+    """Return weights over the usual one: the median, or the least if it is common and no less
+    than half the median."""
+    weights = np.asarray(sample_weight, float)
+    positive = weights[weights > 0]
+    least, median = positive.min(), np.median(positive)
+    are_counts = np.mean(positive == least) >= 1 / 4 and median <= 2 * least
+    return weights / (least if are_counts else median)
+
+
 def places(table, k=None, radius=np.inf, sample_weight=None, ties="first"):
     """Return how many of a query's `k` places each row takes, shaped like the table."""
-    asked = np.ones(table.shape[1]) if sample_weight is None else np.asarray(sample_weight, float)
+    asked = np.ones(table.shape[1]) if sample_weight is None else as_counts(sample_weight)
     taken = np.zeros(table.shape)
     for query, line in enumerate(table):
         voters = [row for row in ranking(line) if asked[row] and line[row] <= min(radius, 1e308)]

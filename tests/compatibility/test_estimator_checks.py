@@ -24,6 +24,10 @@ ESTIMATORS = [
 def expected_failures(estimator):
     if isinstance(estimator, nearkin.RadiusNeighborsClassifier):
         return {"check_class_weight_classifiers": "its queries have no row within a radius of 1"}
+    takes_k_votes = isinstance(estimator, nearkin.KNNClassifier | nearkin.KNNRegressor)
+    if takes_k_votes and estimator.metric != "precomputed":
+        reason = "weights are relative, and it takes 3 for three rows where 3 is the usual weight"
+        return {f"check_sample_weight_equivalence_on_{x}_data": reason for x in ("dense", "sparse")}
     return {}
 
 

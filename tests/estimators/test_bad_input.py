@@ -149,7 +149,7 @@ def test_bad_parameters(params, message):
         (KNeighborsRegressor, Y, -Y, "sample_weight is -1.0 at row 1"),
         (KNeighborsRegressor, Y, 0 * Y, "Every sample_weight is zero"),
         (KNeighborsRegressor, Y, Y[:3], r"shape \(3,\), but X has 10 rows"),
-        (KNeighborsRegressor, Y, np.full(10, 0.1), "offers only 1.*average 1"),
+        (KNeighborsRegressor, Y, np.arange(10) < 4, "only 4 training rows have a sample_w"),
     ],
 )
 def test_bad_targets_and_sample_weights(kind, y, sample_weight, message):

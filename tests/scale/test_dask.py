@@ -121,6 +121,7 @@ def test_approximate_shards_meet_the_recall_together():
     assert model.measure_recall(spread(queries, (100, 0, 200))) == pytest.approx(recall())
     model.set_params(recall=0.99).calibrate(queries)
     assert min(recall(), model.recall_) >= 0.99
+    assert model.set_params(recall=1.0).recall_ == recall() == 1
 
 
 # Predictions
@@ -153,6 +154,51 @@ def test_regressors_equal_those_of_one_machine(model, y):
     for remote, given in ASKED.values():
         assert_same(computed(model.predict(remote, True)), local.predict(given, True))
     assert model.score(None, spread(y)) == local.score(None, y)
+
+
+@pytest.mark.parametrize("unit", [50, 1e-12])
+def test_the_usual_weight_is_that_of_all_the_shards(unit):
+    weights = np.sort(np.random.default_rng(0).lognormal(size=200)) * (np.arange(200) % 9 > 1)
+    model = KNeighborsRegressor().fit(spread(ROWS), NUMBERS, spread(weights * unit))
+    assert_allclose(
+        model.predict(QUERIES), naive.means(naive.ballots(TABLE, 5, sample_weight=weights), NUMBERS)
+    )
+    n_voters = np.count_nonzero(weights)
+    with pytest.raises(ValueError, match=f"only {n_voters} training rows"):
+        model.set_params(n_neighbors=1000).predict(QUERIES)
+
+
+def test_class_weight_can_be_set_on_shards():
+    model = KNeighborsClassifier().fit(spread(ROWS), LABELS).set_params(class_weight={"a": 9})
+    assert_array_equal(
+        model.predict(QUERIES), naive.classify(TABLE, LABELS, 5, "uniform", {"a": 9})
+    )
+
+
+def test_a_subclass_s_kneighbors_is_applied_once_or_refused():
+    class SkipsNearest(KNeighborsRegressor):
+        def kneighbors(self, X=None, n_neighbors=None, return_distance=True):
+            distances, rows = super().kneighbors(X, 2)
+            return (distances[:, 1:], rows[:, 1:]) if return_distance else rows[:, 1:]
+
+    second = naive.nearest(TABLE, 2)[1][:, 1:]
+    local, sharded = (SkipsNearest(1).fit(X, NUMBERS) for X in (ROWS, spread(ROWS)))
+
+    assert_array_equal(local.predict(LAZY_QUERIES).compute(), NUMBERS[second[:, 0]])
+    assert_array_equal(sharded.kneighbors(QUERIES)[1], second)
+    with pytest.raises(TypeError, match="a kneighbors other than nearkin's"):
+        sharded.predict(QUERIES)
+
+
+def test_haversine_refuses_longitude_first_and_degrees():
+    places = pd.DataFrame(ROWS[:, :2] / 2, columns=["lon", "lat"])
+    model = NearestNeighbors(metric="haversine")
+    with pytest.raises(ValueError, match="Put the latitude first"):
+        model.fit(dd.from_pandas(places, 2))
+    with pytest.raises(ValueError, match="Convert degrees"):
+        model.fit(spread(ROWS[:, :2] * 40))
+    with pytest.raises(ValueError, match="Put the latitude first"):
+        model.fit(places.to_numpy()).kneighbors(dd.from_pandas(places, 2))
 
 
 def test_several_outputs_of_labels():

@@ -75,7 +75,7 @@ class Machine(RuleBasedStateMachine):
     @rule(seed=SEEDS, size=st.sampled_from([1, 2, 7, 20, 60]), weighted=st.integers(0, 5))
     def add(self, seed, size, weighted):
         X, y = self.batch(seed, size)
-        weights = (seed + np.arange(size)) % 3 if weighted == 5 else np.ones(size)
+        weights = (seed + np.arange(size)) % 3 * 2.5 if weighted > 3 else np.ones(size)
         self.model.partial_fit(self.given(X), y, sample_weight=weights)
         self.X, self.y = np.vstack([self.X, X]), np.append(self.y, y)
         self.weights = np.append(self.weights, weights)
@@ -138,7 +138,7 @@ class Machine(RuleBasedStateMachine):
     def votes_are_right(self):
         queries = self.batch(len(self.X) + 1, 3)[0]
         y, weights = self.y[self.live], self.weights[self.live]
-        k = int(min(4, weights.sum()))
+        k = min(4, np.count_nonzero(weights))
         table = naive.distances(queries, self.X[self.live])
         votes = naive.ballots(table, k, sample_weight=weights, ties=self.model.ties)
         balance = {label: 1 / (weights[y == label].sum() or 1) for label in y}

@@ -189,7 +189,7 @@ class _Checkup:
             return self._predict(size)
         own = draw(lens.places, size, None, self.rng)
         fitted = self.estimator._fitted
-        counts = fitted.multiplicities
+        counts = fitted.counts
         others = len(lens.places) - 1 if counts is None else counts.sum() - counts.max()
         queries = Queries(fitted, lens.index.rows[own], own if k <= others else None)
         (codes,) = self.estimator._count(queries, winners)

@@ -1,5 +1,6 @@
 """Fitting, and the checks on queries, that every neighbour estimator shares."""
 
+import functools
 import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,10 +20,12 @@ from nearkin.indexes.base import Index
 from nearkin.indexes.recipe import Recipe
 from nearkin.indexes.sharded import Sharded, refuse
 from nearkin.indexes.updates import count_live, live_rows
+from nearkin.metrics.angles import check_latitude_first
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.catalogue import make_metric
 from nearkin.metrics.given import Precomputed
-from nearkin.runtime.memory import Array
+from nearkin.rules.weights import in_units_of, usual_weight
+from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.record import Record, expect, expect_within
 
 if TYPE_CHECKING:
@@ -41,11 +44,22 @@ class Fitted(Record):
     names: tuple[Any, ...] | None  # Of the columns.
     codes: CategoryCodes | None
     targets: Any = None  # Whatever the estimator's `_read_targets` returns.
-    multiplicities: Array | None = None
+    multiplicities: Array | None = None  # The sample weights. Votes go by `counts`.
     recipe: Recipe = field(default_factory=Recipe)
     metric_name: Any = None  # With `metric_params`, the metric as scikit-learn describes it.
     metric_params: dict[str, Any] = field(default_factory=dict)
     numbering: Numbering = field(default_factory=Numbering)
+    # False where the weights are counts already: in shards, and in the files of version 0.1.0.
+    relative_weights: bool = False
+
+    @functools.cached_property
+    def counts(self) -> Array | None:
+        """How many rows each row counts as in a vote, or None if each counts as one."""
+        weights = self.multiplicities
+        if weights is None or not self.relative_weights:
+            return weights
+        counts = in_units_of(usual_weight(weights), weights)
+        return None if np.count_nonzero(counts == 1) == count_live(self.index) else frozen(counts)
 
     def verify(self) -> None:
         count, width = self.index.rows.shape
@@ -57,6 +71,8 @@ class Fitted(Record):
         if self.multiplicities is not None:
             expect(self.multiplicities, np.float64, (count,), "sample_weight")
             expect_within(self.multiplicities, 0, 1e100, "sample_weight")
+            if self.relative_weights and not self.multiplicities.any():
+                raise ValueError("every sample_weight is zero")
         for output in self.targets if isinstance(self.targets, tuple) else [self.targets]:
             if isinstance(output, Labels | Numbers) and output.n_rows != count:
                 raise ValueError(f"there are {output.n_rows} targets for {count} rows")
@@ -101,6 +117,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         parameters.check_parameters(self)
         name, params = parameters.effective_metric(self.metric, self.p, self.metric_params)
         parameters.check_algorithm(self.algorithm, name)
+        check_latitude_first(name, column_names(X))
         if is_dask(X) and self._takes_dask:
             from nearkin.estimators.cluster.fitting import fit_shards
 
@@ -113,14 +130,16 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         elif name == "precomputed":
             _check_graph_format(X)
         rows = as_rows(X)
-        targets, multiplicities = self._read_targets(y, sample_weight, rows.shape[0], **options)
+        targets, weights = self._read_targets(y, sample_weight, rows.shape[0], **options)
         rows = own_rows(X, rows, name in GAP_METRICS, self.n_jobs)
         metric = make_metric(name, settings, rows)
         if self.algorithm.endswith("_tree") and scipy.sparse.issparse(rows):
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
         recipe = parameters.recipe_for(self)
         index = recipe.build(rows, metric, self.n_jobs)
-        return Fitted(index, names, codes, targets, multiplicities, recipe, name, params)
+        return Fitted(
+            index, names, codes, targets, weights, recipe, name, params, relative_weights=True
+        )
 
     def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:
         return None, None
@@ -165,13 +184,18 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             return Queries(fitted, *live_rows(index))
         if isinstance(metric, Precomputed):
             _check_graph_format(X)
-        elif column_names(X) != fitted.names:
-            check_names(self, X, fitted.names)
+        else:
+            self._check_names(X, fitted)
         rows = as_rows(X if fitted.codes is None else fitted.codes.encode(X))
         check_finite(rows, metric.allows_nan, self.n_jobs)
         self._check_width(rows.shape[1], metric)
         metric.check(rows)
         return Queries(fitted, rows, None)
+
+    def _check_names(self, X: Any, fitted: Fitted) -> None:
+        if (names := column_names(X)) != fitted.names:
+            check_latitude_first(fitted.metric_name, names)
+            check_names(self, X, fitted.names)
 
     def _check_width(self, width: int, metric: Metric) -> None:
         cure = _ALL_DISTANCES if isinstance(metric, Precomputed) else _SAME_COLUMNS

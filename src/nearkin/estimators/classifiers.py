@@ -1,9 +1,11 @@
 """Classification by the neighbours' vote."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import sklearn.neighbors
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
@@ -20,10 +22,12 @@ from nearkin.estimators.targets import (
     read_labels,
     read_multiplicities,
     spelled_for_scoring,
+    with_class_weight,
 )
-from nearkin.estimators.updating import can_grow
-from nearkin.estimators.voting import KVoting, RadiusVoting
+from nearkin.estimators.updating import can_grow, one_at_a_time
+from nearkin.estimators.voting import KVoting, RadiusVoting, Supplied
 from nearkin.indexes.updates import live_places
+from nearkin.neighbors import TOLERANCE
 from nearkin.rules.votes import Electorate, vote_shares, winners
 from nearkin.rules.weights import Weighting
 from nearkin.runtime.memory import Array
@@ -32,6 +36,8 @@ from nearkin.runtime.memory import Array
 class _Classifier(ClassifierMixin, ExplainedClassifier):
     class_weight: Any
     ties: str
+    _live_parameters = ("class_weight", "recall")
+    _class_weight_misfits = False  # Whether one set since the fit did not suit the classes.
 
     @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -39,6 +45,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
 
         New classes may appear in y at any time. `classes` can name some in advance, so that
         `predict_proba` has their columns from the start. The other parameters are those of `fit`.
+        Without `sample_weight`, rows get the usual weight.
         """
         self._partial_fit(X, y, sample_weight, classes=classes)
         return self
@@ -50,7 +57,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
         """
         if remote := self._remote(X):
             return remote.classify()
-        queries = self._queries(X)
+        queries = self._asked(X)
         columns = self._name(queries.fitted, self._count(queries, winners))
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
@@ -61,7 +68,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
         """
         if remote := self._remote(X):
             return remote.predict_proba()
-        queries = self._queries(X)
+        queries = self._asked(X)
         shares = self._complete(queries.fitted, self._count(queries, vote_shares))
         return shares[0] if len(shares) == 1 else shares
 
@@ -73,11 +80,33 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
             y, predicted = spelled_for_scoring(y, predicted)
         return float(accuracy_score(y, predicted, sample_weight=weights))
 
-    def _count(self, queries: Queries, rule: Any) -> list[Array]:
-        electorates = [
+    def _apply(self, name: str, value: Any) -> None:
+        if name != "class_weight":
+            super()._apply(name, value)
+            return
+        with one_at_a_time(self):
+            try:
+                targets = with_class_weight(self._fitted.targets, value)
+            except ValueError:  # It may be meant for the classes of the next fit.
+                self._class_weight_misfits = True
+            else:
+                self._fitted = replace(self._fitted, targets=targets)
+                self._class_weight_misfits = False
+
+    def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> None:
+        super()._fit(X, y, sample_weight, **options)
+        self._class_weight_misfits = False
+
+    def _electorates(self, fitted: Fitted) -> list[Electorate]:
+        if self._class_weight_misfits:  # This raises, unless an update has brought those classes.
+            with_class_weight(fitted.targets, self.class_weight)
+        return [
             Electorate(labels.codes, labels.class_weights, self.ties == "share")
-            for labels in queries.fitted.targets
+            for labels in fitted.targets
         ]
+
+    def _count(self, queries: Queries | Supplied, rule: Any) -> list[Array]:
+        electorates = self._electorates(queries.fitted)
         return self._poll_distinct(
             queries, lambda ballot: [rule(ballot, each) for each in electorates]
         )
@@ -189,6 +218,8 @@ class KNeighborsClassifier(_Classifier, KVoting):
 
 
 KNNClassifier = KNeighborsClassifier
+# imbalanced-learn's samplers take a classifier only if isinstance says that it is scikit-learn's.
+sklearn.neighbors.KNeighborsClassifier.register(KNeighborsClassifier)
 
 
 class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
@@ -242,10 +273,13 @@ class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
         self.radius, self.weights, self.outlier_label = radius, weights, outlier_label
         self.class_weight, self.ties = class_weight, ties
 
+    @property
+    def outlier_label_(self) -> list[Any] | None:
+        return _outlier_labels(self.outlier_label, self._require_fitted())
+
     def _adopt(self, fitted: Fitted) -> None:
-        outlier_labels = _outlier_labels(self.outlier_label, fitted)
+        _outlier_labels(self.outlier_label, fitted)  # It refuses a label of another type.
         super()._adopt(fitted)
-        self.outlier_label_ = outlier_labels
 
     def _name(self, fitted: Fitted, codes: list[Array]) -> list[Array]:
         columns, alone = super()._name(fitted, codes), codes[0] < 0
@@ -284,7 +318,9 @@ def _outlier_labels(choice: Any, fitted: Fitted) -> list[Any] | None:
     if choice is None:
         return None
     if isinstance(choice, str) and choice == "most_frequent":
-        return [labels.classes[labels.sizes.argmax()] for labels in outputs]
+        # Rounding, which varies with the unit of the weights, must not break a tie.
+        leaders = [labels.sizes >= labels.sizes.max() * (1 - TOLERANCE) for labels in outputs]
+        return [labels.classes[each][0] for labels, each in zip(outputs, leaders, strict=True)]
     chosen = (
         list(choice) if isinstance(choice, list | tuple | np.ndarray) else [choice] * len(outputs)
     )

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
+import sklearn.neighbors
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import NeighborsBase, Queries
+from nearkin.estimators.base import NeighborsBase
 from nearkin.estimators.inputs import is_dask
 from nearkin.estimators.nearest import NearestNeighbors
-from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, as_graph
+from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, is_overridden
 from nearkin.estimators.updating import UpdatableSearch
 from nearkin.indexes.sharded import refuse
 
@@ -41,10 +42,8 @@ def kneighbors_graph(
         As in `NearestNeighbors`.
     """
     search = _search_of(X, KNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params)
-    if search._is_sharded:
-        return search.kneighbors_graph(_dask_queries(X, mode, include_self), n_neighbors, mode)
-    queries = _own_queries(search, mode, include_self)
-    return as_graph(search._nearest(queries, n_neighbors), queries, mode)
+    queries = _own_rows(search, "kneighbors", X) if _includes_self(mode, include_self) else None
+    return search.kneighbors_graph(queries, n_neighbors, mode)
 
 
 def radius_neighbors_graph(
@@ -70,10 +69,9 @@ def radius_neighbors_graph(
     search = _search_of(
         X, RadiusNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params
     )
-    if search._is_sharded:
-        return search.radius_neighbors_graph(_dask_queries(X, mode, include_self), radius, mode)
-    queries = _own_queries(search, mode, include_self)
-    return as_graph(search._within(queries, radius, by_distance=False), queries, mode)
+    included = _includes_self(mode, include_self)
+    queries = _own_rows(search, "radius_neighbors", X) if included else None
+    return search.radius_neighbors_graph(queries, radius, mode)
 
 
 def sort_graph_by_row_values(
@@ -92,8 +90,6 @@ def sort_graph_by_row_values(
     warn_when_not_sorted : bool, default=True
         Give an `EfficiencyWarning` if the graph was not in order already.
     """
-    import sklearn.neighbors  # Slow to import, and needed for nothing else.
-
     return sklearn.neighbors.sort_graph_by_row_values(graph, copy, warn_when_not_sorted)
 
 
@@ -117,15 +113,13 @@ def _includes_self(mode: str, include_self: Any) -> bool:
     return mode == "connectivity"
 
 
-def _own_queries(search: NeighborsBase, mode: str, include_self: Any) -> Queries:
-    included, queries = _includes_self(mode, include_self), search._queries(None)
-    return queries._replace(own_rows=None) if included else queries
-
-
-def _dask_queries(X: Any, mode: str, include_self: Any) -> Any:
-    if not _includes_self(mode, include_self):
-        return None
-    return X if is_dask(X) else refuse("stand for those rows")
+def _own_rows(search: NeighborsBase, method: str, X: Any) -> Any:
+    """Return the training rows as queries that may find themselves."""
+    if search._is_sharded:
+        return X if is_dask(X) else refuse("stand for those rows")
+    queries = search._queries(None)._replace(own_rows=None)
+    is_ours = not (is_overridden(search, method) or is_overridden(search, f"{method}_graph"))
+    return queries if is_ours else queries.rows
 
 
 class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UpdatableSearch):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import sklearn.neighbors
+
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin
 from nearkin.estimators.updating import UpdatableSearch
 
@@ -31,6 +33,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
         The most threads to use. None means every core that the process may use.
     recall : float, default=0.95
         The share of the true neighbours that an approximate algorithm must find, on average.
+        Setting it on a fitted model takes effect at once.
     random_state : int, default=None
         Seeds an approximate index. None is the same as 0.
 
@@ -49,8 +52,8 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
     n_samples_fit_ : int
         How many rows the model holds.
     recall_ : float
-        The recall measured on rows that the index had not seen, at `fit` or by `calibrate`; 1.0
-        if the search is exact.
+        The recall measured on rows that the index had not seen, or on the queries given to
+        `calibrate`; 1.0 if the search is exact.
     row_numbers_ : ndarray of shape (n_samples_fit_,)
         The rows' numbers, which `partial_fit` continues and `remove` leaves gaps in.
 
@@ -80,3 +83,7 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
             algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         )
         self.n_neighbors, self.radius = n_neighbors, radius
+
+
+# imbalanced-learn tells a search from a classifier with isinstance.
+sklearn.neighbors.NearestNeighbors.register(NearestNeighbors)

@@ -79,8 +79,13 @@ def check_recall(recall: Any) -> None:
 
 def recipe_for(estimator: Any) -> Recipe:
     """Return the settings of the index that an estimator's checked parameters ask for."""
-    k = int(getattr(estimator, "n_neighbors", None) or 10)
-    return Recipe(estimator.algorithm, k, float(estimator.recall), _seed(estimator.random_state))
+    k, seed = int(likely_k(estimator)), _seed(estimator.random_state)
+    return Recipe(estimator.algorithm, k, float(estimator.recall), seed)
+
+
+def likely_k(estimator: Any) -> Any:
+    """Return an estimator's `n_neighbors`, or a common one if it has none."""
+    return getattr(estimator, "n_neighbors", None) or 10
 
 
 def as_random_state(random_state: Any) -> np.random.RandomState:

@@ -5,21 +5,63 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase
 from nearkin.indexes.approximate.calibrated import recalls
 from nearkin.indexes.approximate.choose import APPROXIMATE, KINDS
 from nearkin.indexes.approximate.probing import PROBES
-from nearkin.indexes.base import dense, spread_sample
-from nearkin.indexes.updates import count_live
+from nearkin.indexes.base import Index, dense, spread_sample
+from nearkin.indexes.recipe import Recipe
+from nearkin.indexes.sharded import Sharded
+from nearkin.indexes.updates import Updated, count_live
 from nearkin.neighbors import Request
 
 
-class Calibrating(NeighborsBase):
+class LiveParameters(BaseEstimator):
+    """Brings the fitted state into line when a parameter that it was built from is set."""
+
+    _live_parameters: tuple[str, ...] = ("recall",)
+
+    def set_params(self, **params: Any) -> Self:
+        if "recall" in params and hasattr(self, "_fitted"):  # Before any of the others is set.
+            parameters.check_recall(params["recall"])
+        return super().set_params(**params)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._live_parameters and hasattr(self, "_fitted"):
+            self._apply(name, value)
+        super().__setattr__(name, value)
+
+    def _apply(self, name: str, value: Any) -> None:
+        """Make the fitted state follow one of `_live_parameters`, or raise and change nothing."""
+        raise NotImplementedError
+
+
+def with_recall(
+    index: Index, recipe: Recipe, recall: Any, n_jobs: int | None
+) -> tuple[Index, Recipe]:
+    """Return an index and its recipe, aimed at a recall that is yet to be checked."""
+    parameters.check_recall(recall)
+    aimed = replace(recipe, recall=float(recall))
+    if recipe.algorithm not in APPROXIMATE or aimed.recall == recipe.recall:
+        return index, aimed
+    if isinstance(index, Updated):
+        main, _ = with_recall(index.main, recipe, recall, n_jobs)
+        return replace(index, main=main, recipe=aimed), aimed
+    # "approximate" may have found exact search as fast only because the aim was so high.
+    may_gain = index.algorithm not in KINDS and aimed.recall < recipe.recall
+    if may_gain and not isinstance(index, Sharded):
+        return aimed.build(index.rows, index.metric, n_jobs), aimed
+    queries: Any = aimed.queries  # None stands for the held-out rows.
+    return index.recalibrated(queries, aimed.recall, n_jobs), aimed
+
+
+class Calibrating(LiveParameters, NeighborsBase):
     @property
     def recall_(self) -> float:
-        """The recall measured at `fit` or by `calibrate`; 1.0 if the search is exact."""
+        """The recall measured at the latest calibration; 1.0 if the search is exact."""
         return self._require_fitted().index.recall
 
     def measure_recall(self, X: Any, n_neighbors: int | None = None) -> float:
@@ -31,7 +73,7 @@ class Calibrating(NeighborsBase):
         if remote := self._remote(X):
             return remote.measure_recall(n_neighbors)
         fitted, rows, own_rows = self._queries(X)
-        k = fitted.recipe.k if n_neighbors is None else n_neighbors
+        k = parameters.likely_k(self) if n_neighbors is None else n_neighbors
         k = min(parameters.check_count("n_neighbors", k), count_live(fitted.index) - (X is None))
         found, truth = (
             fitted.index.search(rows, Request(k, own_rows=own_rows, effort=effort), self.n_jobs)
@@ -42,8 +84,8 @@ class Calibrating(NeighborsBase):
     def calibrate(self, X: Any) -> Self:
         """Spend what it takes to reach `recall` on queries like X, and update `recall_`.
 
-        Use it when queries differ from the training rows, as questions do from documents, or after
-        `set_params(recall=...)`. The model keeps up to 2,000 rows of X, to calibrate on again.
+        Use it when queries differ from the training rows, as questions do from documents. The
+        model keeps up to 2,000 rows of X, to calibrate on again.
         """
         parameters.check_recall(self.recall)
         if X is None:
@@ -58,3 +100,8 @@ class Calibrating(NeighborsBase):
             recipe = replace(fitted.recipe, recall=float(self.recall), queries=queries)
             self._adopt(replace(fitted, index=index, recipe=recipe))
         return self
+
+    def _apply(self, name: str, value: Any) -> None:
+        fitted = self._fitted
+        index, recipe = with_recall(fitted.index, fitted.recipe, value, self.n_jobs)
+        self._fitted = replace(fitted, index=index, recipe=recipe)

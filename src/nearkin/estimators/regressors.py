@@ -25,7 +25,7 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 
-        The parameters are those of `fit`.
+        The parameters are those of `fit`. Without `sample_weight`, rows get the usual weight.
         """
         self._partial_fit(X, y, sample_weight)
         return self
@@ -50,7 +50,7 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
         """
         if remote := self._remote(X):
             return remote.regress(return_std)
-        queries = self._queries(X)
+        queries = self._asked(X)
         targets: Numbers = queries.fitted.targets
 
         def rule(ballot: Ballot) -> list[Array]:

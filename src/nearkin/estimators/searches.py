@@ -7,9 +7,11 @@ import scipy.sparse
 import sklearn
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import NeighborsBase, Queries
+from nearkin.estimators.base import Fitted, NeighborsBase, Queries
+from nearkin.estimators.inputs import is_dask
+from nearkin.indexes.sharded import refuse
 from nearkin.indexes.updates import count_live
-from nearkin.neighbors import Neighbors, Request
+from nearkin.neighbors import Neighbors, Request, starts_of
 
 
 class KNeighborsMixin(NeighborsBase):
@@ -50,11 +52,18 @@ class KNeighborsMixin(NeighborsBase):
         Its entries are ones, or distances if `mode="distance"`. The other parameters are those of
         `kneighbors`.
         """
+        parameters.check_mode(mode)
+        if asks_override(self, "kneighbors", X):
+            k, measured = (
+                self.n_neighbors if n_neighbors is None else n_neighbors,
+                mode == "distance",
+            )
+            found = as_neighbors(self.kneighbors(X, k, return_distance=measured), measured)
+            return as_graph(found, self._require_fitted(), mode)
         if remote := self._remote(X):
             return remote.kneighbors_graph(n_neighbors, mode)
         queries = self._queries(X)
-        parameters.check_mode(mode)
-        return as_graph(self._nearest(queries, n_neighbors), queries, mode)
+        return as_graph(self._nearest(queries, n_neighbors), queries.fitted, mode)
 
     def _nearest(self, queries: Queries, n_neighbors: int | None) -> Neighbors:
         request = Request(self._k(queries, n_neighbors), own_rows=queries.own_rows)
@@ -126,11 +135,16 @@ class RadiusNeighborsMixin(NeighborsBase):
         Its entries are ones, or distances if `mode="distance"`. The other parameters are those of
         `radius_neighbors`.
         """
+        parameters.check_mode(mode)
+        if asks_override(self, "radius_neighbors", X):
+            radius, measured = self.radius if radius is None else radius, mode == "distance"
+            order = {"sort_results": sort_results} if measured else {}
+            result = self.radius_neighbors(X, radius, return_distance=measured, **order)
+            return as_graph(as_neighbors(result, measured), self._require_fitted(), mode)
         if remote := self._remote(X):
             return remote.radius_neighbors_graph(radius, mode, sort_results)
         queries = self._queries(X)
-        parameters.check_mode(mode)
-        return as_graph(self._within(queries, radius, sort_results), queries, mode)
+        return as_graph(self._within(queries, radius, sort_results), queries.fitted, mode)
 
     def _within(self, queries: Queries, radius: Any, by_distance: bool) -> Neighbors:
         request = self._radius_request(queries, radius)._replace(by_row=not by_distance)
@@ -143,6 +157,44 @@ class RadiusNeighborsMixin(NeighborsBase):
         return Request(radii=radii, own_rows=queries.own_rows)
 
 
+_OWN_METHODS = vars(KNeighborsMixin) | vars(RadiusNeighborsMixin)
+
+
+def is_overridden(model: Any, method: str) -> bool:
+    """Whether a subclass, or a patch, has put a search method of its own in place of ours."""
+    return method in model.__dict__ or getattr(type(model), method) is not _OWN_METHODS[method]
+
+
+def asks_override(model: Any, method: str, X: Any) -> bool:
+    """Whether X's neighbours must come from such a method. Dask queries ask it block by block."""
+    if not is_overridden(model, method) or type(X) is Queries:
+        return False
+    if model._is_sharded:
+        check_not_overridden(model, method)
+    return not is_dask(X)
+
+
+def check_not_overridden(sharded_model: Any, method: str) -> None:
+    if is_overridden(sharded_model, method):
+        refuse(f"build on the results of a {method} other than nearkin's")
+
+
+def as_neighbors(result: Any, has_distances: bool) -> Neighbors:
+    """Read what `kneighbors` or `radius_neighbors` returns. Distances not asked for are zeros."""
+    distances, rows = result if has_distances else (None, result)
+    sizes = [len(line) for line in rows]
+    numbers = np.concatenate([np.empty(0, np.int64), *filter(len, rows)], dtype=np.int64)
+    if distances is None:
+        return Neighbors(starts_of(np.array(sizes)), numbers, np.zeros(len(numbers)))
+    lengths = np.concatenate(list(distances), dtype=np.float64)
+    if [len(line) for line in distances] != sizes or np.isnan(lengths).any():
+        raise ValueError(
+            "The estimator's own search method returned NaN distances, or not as many as rows. "
+            "Return (distances, rows), with a number for each row."
+        )
+    return Neighbors(starts_of(np.array(sizes)), numbers, lengths)
+
+
 def _search(queries: Queries, request: Request, n_jobs: int | None) -> Neighbors:
     """Return the neighbours by their row numbers."""
     fitted = queries.fitted
@@ -150,11 +202,11 @@ def _search(queries: Queries, request: Request, n_jobs: int | None) -> Neighbors
     return Neighbors(starts, fitted.numbering.numbers_at(places), distances)
 
 
-def as_graph(found: Neighbors, queries: Queries, mode: str) -> Any:
+def as_graph(found: Neighbors, fitted: Fitted, mode: str) -> Any:
     """Return neighbours as the kind of CSR matrix that scikit-learn is set to give."""
     as_array = sklearn.get_config().get("sparse_interface") == "sparray"
     values = found.distances if mode == "distance" else np.ones(len(found.rows))
-    shape = found.n_queries, queries.fitted.numbering.count(queries.fitted.index)
+    shape = found.n_queries, fitted.numbering.count(fitted.index)
     # A csr_matrix narrows its indices to int32, without which some of scikit-learn refuses it.
     graph = scipy.sparse.csr_matrix((values, found.rows, found.starts), shape=shape)
     return scipy.sparse.csr_array(graph) if as_array else graph

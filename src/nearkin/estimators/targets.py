@@ -24,7 +24,7 @@ class Labels(Record):
     classes: Array  # Ascending.
     codes: Array  # Each row's place in `classes`.
     class_weights: Array
-    sizes: Array  # Each class's rows, counted by their multiplicities.
+    sizes: Array  # Each class's rows, counted by their sample weights.
 
     @property
     def n_rows(self) -> int:
@@ -109,6 +109,15 @@ def weighted_labels(classes: Array, codes: Array, sizes: Array, class_weight: An
     return Labels(classes, codes, class_weights(class_weight, classes, sizes), sizes)
 
 
+def with_class_weight(outputs: tuple[Labels, ...], class_weight: Any) -> tuple[Labels, ...]:
+    """Return every output's labels under a value of the parameter `class_weight`."""
+    choices = each_class_weight(class_weight, len(outputs))
+    return tuple(
+        weighted_labels(each.classes, each.codes, each.sizes, choice)
+        for each, choice in zip(outputs, choices, strict=True)
+    )
+
+
 def each_class_weight(class_weight: Any, n_outputs: int) -> list[Any]:
     """Return the parameter `class_weight` as a choice for each output."""
     choices = class_weight if isinstance(class_weight, list) else [class_weight] * n_outputs
@@ -187,7 +196,7 @@ def read_multiplicities(sample_weight: Any, n_rows: int, *, alone: bool = True) 
         )
     if len(bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))):
         raise ValueError(
-            f"sample_weight is {weights[bad[0]]} at row {bad[0]}. A weight says how many times "
+            f"sample_weight is {weights[bad[0]]} at row {bad[0]}. A weight says how much "
             "its row counts: use finite numbers of 0 or more."
         )
     if alone and not weights.any():

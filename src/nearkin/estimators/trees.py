@@ -5,9 +5,11 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from nearkin.estimators.columns import column_names
 from nearkin.estimators.inputs import as_rows, is_dask
 from nearkin.estimators.nearest import NearestNeighbors
-from nearkin.estimators.parameters import check_count
+from nearkin.estimators.parameters import check_count, effective_metric
+from nearkin.metrics.angles import check_latitude_first
 from nearkin.metrics.base import Rows
 from nearkin.metrics.catalogue import VALID_METRICS
 from nearkin.neighbors import Neighbors
@@ -33,7 +35,7 @@ class _Tree:
             metric=metric,
             p=None,
             metric_params=kwargs,
-        ).fit(_without_names(X))
+        ).fit(_without_names(X, effective_metric(metric, None, kwargs)[0]))
 
     @property
     def data(self) -> Array:
@@ -54,7 +56,7 @@ class _Tree:
         X is shaped (..., n_features), and the results (..., k). They are always sorted.
         `dualtree`, `breadth_first` and `sort_results` are accepted and have no effect.
         """
-        (queries, shape), n_rows = _flattened(X), self._search.n_samples_fit_
+        (queries, shape), n_rows = self._flattened(X), self._search.n_samples_fit_
         if check_count("k", k) > n_rows:
             raise ValueError(
                 f"k must be less than or equal to the number of training points, but k={k} and "
@@ -88,7 +90,7 @@ class _Tree:
         """
         if count_only and return_distance:
             raise ValueError("count_only and return_distance cannot both be true. Drop one.")
-        queries, shape = _flattened(X)
+        queries, shape = self._flattened(X)
         if count_only:
             counts = [found.counts for found in self._batches(queries, r)]
             return np.concatenate(counts).reshape(shape)
@@ -104,7 +106,7 @@ class _Tree:
         """
         radii = np.atleast_1d(np.asarray(r, np.float64))
         counts = np.zeros(len(radii), np.intp)
-        for found in self._batches(_flattened(X)[0], radii.max()):
+        for found in self._batches(self._flattened(X)[0], radii.max()):
             counts += np.searchsorted(np.sort(found.distances), radii, side="right")
         return counts
 
@@ -113,6 +115,12 @@ class _Tree:
         raise NotImplementedError(
             "nearkin does not estimate densities. Use sklearn.neighbors.KernelDensity."
         )
+
+    def _flattened(self, X: Any) -> tuple[Rows, tuple[int, ...]]:
+        """Return queries shaped (..., n_features) as a table, and the shape that they came in."""
+        X = _without_names(X, self._search.effective_metric_)
+        shape = np.shape(X)
+        return as_rows(np.reshape(X, (-1, shape[-1])) if len(shape) > 2 else X), shape[:-1]
 
     def _batches(self, rows: Rows, radius: Any) -> Iterator[Neighbors]:
         queries = self._search._queries(rows)
@@ -163,13 +171,7 @@ class BallTree(_Tree):
     _algorithm = "ball_tree"
 
 
-def _without_names(X: Any) -> Any:
+def _without_names(X: Any, metric: Any) -> Any:
     """Trees match columns by position, as scikit-learn's do."""
+    check_latitude_first(metric, column_names(X))
     return as_rows(X) if hasattr(X, "columns") or is_dask(X) else X
-
-
-def _flattened(X: Any) -> tuple[Rows, tuple[int, ...]]:
-    """Return queries shaped (..., n_features) as a table, and the shape that they came in."""
-    X = _without_names(X)
-    shape = np.shape(X)
-    return as_rows(np.reshape(X, (-1, shape[-1])) if len(shape) > 2 else X), shape[:-1]

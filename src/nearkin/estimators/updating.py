@@ -16,6 +16,7 @@ from nearkin.indexes import updates
 from nearkin.indexes.sharded import refuse
 from nearkin.metrics.catalogue import is_learned, make_metric
 from nearkin.metrics.given import Precomputed
+from nearkin.rules.weights import usual_weight
 from nearkin.runtime.memory import Array
 
 _FIXED_ROWS = (
@@ -78,6 +79,10 @@ class Updatable(Compacting, Calibrating):
         with one_at_a_time(self):  # Or it would undo an update made in the meantime.
             return super().calibrate(X)
 
+    def _apply(self, name: str, value: Any) -> None:
+        with one_at_a_time(self):
+            super()._apply(name, value)
+
     def remove(self, rows: Any) -> Self:
         """Delete training rows for good. The others keep their numbers.
 
@@ -114,6 +119,8 @@ class Updatable(Compacting, Calibrating):
                 codes = ledger.extend_categories(codes, X)
                 rows = codes.encode(X)
             size = rows.shape[0]
+            if sample_weight is None and fitted.multiplicities is not None:
+                sample_weight = usual_weight(fitted.multiplicities)  # 1 would depend on their unit.
             targets, weights = self._extend_targets(fitted, y, sample_weight, size, **options)
             weights = ledger.extend_multiplicities(
                 fitted.multiplicities, weights, fitted.index, size
@@ -134,6 +141,7 @@ class Updatable(Compacting, Calibrating):
         return fitted.targets
 
     def _update(self, fitted: Fitted) -> None:
+        fitted = replace(fitted, relative_weights=True)
         # Under a metric that is learned from the rows, any update changes every distance.
         relearns = is_learned(fitted.metric_name, fitted.metric_params)
         is_due = relearns or updates.is_due_to_rebuild(fitted.index)

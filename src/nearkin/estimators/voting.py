@@ -4,16 +4,22 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import Queries
-from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin
+from nearkin.estimators.base import Fitted, Queries
+from nearkin.estimators.searches import (
+    KNeighborsMixin,
+    RadiusNeighborsMixin,
+    as_neighbors,
+    asks_override,
+)
 from nearkin.estimators.updating import Updatable
 from nearkin.indexes.base import Index
 from nearkin.indexes.repeats import has_many_repeats
+from nearkin.indexes.updates import count_live
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import TOLERANCE, Neighbors, Request, ask_again
 from nearkin.rules.copies import distinct_rows
@@ -21,8 +27,19 @@ from nearkin.rules.weights import Ballot, Weighting, portions, totals, weigh
 from nearkin.runtime.memory import Array
 
 
+class Supplied(NamedTuple):
+    """Stands for queries whose neighbours a subclass's own search has found."""
+
+    fitted: Fitted
+    ballot: Ballot
+
+
 class Voting(Updatable):
     weights: Weighting
+    _search_method: str
+
+    # scikit-learn's `fit` takes no weights, so those routed to a scorer must not be an error here.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": False}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Index a copy of the training rows.
@@ -34,17 +51,34 @@ class Voting(Updatable):
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             Each row's class for a classifier, or its number for a regressor.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts: 2 is the row given twice, and 0 the row left out.
+            How much each row counts, in any unit. Twice the usual weight is the row given twice,
+            and 0 is the row left out.
         """
         self._fit(X, y, sample_weight)
         return self
+
+    def _asked(self, X: Any, *, measured: bool = False) -> Queries | Supplied:
+        """Return what to poll for X. `measured` asks for distances even if the vote needs none."""
+        if not asks_override(self, self._search_method, X):
+            return self._queries(X)
+        parameters.check_weights(self.weights)
+        fitted = self._require_fitted()
+        return Supplied(fitted, self._supplied_ballot(X, fitted, measured))
+
+    def _supplied_ballot(self, X: Any, fitted: Fitted, measured: bool) -> Ballot:
+        """Return the ballot of the rows that the public search method finds."""
+        raise NotImplementedError
 
     def _ballots(self, queries: Queries) -> Iterator[Ballot]:
         """Yield the ballots of consecutive batches of the queries."""
         raise NotImplementedError
 
-    def _poll(self, queries: Queries, rule: Callable[[Ballot], list[Array]]) -> list[Array]:
+    def _poll(
+        self, queries: Queries | Supplied, rule: Callable[[Ballot], list[Array]]
+    ) -> list[Array]:
         """Apply a rule to the queries' ballots, and return each of its results for all."""
+        if isinstance(queries, Supplied):
+            return rule(queries.ballot)
         parameters.check_weights(self.weights)
         batches = [rule(ballot) for ballot in self._ballots(queries)]
         return (
@@ -54,9 +88,11 @@ class Voting(Updatable):
         )
 
     def _poll_distinct(
-        self, queries: Queries, rule: Callable[[Ballot], list[Array]]
+        self, queries: Queries | Supplied, rule: Callable[[Ballot], list[Array]]
     ) -> list[Array]:
         """As `_poll`, for results with a line for each query, which identical queries share."""
+        if isinstance(queries, Supplied):
+            return self._poll(queries, rule)
         rows = queries.rows
         # A function of the distances may depend on which queries it is given.
         is_plain = queries.own_rows is None and not callable(self.weights)
@@ -70,9 +106,34 @@ class Voting(Updatable):
 
 class KVoting(KNeighborsMixin, Voting):
     ties: str
+    _search_method = "kneighbors"
+
+    def _supplied_ballot(self, X: Any, fitted: Fitted, measured: bool) -> Ballot:
+        parameters.check_ties(self.ties)
+        counts, share = fitted.counts, self.ties == "share"
+        may_need_more = share or counts is not None
+        measured = measured or may_need_more or self.weights not in (None, "uniform")
+        result = self.kneighbors(X) if measured else self.kneighbors(X, return_distance=False)
+        found = as_neighbors(result, measured)
+        # The method decides k, which it may have cut down to the number of rows.
+        k = size = int(found.counts.max())
+        most = count_live(fitted.index) - (X is None)
+        while True:
+            voters = _voters(found, fitted)
+            places = portions(voters, k, counts, share)
+            if not may_need_more or size >= most or _is_settled(voters, places, k, share):
+                break
+            size = min(2 * size, most)
+            found = as_neighbors(self.kneighbors(X, size), has_distances=True)
+        if len(alone := np.flatnonzero(totals(voters, places) == 0)):
+            raise ValueError(
+                f"The estimator's own kneighbors found no row that can vote for row {alone[0]} of "
+                "X. Return rows at a finite distance, whose sample_weight is above 0."
+            )
+        return weigh(voters, places, self.weights, ragged=False)
 
     def _ballots(self, queries: Queries) -> Iterator[Ballot]:
-        index, multiplicities = queries.fitted.index, queries.fitted.multiplicities
+        index, multiplicities = queries.fitted.index, queries.fitted.counts
         parameters.check_ties(self.ties)
         share, search = self.ties == "share", None
         if multiplicities is None:
@@ -80,8 +141,9 @@ class KVoting(KNeighborsMixin, Voting):
             request = Request(k, whole_ties=share, own_rows=queries.own_rows)
         else:
             k = parameters.check_count("n_neighbors", self.n_neighbors)
-            own = 0 if queries.own_rows is None else multiplicities.max()
-            check_on_offer(k, multiplicities.sum() - own)
+            leaves_one_out = queries.own_rows is not None
+            if not fills(k, multiplicities.sum() - multiplicities.max() * leaves_one_out):
+                check_voters(k, int(np.count_nonzero(multiplicities)), leaves_one_out)
             search = WeightedSearch(index, multiplicities, k, self.n_jobs)
             request = search.first_request(queries.own_rows)
         first = 0
@@ -98,8 +160,15 @@ class KVoting(KNeighborsMixin, Voting):
 
 
 class RadiusVoting(RadiusNeighborsMixin, Voting):
+    _search_method = "radius_neighbors"
+
+    def _supplied_ballot(self, X: Any, fitted: Fitted, measured: bool) -> Ballot:
+        voters = _voters(as_neighbors(self.radius_neighbors(X), has_distances=True), fitted)
+        places = portions(voters, None, fitted.counts, False)
+        return weigh(voters, places, self.weights, ragged=True)
+
     def _ballots(self, queries: Queries) -> Iterator[Ballot]:
-        multiplicities = queries.fitted.multiplicities
+        multiplicities = queries.fitted.counts
         hidden = None if multiplicities is None else multiplicities == 0
         request = self._radius_request(queries)._replace(hidden=hidden)
         for found in queries.fitted.index.batches(queries.rows, request, self.n_jobs):
@@ -110,7 +179,7 @@ class RadiusVoting(RadiusNeighborsMixin, Voting):
 
 @dataclass
 class WeightedSearch:
-    """Finds, for each query, enough rows that their multiplicities total k."""
+    """Finds, for each query, enough rows that their multiplicities total k, or else all."""
 
     index: Index
     multiplicities: Array
@@ -128,19 +197,38 @@ class WeightedSearch:
             return found
         return ask_again(
             found,
-            totals(found, self.multiplicities[found.rows]) < self.k * (1 - TOLERANCE),
+            ~fills(self.k, totals(found, self.multiplicities[found.rows])),
             lambda short: self(rows[short], request.take(short)._replace(k=3 * request.k)),
         )
 
 
-def check_on_offer(k: int, on_offer: float) -> None:
-    """Raise ValueError unless the multiplicities that may vote total k."""
-    if on_offer < k * (1 - TOLERANCE):
+def fills(k: int, total: Any) -> Any:
+    """Whether multiplicities with this total, or with each of these, take all k places."""
+    return total >= k * (1 - TOLERANCE)
+
+
+def check_voters(k: int, n_voters: int, leaves_one_out: bool) -> None:
+    """Raise ValueError unless there are k rows to vote, however lightly."""
+    if k + leaves_one_out > n_voters:
+        reason = " (and a row cannot be its own neighbour)" * leaves_one_out
         raise ValueError(
-            f"n_neighbors={k}, but the training rows' sample_weight offers only "
-            f"{on_offer:g}. A weight says how many times its row counts: lower n_neighbors, "
-            "or scale the weights to average 1."
+            f"n_neighbors={k}, but only {n_voters} training rows have a sample_weight above 0"
+            f"{reason}. Lower n_neighbors or fit on more rows."
         )
+
+
+def _voters(found: Neighbors, fitted: Fitted) -> Neighbors:
+    """Return rows that were found by number as places, nearest first, less those of no weight."""
+    order = np.lexsort((found.distances, found.owners))
+    places = fitted.numbering.places_of(found.rows[order], fitted.index)
+    voters = Neighbors(found.starts, places, found.distances[order])
+    return voters if fitted.counts is None else voters.kept(fitted.counts[places] > 0)
+
+
+def _is_settled(voters: Neighbors, places: Array, k: int, share: bool) -> bool:
+    """Whether no farther row could take a place. Only a row left without one ends a shared tie."""
+    is_full = fills(k, totals(voters, places)).all()
+    return bool(is_full and not (share and places[voters.starts[1:] - 1].any()))
 
 
 def _check_comparable(found: Neighbors, first_query: int) -> None:

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +60,22 @@ class Cosine(Metric):
 def _run(preparation: Preparation) -> tuple[Array, float]:
     preparation.steps[0]()
     return preparation.points, preparation.blur
+
+
+def check_latitude_first(metric: Any, names: tuple[Any, ...] | None) -> None:
+    """Refuse, under haversine, columns named longitude then latitude. Their values may not tell."""
+    if metric != "haversine" or names is None or len(names) != 2:
+        return
+    # Both names may have either word in a prefix, as long_beach_lat and long_beach_lon do.
+    longitudes, latitudes = (
+        [len(re.findall(word, str(name), re.IGNORECASE)) for name in names]
+        for word in ("lon|lng|[经經経]度", "lat|[纬緯]度")
+    )
+    if longitudes[0] > longitudes[1] and latitudes[0] < latitudes[1]:
+        raise ValueError(
+            f"metric='haversine' takes (latitude, longitude), but the columns of X are "
+            f"{list(names)}. Put the latitude first: X[{list(names[::-1])}]."
+        )
 
 
 @dataclass(frozen=True, eq=False)

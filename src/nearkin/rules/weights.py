@@ -12,6 +12,9 @@ from nearkin.runtime.memory import Array
 
 Weighting = str | Callable[[Array], Any] | None
 
+_SAME_RATIO = 2.0**-21  # Rescaling float32 weights moves their ratios by less than this.
+_MOST_MULTIPLICITY = 1e100  # So that no total overflows.
+
 
 class Ballot(NamedTuple):
     """Neighbours, with two numbers for each of their entries."""
@@ -19,6 +22,35 @@ class Ballot(NamedTuple):
     neighbors: Neighbors
     portions: Array  # How many of the k places the row takes.
     weights: Array  # Its portion times the weight of its distance.
+
+
+def usual_weight(weights: Array) -> float:
+    """Return the sample weight that counts as one row. Some weight must be positive."""
+    positive = weights[weights > 0]
+    ranks = telling_ranks(len(positive))
+    positive.partition(ranks)
+    return usual_among(*positive[ranks].tolist())
+
+
+def telling_ranks(n_positive: int) -> list[int]:
+    """Return the ranks of the least positive weight, the lower quartile and the middle two."""
+    return [0, (n_positive - 1) // 4, (n_positive - 1) // 2, n_positive // 2]
+
+
+def usual_among(least: float, quartile: float, low_middle: float, high_middle: float) -> float:
+    """Return the median, or the least weight if the weights look like counts of repeated rows.
+
+    Bagging passes such counts. Most of them are 1, but in a small sample their median can be 2.
+    """
+    median, one = (low_middle + high_middle) / 2, least * (1 + _SAME_RATIO)
+    return least if quartile <= one and median <= 2 * one else median
+
+
+def in_units_of(unit: float, weights: Array) -> Array:
+    """Return how many rows each weight counts as. What is whole but for rounding is made whole."""
+    ratios = np.minimum(weights, unit * _MOST_MULTIPLICITY) / unit
+    whole = np.rint(ratios)
+    return np.where(np.abs(ratios - whole) <= _SAME_RATIO * whole, whole, ratios)
 
 
 def portions(

@@ -60,7 +60,9 @@ def for_workers(model: Any) -> Any:
 
 def results_of(model: Any, call: Call, X: Any) -> Any:
     queries = _as_queries(model._fitted, X) if isinstance(X, Haul) else X
-    return getattr(model, call[0])(queries, *call[1:])
+    # A subclass's own version of the method is what has called for these results.
+    ours = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("nearkin."))
+    return getattr(ours, call[0])(model, queries, *call[1:])
 
 
 def block_results(model: Any, call: Call, forms: list[Any], X: Any, number: int) -> list[Any]:

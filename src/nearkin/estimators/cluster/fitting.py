@@ -24,11 +24,14 @@ from nearkin.estimators.cluster.pieces import (
     without_rows,
 )
 from nearkin.estimators.cluster.values import Values
+from nearkin.estimators.cluster.weights import usual_weight_of
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.inputs import as_rows
 from nearkin.indexes.base import Index
 from nearkin.indexes.sharded import Extent, Sharded
 from nearkin.metrics.catalogue import make_metric
+from nearkin.rules.weights import in_units_of
+from nearkin.runtime.memory import Array
 
 
 def fit_shards(
@@ -55,7 +58,7 @@ def fit_shards(
     rows = empty if scipy.sparse.issparse(empty) else AllRows(pieces, shape, empty.dtype)
     metric, recipe = make_metric(name, settings, rows), parameters.recipe_for(model)
 
-    outputs = multiplicities = None
+    outputs = unit = multiplicities = None
     if is_classifier(model) or is_regressor(model):
         columns = []
         for title, column in (("y", y), ("sample_weight", sample_weight)):
@@ -64,13 +67,17 @@ def fit_shards(
                 check_order(pieces, columns[-1], title)
         add_targets = functools.partial(read_targets, is_classifier(model))
         pieces = pieces.map(add_targets, *columns, list(forms)).persist()
-        multiplicities = _total_multiplicities(pieces)
-        outputs = _weighted(pieces.map(without_rows).fold(unite_targets), model)
+        if sample_weight is not None:
+            unit = usual_weight_of(pieces.map(_weights))
+            multiplicities = _total_multiplicities(pieces, unit)
+        outputs = pieces.map(without_rows).fold(unite_targets)
+        if is_classifier(model):  # Only now are all the classes and their sizes known.
+            outputs = targets.with_class_weight(outputs, model.class_weight)
 
     head = Fitted(
         Index(Extent(shape), metric), column_names(X), codes, outputs, None, recipe, name, params
     )
-    build = functools.partial(_build_shard, head, multiplicities is not None)
+    build = functools.partial(_build_shard, head, None if multiplicities is None else unit)
     shards = pieces.map(build, pieces.map(fingerprint).compute())
     return replace(head, index=Sharded.of(shards, metric, multiplicities))
 
@@ -91,30 +98,23 @@ def _check_alike(forms: dict[int, Any]) -> None:
         raise ValueError(f"In X, {listed}. Give every partition the same columns.")
 
 
-def _total_multiplicities(pieces: Values) -> tuple[float, float] | None:
-    totals, peaks, weighted = zip(*pieces.map(_multiplicities).compute(), strict=True)
-    targets.read_multiplicities(peaks, len(peaks))  # It refuses weights that are all zero.
+def _weights(piece: Piece) -> Array:
+    return np.ones(length(piece.rows)) if piece.multiplicities is None else piece.multiplicities
+
+
+def _total_multiplicities(pieces: Values, unit: float) -> tuple[float, float] | None:
+    """Return their total and the largest, or None if every row counts once."""
+    summaries = pieces.map(functools.partial(_summarise, unit)).compute()
+    totals, peaks, weighted = zip(*summaries, strict=True)
     return (sum(totals), max(peaks)) if any(weighted) else None
 
 
-def _multiplicities(piece: Piece) -> tuple[float, float, bool]:
-    if piece.multiplicities is None:
-        return float(length(piece.rows)), 1.0, False
-    return float(piece.multiplicities.sum()), float(piece.multiplicities.max()), True
+def _summarise(unit: float, piece: Piece) -> tuple[float, float, bool]:
+    counts = in_units_of(unit, _weights(piece))
+    return float(counts.sum()), float(counts.max()), bool((counts != 1).any())
 
 
-def _weighted(outputs: Any, model: Any) -> Any:
-    """Apply `class_weight`, now that all the classes and their sizes are known."""
-    if not is_classifier(model):
-        return outputs
-    choices = targets.each_class_weight(model.class_weight, len(outputs))
-    return tuple(
-        targets.weighted_labels(each.classes, each.codes, each.sizes, choice)
-        for each, choice in zip(outputs, choices, strict=True)
-    )
-
-
-def _build_shard(head: Fitted, weighted: bool, piece: Piece, expected: int) -> Fitted:
+def _build_shard(head: Fitted, unit: float | None, piece: Piece, expected: int) -> Fitted:
     """Dask runs this again, on the partition computed anew, if it loses the shard."""
     if fingerprint(piece) != expected:
         raise RuntimeError(
@@ -122,10 +122,9 @@ def _build_shard(head: Fitted, weighted: bool, piece: Piece, expected: int) -> F
             "comes in another order each time. Fit again; a model loaded from nearkin.save "
             "recovers from its own files."
         )
-    counts = piece.multiplicities
     return replace(
         head,
         index=head.recipe.build(piece.rows, head.index.metric, 1),
         targets=recoded(piece.targets, head.targets),
-        multiplicities=np.ones(length(piece.rows)) if weighted and counts is None else counts,
+        multiplicities=None if unit is None else in_units_of(unit, _weights(piece)),
     )

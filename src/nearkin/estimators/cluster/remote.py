@@ -10,14 +10,15 @@ import numpy as np
 import scipy.sparse
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import Queries, check_names
+from nearkin.estimators.base import Queries
 from nearkin.estimators.cluster import blocks, hauls
 from nearkin.estimators.cluster.answered import Call, block_results, for_workers, results_of
 from nearkin.estimators.cluster.hauls import Haul, QueryBlock
 from nearkin.estimators.cluster.partitions import length, lengths, partitions
 from nearkin.estimators.cluster.values import Values
 from nearkin.estimators.inputs import is_dask
-from nearkin.estimators.voting import KVoting, check_on_offer
+from nearkin.estimators.searches import check_not_overridden
+from nearkin.estimators.voting import KVoting, check_voters, fills
 from nearkin.indexes.approximate.calibrated import recalls
 from nearkin.indexes.sharded import Extent, Sharded
 from nearkin.neighbors import Request
@@ -31,7 +32,7 @@ class Remote:
         self.index, self.model = self.fitted.index, for_workers(model)
         if is_dask(X):
             self.parts = partitions(X, "X")
-            check_names(model, X._meta, self.fitted.names)
+            model._check_names(X._meta, self.fitted)
             model._check_width(X.shape[1], self.index.metric)
             self.rows = Extent((sum(lengths(X)), X.shape[1]))  # type: ignore[arg-type]
         else:
@@ -77,7 +78,7 @@ class Remote:
     def measure_recall(self, n_neighbors: int | None) -> float:
         if not isinstance(self.index, Sharded):
             return self.model.measure_recall(self.X.compute(), n_neighbors)
-        k = self.fitted.recipe.k if n_neighbors is None else n_neighbors
+        k = parameters.likely_k(self.model) if n_neighbors is None else n_neighbors
         k = min(
             parameters.check_count("n_neighbors", k), length(self.index.rows) - (self.X is None)
         )
@@ -107,15 +108,17 @@ class Remote:
 
     def _vote(self, call: Call, forms: list[Any]) -> Any:
         parameters.check_weights(self.model.weights)
+        if isinstance(self.index, Sharded):
+            check_not_overridden(self.model, self.model._search_method)
         if not isinstance(self.model, KVoting):
             return self._answer(call, self._within(None, by_row=False), forms, hauls.poll_shard)
         parameters.check_ties(self.model.ties)
         k = parameters.check_count("n_neighbors", self.model.n_neighbors)
         counts = self.index.outline.multiplicities if isinstance(self.index, Sharded) else None
-        if counts is not None:
-            check_on_offer(k, counts[0] - counts[1] * (self.X is None))
-        elif self.fitted.multiplicities is None:
+        if counts is None and self.fitted.multiplicities is None:
             self._k(k)
+        elif counts is not None and not fills(k, counts[0] - counts[1] * (self.X is None)):
+            check_voters(k, self.index.shards.map(_count_voters).fold(np.add), self.X is None)
         request = Request(k, whole_ties=self.model.ties == "share")
         return self._answer(call, request, forms, hauls.poll_shard)
 
@@ -146,6 +149,10 @@ class Remote:
         if self.X is None:
             return blocks.of_shards(self.index, request)
         return blocks.of_rows(self.rows, request), None
+
+
+def _count_voters(shard: Any) -> int:
+    return int(np.count_nonzero(shard.multiplicities))
 
 
 def _made_exact(block: QueryBlock) -> QueryBlock:

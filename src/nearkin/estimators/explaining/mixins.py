@@ -8,7 +8,7 @@ import numpy as np
 from nearkin.estimators.base import Fitted, Queries
 from nearkin.estimators.columns import CategoryCodes, columns_of
 from nearkin.estimators.explaining.explanation import Explanation, Explanations
-from nearkin.estimators.voting import Voting
+from nearkin.estimators.voting import Supplied, Voting
 from nearkin.indexes.base import dense
 from nearkin.metrics.given import Precomputed
 from nearkin.neighbors import Neighbors, starts_of
@@ -36,8 +36,9 @@ class _Explained(Voting):
         X : array-like or sparse matrix of shape (n_queries, n_features), or None
             None explains each training row from the others.
         """
-        queries = self._queries(X)
-        ballot = self._whole_ballot(queries)
+        asked = self._asked(X, measured=True)
+        queries = asked if isinstance(asked, Queries) else self._queries(X)
+        ballot = self._whole_ballot(asked)
         verdict = self._verdict(queries.fitted, ballot)
         compare = _comparison(queries, X)
         starts, rows, distances = ballot.neighbors
@@ -56,7 +57,7 @@ class _Explained(Voting):
 
         return Explanations(ballot.neighbors.n_queries, one)
 
-    def _whole_ballot(self, queries: Queries) -> Ballot:
+    def _whole_ballot(self, queries: Queries | Supplied) -> Ballot:
         counts, rows, distances, portions, weights = self._poll(
             queries, lambda each: [each.neighbors.counts, *each.neighbors[1:], *each[1:]]
         )
@@ -68,12 +69,13 @@ class _Explained(Voting):
 
 class ExplainedClassifier(_Explained):
     ties: str
+    _electorates: Callable[[Fitted], list[Electorate]]
     _name: Callable[[Fitted, list[Array]], list[Array]]
     _complete: Callable[[Fitted, list[Array]], list[Array]]
 
     def _verdict(self, fitted: Fitted, ballot: Ballot) -> Verdict:
         outputs, nearer_wins = fitted.targets, self.ties == "share"
-        electorates = [Electorate(each.codes, each.class_weights, nearer_wins) for each in outputs]
+        electorates = self._electorates(fitted)
         predictions = self._name(fitted, [winners(ballot, each) for each in electorates])
         tables = self._complete(fitted, [vote_shares(ballot, each) for each in electorates])
 

@@ -14,6 +14,7 @@ from nearkin.estimators.base import GAP_METRICS, show_columns
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.explaining.explanation import Explanations
 from nearkin.estimators.inputs import as_rows, check_finite, computed, computed_beside, is_dask
+from nearkin.estimators.recall import LiveParameters
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
@@ -50,7 +51,7 @@ class Tuned(Record):
             raise ValueError("The preprocessor is no transformer")
 
 
-class CrossValidated(SelfTuning):
+class CrossValidated(LiveParameters, SelfTuning):
     _fitted: Tuned
     _plain: type
 
@@ -177,6 +178,9 @@ class CrossValidated(SelfTuning):
             )
             for each, line in pairs
         }
+
+    def _apply(self, name: str, value: Any) -> None:
+        setattr(self._fitted.model, name, value)
 
     def _template(self) -> Any:
         """Return the plain estimator, with the settings that are not tuned."""

@@ -1,0 +1,145 @@
+"""Code that extends scikit-learn's estimators, or tests their type, works on nearkin's."""
+
+import naive
+import numpy as np
+import pytest
+import sklearn.neighbors
+from imblearn import over_sampling, under_sampling
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_classification
+from sklearn.ensemble import BaggingClassifier
+
+import nearkin
+
+X, Y = make_classification(90, 4, weights=[0.75], flip_y=0.2, random_state=0)
+HOMES = nearkin, sklearn.neighbors
+
+
+def skipping_itself(kind):
+    class SkipsNearest(kind):
+        def kneighbors(self, X=None, n_neighbors=None, return_distance=True):
+            distances, rows = super().kneighbors(X, (n_neighbors or self.n_neighbors) + 1)
+            return (distances[:, 1:], rows[:, 1:]) if return_distance else rows[:, 1:]
+
+    class SkipsNear(kind):
+        def radius_neighbors(self, X=None, radius=None, return_distance=True, sort_results=False):
+            distances, rows = super().radius_neighbors(X, radius, True, sort_results)
+            for query, line in enumerate(distances):
+                distances[query], rows[query] = line[line > 0.5], rows[query][line > 0.5]
+            return (distances, rows) if return_distance else rows
+
+    return SkipsNear if kind.__name__.startswith("Radius") else SkipsNearest
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance", lambda distances: 1 / (1 + distances)])
+@pytest.mark.parametrize("kind", ["KNeighbors", "RadiusNeighbors"])
+@pytest.mark.parametrize("task", ["Classifier", "Regressor"])
+def test_predict_uses_a_subclass_s_search(kind, task, weights):
+    ours, theirs = (
+        skipping_itself(getattr(home, kind + task))(3, weights=weights).fit(X, Y) for home in HOMES
+    )
+
+    for method in ["predict", "predict_proba"][: 1 + (task == "Classifier")]:
+        for queries in (X, None):
+            assert_allclose(getattr(ours, method)(queries), getattr(theirs, method)(queries))
+    assert ours.score(X, Y) == pytest.approx(theirs.score(X, Y))
+    assert 0 not in ours.explain(X[:1])[0].rows
+
+
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("KNeighborsTransformer", "kneighbors_graph"),
+        ("RadiusNeighborsTransformer", "radius_neighbors_graph"),
+    ],
+)
+def test_graphs_use_a_subclass_s_search(name, function, mode):
+    def graphs(home):
+        model = skipping_itself(getattr(home, name))(mode=mode)
+        yield model.fit_transform(X)
+        for include_self in (False, True):
+            yield getattr(home, function)(model, 2, mode=mode, include_self=include_self)
+
+    for ours, theirs in zip(*map(graphs, HOMES), strict=True):
+        assert_allclose(ours.toarray(), theirs.toarray())
+
+
+def test_a_patched_search_gets_the_queries_as_given_and_names_rows_by_number(tmp_path):
+    model = nearkin.KNeighborsRegressor().fit(X, np.arange(90)).remove(range(50))
+    nearkin.save(model, tmp_path / "model")  # It closes up the removed rows.
+
+    model.kneighbors = lambda X, return_distance: [[int(text), 89] for text in X]
+
+    assert model.predict(["51", "61"]).tolist() == [70, 75]
+    with pytest.raises(ValueError, match="Row 3 has already been removed"):
+        model.predict(["3"])
+
+
+def test_a_patched_class_is_noticed(monkeypatch):
+    model = nearkin.KNeighborsRegressor().fit(X, np.arange(90))
+
+    monkeypatch.setattr(nearkin.KNeighborsRegressor, "kneighbors", lambda *_, **__: [[7]])
+
+    assert model.predict(X[:1]).tolist() == [7]
+
+
+def test_distances_of_nan_from_a_patched_search_are_refused():
+    model = nearkin.KNeighborsRegressor(weights="distance").fit(X, Y)
+    model.kneighbors = lambda X: ([[np.nan]], [[0]])
+
+    with pytest.raises(ValueError, match="returned NaN distances"):
+        model.predict(X[:1])
+
+
+@pytest.mark.parametrize("ties", ["first", "share"])
+@pytest.mark.parametrize("sample_weight", [None, np.arange(90) % 4 * 7])
+def test_a_subclass_s_search_is_asked_for_all_the_rows_that_vote(ties, sample_weight):
+    table = naive.distances(X.round(), X.round())
+    table[np.arange(90), table.argmin(axis=1)] = np.nan
+    votes = naive.ballots(table, 4, ties=ties, sample_weight=sample_weight)
+
+    model = skipping_itself(nearkin.KNeighborsClassifier)(4, ties=ties)
+
+    shares = model.fit(X.round(), Y, sample_weight).predict_proba(X.round())
+    assert_allclose(shares, naive.vote_shares(votes, Y))
+
+
+def test_bagging_a_subclass():
+    def bagged(home):
+        class Shifted(home.KNeighborsClassifier):
+            def kneighbors(self, X=None, n_neighbors=None, return_distance=True):
+                return super().kneighbors(X + 1, n_neighbors, return_distance)
+
+        return BaggingClassifier(Shifted(), random_state=0).fit(X, Y).predict_proba(X)
+
+    assert_allclose(*map(bagged, HOMES))
+
+
+@pytest.mark.parametrize(
+    ("sampler", "parameter", "name"),
+    [
+        (under_sampling.CondensedNearestNeighbour, "n_neighbors", "KNeighborsClassifier"),
+        (under_sampling.OneSidedSelection, "n_neighbors", "KNeighborsClassifier"),
+        (under_sampling.NeighbourhoodCleaningRule, "n_neighbors", "KNeighborsClassifier"),
+        (under_sampling.NeighbourhoodCleaningRule, "n_neighbors", "NearestNeighbors"),
+        (under_sampling.InstanceHardnessThreshold, "estimator", "KNeighborsClassifier"),
+        (under_sampling.EditedNearestNeighbours, "n_neighbors", "NearestNeighbors"),
+        (under_sampling.RepeatedEditedNearestNeighbours, "n_neighbors", "NearestNeighbors"),
+        (under_sampling.AllKNN, "n_neighbors", "NearestNeighbors"),
+        (under_sampling.NearMiss, "n_neighbors", "NearestNeighbors"),
+        (over_sampling.ADASYN, "n_neighbors", "NearestNeighbors"),
+        (over_sampling.SMOTE, "k_neighbors", "NearestNeighbors"),
+        (over_sampling.BorderlineSMOTE, "m_neighbors", "NearestNeighbors"),
+        (over_sampling.SVMSMOTE, "m_neighbors", "NearestNeighbors"),
+    ],
+)
+def test_imbalanced_learn_takes_our_estimators(sampler, parameter, name):
+    seed = {"random_state": 0} if "random_state" in sampler().get_params() else {}
+
+    ours, theirs = (
+        sampler(**{parameter: getattr(home, name)(n_neighbors=5)}, **seed).fit_resample(X, Y)[0]
+        for home in HOMES
+    )
+
+    assert_array_equal(ours, theirs)
