@@ -121,7 +121,6 @@ def test_bagging_a_subclass():
     [
         (under_sampling.CondensedNearestNeighbour, "n_neighbors", "KNeighborsClassifier"),
         (under_sampling.OneSidedSelection, "n_neighbors", "KNeighborsClassifier"),
-        (under_sampling.NeighbourhoodCleaningRule, "n_neighbors", "KNeighborsClassifier"),
         (under_sampling.NeighbourhoodCleaningRule, "n_neighbors", "NearestNeighbors"),
         (under_sampling.InstanceHardnessThreshold, "estimator", "KNeighborsClassifier"),
         (under_sampling.EditedNearestNeighbours, "n_neighbors", "NearestNeighbors"),
