@@ -1,7 +1,7 @@
 """When updates have taken the rows so far from those that were tuned on that tuning must rerun.
 
 Each cell falls in a *bin*: its class, its level, each of its words, or a stretch of its column's
-range. The choices suit the rows while no bin has doubled or emptied. Each rule waits for a fixed
+range. The choices suit the rows while no bin has grown much or emptied. Each rule waits for a fixed
 share of the rows, or fires with a chance of that order, so a row's cost does not grow with the
 model.
 """
@@ -18,7 +18,8 @@ from nearkin.tuning.blending.blend import Blend
 from nearkin.tuning.preparing.flags import token_hashes
 from nearkin.tuning.preparing.table import WORDED
 
-_MOST_TURNOVER = 1 / 4  # Rows added and removed, over those tuned on.
+_MOST_TURNOVER = 1 / 10  # Rows added and removed, over those tuned on.
+_MOST_GROWTH = 1 / 4  # Of a bin.
 _LEAST_ROWS, _LEAST_SHARE = 5, 1 / 2000  # Tuning would learn nothing from a bin with fewer.
 _SMALL_TABLE = 512  # With fewer rows, even a rounded quantile points to one of them.
 _CHUNK_CELLS = 1 << 16
@@ -35,7 +36,8 @@ def has_outgrown(blend: Blend, n_new: int) -> bool:
     live = live_places(blend.indexes[0])
     is_added = blend.numbering.numbers_at(live) >= blend.first_added
     bins, counts = _histogram(blend, live[is_added])
-    return _falls_short(blend, live[~is_added], bins[counts >= least], counts[counts >= least])
+    bins, counts = bins[counts >= least], counts[counts >= least]
+    return _falls_short(blend, live[~is_added], bins, counts / _MOST_GROWTH)
 
 
 def would_linger(blend: Blend, places: Array) -> bool:
@@ -83,7 +85,7 @@ def _chunks(blend: Blend, places: Array) -> Iterator[Array]:
 
 def _bins(blend: Blend, places: Array, known_only: bool = False) -> Array:
     """Return a key for each bin of each of some rows, less any tokens that are not `known`."""
-    table, encoder = replace(blend.table.take(places), left_out=()), blend.choices.encoder
+    table, encoder = replace(blend.table.take(places), identifiers={}), blend.choices.encoder
     known = {flags.source: flags.tokens for flags in encoder.flags}
     columns = []
     for column, kind in enumerate(table.kinds):
@@ -92,11 +94,10 @@ def _bins(blend: Blend, places: Array, known_only: bool = False) -> Array:
             keys = token_hashes(table, column)
             columns.append(keys[np.isin(keys, known.get(column, []))] if known_only else keys)
         else:
-            if (edges := encoder.measures.bin_edges.get(column)) is not None:
-                bins = edges.searchsorted(cells)
-            else:  # It was constant, and has two bins: that value, and all others.
+            if (bins := encoder.measures.bins(column, cells)) is None:
+                # It was constant, and has two bins: that value, and all others.
                 bins = cells != np.fmax.reduce(blend.table.cells[:_SMALL_TABLE, column])
-            columns.append(np.where(np.isnan(cells), _GAP_BIN, 1 + bins))
+            columns.append(np.where(np.isnan(cells), _GAP_BIN, 2 + bins))
     if isinstance(blend.targets, Labels):
         columns.append(blend.targets.codes[places])
     salted = [keys.astype(np.uint64) ^ np.uint64(place << 32) for place, keys in enumerate(columns)]
