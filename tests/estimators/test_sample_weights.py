@@ -89,6 +89,17 @@ def test_k_rows_of_any_positive_weight_are_enough(weights):
     assert_allclose(model.predict(X[3:4]), np.average(X[:5, 0], weights=weights))
 
 
+@pytest.mark.parametrize("metric", ["seuclidean", "mahalanobis", "gower"])
+def test_a_row_of_weight_zero_does_not_scale_the_columns(metric):
+    rows, weights = np.vstack([[9999, 0, 0], X[1:]]), np.r_[0, SURVEY[1:]]
+    wanted = answers(KNeighborsClassifier(metric=metric).fit(X[1:], Y[1:], SURVEY[1:]))
+    model = KNeighborsClassifier(metric=metric)
+
+    assert_allclose(answers(model.fit(rows, Y, weights)), wanted)
+    model.fit(rows[:90], Y[:90], weights[:90]).partial_fit(X[90:], Y[90:], None, weights[90:])
+    assert_allclose(answers(model), wanted)
+
+
 def test_updates_give_what_a_fit_on_the_remaining_rows_does(tmp_path):
     weights = SURVEY * np.repeat([50, 400, 400], 40)
     model = KNeighborsClassifier().fit(X[:100], Y[:100], weights[:100])

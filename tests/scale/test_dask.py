@@ -168,6 +168,14 @@ def test_the_usual_weight_is_that_of_all_the_shards(unit):
         model.set_params(n_neighbors=1000).predict(QUERIES)
 
 
+def test_rows_of_weight_zero_do_not_scale_the_columns():
+    rows, kept = np.random.default_rng(0).normal(size=(200, 9)), WEIGHTS > 0
+    rows[~kept, 0] = 9999
+    model = KNeighborsRegressor(metric="seuclidean")
+    wanted = model.fit(rows[kept], NUMBERS[kept], WEIGHTS[kept]).predict(QUERIES)
+    assert_allclose(model.fit(spread(rows), NUMBERS, WEIGHTS).predict(QUERIES), wanted)
+
+
 def test_class_weight_can_be_set_on_shards():
     model = KNeighborsClassifier().fit(spread(ROWS), LABELS).set_params(class_weight={"a": 9})
     assert_array_equal(

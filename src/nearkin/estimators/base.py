@@ -14,6 +14,7 @@ from sklearn.utils.validation import validate_data
 from nearkin.estimators import parameters
 from nearkin.estimators.columns import CategoryCodes, check_unnamed_order, column_names
 from nearkin.estimators.inputs import as_rows, check_finite, is_dask, own_rows
+from nearkin.estimators.ledger import fit_metric
 from nearkin.estimators.numbering import Numbering
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.indexes.base import Index
@@ -22,7 +23,6 @@ from nearkin.indexes.sharded import Sharded, refuse
 from nearkin.indexes.updates import count_live, live_rows
 from nearkin.metrics.angles import check_latitude_first
 from nearkin.metrics.base import Metric, Rows
-from nearkin.metrics.catalogue import make_metric
 from nearkin.metrics.given import Precomputed
 from nearkin.rules.weights import in_units_of, usual_weight
 from nearkin.runtime.memory import Array, frozen
@@ -132,7 +132,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         rows = as_rows(X)
         targets, weights = self._read_targets(y, sample_weight, rows.shape[0], **options)
         rows = own_rows(X, rows, name in GAP_METRICS, self.n_jobs)
-        metric = make_metric(name, settings, rows)
+        metric = fit_metric(name, settings, rows, weights)
         if self.algorithm.endswith("_tree") and scipy.sparse.issparse(rows):
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
         recipe = parameters.recipe_for(self)

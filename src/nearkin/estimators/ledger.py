@@ -4,7 +4,9 @@ Targets and multiplicities go by place. A removed row keeps its place until the 
 with a multiplicity of 0.
 """
 
-from dataclasses import replace
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,12 @@ from nearkin.estimators.targets import Labels, class_weights, unite_classes
 from nearkin.indexes.base import Index
 from nearkin.indexes.growth import appended, blanked
 from nearkin.indexes.updates import live_places
+from nearkin.metrics.base import Metric, Rows
+from nearkin.metrics.catalogue import is_learned, make_metric
 from nearkin.runtime.memory import Array
+from nearkin.runtime.threads import spans
+
+_CHUNK_VALUES = 1 << 20
 
 
 def extend_labels(labels: Labels, new: Labels, class_weight: Any) -> Labels:
@@ -74,6 +81,29 @@ def forget_multiplicities(multiplicities: Array | None, places: Array) -> Array 
             "That would leave only rows of sample_weight 0, which cannot vote. Add others first."
         )
     return left
+
+
+def fit_metric(name: Any, params: dict[str, Any], rows: Rows, weights: Array | None) -> Metric:
+    """Return the metric, with any scales taken from the rows whose weight is above 0."""
+    if weights is not None and is_learned(name, params) and isinstance(rows, np.ndarray):
+        rows = rows if weights.all() else _Chosen(rows, np.flatnonzero(weights))
+    return make_metric(name, params, rows)
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """Some rows, as far as fitting a metric needs them. A copy might not fit in memory."""
+
+    rows: Array
+    places: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.places), self.rows.shape[1]
+
+    def fold(self, summarise: Callable[[Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
+        chunks = spans(len(self.places), 1 + _CHUNK_VALUES // self.rows.shape[1])
+        return functools.reduce(combine, (summarise(self.rows[self.places[at]]) for at in chunks))
 
 
 def extend_categories(codes: CategoryCodes, X: Any) -> CategoryCodes:

@@ -14,7 +14,7 @@ from nearkin.estimators.base import Fitted
 from nearkin.estimators.recall import Calibrating
 from nearkin.indexes import updates
 from nearkin.indexes.sharded import refuse
-from nearkin.metrics.catalogue import is_learned, make_metric
+from nearkin.metrics.catalogue import is_learned
 from nearkin.metrics.given import Precomputed
 from nearkin.rules.weights import usual_weight
 from nearkin.runtime.memory import Array
@@ -155,15 +155,15 @@ class Updatable(Compacting, Calibrating):
         if codes is not None:
             codes, rows = ledger.forget_categories(codes, rows)
             params = {**params, "categorical": codes.categorical}
+        weights = None if fitted.multiplicities is None else fitted.multiplicities[live]
         if is_learned(fitted.metric_name, params):
-            metric = make_metric(fitted.metric_name, params, rows)
-        weights = fitted.multiplicities
+            metric = ledger.fit_metric(fitted.metric_name, params, rows, weights)
         return replace(
             fitted,
             index=fitted.recipe.build(rows, metric, self.n_jobs),
             codes=codes,
             targets=ledger.take_targets(fitted.targets, live),
-            multiplicities=None if weights is None else weights[live],
+            multiplicities=weights,
             numbering=fitted.numbering.compacted(fitted.index),
         )
 

@@ -29,7 +29,7 @@ from nearkin.estimators.columns import column_names
 from nearkin.estimators.inputs import as_rows
 from nearkin.indexes.base import Index
 from nearkin.indexes.sharded import Extent, Sharded
-from nearkin.metrics.catalogue import make_metric
+from nearkin.metrics.catalogue import is_learned, make_metric
 from nearkin.rules.weights import in_units_of
 from nearkin.runtime.memory import Array
 
@@ -54,9 +54,6 @@ def fit_shards(
     sizes, empty = [size for size, _ in forms.values()], next(iter(forms.values()))[1]
     _check_alike(forms)
     pieces, shape = pieces.take(forms), (sum(sizes), empty.shape[1])
-    # No metric that takes sparse rows learns anything from them.
-    rows = empty if scipy.sparse.issparse(empty) else AllRows(pieces, shape, empty.dtype)
-    metric, recipe = make_metric(name, settings, rows), parameters.recipe_for(model)
 
     outputs = unit = multiplicities = None
     if is_classifier(model) or is_regressor(model):
@@ -74,6 +71,12 @@ def fit_shards(
         if is_classifier(model):  # Only now are all the classes and their sizes known.
             outputs = targets.with_class_weight(outputs, model.class_weight)
 
+    rows: Any = AllRows(pieces, shape, empty.dtype)
+    if scipy.sparse.issparse(empty):  # No metric that takes sparse rows learns anything from them.
+        rows = empty
+    elif multiplicities is not None and is_learned(name, settings):
+        rows = _of_some_weight(rows)
+    metric, recipe = make_metric(name, settings, rows), parameters.recipe_for(model)
     head = Fitted(
         Index(Extent(shape), metric), column_names(X), codes, outputs, None, recipe, name, params
     )
@@ -100,6 +103,16 @@ def _check_alike(forms: dict[int, Any]) -> None:
 
 def _weights(piece: Piece) -> Array:
     return np.ones(length(piece.rows)) if piece.multiplicities is None else piece.multiplicities
+
+
+def _of_some_weight(rows: AllRows) -> AllRows:
+    sizes = rows.pieces.map(_weights).map(np.count_nonzero).compute()
+    pieces = rows.pieces.take(np.flatnonzero(sizes).tolist()).map(_without_weight_zero)
+    return AllRows(pieces, (sum(sizes), rows.shape[1]), rows.dtype)
+
+
+def _without_weight_zero(piece: Piece) -> Piece:
+    return Piece(piece.rows[_weights(piece) > 0], None)
 
 
 def _total_multiplicities(pieces: Values, unit: float) -> tuple[float, float] | None:
