@@ -14,8 +14,9 @@ from nearkin.estimators.base import Fitted
 from nearkin.estimators.recall import Calibrating
 from nearkin.indexes import updates
 from nearkin.indexes.sharded import refuse
-from nearkin.metrics.catalogue import is_learned, make_metric
+from nearkin.metrics.catalogue import is_learned
 from nearkin.metrics.given import Precomputed
+from nearkin.rules.weights import usual_weight
 from nearkin.runtime.memory import Array
 
 _FIXED_ROWS = (
@@ -78,6 +79,10 @@ class Updatable(Compacting, Calibrating):
         with one_at_a_time(self):  # Or it would undo an update made in the meantime.
             return super().calibrate(X)
 
+    def _apply(self, name: str, value: Any) -> None:
+        with one_at_a_time(self):
+            super()._apply(name, value)
+
     def remove(self, rows: Any) -> Self:
         """Delete training rows for good. The others keep their numbers.
 
@@ -114,6 +119,8 @@ class Updatable(Compacting, Calibrating):
                 codes = ledger.extend_categories(codes, X)
                 rows = codes.encode(X)
             size = rows.shape[0]
+            if sample_weight is None and fitted.multiplicities is not None:
+                sample_weight = usual_weight(fitted.multiplicities)  # 1 would depend on their unit.
             targets, weights = self._extend_targets(fitted, y, sample_weight, size, **options)
             weights = ledger.extend_multiplicities(
                 fitted.multiplicities, weights, fitted.index, size
@@ -134,6 +141,7 @@ class Updatable(Compacting, Calibrating):
         return fitted.targets
 
     def _update(self, fitted: Fitted) -> None:
+        fitted = replace(fitted, relative_weights=True)
         # Under a metric that is learned from the rows, any update changes every distance.
         relearns = is_learned(fitted.metric_name, fitted.metric_params)
         is_due = relearns or updates.is_due_to_rebuild(fitted.index)
@@ -147,15 +155,15 @@ class Updatable(Compacting, Calibrating):
         if codes is not None:
             codes, rows = ledger.forget_categories(codes, rows)
             params = {**params, "categorical": codes.categorical}
+        weights = None if fitted.multiplicities is None else fitted.multiplicities[live]
         if is_learned(fitted.metric_name, params):
-            metric = make_metric(fitted.metric_name, params, rows)
-        weights = fitted.multiplicities
+            metric = ledger.fit_metric(fitted.metric_name, params, rows, weights)
         return replace(
             fitted,
             index=fitted.recipe.build(rows, metric, self.n_jobs),
             codes=codes,
             targets=ledger.take_targets(fitted.targets, live),
-            multiplicities=None if weights is None else weights[live],
+            multiplicities=weights,
             numbering=fitted.numbering.compacted(fitted.index),
         )
 
