@@ -1,5 +1,8 @@
 """Code that extends scikit-learn's estimators, or tests their type, works on nearkin's."""
 
+import subprocess
+import sys
+
 import naive
 import numpy as np
 import pytest
@@ -142,3 +145,15 @@ def test_imbalanced_learn_takes_our_estimators(sampler, parameter, name):
     )
 
     assert_array_equal(ours, theirs)
+
+
+def test_a_model_made_before_imblearn_is_imported_is_taken_too():
+    script = """
+import sys
+from nearkin import KNeighborsClassifier
+model = KNeighborsClassifier(1)
+assert "sklearn.neighbors" not in sys.modules
+from imblearn.under_sampling import OneSidedSelection
+OneSidedSelection(n_neighbors=model).fit_resample([[0.0], [1], [2], [8], [9]], [0, 0, 0, 1, 1])
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

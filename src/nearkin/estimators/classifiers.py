@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import sklearn.neighbors
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
@@ -14,6 +13,7 @@ from nearkin.estimators.base import Fitted, Queries
 from nearkin.estimators.explaining.mixins import ExplainedClassifier
 from nearkin.estimators.inputs import computed, computed_beside
 from nearkin.estimators.ledger import extend_labels, forget_labels
+from nearkin.estimators.namesakes import namesake_class
 from nearkin.estimators.targets import (
     Labels,
     check_outputs,
@@ -194,6 +194,8 @@ class KNeighborsClassifier(_Classifier, KVoting):
     (['a'], [[0.67, 0.33]])
     """
 
+    __class__ = namesake_class("KNeighborsClassifier")
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -218,8 +220,6 @@ class KNeighborsClassifier(_Classifier, KVoting):
 
 
 KNNClassifier = KNeighborsClassifier
-# imbalanced-learn's samplers take a classifier only if isinstance says that it is scikit-learn's.
-sklearn.neighbors.KNeighborsClassifier.register(KNeighborsClassifier)
 
 
 class RadiusNeighborsClassifier(_Classifier, RadiusVoting):

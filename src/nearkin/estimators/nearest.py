@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import sklearn.neighbors
-
+from nearkin.estimators.namesakes import namesake_class
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin
 from nearkin.estimators.updating import UpdatableSearch
 
@@ -65,6 +64,8 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
     (array([[0., 5.]]), array([[0, 1]]))
     """
 
+    __class__ = namesake_class("NearestNeighbors")
+
     def __init__(
         self,
         *,
@@ -83,7 +84,3 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
             algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         )
         self.n_neighbors, self.radius = n_neighbors, radius
-
-
-# imbalanced-learn tells a search from a classifier with isinstance.
-sklearn.neighbors.NearestNeighbors.register(NearestNeighbors)

@@ -54,8 +54,7 @@ def with_recall(
     may_gain = index.algorithm not in KINDS and aimed.recall < recipe.recall
     if may_gain and not isinstance(index, Sharded):
         return aimed.build(index.rows, index.metric, n_jobs), aimed
-    queries: Any = aimed.queries  # None stands for the held-out rows.
-    return index.recalibrated(queries, aimed.recall, n_jobs), aimed
+    return index.recalibrated(aimed.queries, aimed.recall, n_jobs), aimed
 
 
 class Calibrating(LiveParameters, NeighborsBase):

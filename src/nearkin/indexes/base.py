@@ -31,8 +31,8 @@ class Index(Record):
         """The share of the true neighbours that searches were measured to find."""
         return 1.0
 
-    def recalibrated(self, queries: Array, recall: float, n_jobs: int | None) -> "Index":
-        """Return an index that reaches a recall on queries like these."""
+    def recalibrated(self, queries: Array | None, recall: float, n_jobs: int | None) -> "Index":
+        """Return an index that reaches a recall on queries like these, or else on its own rows."""
         return self
 
     def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:

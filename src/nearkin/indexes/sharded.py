@@ -70,7 +70,7 @@ class Sharded(Index):
     def recall(self) -> float:
         return self.outline.recall
 
-    def recalibrated(self, queries: Array, recall: float, n_jobs: int | None) -> Index:
+    def recalibrated(self, queries: Array | None, recall: float, n_jobs: int | None) -> Index:
         shards = self.shards.map(functools.partial(_recalibrated, queries, recall))
         return self.of(shards, self.metric, self.outline.multiplicities)
 
@@ -90,5 +90,5 @@ def _describe(shard: Any) -> tuple[int, str, float]:
     return int(shard.index.rows.shape[0]), shard.index.algorithm, shard.index.recall
 
 
-def _recalibrated(queries: Array, recall: float, shard: Any) -> Any:
+def _recalibrated(queries: Array | None, recall: float, shard: Any) -> Any:
     return replace(shard, index=shard.index.recalibrated(queries, recall, 1))

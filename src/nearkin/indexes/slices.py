@@ -43,7 +43,7 @@ class Sliced(Index):
         sizes = [len(part.rows) for part in self.parts]
         return mean_recall([part.recall for part in self.parts], sizes)
 
-    def recalibrated(self, queries: Array, recall: float, n_jobs: int | None) -> Index:
+    def recalibrated(self, queries: Array | None, recall: float, n_jobs: int | None) -> Index:
         parts = tuple(part.recalibrated(queries, recall, n_jobs) for part in self.parts)
         return replace(
             self, parts=parts, recipe=replace(self.recipe, recall=recall, queries=queries)

@@ -50,7 +50,7 @@ class Updated(Index):
     def recall(self) -> float:
         return self.main.recall
 
-    def recalibrated(self, queries: Array, recall: float, n_jobs: int | None) -> Index:
+    def recalibrated(self, queries: Array | None, recall: float, n_jobs: int | None) -> Index:
         recipe = replace(self.recipe, recall=recall, queries=queries)
         return replace(self, main=self.main.recalibrated(queries, recall, n_jobs), recipe=recipe)
 

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin.estimators import parameters
 from nearkin.estimators.base import check_names, check_width, show_columns
 from nearkin.estimators.explaining.explanation import Explanations
+from nearkin.estimators.recall import LiveParameters, with_recall
 from nearkin.estimators.targets import Labels
 from nearkin.estimators.updating import Compacting, one_at_a_time
 from nearkin.indexes import updates
@@ -37,7 +38,7 @@ from nearkin.tuning.preparing.table import Table
 from nearkin.tuning.progress import reporting
 
 
-class Automatic(Compacting, SelfTuning):
+class Automatic(Compacting, LiveParameters, SelfTuning):
     _fitted: Blend
     _unsaved_parameters = ("progress",)
 
@@ -249,6 +250,14 @@ class Automatic(Compacting, SelfTuning):
     def _wishes(self, scoring: Any, began: float, report: Callable[[float], object]) -> Wishes:
         deadline = began + (self.time_budget or math.inf)
         return Wishes(self.n_neighbors, self.metric, *self._class_weight(scoring), deadline, report)
+
+    def _apply(self, name: str, value: Any) -> None:
+        with one_at_a_time(self):
+            blend = self._fitted
+            pairs = zip(blend.indexes, blend.recipes, strict=True)
+            aimed = [with_recall(index, recipe, value, self.n_jobs) for index, recipe in pairs]
+            indexes, recipes = zip(*aimed, strict=True)
+            self._fitted = replace(blend, indexes=indexes, recipes=recipes)
 
     def _update(self, blend: Blend, *, retune: bool) -> None:
         if retune:
