@@ -3,12 +3,17 @@
 import contextlib
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from types import SimpleNamespace
+from typing import TextIO, cast
+
+from nearkin.wording import printable
 
 _OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".parquet", ".npy", ".npz", ".pdf")
+_BETWEEN_BREAKS = re.compile(r"[^\t\n]+")  # Tabs and newlines lay a table out.
 
 
 class OutputError(Exception):
@@ -58,16 +63,27 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="")
         with writing("standard output"):
-            yield sys.stdout
+            yield _guarded(sys.stdout)
             sys.stdout.flush()
         return
     is_device = path.exists() and not path.is_file()  # Such as /dev/null, which must stay one.
     with writing(path), path.open("wb") if is_device else replacing(path) as file:
         text = io.TextIOWrapper(file, "utf-8", newline="")
         try:
-            yield text
+            yield _guarded(text)
         finally:
             text.detach()
+
+
+def _guarded(stream: TextIO) -> TextIO:
+    """Return the stream or, for a terminal, one that spells out what that would obey."""
+    if not stream.isatty():
+        return stream
+
+    def write(text: str) -> int:
+        return stream.write(_BETWEEN_BREAKS.sub(lambda run: printable(run[0]), text))
+
+    return cast(TextIO, SimpleNamespace(write=write))
 
 
 def _same_file(one: Path, other: Path) -> bool:
