@@ -9,6 +9,7 @@ import threading
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import distributed
 import naive
 import numpy as np
 import pandas as pd
@@ -234,3 +235,35 @@ def test_a_score_matches_labels_to_the_rows_that_dask_has_sorted():
     model = KNeighborsClassifier(1).fit(FRAME, LABELS)
     backwards = dd.from_pandas(FRAME[::-1], 4), pd.Series(LABELS)[::-1]
     assert model.score(*backwards) == model.score(FRAME, LABELS) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("mishap", "message"),
+    [("close", "client has closed"), ("restart", "restarted"), ("", r"client\.as_current")],
+)
+def test_a_model_that_has_lost_its_client_says_so(client, tmp_path, mishap, message):
+    local = {"host": "127.0.0.1", "dashboard_address": None, "processes": mishap == "restart"}
+    scheduler = {"dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(n_workers=1, scheduler_kwargs=scheduler, **local) as cluster,
+        distributed.Client(cluster) as own,
+    ):
+        model = KNeighborsClassifier().fit(spread(ROWS), LABELS)
+        nearkin.save(model, tmp_path / "saved")
+        if mishap:
+            getattr(own, mishap)()
+        with client.as_current():
+            for attempt in (
+                lambda: model.predict(QUERIES),
+                lambda: model.predict_proba(LAZY_QUERIES),
+                model.kneighbors,
+                lambda: model.score(ROWS, LABELS),
+                lambda: model.measure_recall(QUERIES),
+                lambda: nearkin.save(model, tmp_path / "other"),
+            ):
+                with pytest.raises(RuntimeError, match=message):
+                    attempt()
+            cured = nearkin.load(tmp_path / "saved") if mishap else model
+        with (client if mishap else own).as_current():
+            assert_array_equal(cured.predict(QUERIES), naive.classify(TABLE, LABELS, 5))
+    assert not (tmp_path / "other").exists()

@@ -7,7 +7,7 @@ from typing import Any
 
 import dask.array
 import dask.threaded
-from dask.base import DaskMethodsMixin
+from dask.base import DaskMethodsMixin, get_scheduler
 from dask.optimization import cull
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
@@ -15,6 +15,10 @@ from dask.task_spec import Task, TaskRef
 from nearkin.runtime.record import Record, array_bytes
 
 _FAN_IN = 8
+_GONE = (
+    "are gone. With a running client, fit it again, or open a saved copy with nearkin.load. "
+    "To keep a model, call nearkin.save while its client is open."
+)
 
 # Knowing a shard's size, Dask sends queries to it and not it to them, and can spill it.
 sizeof.register(Record, array_bytes)
@@ -43,6 +47,8 @@ class Values(DaskMethodsMixin):
         cls, function: Callable[..., Any], calls: Iterable[Sequence[Any]], *sources: "Values"
     ) -> "Values":
         """Call a function on each list of arguments, in which `source[i]` stands for its value."""
+        for source in sources:
+            source._check_reachable()
         name = f"{getattr(function, 'func', function).__name__.strip('_')}-{uuid.uuid4().hex}"
         tasks = {(name, i): Task((name, i), function, *call) for i, call in enumerate(calls)}
         return cls(cls.joined(sources).graph | tasks, list(tasks))
@@ -76,6 +82,23 @@ class Values(DaskMethodsMixin):
         blocks = {(name, i, *rest): Task((name, i, *rest), _given, at) for i, at in enumerate(self)}
         chunks = tuple(sizes), *((side,) for side in empty.shape[1:])
         return dask.array.Array(self.graph | blocks, name, chunks, meta=empty)
+
+    def _check_reachable(self) -> None:
+        """Raise RuntimeError if the values were kept on a cluster that cannot now be asked."""
+        futures = [task for key in self.keys if hasattr(task := self.graph[key], "client")]
+        if not futures:
+            return
+        client, current = futures[0].client, getattr(get_scheduler(), "__self__", None)
+        if client.status != "running":
+            raise RuntimeError(f"This model's Dask client has closed, and its shards {_GONE}")
+        if any(future.cancelled() for future in futures):
+            raise RuntimeError(f"This model's Dask cluster was restarted, and its shards {_GONE}")
+        address = client.scheduler.address
+        if getattr(getattr(current, "scheduler", None), "address", None) != address:
+            raise RuntimeError(
+                f"This model's shards are on the Dask cluster at {address}, whose client is not "
+                "the current one. Use the model under `with client.as_current():`, or fit it again."
+            )
 
     def __len__(self) -> int:
         return len(self.keys)
