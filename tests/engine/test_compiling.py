@@ -1,11 +1,13 @@
 """What is compiled, where it is kept, and who is told."""
 
+import ast
 import collections
 import importlib.util
 import io
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,6 +54,42 @@ def test_code_is_reused_until_its_source_or_the_engine_changes(call, monkeypatch
     ]
     monkeypatch.setattr(cache, "_engine_digest", lambda: b"another")
     assert [call(addend=2), call(addend=2)] == [(7, True), (7, False)]
+
+
+PACKAGE = Path(cache.__file__).parents[1]
+
+
+def sources_of(path, every_name):
+    """Return the files from which a module takes names: for anything, or for its compiled code."""
+    body = ast.parse(path.read_text("utf-8")).body
+    imported, defined, waiting = {}, {}, []
+    for node in body:
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("nearkin"):
+            for alias in node.names:
+                stem = PACKAGE.parent.joinpath(*node.module.split("."))
+                files = stem / f"{alias.name}.py", stem.with_suffix(".py"), stem / "__init__.py"
+                imported[alias.asname or alias.name] = next(filter(Path.exists, files))
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            defined[node.name] = node
+            if {"kernel", "inline", "method"} & set(map(ast.unparse, node.decorator_list)):
+                waiting.append(node.name)
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+            defined |= {each.id: node for each in names if isinstance(each.ctx, ast.Store)}
+    used = set()
+    while waiting:
+        used.add(name := waiting.pop())
+        nodes = ast.walk(defined[name]) if name in defined else ()
+        waiting += {each.id for each in nodes if isinstance(each, ast.Name)} - used
+    return {file for name, file in imported.items() if every_name or name in used}
+
+
+def test_the_key_covers_every_file_that_a_kernel_takes_anything_from():
+    covered = {*cache._engine_files(), PACKAGE / "wording.py"}  # Kernels have no words.
+    taken = {path: sources_of(path, path in covered) for path in PACKAGE.rglob("*.py")}
+
+    assert PACKAGE / "rules/weights.py" in taken[PACKAGE / "rules/means.py"]
+    assert {path: files - covered for path, files in taken.items() if files - covered} == {}
 
 
 def test_a_damaged_or_misplaced_file_is_compiled_again(call, tmp_path):

@@ -26,7 +26,8 @@ from numba.misc.appdirs import user_cache_dir
 _PACKAGE = Path(__file__).parents[1]
 # The version, and the files whose functions, records and constants any kernel may take in. A
 # kernel elsewhere takes its helpers from these or from its own file.
-_ENGINE = "__init__", "runtime/*", "simd/*", "neighbors/*", "metrics/*", "search/*", "rules/weights"
+_ENGINE_PACKAGES = "runtime", "simd", "neighbors", "metrics", "search"
+_ENGINE_MODULES = "__init__.py", "rules/votes.py", "rules/weights.py"
 _SEAL_BYTES = 32
 
 _COMPILING = "nearkin is compiling its code for this processor. Later runs reuse it."
@@ -111,9 +112,13 @@ def _tell_once(message: str) -> None:
 
 @functools.cache
 def _engine_digest() -> bytes:
-    paths = sorted(path for pattern in _ENGINE for path in _PACKAGE.glob(f"{pattern}.py"))
     versions = f"{numba.__version__} {llvmlite.__version__}".encode()
-    return _digest(versions + b"".join(map(_file_digest, paths)))
+    return _digest(versions + b"".join(map(_file_digest, _engine_files())))
+
+
+def _engine_files() -> list[Path]:
+    packaged = (path for name in _ENGINE_PACKAGES for path in (_PACKAGE / name).rglob("*.py"))
+    return sorted([*packaged, *(_PACKAGE / name for name in _ENGINE_MODULES)])
 
 
 @functools.cache
