@@ -1,5 +1,6 @@
 """Threads, processes, signals and imports: nearkin leaves its host in working order."""
 
+import copy
 import functools
 import multiprocessing
 import os
@@ -12,12 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 import joblib
 import numpy as np
 import pytest
+import sklearn.neighbors
 from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
 
+import nearkin
 from nearkin import AutoKNNClassifier, KNeighborsClassifier
 from nearkin.indexes.worksheet import Worksheet
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import cached_property
 from nearkin.runtime.threads import run_all, thread_count
 
 ROWS, QUERIES = np.split(np.random.default_rng(0).normal(size=(6000, 16)), [5000])
@@ -63,8 +66,8 @@ def test_a_forked_child_can_use_threads_again():
 def test_a_fork_does_not_inherit_another_threads_wait():
     parent, inside, leave = os.getpid(), threading.Event(), threading.Event()
 
-    class Slow(Record):
-        @functools.cached_property
+    class Slow:
+        @cached_property
         def derived(self):
             if os.getpid() == parent:
                 inside.set()
@@ -82,13 +85,15 @@ def test_a_fork_does_not_inherit_another_threads_wait():
 
 FORKED_WHILE_BUSY = """
 import os, sys, threading
+import numpy as np
 from llvmlite.binding import ffi
 from numba.core.compiler_lock import global_compiler_lock
 from nearkin import KNeighborsClassifier
 from nearkin.runtime import blas
 
 sys.setswitchinterval(1000)  # So the holder runs on only if the fork waits for it.
-for lock in (global_compiler_lock._lock, ffi.lib._lock._lock, blas._LOCK):
+random = np.random.get_bit_generator().lock
+for lock in (global_compiler_lock._lock, ffi.lib._lock._lock, blas._LOCK, random):
     inside, forking = threading.Event(), threading.Event()
 
     def hold():
@@ -106,9 +111,130 @@ for lock in (global_compiler_lock._lock, ffi.lib._lock._lock, blas._LOCK):
 
 
 @posix
-def test_a_fork_waits_for_a_thread_that_is_compiling_or_limiting_blas():
+def test_a_fork_waits_for_a_thread_that_is_compiling_drawing_or_limiting_blas():
     """Otherwise the child would find the lock taken, and wait for ever when it needed it."""
-    assert python(FORKED_WHILE_BUSY).split() == ["0"] * 3
+    assert python(FORKED_WHILE_BUSY).split() == ["0"] * 4
+
+
+FORKED_WHILE_IMPORTING = """
+import os, sys, threading
+import nearkin
+from nearkin import KNeighborsClassifier
+
+inside, forking = threading.Event(), threading.Event()
+
+def pause(event, arguments):
+    if event == "exec" and arguments[0].co_filename.endswith("imputer.py"):
+        inside.set()
+        forking.wait()
+
+sys.setswitchinterval(1000)
+sys.addaudithook(pause)
+os.register_at_fork(before=forking.set)
+threading.Thread(target=lambda: nearkin.KNNImputer).start()
+inside.wait()
+if not (child := os.fork()):
+    os._exit(0 if hasattr(sys.modules["nearkin.tasks.imputer"], "KNNImputer") else 1)
+print(os.waitpid(child, 0)[1])
+"""
+
+
+@posix
+def test_a_fork_waits_for_a_thread_that_is_loading_part_of_nearkin():
+    assert python(FORKED_WHILE_IMPORTING) == "0"
+
+
+FORKED_WHILE_MULTIPLYING = """
+import os, sys, threading
+import numpy as np
+from nearkin.metrics.catalogue import make_metric
+
+inside, forking, done = threading.Event(), threading.Event(), []
+
+class Slow(np.ndarray):
+    def __matmul__(self, other):
+        inside.set()
+        forking.wait()
+        done.append(True)
+        return np.asarray(self) @ other
+
+metric = make_metric("mahalanobis", {}, np.eye(3))
+sys.setswitchinterval(1000)
+os.register_at_fork(before=forking.set)
+threading.Thread(target=metric.prepare, args=[np.eye(3).view(Slow)]).start()
+inside.wait()
+if not (child := os.fork()):
+    os._exit(0 if done else 1)
+print(os.waitpid(child, 0)[1])
+"""
+
+
+@posix
+def test_a_fork_waits_for_a_matrix_product():
+    """OpenBLAS stops its threads at a fork, even those that a product is waiting for."""
+    assert python(FORKED_WHILE_MULTIPLYING) == "0"
+
+
+FORKED_WHILE_LIMITED = """
+import os, threading
+from threadpoolctl import threadpool_info, threadpool_limits
+from nearkin.runtime.blas import one_blas_thread
+
+threadpool_limits(2)
+before, inside, leave = threadpool_info(), threading.Event(), threading.Event()
+
+def fit():
+    with one_blas_thread():
+        inside.set()
+        leave.wait()
+
+threading.Thread(target=fit).start()
+inside.wait()
+if not (child := os.fork()):
+    os._exit(0 if threadpool_info() == before else 1)
+leave.set()
+print(os.waitpid(child, 0)[1])
+"""
+
+
+@posix
+def test_a_child_forked_during_a_fit_gets_its_blas_threads_back():
+    assert python(FORKED_WHILE_LIMITED) == "0"
+
+
+@posix
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize("model", [AutoKNNClassifier(time_budget=1e-9), KNeighborsClassifier()])
+def test_a_fork_during_predictions_and_updates_does_not_hang(model, tmp_path):
+    """The fork comes while another thread is stopped inside each derived value in turn."""
+    model.fit(ROWS[:500], ROWS[:500, 0] > 0)
+    context, exits, seen = multiprocessing.get_context("fork"), [], set()
+
+    def use():
+        twin = copy.deepcopy(model).partial_fit(QUERIES[:3], [True] * 3)
+        twin.predict(QUERIES[:20])
+        nearkin.save(twin, tmp_path / "model")
+
+    def fork():
+        (child := context.Process(target=use, daemon=True)).start()
+        child.join(HUNG)
+        exits.append(child.exitcode)
+
+    def watch(frame, event, _):
+        is_derived = event == "call" and (frame.f_back or frame).f_code.co_name == "__get__"
+        if is_derived and "nearkin" in frame.f_code.co_filename and frame.f_code not in seen:
+            seen.add(frame.f_code)
+            (other := threading.Thread(target=fork)).start()
+            other.join()
+
+    use()  # The children need not compile.
+    sys.setprofile(watch)
+    try:
+        use()
+    finally:
+        sys.setprofile(None)
+
+    assert set(exits) == {0}
 
 
 def test_a_thread_that_outlives_the_main_one_finishes_its_work():
@@ -257,3 +383,14 @@ from nearkin import *
 print([(old, new) for old, new in zip(before, state()) if old != new])
 """
     assert python(script).splitlines() == ["False False", "[]"]
+
+
+@pytest.mark.parametrize("name", sorted(set(sklearn.neighbors.__all__) - set(nearkin.__all__)))
+def test_a_name_that_stays_with_scikit_learn_says_where_it_is(name):
+    cure = f"from sklearn.neighbors import {name}"
+
+    with pytest.raises(ImportError, match=cure):
+        exec(f"from nearkin import {name}")
+    with pytest.raises(AttributeError, match=cure):
+        getattr(nearkin, name)
+    assert name not in dir(nearkin)

@@ -1,6 +1,7 @@
 """Rows in a file that memory cannot hold give the answers of rows in memory."""
 
 import errno
+import os
 import pickle
 import sys
 
@@ -15,6 +16,7 @@ from nearkin import KNeighborsClassifier, NearestNeighbors
 from nearkin.indexes import slices, spilling
 from nearkin.metrics import fitting
 from nearkin.runtime import memory
+from nearkin.runtime.mapped import is_mapped
 from nearkin.runtime.record import with_leaves
 
 rng = np.random.default_rng(0)
@@ -47,7 +49,7 @@ def mapped(tmp_path):
 def test_slices_find_the_nearest_rows_with_ties_in_order(mapped, algorithm, k, n_queries):
     model = NearestNeighbors(algorithm=algorithm).fit(mapped(ROWS))
     assert len(model._fitted.index.parts) == 11
-    assert spilling.is_mapped(model._fitted.index.parts[-1].panels)
+    assert is_mapped(model._fitted.index.parts[-1].panels)
     table = naive.distances(QUERIES[:n_queries], ROWS)
     distances, rows = model.kneighbors(QUERIES[:n_queries], k)
     assert_array_equal(rows, np.argsort(table, axis=1, kind="stable")[:, :k])
@@ -59,7 +61,7 @@ def test_codes_stay_in_memory_if_they_fit(mapped, monkeypatch):
     rows = mapped(np.random.default_rng(1).normal(size=(1024, 16)))
     parts = NearestNeighbors().fit(rows)._fitted.index.parts
     assert all(np.shares_memory(part.rows, rows) for part in parts)
-    assert not any(spilling.is_mapped(part.panels) for part in parts)
+    assert not any(is_mapped(part.panels) for part in parts)
 
 
 @pytest.mark.parametrize("sort_results", [False, True])
@@ -84,7 +86,7 @@ def test_each_row_is_predicted_from_the_others(mapped, ties, weights):
 @pytest.mark.parametrize("form", [np.asfortranarray, lambda rows: rows.astype(">f8")])
 def test_a_map_that_needs_converting_is_copied_to_the_disk(mapped, form):
     model = NearestNeighbors().fit(mapped(form(ROWS)))
-    assert spilling.is_mapped(model._fitted.index.rows)
+    assert is_mapped(model._fitted.index.rows)
     naive.assert_nearest(model.kneighbors(QUERIES), naive.distances(QUERIES, ROWS), 5)
 
 
@@ -115,6 +117,15 @@ def test_approximate_slices_meet_the_recall_together(mapped, monkeypatch, tmp_pa
     assert 0.8 <= model.recall_ < 0.99
     nearkin.save(model.set_params(recall=0.99).calibrate(queries), tmp_path / "model")
     assert nearkin.load(tmp_path / "model", True).measure_recall(queries) >= 0.99
+
+
+@pytest.mark.skipif(not os.access("/var/tmp", os.W_OK), reason="needs /var/tmp")
+def test_spilling_avoids_a_tmp_that_may_be_in_memory_unless_it_was_chosen(monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", "/tmp")
+    monkeypatch.delenv("TMPDIR", raising=False)
+    assert spilling._scratch_folder() == "/var/tmp"
+    monkeypatch.setenv("TMPDIR", "/tmp")
+    assert spilling._scratch_folder() == "/tmp"
 
 
 def test_a_full_disk_names_the_cure(mapped, monkeypatch):
@@ -154,5 +165,5 @@ def test_a_file_three_times_the_free_memory_is_held_in_half_of_that(mapped, monk
 
     with_leaves(model._fitted, held.append)
     arrays = [leaf for leaf in held if isinstance(leaf, np.ndarray)]
-    assert sum(each.nbytes for each in arrays if not spilling.is_mapped(each)) < rows.nbytes / 6
+    assert sum(each.nbytes for each in arrays if not is_mapped(each)) < rows.nbytes / 6
     assert_array_equal(model.kneighbors(rows[::997], 1)[1].ravel(), range(0, len(rows), 997))

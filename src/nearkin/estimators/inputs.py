@@ -11,6 +11,7 @@ from nearkin.estimators.finite import all_finite, check_cells, is_bad, refuse_ce
 from nearkin.indexes.choose import MOST_ROWS
 from nearkin.indexes.spilling import roomy_empty
 from nearkin.metrics.base import Rows, largest_magnitude
+from nearkin.runtime.mapped import watched
 from nearkin.runtime.memory import Array, frozen
 from nearkin.runtime.threads import run_all, spans, thread_count
 
@@ -88,10 +89,9 @@ def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
     if not isinstance(rows, np.ndarray):
         check_finite(rows, allow_nan)
         return rows.astype(dtype, copy=True)
-    is_read_only_map = isinstance(X, np.memmap) and X.mode == "r"
-    if is_read_only_map and rows.dtype == dtype and rows.flags.c_contiguous and rows.flags.aligned:
-        check_finite(rows, allow_nan, n_jobs)
-        return frozen(rows)
+    if rows.dtype == dtype and (in_file := _in_place(X, rows)) is not None:
+        check_finite(in_file, allow_nan, n_jobs)
+        return in_file
     owned = roomy_empty(rows.shape, dtype)
 
     def copy(span: slice) -> None:
@@ -101,6 +101,19 @@ def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
 
     _each_chunk(rows, copy, n_jobs)
     return frozen(owned)
+
+
+def _in_place(X: Any, rows: Array) -> Array | None:
+    """Return the rows of a read-only map, if kernels can read them and a change would be seen."""
+    is_read_only_map = isinstance(X, np.memmap) and X.mode == "r"
+    if not (is_read_only_map and rows.flags.c_contiguous and rows.flags.aligned):
+        return None
+    complaint = (
+        f"The model reads its rows from {str(X.filename)!r}, which has changed, or whose map was "
+        "closed. Map the file again and refit. To keep a model through such changes, fit it on "
+        "np.array(X), or write the new rows to another file and rename that."
+    )
+    return watched(rows, X.filename, complaint)
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -17,7 +17,7 @@ from nearkin.metrics.formulas import RoughPowers
 from nearkin.neighbors import Request
 from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import Array, bulk_empty, frozen
-from nearkin.runtime.record import Record, expect
+from nearkin.runtime.record import Record, cached_property, expect
 from nearkin.runtime.threads import run_all, spans, thread_count
 from nearkin.search import codes
 from nearkin.search.panels import BLOCK_ROWS
@@ -144,22 +144,22 @@ class Coding(Record):
     def suits(cls, metric: Metric) -> bool:
         return metric.geometry is not None and not metric.geometry.packed
 
-    @functools.cached_property
+    @cached_property
     def geometry(self) -> Geometry:
         assert self.metric.geometry is not None
         return self.metric.geometry
 
-    @functools.cached_property
+    @cached_property
     def frame(self) -> codes.Frame:
         return codes.Frame(self.scale, self.origin)
 
-    @functools.cached_property
+    @cached_property
     def gain(self) -> float:
         """At least the square of the factor by which rounding can change a distance."""
         rough = 8 * ROUGH_ERROR if isinstance(self.geometry.formula, RoughPowers) else 0.0
         return math.exp((len(self.origin) + 16) * 2.0**-22 + rough) * self.geometry.looseness
 
-    @functools.cached_property
+    @cached_property
     def horizon(self) -> float:
         """The distance in the frame up to which no sum overflows, here or in the reference."""
         in_float32 = 2.0 ** min(60, 118 / self._power)
@@ -167,7 +167,7 @@ class Coding(Record):
             return in_float32
         return min(in_float32, (self.metric.overflow * self.scale) ** min(self.geometry.p, 1))
 
-    @functools.cached_property
+    @cached_property
     def slack(self) -> float:
         """The error that every query has, from preparing the rows and from underflow."""
         blur = (self.blur + 2 * _LEAST_FLOAT) * self.scale + 2.0**-118
@@ -222,7 +222,7 @@ class Singles(Coding):
 
         return code_with_roots
 
-    @functools.cached_property
+    @cached_property
     def _error_of_size_one(self) -> float:
         return self.length(2 * float(np.finfo(self.dtype).eps))
 
@@ -283,7 +283,7 @@ class ScaledBytes(Coding):
             codes.Rounding(SIGNED_LIMIT, 0) if as_queries else codes.Rounding(127, codes.ROW_BIAS)
         )
 
-    @functools.cached_property
+    @cached_property
     def _roundings(self) -> tuple[codes.Rounding, codes.Rounding]:
         return self.rounding(as_queries=False), self.rounding(as_queries=True)
 

@@ -13,6 +13,7 @@ from nearkin.indexes.base import Index
 from nearkin.indexes.choose import build_index, usual_queries
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request
+from nearkin.runtime.record import cached_property
 
 _MOST_ROWS, _MOST_VALUES = 1 << 19, 1 << 24
 _FEW_QUERIES = 16  # Whoever asks so few at a time will ask again.
@@ -50,7 +51,7 @@ class Deferred(Index):
     def verify(self) -> None:
         self.lasting().verify()
 
-    @functools.cached_property
+    @cached_property
     def _built(self) -> _Built:
         return _Built()
 

@@ -1,6 +1,5 @@
 """The search that all exact indexes share: shortlist, measure, select, in blocks on threads."""
 
-import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from nearkin.metrics.base import Rows
 from nearkin.neighbors import Neighbors, Request, assemble, map_pages, merge
 from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import SURELY_FITS, Array
+from nearkin.runtime.record import cached_property
 from nearkin.runtime.threads import run_all, spans, thread_count
 
 Share = tuple[int, int]  # The i-th of n parts of the rows.
@@ -111,7 +111,7 @@ class Filtering(Index):
         wanted = max(self.block_size, min(cheapest, lengthy))
         return max(1, int(min(wanted, _BLOCK_ENTRIES // room, in_time)))
 
-    @functools.cached_property
+    @cached_property
     def _shelf(self) -> Shelf:
         return Shelf()
 
@@ -158,6 +158,7 @@ class Filtering(Index):
         """Answer one block. Queries that overflow their room are asked again with more."""
         queries, request = sheet.queries, sheet.request
         overflowed, found, room = sheet.run(), sheet.found.trimmed(), sheet.shortlist.room
+        self.intact()  # A mapped file can also change in the course of a long search.
         if not overflowed:
             return found
         pieces = [(np.arange(found.n_queries), found)]

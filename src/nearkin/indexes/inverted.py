@@ -18,7 +18,7 @@ from nearkin.metrics.sparse import Compressed, measure_sparse
 from nearkin.neighbors import Neighbors, Request, starts_of
 from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import Array, aligned_zeros
-from nearkin.runtime.record import expect, expect_within
+from nearkin.runtime.record import cached_property, expect, expect_within
 from nearkin.search.panels import padded
 from nearkin.search.postings import Postings, Sweep, Terms, sweep
 from nearkin.search.shortlist import Margin, new_shortlist
@@ -129,7 +129,7 @@ class Inverted(Filtering):
         if not lists.has_canonical_format:
             raise ValueError("the postings are out of order")
 
-    @functools.cached_property
+    @cached_property
     def _segment(self) -> int:
         """How many rows to sum at once.
 
@@ -138,12 +138,12 @@ class Inverted(Filtering):
         """
         return 2048 if self.rows.nnz < 32 * self.rows.shape[0] else 16384
 
-    @functools.cached_property
+    @cached_property
     def _is_cosine_of_ones(self) -> bool:
         is_narrow = self.metric.width <= self.rows.nnz  # Counting takes a byte for each column.
         return isinstance(self.metric, Cosine) and is_narrow and bool((self.rows.data == 1).all())
 
-    @functools.cached_property
+    @cached_property
     def _tops_at_one(self) -> bool:
         """Whether no distance is above 1, if the query too has no negative value."""
         return isinstance(self.metric, Cosine | Boolean) and self.postings[2].min(initial=0) >= 0
@@ -153,20 +153,20 @@ class Inverted(Filtering):
         with np.errstate(over="ignore"):
             return (self.metric.to_geometry(distances) * self.scale) ** _power(self.metric)
 
-    @functools.cached_property
+    @cached_property
     def _longest(self) -> float:
         return float(np.diff(self.rows.indptr).max()) + 4
 
-    @functools.cached_property
+    @cached_property
     def _slack(self) -> float:
         return 2.0**-118 + float(self._to_total(np.float64(5e-324 * self._longest)))
 
-    @functools.cached_property
+    @cached_property
     def _horizon(self) -> float:
         reach = min(2.0**60, self.metric.overflow * self.scale)
         return float(reach ** _power(self.metric))
 
-    @functools.cached_property
+    @cached_property
     def _postings(self) -> Postings:
         squared, jaccard = _power(self.metric) == 2, isinstance(self.metric, Boolean)
         return Postings(Compressed(*self.postings), self.common, self.sizes, squared, jaccard)

@@ -1,6 +1,5 @@
 """Choosing the axes onto which a scan projects its rows, where that saves time."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from nearkin.indexes.coding import ScaledBytes, Singles
 from nearkin.metrics.formulas import Dot
 from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.record import cached_property
 from nearkin.search import codes
 from nearkin.search.panels import empty_panels, padded, write_panels
 from nearkin.search.scan import Coded, FormulaSieve, tabulate
@@ -47,16 +47,16 @@ class ProjectedBytes(ScaledBytes):
 
         return code
 
-    @functools.cached_property
+    @cached_property
     def _error_of_size_one(self) -> float:
         """Each coordinate rounds once for each column, in proportion to the point's length."""
         return (len(self.origin) + 2) * 2.0**-23 * math.sqrt(self.axes.size)
 
-    @functools.cached_property
+    @cached_property
     def _inner(self) -> ScaledBytes:
         return ScaledBytes(self.metric, 1.0, np.zeros(self.width))
 
-    @functools.cached_property
+    @cached_property
     def _sieve(self) -> FormulaSieve:
         panels = empty_panels(self.width, self.axes)
         write_panels(panels, 0, np.array(self.axes, order="C"))

@@ -8,8 +8,8 @@ from nearkin.indexes.base import Index
 from nearkin.indexes.choose import ALGORITHMS, build_index
 from nearkin.indexes.deferred import Deferred, can_wait
 from nearkin.indexes.slices import build_within_memory
-from nearkin.indexes.spilling import is_mapped
 from nearkin.metrics.base import Metric, Rows
+from nearkin.runtime.mapped import is_mapped
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record
 

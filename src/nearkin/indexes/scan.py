@@ -17,7 +17,7 @@ from nearkin.neighbors import Neighbors, Request
 from nearkin.runtime.blas import one_blas_thread
 from nearkin.runtime.compiler import Step
 from nearkin.runtime.memory import Array, aligned_empty
-from nearkin.runtime.record import expect
+from nearkin.runtime.record import cached_property, expect
 from nearkin.search.codes import ERROR
 from nearkin.search.panels import BLOCK_ROWS, empty_panels, padded, write_panels
 from nearkin.search.refine import Stage, new_survivors, scan_projections
@@ -125,11 +125,11 @@ class Scan(CodedIndex):
         expect(self.panels, model.words.dtype, shape, "the coded rows")
         expect(self.facts, np.float32, (len(model.facts), size), "the table of their errors")
 
-    @functools.cached_property
+    @cached_property
     def sieve(self) -> Sieve:
         return self.coding.sieve(self.panels, self.facts)
 
-    @functools.cached_property
+    @cached_property
     def _shortcut(self) -> _Shortcut:
         return _Shortcut()
 
@@ -164,7 +164,7 @@ class Scan(CodedIndex):
         blocks = self.facts.shape[1] // BLOCK_ROWS
         return 1 + int(blocks * _STEP_NANOSECONDS / self.traversal_nanoseconds(n_queries))
 
-    @functools.cached_property
+    @cached_property
     def _stride(self) -> int:
         """Golden-ratio leaps: in sorted rows, a bound would otherwise tighten row by row."""
         blocks = self.facts.shape[1] // BLOCK_ROWS

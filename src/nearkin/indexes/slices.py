@@ -16,6 +16,7 @@ from nearkin.indexes.parts import mean_recall, no_farther, search_part
 from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Precomputed
 from nearkin.neighbors import Neighbors, Request, displace, merge
+from nearkin.runtime.mapped import is_mapped
 from nearkin.runtime.memory import Array, free_memory, frozen
 from nearkin.runtime.record import array_bytes, with_leaves
 from nearkin.runtime.threads import spans
@@ -69,12 +70,13 @@ class Sliced(Index):
         return found[0] if request.k else merge(found, request)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self.intact()
         return self.recipe.build, (self.rows, self.metric)  # The parts would repeat the rows.
 
 
 def build_within_memory(rows: Rows, metric: Metric, recipe: "Recipe", n_jobs: int | None) -> Index:
     """Index rows whole if memory surely allows that, and otherwise in slices."""
-    if not spilling.is_mapped(rows) or isinstance(metric, Precomputed):
+    if not is_mapped(rows) or isinstance(metric, Precomputed):
         return recipe.build_whole(rows, metric, n_jobs)
     free, row_bytes = free_memory(), _BYTES_A_VALUE * rows.shape[1] + _BYTES_A_ROW
     # A power of two does not change with every change in the free memory.
@@ -98,7 +100,7 @@ def _spilled(parts: Iterable[Index]) -> list[Index]:
     with spilling.scratch_file() as file:
 
         def write(leaf: Array) -> Any:
-            in_memory = isinstance(leaf, np.ndarray) and not spilling.is_mapped(leaf)
+            in_memory = isinstance(leaf, np.ndarray) and not is_mapped(leaf)
             return spilling.append(file, leaf) if in_memory else leaf
 
         written = [with_leaves(part, write) for part in parts]

@@ -29,13 +29,6 @@ class Place(NamedTuple):
         return np.ndarray(self.shape, self.dtype, contents, self.offset)
 
 
-def is_mapped(array: Any) -> bool:
-    """Whether an array's values are in a file."""
-    while isinstance(array, np.ndarray | memoryview):
-        array = array.obj if isinstance(array, memoryview) else array.base
-    return isinstance(array, mmap.mmap)
-
-
 def roomy_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """Return an array in memory or, if it would take most of what is free, in a file."""
     size = math.prod(shape) * dtype.itemsize
@@ -50,14 +43,22 @@ def roomy_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 @contextlib.contextmanager
 def scratch_file() -> Iterator[BinaryIO]:
+    folder = _scratch_folder()
     try:
-        with tempfile.TemporaryFile() as file:
+        with tempfile.TemporaryFile(dir=folder) as file:
             yield file
     except OSError as error:
         raise MemoryError(
-            f"The model does not fit in memory, and writing it to {tempfile.gettempdir()!r} "
+            f"The model does not fit in memory, and writing it to {folder!r} "
             f"failed: {error.strerror}. Set TMPDIR to a folder on a disk with more room."
         ) from error
+
+
+def _scratch_folder() -> str:
+    """Linux often keeps /tmp in memory, and /var/tmp on a disk."""
+    usual = tempfile.gettempdir()
+    is_default = usual == "/tmp" and "TMPDIR" not in os.environ
+    return "/var/tmp" if is_default and os.access("/var/tmp", os.W_OK) else usual
 
 
 def append(file: BinaryIO, array: Array) -> Place:

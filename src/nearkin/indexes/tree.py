@@ -13,7 +13,7 @@ from nearkin.indexes.filtering import ALL_ROWS, Share
 from nearkin.indexes.worksheet import Traversal
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import expect, expect_within
+from nearkin.runtime.record import cached_property, expect, expect_within
 from nearkin.runtime.threads import thread_count
 from nearkin.search import grow
 from nearkin.search.descend import Balls, Boxes, Regions, Tree, descend, new_trail
@@ -95,7 +95,7 @@ class _TreeIndex(CodedIndex):
         for fence, (kind, shape) in zip(self.fences, (corners, second), strict=True):
             expect(fence, kind, shape, "the tree's regions")
 
-    @functools.cached_property
+    @cached_property
     def _tree(self) -> Tree:
         formula = self.coding.geometry.formula
         return Tree(formula, self.panels, self.places, self._regions(), self.children)

@@ -17,6 +17,7 @@ from nearkin.metrics.base import (
 from nearkin.metrics.norms import EUCLIDEAN
 from nearkin.metrics.references import Angle, GreatCircle, Reference, to_directions
 from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.record import cached_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Cosine(Metric):
     geometry = EUCLIDEAN
     prepares_any_type = True
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         return Angle(self.centred)
 

@@ -14,7 +14,7 @@ from nearkin.metrics.sparse import measure_sparse
 from nearkin.neighbors import Neighbors
 from nearkin.runtime.compiler import Step, inline, kernel
 from nearkin.runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import Record, cached_property
 from nearkin.simd import natural, prefetch, smaller
 
 Rows: TypeAlias = Any  # A C-ordered array, or a CSR matrix with sorted columns.
@@ -52,12 +52,12 @@ class Metric(Record):
     allows_nan: ClassVar[bool] = False
     prepares_any_type: ClassVar[bool] = False  # Or else `prepare` takes float64 alone.
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         """The record that computes the distance itself."""
         raise NotImplementedError
 
-    @functools.cached_property
+    @cached_property
     def geometry(self) -> Geometry | None:
         """How to bound the distance, or None if every row has to be measured."""
         return None

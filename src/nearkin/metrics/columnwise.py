@@ -1,6 +1,5 @@
 """Metrics that compare rows column by column and are not norms."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from nearkin.metrics.base import Geometry, Metric, Rows, check_magnitude
 from nearkin.metrics.norms import rescaled, stretch
 from nearkin.metrics.references import Plain, Reference, Stretched
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import expect
+from nearkin.runtime.record import cached_property, expect
 
 # The weights of `formulas.Overlap`, for each boolean metric but Yule's.
 OVERLAPS = {
@@ -29,7 +28,7 @@ OVERLAPS = {
 class _Direct(Metric):
     """A metric whose geometry is the reference distance itself, summed in another order."""
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         assert self.geometry is not None
         return Plain(self.geometry.formula)
@@ -57,7 +56,7 @@ class Boolean(_Direct):
 
     name: str
 
-    @functools.cached_property
+    @cached_property
     def geometry(self) -> Geometry:
         width = float(self.width)
         if self.name == "yule":
@@ -76,11 +75,11 @@ class Hamming(Metric):
 
     binary: bool  # Whether the indexed rows hold only 0 and 1, and so pack into bits.
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         return Plain(formulas.Mismatches(float(self.width)))
 
-    @functools.cached_property
+    @cached_property
     def geometry(self) -> Geometry:
         if self.binary:
             return _bit_geometry(formulas.Overlap(float(self.width), *OVERLAPS["matching"]))
@@ -96,11 +95,11 @@ class NanEuclidean(Metric):
 
     allows_nan = True
 
-    @functools.cached_property
+    @cached_property
     def geometry(self) -> Geometry:
         return Geometry(formulas.PresentSquares(float(self.width)), boxes=False, balls=False)
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         return rescaled(self.geometry.formula, 2)
 
@@ -117,7 +116,7 @@ class Gower(Metric):
     allows_nan = True
     geometry = Geometry(formulas.PresentGaps(), boxes=False, balls=False)
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         return Stretched(Plain(formulas.PresentGaps()), self.factors)
 

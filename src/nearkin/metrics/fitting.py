@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from nearkin.runtime.forks import delaying_forks
 from nearkin.runtime.memory import Array
 from nearkin.runtime.threads import spans
 
@@ -67,10 +68,15 @@ def whitening(covariance: Any, precision: Any, rows: Array) -> Array:
         return np.ascontiguousarray(sizes[:, None] * vectors * np.sqrt(values))
     units: Any = 1.0
     if covariance is None:
-        covariance, units = _scatter(rows, lambda spread: spread.T @ spread)
+        covariance, units = _scatter(rows, _gram)
     sizes, values, vectors = _decompose("V", _parameter("V", covariance, shape))
     factors = _inverse(sizes * units)
     return np.ascontiguousarray(factors[:, None] * vectors * _inverse(np.sqrt(values)))
+
+
+def _gram(spread: Array) -> Array:
+    with delaying_forks():
+        return spread.T @ spread
 
 
 def _decompose(name: str, matrix: Array) -> tuple[Array, Array, Array]:
@@ -80,7 +86,8 @@ def _decompose(name: str, matrix: Array) -> tuple[Array, Array, Array]:
     """
     sizes = np.sqrt(np.abs(np.diag(matrix)))
     scaled = (matrix + matrix.T) / 2 * _inverse(sizes) * _inverse(sizes)[:, None]
-    values, vectors = np.linalg.eigh(scaled)
+    with delaying_forks():
+        values, vectors = np.linalg.eigh(scaled)
     if values[0] < -1e-6 * max(values[-1], 1):
         raise ValueError(
             f"metric_params[{name!r}] is not positive semi-definite, so it gives no distance. "

@@ -1,6 +1,5 @@
 """Metrics that are a norm of the differences, perhaps after a linear map."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -9,8 +8,9 @@ import numpy as np
 from nearkin.metrics import formulas
 from nearkin.metrics.base import ROUNDING, Geometry, Metric, Preparation, largest_magnitude
 from nearkin.metrics.references import Plain, Reference, Rescaled, Stretched, Whitened
+from nearkin.runtime.forks import delaying_forks
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import expect
+from nearkin.runtime.record import cached_property, expect
 
 EUCLIDEAN = Geometry(formulas.Squares(), p=2.0)
 
@@ -44,13 +44,13 @@ class Minkowski(Metric):
 
     prepares_any_type = True
 
-    @functools.cached_property
+    @cached_property
     def geometry(self) -> Geometry:
         if _HIGHEST_POWER < self.p < math.inf:
             return _SIMPLE_NORMS[math.inf]._replace(looseness=self.width ** (1 / self.p))
         return _SIMPLE_NORMS.get(self.p) or Geometry(formulas.RoughPowers(self.p), self.p)
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         formula = self.geometry.formula if self.p in _SIMPLE_NORMS else formulas.Powers(self.p)
         norm = rescaled(formula, self.p) if 1 < self.p < math.inf else Plain(formula)
@@ -92,12 +92,12 @@ class Mahalanobis(Metric):
 
     geometry = EUCLIDEAN
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         return Whitened(rescaled(EUCLIDEAN.formula, 2), self.whitening)
 
     def prepare(self, rows: Array) -> tuple[Array, float]:
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore"), delaying_forks():
             points = rows @ self.whitening
             largest_sum = (np.abs(rows).max(axis=0) @ np.abs(self.whitening)).max()
         if not largest_sum < 1e300:

@@ -1,6 +1,5 @@
 """Metrics under the rarer parameters that scikit-learn passes on to SciPy or to its own code."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from nearkin.metrics.norms import rescaled
 from nearkin.metrics.references import Angle, Reference, distance
 from nearkin.runtime.compiler import inline, kernel
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import expect, expect_within
+from nearkin.runtime.record import cached_property, expect, expect_within
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +32,7 @@ class WeightedCorrelation(_Weighted):
 
     geometry = Cosine.geometry
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> "_WeightedAngle":
         return _WeightedAngle(self.shares, int(self.shares.argmax()))
 
@@ -86,14 +85,14 @@ class WeightedCounts(_Weighted):
 
     name: str
 
-    @functools.cached_property
+    @cached_property
     def geometry(self) -> Geometry:
         return Boolean(self.width, "matching").geometry
 
     def prepare_queries(self, queries: Array) -> tuple[Array, float]:
         return queries, math.inf  # Bits say nothing of weights, so every row is measured.
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         if self.name == "hamming":
             return _WeightedMismatches(self.shares)
@@ -136,7 +135,7 @@ class MarkedGaps(NanEuclidean):
     marker: float
     squared: bool
 
-    @functools.cached_property
+    @cached_property
     def reference(self) -> Reference:
         return _Unmarked(rescaled(self.geometry.formula, 2), self.marker, self.squared)
 

@@ -18,7 +18,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from nearkin.runtime.cache import KernelCache
-from nearkin.runtime.threads import hold_across_forks
+from nearkin.runtime.forks import hold_across_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Step: TypeAlias = Callable[[], Any]  # A call, usually a kernel's, with its arguments bound.

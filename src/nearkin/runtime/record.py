@@ -1,28 +1,38 @@
 """The one form in which fitted state is kept."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nearkin.runtime.mapped import MappedFile, owner
 from nearkin.runtime.memory import Array, frozen
+
+Value = TypeVar("Value")
 
 _FREEZABLE = tuple, np.ndarray
 
 
-class _Derived:
-    """A cached property without Python 3.11's lock, which is slow and can hang a forked child."""
+class cached_property(Generic[Value]):
+    """As in `functools`, without Python 3.11's lock, which is slow and can hang a forked child.
 
-    def __init__(self, name: str, derive: Callable[[Any], Any]) -> None:
-        self.name, self.derive = name, derive
+    Threads may each work out the value, and all get the first one stored.
+    """
 
-    def __get__(self, record: Any, owner: Any = None) -> Any:
-        if record is None:
+    def __init__(self, derive: Callable[[Any], Value]) -> None:
+        self._derive, self._name, self.__doc__ = derive, derive.__name__, derive.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: Any = None) -> Value: ...
+    def __get__(self, instance: object, owner: Any = None) -> Value | Self:
+        if instance is None:
             return self
-        return record.__dict__.setdefault(self.name, self.derive(record))
+        return instance.__dict__.setdefault(self._name, self._derive(instance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +44,8 @@ class Record:
 
     def __init_subclass__(cls) -> None:
         for name, member in list(vars(cls).items()):
-            if isinstance(member, functools.cached_property):
-                setattr(cls, name, _Derived(name, member.func))
+            if isinstance(member, functools.cached_property):  # noqa: TID251
+                setattr(cls, name, cached_property(member.func))
 
     def __post_init__(self) -> None:
         for name, value in self.__dict__.items():
@@ -48,7 +58,21 @@ class Record:
         It is called on each record read from a file, after those inside it.
         """
 
+    def intact(self) -> Self:
+        """Return the record, or raise RuntimeError if a file that it maps has changed.
+
+        Call it before reading arrays that an earlier call stored.
+        """
+        for file in self._mapped_files:
+            file.check()
+        return self
+
+    @cached_property
+    def _mapped_files(self) -> tuple[MappedFile, ...]:
+        return tuple(set(_files_under(tuple(getattr(self, each.name) for each in fields(self)))))
+
     def __reduce__(self) -> tuple[Any, ...]:
+        self.intact()
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
 
@@ -85,6 +109,19 @@ def array_bytes(value: Any) -> int:
 
     with_leaves(value, note)
     return sum(sizes.values())
+
+
+def _files_under(value: Any) -> Iterator[MappedFile]:
+    if isinstance(value, np.ndarray):
+        if isinstance(file := owner(value), MappedFile):
+            yield file
+    elif isinstance(value, Record):
+        yield from value._mapped_files
+    elif isinstance(value, tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _files_under(each)
+    elif hasattr(value, "indptr"):
+        yield from _files_under((value.data, value.indices, value.indptr))
 
 
 def _freeze(value: Any) -> Any:

@@ -5,8 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import joblib
 
@@ -60,13 +59,6 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
     for other in others:
         if not other.cancel():
             other.result()
-
-
-def hold_across_forks(lock: AbstractContextManager[Any]) -> None:
-    """Make `fork` wait for a lock: the child would lack the thread that was to release it."""
-    if hasattr(os, "register_at_fork"):
-        release = functools.partial(lock.__exit__, None, None, None)
-        os.register_at_fork(before=lock.__enter__, after_in_parent=release, after_in_child=release)
 
 
 def spans(length: int, step: int) -> list[slice]:

@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import xxhash
 
+from nearkin.runtime.mapped import watched
 from nearkin.runtime.memory import Array, aligned_zeros, check_fits, frozen
 from nearkin.runtime.threads import run_all, spans, thread_count
 
@@ -23,6 +24,7 @@ FORMAT = 1
 ALIGNMENT = 64
 PIECE_BYTES = 1 << 24  # Each piece of an array has its own checksum, so threads can share one.
 _EMPTY_CELLS = 1 << 20
+_SHORT_LIST_BYTES = 1 << 16  # Never mapped, so that such as `classes_` outlast the file.
 
 # Magic, format, the file's size and the header's; then a checksum of these and the header.
 _FIELDS, _CHECKSUM = struct.Struct("<8sQQQ"), struct.Struct("<Q")
@@ -88,13 +90,12 @@ def read(file: BinaryIO, mapped: bool) -> Contents:
     lengths = [math.prod(shape) * dtype.itemsize for dtype, shape in entries]
     if file.tell() + sum(map(_padded, lengths)) != size:
         raise ValueError("its arrays do not add up to its size")
-    if mapped:
-        whole = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-    else:
+    whole = _map(file) if mapped else None
+    if whole is None:
         check_fits(size, "The model", "Pass mmap=True to use it from the disk.")
     arrays = []
     for (dtype, shape), length in zip(entries, lengths, strict=True):
-        if mapped:
+        if whole is not None and (len(shape) > 1 or length > _SHORT_LIST_BYTES):
             data = whole[file.tell() :][:length]
             file.seek(length, os.SEEK_CUR)
         else:
@@ -115,6 +116,15 @@ def check(contents: Contents, number: int) -> None:
     if _checksums(array) != contents.header["arrays"][number]["checksums"]:
         raise ValueError(f"array {number} does not match its checksum")
     checked_text(array)
+
+
+def _map(file: BinaryIO) -> Array | None:
+    whole = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    complaint = (
+        f"The model is mapped from {file.name!r}, which has changed since it was loaded. Load it "
+        "again. Replace a file in use with nearkin.save or a rename, and not by copying over it."
+    )
+    return watched(whole, file.name, complaint)
 
 
 def _read_header(file: BinaryIO, size: int) -> bytes:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import cached_property
 from nearkin.tables import dates, labels, numbers
 from nearkin.tables.cells import are_gaps, as_text, run_together, spell, tidy_all
 from nearkin.tables.plain import looks_plain, read_plain

@@ -3,13 +3,13 @@
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import cached_property
 from nearkin.runtime.threads import run_all, thread_count
 from nearkin.tables.cells import as_text, name_key, tidy
 from nearkin.tables.columns import ColumnType, Habits, TypedColumn, read_column

@@ -1,6 +1,5 @@
 """An approximate index with the least effort that reaches the recall asked for."""
 
-import functools
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
@@ -14,7 +13,7 @@ from nearkin.indexes.repeats import Repeats
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect, expect_within
+from nearkin.runtime.record import Record, cached_property, expect, expect_within
 
 _MOST_NEIGHBORS = 1 << 22  # In all the probes' answers.
 _SHORTFALL = 0.005  # Recall may fall below the aim by this much, and hardly ever by more.
@@ -92,7 +91,7 @@ class Calibrated(Index):
         inner = self.inner.distinct if isinstance(self.inner, Repeats) else self.inner
         return cast(Probing, inner)
 
-    @functools.cached_property
+    @cached_property
     def _efforts(self) -> dict[tuple[int, int], float]:
         return {(self.aim.k, 0): self.effort}
 

@@ -22,7 +22,7 @@ from nearkin.indexes.filtering import Share
 from nearkin.indexes.worksheet import Traversal
 from nearkin.neighbors import Neighbors, Request, select, starts_of
 from nearkin.runtime.memory import Array, aligned_empty, frozen
-from nearkin.runtime.record import expect, expect_within
+from nearkin.runtime.record import cached_property, expect, expect_within
 from nearkin.runtime.threads import run_all, spans, thread_count
 from nearkin.search.approximate.walk import (
     DEGREE,
@@ -102,7 +102,7 @@ class Graph(Probing):
         expect(self.links, np.int32, (layers[-1], DEGREE), "the graph")
         expect_within(self.links, 0, len(self.rows) - 1, "the graph")
 
-    @functools.cached_property
+    @cached_property
     def _network(self) -> Network:
         layers = frozen(_layers(len(self.rows))[:-1])
         codes, nobody = as_row_codes(self.coding, self.codes), frozen(np.empty((0, 1), np.int64))

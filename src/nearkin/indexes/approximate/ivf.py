@@ -17,7 +17,7 @@ from nearkin.indexes.scan import Scan
 from nearkin.indexes.worksheet import Traversal
 from nearkin.neighbors import Request
 from nearkin.runtime.memory import Array, aligned_empty
-from nearkin.runtime.record import expect, expect_within
+from nearkin.runtime.record import cached_property, expect, expect_within
 from nearkin.search.approximate import lists
 from nearkin.search.panels import BLOCK_ROWS, empty_panels, padded_words, scatter_rows
 from nearkin.search.scan import Coded, tabulate
@@ -123,11 +123,11 @@ class InvertedFile(Probing):
         if n_lists % BLOCK_ROWS or n_lists > lists.MOST_LISTS or (self.starts % BLOCK_ROWS).any():
             raise ValueError("the lists are not made of whole blocks")
 
-    @functools.cached_property
+    @cached_property
     def _lists(self) -> lists.Lists:
         return lists.Lists(self.coding.sieve(self.panels, self.facts), self.places, self.starts)
 
-    @functools.cached_property
+    @cached_property
     def _reaches(self) -> Array:
         """The reach, in `choose_lists`, at which a typical row would get each further list."""
         sample = self.rows[spread_sample(len(self.rows), lists.TABLE_QUERIES)]
@@ -136,7 +136,7 @@ class InvertedFile(Probing):
         squares = np.sort(np.fmin(np.fmax(squares, 2.0**-100), 2.0**120))
         return np.arange(squares.shape[1]) * (1 - squares[:, :1] / squares).mean(axis=0)
 
-    @functools.cached_property
+    @cached_property
     def _list_size(self) -> float:
         """That of the list around a typical row."""
         return float(np.square(np.diff(self.starts), dtype=float).sum() / self.places.size)

@@ -1,13 +1,12 @@
 """The codings of approximate indexes, which may be wrong now and then."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin.indexes.coding import ScaledBytes
 from nearkin.runtime.memory import Array, aligned_empty, aligned_zeros
-from nearkin.runtime.record import expect
+from nearkin.runtime.record import cached_property, expect
 from nearkin.search import codes
 from nearkin.search.approximate.picking import RowCodes
 from nearkin.search.panels import padded_words
@@ -38,7 +37,7 @@ class RowBytes(LikelyBytes):
         rounding = super().rounding(as_queries=as_queries)
         return rounding._replace(limit=7, bias=8) if self.halved and not as_queries else rounding
 
-    @functools.cached_property
+    @cached_property
     def row_words(self) -> int:
         """The length of a row in `RowCodes`. It omits cosine's last column, 0 in every query."""
         return padded_words(-(-self.metric.width // (8 if self.halved else 4)))

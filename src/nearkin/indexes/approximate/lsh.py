@@ -22,7 +22,7 @@ from nearkin.indexes.scan import Scan
 from nearkin.indexes.worksheet import Traversal
 from nearkin.neighbors import Request, starts_of
 from nearkin.runtime.memory import Array, frozen
-from nearkin.runtime.record import expect, expect_within
+from nearkin.runtime.record import cached_property, expect, expect_within
 from nearkin.search.approximate.buckets import ROWS_AT_ONCE, Prober, Tables, probe
 from nearkin.search.scan import Coded, tabulate
 
@@ -107,12 +107,12 @@ class Hashing(Probing):
         if type(self.poles.coding) is not ScaledBytes:
             raise ValueError("the planes are not coded in bytes")
 
-    @functools.cached_property
+    @cached_property
     def _tables(self) -> Tables:
         codes = as_row_codes(self.coding, self.codes)
         return Tables(codes, self.poles.sieve, self.offsets, self.starts, self.members)
 
-    @functools.cached_property
+    @cached_property
     def _probes(self) -> Array:
         """Sets of bits to flip, the likeliest first. The i-th least margin is about i units."""
         costs = np.zeros(1)

@@ -1,6 +1,5 @@
 """What the approximate indexes share: an effort to spend, and an exact search to fall back on."""
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -15,6 +14,7 @@ from nearkin.indexes.worksheet import Worksheet
 from nearkin.metrics.base import Metric, Rows
 from nearkin.neighbors import Neighbors, Request, ask_again
 from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.record import cached_property
 from nearkin.simd import LANES
 
 PROBES = 1000
@@ -68,7 +68,7 @@ class Probing(Filtering):
         each = self.effort_nanoseconds(request.effort) + request.k * self.measuring_nanoseconds
         return n_queries * each
 
-    @functools.cached_property
+    @cached_property
     def exact(self) -> Index:
         return build_index(self.rows, self.metric)
 
