@@ -78,7 +78,7 @@ def lens_of(model: Any) -> Lens:
 
 
 def _plain_lens(estimator: Any, steps: list[Any]) -> Lens:
-    fitted = estimator._fitted
+    fitted = estimator._require_fitted()
     if isinstance(fitted.index.metric, Precomputed):
         raise ValueError(
             "With metric='precomputed' the model holds distances, not rows to examine. Leave the "
@@ -98,7 +98,7 @@ def _plain_lens(estimator: Any, steps: list[Any]) -> Lens:
 
 def _automatic_lens(estimator: Automatic) -> Lens:
     """A blend's spaces may clamp a far-off value to the training range. Its overview does not."""
-    blend = estimator._fitted
+    blend = estimator._blend()
     live = live_numbers(blend.indexes[0])
     chosen = live[spread_sample(len(live), _AUTOMATIC_ROWS)]
 

@@ -134,7 +134,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 
     def _require_fitted(self) -> Fitted:
         try:
-            return self._fitted
+            return self._fitted.intact()
         except AttributeError:
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with the "

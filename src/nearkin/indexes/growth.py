@@ -1,6 +1,5 @@
 """Rows that grow without being copied, and keep their numbers when others go."""
 
-import functools
 import weakref
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ from nearkin.indexes.base import dense
 from nearkin.indexes.spilling import roomy_empty
 from nearkin.metrics.base import Rows
 from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.record import cached_property
 from nearkin.runtime.threads import spans
 
 _CHUNK_VALUES = 1 << 16
@@ -65,7 +65,7 @@ class NumberedRows:
     def n_places(self) -> int:
         return self.indexed.shape[0] + self.n_added
 
-    @functools.cached_property
+    @cached_property
     def added(self) -> Rows:
         if not self.tail:
             return self.indexed[:0]

@@ -13,6 +13,7 @@ from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Function, Precomputed
 from nearkin.metrics.norms import Mahalanobis, Minkowski, SquaredEuclidean
 from nearkin.neighbors import starts_of
+from nearkin.runtime.forks import delaying_forks
 from nearkin.runtime.memory import Array
 
 
@@ -40,7 +41,8 @@ def projected_shares(gaps: Array, matrix: Array) -> Array:
     shortens the distance, gets no share.
     """
     gaps = _by_peak(gaps)
-    return _fractions(np.maximum(gaps * (_by_peak(gaps @ matrix) @ matrix.T), 0))
+    with delaying_forks():
+        return _fractions(np.maximum(gaps * (_by_peak(gaps @ matrix) @ matrix.T), 0))
 
 
 def pool_shares(shares: Array, sources: Array, n_sources: int) -> Array:

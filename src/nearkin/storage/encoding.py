@@ -106,7 +106,7 @@ class ModelEncoder:
         return {"array": self._numbers[key]}
 
     def _record(self, record: Record, where: str) -> Any:
-        kind, fields = type(record), {}
+        kind, fields = type(record.intact()), {}
         if (name := record_name(kind)) is None:
             raise _refusal(record.function if isinstance(record, Function) else record, where)
         for field in dataclasses.fields(record):

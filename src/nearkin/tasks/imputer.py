@@ -118,7 +118,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Array:
         """Return X without gaps: as floats, or as objects if it has categories or dates."""
         check_is_fitted(self)
-        fitted, k = self._fitted, self._check_parameters()
+        fitted, k = self._fitted.intact(), self._check_parameters()
         check_names(self, X, fitted.names)
         rows = self._read(X, fitted.codes, copy=self.copy)
         check_width(self, rows.shape[1], len(fitted.typical))

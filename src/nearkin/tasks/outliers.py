@@ -97,7 +97,7 @@ class LocalOutlierFactor(Detector):
     @property
     def _fit_X(self) -> Rows:
         """The training rows, where tools written for scikit-learn look for them."""
-        return self._fitted.index.rows
+        return self._require_fitted().index.rows
 
     def _adopt(self, fitted: Fitted) -> None:
         basis = fitted.targets.basis

@@ -234,11 +234,11 @@ class KNNRecommender(BaseEstimator):
     def _tastes(self) -> Tastes:
         check_is_fitted(self)
         parameters.check_n_jobs(self.n_jobs)
-        return self._fitted
+        return self._fitted.intact()
 
     def _adopt(self, fitted: Tastes) -> None:
         self._fitted = fitted
-        self.users_, self.items_ = fitted.ratings.users, fitted.ratings.items
+        self.users_, self.items_ = fitted.ratings.users.copy(), fitted.ratings.items.copy()
         self.min_rating_ = fitted.ratings.min_rating
 
 

@@ -191,9 +191,8 @@ class Automatic(SelfTuning):
         if not hasattr(self, "_fitted"):
             return repr(self)
         title = f"{self!r}, fitted on {self.n_samples_fit_:,} rows"
-        return (
-            f"{title}\n\n{describing.summarise(self._fitted, getattr(self, 'class_weight_', None))}"
-        )
+        summary = describing.summarise(self._blend(), getattr(self, "class_weight_", None))
+        return f"{title}\n\n{summary}"
 
     def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
         raise NotImplementedError
@@ -230,7 +229,7 @@ class Automatic(SelfTuning):
 
     def _blend(self) -> Blend:
         check_is_fitted(self)
-        return self._fitted
+        return self._fitted.intact()
 
     def _read(self, X: Any) -> tuple[Blend, Table]:
         """Return the fitted state, read once so that an update cannot split a query, and X."""

@@ -58,7 +58,7 @@ def _read_block(model: Any, request: Request, part: Any, number: int) -> QueryBl
 
 def _own_block(request: Request, shard: Fitted, first: int, span: slice) -> QueryBlock:
     own_rows = np.arange(first + span.start, first + span.stop)
-    return _block(shard.index.rows[span], request._replace(own_rows=own_rows))
+    return _block(shard.intact().index.rows[span], request._replace(own_rows=own_rows))
 
 
 def _block(rows: Any, request: Request) -> QueryBlock:

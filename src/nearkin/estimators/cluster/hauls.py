@@ -113,7 +113,7 @@ def _search(
     n_queries = block.rows.shape[0]
     if not n_queries or (counts is not None and not counts.any()):
         return empty_neighbors(np.zeros(n_queries, np.int64))
-    request = for_part(block.request, first, shard.index.rows.shape[0])
+    request = for_part(block.request, first, shard.intact().index.rows.shape[0])
     if hidden is not None:
         request = for_part(request._replace(hidden=hidden), 0, len(hidden))
     if counts is None:

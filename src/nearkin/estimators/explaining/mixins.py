@@ -43,6 +43,7 @@ class _Explained(Voting):
         starts, rows, distances = ballot.neighbors
 
         def one(query: int) -> Explanation:
+            queries.fitted.intact()
             entries = np.arange(starts[query], starts[query + 1])
             entries = entries[ballot.portions[entries] > 0]
             found = rows[entries]

@@ -19,7 +19,7 @@ _NEGATIVE = "Weights below 0 come from a plane fitted through the neighbours."
 
 def explain_row(blend: Blend, query: Table, n_jobs: int | None) -> Explanation:
     """Explain the prediction for a table of one row."""
-    placed = blend.place(query, n_jobs)
+    placed = blend.intact().place(query, n_jobs)
     rows, weights = _weigh_rows(blend, query, placed, n_jobs)
     tallies = tally(_listed(rows), weights, blend.targets)
     verdict, targets = blend.conclude(tallies)[0], blend.targets

@@ -1,11 +1,11 @@
 """The rows that a space is learned from."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import cached_property
 from nearkin.tuning.learning.effects import Effects, fit_effects
 from nearkin.tuning.preparing.features import CURVES, Features
 from nearkin.tuning.preparing.space import Space
@@ -28,7 +28,7 @@ class Lesson:
     def sources(self, scaling: str) -> Array:
         return self.features.encoder.sources(scaling)
 
-    @functools.cached_property
+    @cached_property
     def effects(self) -> Effects:
         encoder = self.features.encoder
         return fit_effects(self[CURVES], self.sources(CURVES), encoder, self.targets)

@@ -1,6 +1,5 @@
 """A table's rows as matrices of features, before any column is weighted."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from nearkin.metrics.base import Rows
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect_within
+from nearkin.runtime.record import Record, cached_property, expect_within
 from nearkin.tuning.preparing.flags import Flags, fit_flags
 from nearkin.tuning.preparing.measures import Measures
 from nearkin.tuning.preparing.table import Table
@@ -77,10 +76,10 @@ class Features:
         curves = [values.clip(-5, 5), ranks, *waves][: self.encoder.n_curves]
         return [*curves, *(tokens.toarray() for tokens in self._tokens)]
 
-    @functools.cached_property
+    @cached_property
     def _values(self) -> Array:
         return self.encoder.measures.read(self._table)
 
-    @functools.cached_property
+    @cached_property
     def _tokens(self) -> list[Rows]:
         return [flags.read(self._table) for flags in self.encoder.flags]

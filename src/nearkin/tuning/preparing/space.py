@@ -9,6 +9,7 @@ import numpy as np
 from nearkin.metrics.angles import Cosine
 from nearkin.rules.shares import distance_shares, pool_shares
 from nearkin.runtime.blas import one_blas_thread
+from nearkin.runtime.forks import delaying_forks
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
 from nearkin.runtime.threads import run_all, spans, thread_count
@@ -73,7 +74,8 @@ class Space(Record):
         return features[self.scaling][rows].take(self.kept, axis=1).astype(np.float64)
 
     def _map(self, inputs: Array) -> Array:
-        return inputs * self.mapping if self.mapping.ndim == 1 else inputs @ self.mapping
+        with delaying_forks():
+            return inputs * self.mapping if self.mapping.ndim == 1 else inputs @ self.mapping
 
 
 def place_rows(

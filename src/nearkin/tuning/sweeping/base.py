@@ -160,7 +160,7 @@ class CrossValidated(SelfTuning):
     def _curves(self) -> dict[str, Curve]:
         """Return a curve for each weighting, the best first, with all else at its best."""
         check_is_fitted(self)
-        tuned = self._fitted
+        tuned = self._fitted.intact()
         places = np.arange(len(tuned.means)).reshape([len(each) for each in tuned.grid.values()])
         best = np.unravel_index(self.best_index_, places.shape)
         free = [name in ("n_neighbors", "weights") for name in tuned.grid]
@@ -202,7 +202,7 @@ class CrossValidated(SelfTuning):
     def _prepare(self, X: Any) -> tuple[Any, Any]:
         """Return the refitted model, and X as it takes it."""
         check_is_fitted(self)
-        tuned = self._fitted
+        tuned = self._fitted.intact()
         as_given = X is None or tuned.preprocessor is None
         return tuned.model, X if as_given else tuned.preprocessor.transform(X)
 
