@@ -32,6 +32,18 @@ def test_a_recall_takes_effect_when_it_is_set(algorithm):
     assert (model.set_params(recall=0.6).recall_, recall_of(model)) == before
 
 
+def test_an_automatic_model_follows_a_new_recall(tmp_path):
+    model = nearkin.AutoKNNRegressor(algorithm="approximate", recall=0.6, time_budget=1e-9)
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((40_000, 14), np.float32) @ rng.random((14, 100), np.float32)
+    model.set_params(metric="cosine").fit(rows, rng.random(len(rows)))
+    assert model.recall_ < 1
+
+    nearkin.save(model.set_params(recall=1.0), tmp_path / "model")
+
+    assert model.recall_ == nearkin.load(tmp_path / "model").recall_ == 1
+
+
 def test_a_recall_that_was_set_outlasts_updates_and_saving(tmp_path):
     model = NearestNeighbors(algorithm="ivf", recall=0.6).fit(ROWS[:2000])
     model.partial_fit(ROWS[2000:2010]).set_params(recall=1.0)

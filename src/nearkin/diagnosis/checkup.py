@@ -1,6 +1,5 @@
 """`diagnose`: every check, run on a sample of the data."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +25,7 @@ from nearkin.metrics.columnwise import BrayCurtis, NanEuclidean
 from nearkin.metrics.norms import Minkowski, SquaredEuclidean
 from nearkin.rules.votes import winners
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import cached_property
 from nearkin.tuning.automatic import Automatic
 from nearkin.tuning.preparing.reading import as_source, read_columns
 from nearkin.tuning.preparing.table import Table
@@ -134,7 +134,7 @@ class _Checkup:
         if hasattr(self.model, "predict"):
             yield from voting.check_speed(self._predict, self.n_rows, lens)
 
-    @functools.cached_property
+    @cached_property
     def lens(self) -> Lens:
         """How the model sees rows or, without one, the sample with its columns standardised."""
         if self.model is not None:

@@ -79,7 +79,7 @@ def lens_of(model: Any) -> Lens:
 
 
 def _plain_lens(estimator: Any, steps: list[Any]) -> Lens:
-    fitted = estimator._fitted
+    fitted = estimator._require_fitted()
     if isinstance(fitted.index.metric, Precomputed):
         raise ValueError(
             "With metric='precomputed' the model holds distances, not rows to examine. Leave the "
@@ -99,7 +99,7 @@ def _plain_lens(estimator: Any, steps: list[Any]) -> Lens:
 
 def _automatic_lens(estimator: Automatic) -> Lens:
     """A blend's spaces may clamp a far-off value to the training range. Its overview does not."""
-    blend = estimator._fitted
+    blend = estimator._blend()
     training, targets, *_ = live_data(blend)
     chosen = spread_sample(len(training), _AUTOMATIC_ROWS)
 

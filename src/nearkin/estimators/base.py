@@ -1,6 +1,5 @@
 """Fitting, and the checks on queries, that every neighbour estimator shares."""
 
-import functools
 import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,7 +25,7 @@ from nearkin.metrics.base import Metric, Rows
 from nearkin.metrics.given import Precomputed
 from nearkin.rules.weights import in_units_of, usual_weight
 from nearkin.runtime.memory import Array, frozen
-from nearkin.runtime.record import Record, expect, expect_within
+from nearkin.runtime.record import Record, cached_property, expect, expect_within
 
 if TYPE_CHECKING:
     from nearkin.estimators.cluster.remote import Remote
@@ -52,7 +51,7 @@ class Fitted(Record):
     # False where the weights are counts already: in shards, and in the files of version 0.1.0.
     relative_weights: bool = False
 
-    @functools.cached_property
+    @cached_property
     def counts(self) -> Array | None:
         """How many rows each row counts as in a vote, or None if each counts as one."""
         weights = self.multiplicities
@@ -155,7 +154,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 
     def _require_fitted(self) -> Fitted:
         try:
-            return self._fitted
+            return self._fitted.intact()
         except AttributeError:
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet. Call 'fit' with the "

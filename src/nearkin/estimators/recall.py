@@ -101,6 +101,6 @@ class Calibrating(LiveParameters, NeighborsBase):
         return self
 
     def _apply(self, name: str, value: Any) -> None:
-        fitted = self._fitted
+        fitted = self._require_fitted()
         index, recipe = with_recall(fitted.index, fitted.recipe, value, self.n_jobs)
         self._fitted = replace(fitted, index=index, recipe=recipe)

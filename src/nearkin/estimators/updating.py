@@ -58,7 +58,7 @@ class Compacting:
     def _to_save(self) -> Any:
         """Return the state to write. The model takes it on, so that a second save finds no work."""
         with one_at_a_time(self):
-            if (compacted := self._compacted(self._fitted)) is not self._fitted:
+            if (compacted := self._compacted(self._fitted.intact())) is not self._fitted:
                 self._adopt(compacted)
             return compacted
 

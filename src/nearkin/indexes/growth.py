@@ -1,6 +1,5 @@
 """Rows that grow without being copied, and keep their places when others go."""
 
-import functools
 import weakref
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +11,7 @@ from nearkin.indexes.base import dense
 from nearkin.indexes.spilling import roomy_empty
 from nearkin.metrics.base import Rows
 from nearkin.runtime.memory import Array, frozen
+from nearkin.runtime.record import cached_property
 from nearkin.runtime.threads import spans
 
 _CHUNK_VALUES = 1 << 16
@@ -55,7 +55,7 @@ class GrowingRows:
     def shape(self) -> tuple[int, int]:
         return self.indexed.shape[0] + self.n_added, self.indexed.shape[1]
 
-    @functools.cached_property
+    @cached_property
     def added(self) -> Rows:
         if not self.tail:
             return self.indexed[:0]

@@ -1,6 +1,5 @@
 """Comparing a file's rows with each other, where there is no target to learn from."""
 
-import functools
 import math
 import statistics
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from nearkin.indexes.choose import build_index
 from nearkin.metrics.catalogue import make_metric
 from nearkin.rules.donors import Donors, typical_values
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import cached_property
 from nearkin.tables.cells import tidy
 from nearkin.tables.source import Note, Reading
 from nearkin.tables.table import FileTable
@@ -105,7 +105,7 @@ class Comparison:
         nearest = np.searchsorted(distinct[:-1] + np.diff(distinct) / 2, values)
         return [*map(tidy, self.table.written(name, rows[firsts[nearest]]))]
 
-    @functools.cached_property
+    @cached_property
     def _codes(self) -> dict[int, tuple[Array, Array]]:
         """For each column that has no mean, its values in order and each row's place among them.
 

@@ -1,6 +1,5 @@
 """A file's rows ranked by how odd they are, and the columns that make them so."""
 
-import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 from nearkin.metrics.norms import Minkowski
 from nearkin.rules.shares import distance_shares, pool_shares
 from nearkin.runtime.memory import Array
+from nearkin.runtime.record import cached_property
 from nearkin.runtime.threads import spans
 from nearkin.study.comparison import Comparison
 from nearkin.tasks.outliers import KNNOutlierDetector, LocalOutlierFactor
@@ -58,7 +58,7 @@ class Oddities:
         detector = kind(k, **(search if recall else {})).fit(points)
         return cls(comparison, data.cells, points[np.argsort(order)], sources, detector, order)
 
-    @functools.cached_property
+    @cached_property
     def scores(self) -> Array:
         return self.detector.outlier_scores_[np.argsort(self.order)].astype(np.float64)
 

@@ -1,6 +1,5 @@
 """Finding the rows that are unlike the rest."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from nearkin.indexes.base import Index
 from nearkin.metrics.base import Rows
 from nearkin.rules.densities import core_radii, mean_reaches, outlier_factors
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect
+from nearkin.runtime.record import Record, cached_property, expect
 from nearkin.tasks.detecting import Detector
 
 _SUMMARIES: dict[str, Any] = {"mean": np.mean, "median": np.median, "largest": np.max}
@@ -27,7 +26,7 @@ class Densities(Record):
         for values in (self.radii, self.reaches):
             expect(values, np.float64, (self.radii.size,), "a list of densities")
 
-    @functools.cached_property
+    @cached_property
     def inverse_reaches(self) -> Array:
         with np.errstate(divide="ignore"):
             return 1 / self.reaches
@@ -97,7 +96,7 @@ class LocalOutlierFactor(Detector):
     @property
     def _fit_X(self) -> Rows:
         """The training rows, where tools written for scikit-learn look for them."""
-        return self._fitted.index.rows
+        return self._require_fitted().index.rows
 
     def _adopt(self, fitted: Fitted) -> None:
         basis = fitted.targets.basis

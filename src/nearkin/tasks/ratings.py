@@ -1,6 +1,5 @@
 """Who has met which item, and what they thought of it."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import scipy.sparse
 from nearkin.estimators.columns import column_names, columns_of
 from nearkin.neighbors import starts_of
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.runtime.record import Record, cached_property
 from nearkin.tasks.feedback import least_like
 from nearkin.tasks.ids import Register, as_ids, encode
 
@@ -52,7 +51,7 @@ class Ratings(Record):
         if table.shape != self.users.shape + self.items.shape:
             raise ValueError("the ratings are not of the users and items that are listed")
 
-    @functools.cached_property
+    @cached_property
     def likes(self) -> Any:
         """A CSR matrix with a 1 for each like. Meeting an item without rating it is one."""
         liked = ~(self.table.data < self.min_rating)
@@ -103,25 +102,25 @@ class Ratings(Record):
         rated = ~np.isnan(self.table.data)
         return *np.divmod(self._keys[rated], len(self.items)), self.table.data[rated]
 
-    @functools.cached_property
+    @cached_property
     def scale(self) -> tuple[float, float]:
         """The lowest and the highest rating, or NaN if there are none."""
         return float(np.fmin.reduce(self.table.data)), float(np.fmax.reduce(self.table.data))
 
-    @functools.cached_property
+    @cached_property
     def _registers(self) -> tuple[Register, Register]:
         return Register(self.users), Register(self.items)
 
-    @functools.cached_property
+    @cached_property
     def _nullable_items(self) -> Any:
         return pd.array(self.items)
 
-    @functools.cached_property
+    @cached_property
     def _keys(self) -> Array:
         firsts = np.arange(len(self.users)) * len(self.items)
         return np.repeat(firsts, np.diff(self.table.indptr)) + self.table.indices
 
-    @functools.cached_property
+    @cached_property
     def _baseline(self) -> tuple[float, Array, Array]:
         users, items, values = self._rated()
         mean = float(values.mean())

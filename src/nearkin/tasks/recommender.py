@@ -1,7 +1,6 @@
 """Recommending items from what similar items, or similar users, have in common."""
 
 import difflib
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Self
@@ -20,7 +19,7 @@ from nearkin.neighbors import Request
 from nearkin.rules.likeness import nearest_by_likes, trust
 from nearkin.rules.suggestions import Links, Paths, suggest
 from nearkin.runtime.memory import Array, check_fits
-from nearkin.runtime.record import Record, expect, expect_within
+from nearkin.runtime.record import Record, cached_property, expect, expect_within
 from nearkin.runtime.threads import spans
 from nearkin.tasks.ids import as_ids
 from nearkin.tasks.ratings import Ratings, Tallies
@@ -47,16 +46,16 @@ class Tastes(Record):
         expect(self.first_twins, np.int64, (count,), "the list of twins")
         expect_within(self.first_twins, 0, count - 1, "the list of twins")
 
-    @functools.cached_property
+    @cached_property
     def first_twins(self) -> Array:
         return np.arange(len(self.neighbors)) if self.leaders is None else self.leaders
 
-    @functools.cached_property
+    @cached_property
     def twin_weights(self) -> Array:
         """The weight of each one's own twins, whose cosine is 1."""
         return trust(self.ratings.likes.sum(axis=0 if self.by_item else 1))
 
-    @functools.cached_property
+    @cached_property
     def paths(self) -> Paths:
         ratings, (count, k) = self.ratings, self.neighbors.shape
         # Twins have the same likes, so one path through their leader carries them all.
@@ -69,7 +68,7 @@ class Tastes(Record):
             Links.of(steps[0]), Links.of(steps[1]), Links.of(ratings.table), len(ratings.items)
         )
 
-    @functools.cached_property
+    @cached_property
     def item_index(self) -> Index:
         fans = self.ratings.likes.T.tocsr()
         return build_index(fans, Cosine(fans.shape[1]))
@@ -87,7 +86,7 @@ class Tastes(Record):
         total += self.twin_weights[owners] * (totals - np.nan_to_num(own))
         return total / (weight + _PRIOR_WEIGHT)
 
-    @functools.cached_property
+    @cached_property
     def _surprises(self) -> Tallies:
         """Those of each user over each set of twin items, or else the other way round."""
         users, items, surprises = self.ratings.surprises()
@@ -271,11 +270,11 @@ class KNNRecommender(BaseEstimator):
     def _tastes(self) -> Tastes:
         check_is_fitted(self)
         parameters.check_n_jobs(self.n_jobs)
-        return self._fitted
+        return self._fitted.intact()
 
     def _adopt(self, fitted: Tastes) -> None:
         self._fitted = fitted
-        self.users_, self.items_ = fitted.ratings.users, fitted.ratings.items
+        self.users_, self.items_ = fitted.ratings.users.copy(), fitted.ratings.items.copy()
         self.min_rating_ = fitted.ratings.min_rating
 
 

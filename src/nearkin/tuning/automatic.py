@@ -96,7 +96,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         with one_at_a_time(self):
             if not hasattr(self, "_fitted"):
                 return self.fit(X, y, groups=groups, times=times)
-            blend = self._fitted
+            blend = self._blend()
             for name, given in {"groups": groups, "times": times}.items():
                 if given is not None and getattr(blend, name) is None:
                     raise ValueError(
@@ -212,7 +212,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         if not hasattr(self, "_fitted"):
             return repr(self)
         title = f"{self!r}, fitted on {self.n_samples_fit_:,} rows"
-        return f"{title}\n\n{describing.summarise(self._fitted)}"
+        return f"{title}\n\n{describing.summarise(self._blend())}"
 
     def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
         raise NotImplementedError
@@ -253,7 +253,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
     def _apply(self, name: str, value: Any) -> None:
         with one_at_a_time(self):
-            blend = self._fitted
+            blend = self._blend()
             pairs = zip(blend.indexes, blend.recipes, strict=True)
             aimed = [with_recall(index, recipe, value, self.n_jobs) for index, recipe in pairs]
             indexes, recipes = zip(*aimed, strict=True)
@@ -293,7 +293,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
     def _blend(self) -> Blend:
         check_is_fitted(self)
-        return self._fitted
+        return self._fitted.intact()
 
     def _read(self, X: Any) -> tuple[Blend, Table]:
         """Return the fitted state, read once so that an update cannot split a query, and X."""

@@ -14,7 +14,7 @@ from nearkin.indexes.recipe import Recipe
 from nearkin.neighbors import Neighbors
 from nearkin.rules.copies import distinct_rows
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect, expect_within
+from nearkin.runtime.record import Record, cached_property, expect, expect_within
 from nearkin.tuning.blending.copies import Copies
 from nearkin.tuning.blending.thinning import Thinning
 from nearkin.tuning.blending.votes import Vote, class_shares, neighborhoods, tally
@@ -112,7 +112,7 @@ class Blend(Record):
         if any(index.rows.dtype != np.float32 for index in self.indexes):
             raise ValueError("An index does not hold float32 coordinates")
 
-    @functools.cached_property
+    @cached_property
     def voters(self) -> Voters:
         if self.choices.thinning is not None and isinstance(self.targets, Labels):
             numbers = self.numbering.numbers_at(np.arange(len(self.table)))
@@ -121,7 +121,7 @@ class Blend(Record):
                 return Voters(hidden, factors)
         return Voters(None, 1.0)
 
-    @functools.cached_property
+    @cached_property
     def copies(self) -> Copies:
         hidden = self.voters.hidden
         return Copies.of(self.fingerprints if hidden is None else self.fingerprints * ~hidden)

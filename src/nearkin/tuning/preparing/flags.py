@@ -1,6 +1,5 @@
 """The features that are present or absent: a category, a word, or a gap."""
 
-import functools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ import scipy.sparse
 from nearkin.metrics.base import Rows
 from nearkin.neighbors import starts_of
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect
+from nearkin.runtime.record import Record, cached_property, expect
 from nearkin.tuning.preparing.table import LEFT_OUT, TEXT, WORDED, Table, hash_strings
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
@@ -42,7 +41,7 @@ class Flags(Record):
         shape = len(texts), len(self.tokens)
         return scipy.sparse.csr_array((values, places[places >= 0], starts), shape)[codes]
 
-    @functools.cached_property
+    @cached_property
     def folding(self) -> Array:
         """Maps tokens to coordinates: one each if they are few, or else shared, with signs."""
         if len(self.tokens) <= 2:
@@ -52,7 +51,7 @@ class Flags(Record):
         folding[np.arange(len(places)), places] = 1 - 2 * (laps % 2)
         return folding
 
-    @functools.cached_property
+    @cached_property
     def _places(self) -> dict[int, int]:
         return {token: place for place, token in enumerate(self.tokens.tolist())}
 

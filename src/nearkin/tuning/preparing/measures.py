@@ -1,13 +1,12 @@
 """The features that are amounts: numbers, booleans, and a date's time and cycles."""
 
-import functools
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect
+from nearkin.runtime.record import Record, cached_property, expect
 from nearkin.tuning.preparing.table import DATE, WORDED, Table
 
 _DAY = 86_400.0
@@ -124,7 +123,7 @@ class Measures(Record):
             values = cells / self.units[place]
         return np.where(np.abs(values) == 1, -1, edges.searchsorted(values))
 
-    @functools.cached_property
+    @cached_property
     def _ladders(self) -> list[tuple[Array, Array]]:
         return [_ladder(each, self.overhang) for each in self.quantiles.T]
 

@@ -1,6 +1,5 @@
 """A raw table of numbers, dates, categories and texts, held as one array."""
 
-import functools
 import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 
 from nearkin.indexes.growth import appended
 from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record, expect, expect_within
+from nearkin.runtime.record import Record, cached_property, expect, expect_within
 
 NUMBER, BOOLEAN, DATE, CATEGORY, TEXT = KINDS = "number", "boolean", "date", "category", "text"
 WORDED = CATEGORY, TEXT
@@ -100,7 +99,7 @@ class Table(Record):
             values[filled, column] = _originals(self.cells[filled, column], kind, levels)
         return values
 
-    @functools.cached_property
+    @cached_property
     def fingerprints(self) -> Array:
         """A hash of each row's values, never 0, and the same in every table and process."""
         hashes = {column: hash_strings(self.levels_in_use(column)) for column in self.levels}
