@@ -87,8 +87,10 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
         Parameters
         ----------
-        X, y
-            As in `fit`.
+        X : DataFrame or array-like of shape (n_samples, n_features)
+            The rows to add, with the columns of those at `fit`.
+        y : array-like of shape (n_samples,)
+            Their classes or numbers.
         groups, times : array-like of shape (n_samples,), default=None
             For a model that was fitted with them. These rows' groups are taken to be new, and
             their times to follow all earlier ones. Without them, the order of the rows is used.
