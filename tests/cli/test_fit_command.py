@@ -153,6 +153,19 @@ def test_with_a_time_only_the_past_predicts(birds):
     assert all(times[train].max() < times[test].min() for train, test in plan_folds(problem, 0)[0])
 
 
+def test_the_interval_of_refitted_models_is_wider_but_stays_a_possible_score():
+    truth, classes = np.arange(100) % 2, np.array(["a", "b"], object)
+
+    def scores(n_wrong):
+        predicted = truth ^ (np.arange(100) < n_wrong)
+        answers = Answers(truth, predicted, np.eye(2)[predicted], classes)
+        return [Objective("accuracy").estimate(answers, refitted=each) for each in (False, True)]
+
+    plain, wide = scores(30)
+    assert wide.high - wide.low == pytest.approx(1.5 * (plain.high - plain.low))
+    assert scores(1)[1].high == 1
+
+
 def test_scores_are_scikit_learns_and_their_interval_is_the_binomial_one():
     rng, classes = np.random.default_rng(0), np.array(["common", "rare"], object)
     truth = (rng.random(1000) < 0.2).astype(int)

@@ -1,5 +1,7 @@
 """A model that the command wrote goes through `load`, an update and `save`, and back to it."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,7 +55,9 @@ def test_its_notes_do_not_keep_a_removed_rows_labels(run, birds, tmp_path):
         return [word in (tmp_path / "t.nearkin").read_bytes() for word in (b"Brig", b"phoenix")]
 
     assert all(found())
-    nearkin.save(nearkin.load("t.nearkin").remove(4), "t.nearkin")
+    model = nearkin.load("t.nearkin").remove(4)
+    assert b"Brig" not in pickle.dumps(model)
+    nearkin.save(model, "t.nearkin")
     assert not any(found())
 
 

@@ -242,7 +242,7 @@ def test_a_score_matches_labels_to_the_rows_that_dask_has_sorted():
     [("close", "client has closed"), ("restart", "restarted"), ("", r"client\.as_current")],
 )
 def test_a_model_that_has_lost_its_client_says_so(client, tmp_path, mishap, message):
-    local = {"host": "127.0.0.1", "dashboard_address": None, "processes": mishap == "restart"}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     scheduler = {"dashboard_address": "127.0.0.1:0"}
     with (
         distributed.LocalCluster(n_workers=1, scheduler_kwargs=scheduler, **local) as cluster,

@@ -135,6 +135,17 @@ def test_old_notes_keep_their_values_and_types(path):
     assert repr(notes | {"nested": None}) == repr(NOTES | {"nested": None})  # Sets have no order.
 
 
+def test_a_format_1_model_tunes_again_without_lowering_its_k():
+    """Its file does not say whether it was tuned on groups, without which a small k is flattered."""
+    model = nearkin.load(FILES[0].parent / "AutoKNNRegressor.nearkin")
+    k, rows = model.n_neighbors_, model.training_rows()
+    assert k > 1
+
+    model.partial_fit(pd.concat([rows + 1e-6, rows + 2e-6]), np.tile(model.predict(rows) % 0.1, 2))
+
+    assert min(member.n_neighbors for member in model.members_) >= k
+
+
 def test_every_fixture_is_on_file_and_every_file_is_tested():
     present = {path.stem for path in FILES if path.parent == FOLDER}
 

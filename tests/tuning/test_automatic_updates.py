@@ -1,5 +1,6 @@
 """However its rows came and went, an automatic model is as good as a refit, and forgets."""
 
+import copy
 import hashlib
 import pickle
 
@@ -132,6 +133,52 @@ def test_tuning_again_still_holds_out_groups_and_the_future(key, is_given, tmp_p
     model = nearkin.load(tmp_path / "m").partial_fit(X[200:], y[200:], **keys)
 
     assert model.k_scores_.mean.max() < 0.2  # Shuffled folds would give over 0.9.
+
+
+@pytest.mark.parametrize("key", ["groups", "times"])
+def test_groups_and_times_are_matched_across_calls(key):
+    rng, visits = np.random.default_rng(0), np.arange(300) % 60
+    X = rng.normal(size=(60, 4))[visits] + rng.normal(0, 1e-3, (300, 4))
+    y, names = rng.normal(size=60)[visits], np.array([f"patient {each}" for each in visits])
+    keys = names if key == "groups" else pd.Timestamp("2024") + pd.to_timedelta(visits, "D")
+    model = AutoKNNRegressor()
+    for rows in np.split(np.arange(300), 3):
+        model.partial_fit(X[rows], y[rows], **{key: keys[rows]})
+
+    assert_array_equal(model.predict(X), AutoKNNRegressor().fit(X, y, **{key: keys}).predict(X))
+    assert model.k_scores_.mean.max() < 0.3
+    assert b"patient" not in pickle.dumps(model)
+
+
+def test_many_small_levels_and_one_huge_amount_are_noticed():
+    X, y = levels(np.random.default_rng(0), 800, 0)
+    more = X[:40].assign(city=[f"town {n // 4}" for n in range(40)])
+    assert quick().fit(X, y).partial_fit(more, y[:40]).columns_[1].treatment == "12 levels"
+
+    model, huge = quick(AutoKNNRegressor).fit(X, X.x), X[:1].assign(x=50.0)
+    refit = quick(AutoKNNRegressor).fit(pd.concat([X, huge]), [*X.x, 50])
+    assert_array_equal(model.partial_fit(huge, [50]).predict(X), refit.predict(X))
+
+
+def test_a_class_that_the_scoring_cannot_judge_stops_no_update():
+    X, y = levels(np.random.default_rng(0), 100, 0)
+    model = quick(scoring="roc_auc").fit(X, y * 1).partial_fit(X[:2], [2, 2]).remove(0)
+    assert model.classes_.tolist() == [0, 1, 2]
+
+
+def test_one_cell_does_not_settle_what_an_empty_column_holds():
+    X, y = levels(np.random.default_rng(0), 200, 0)
+    model = quick().fit(X.assign(flat=None), y).partial_fit(X[:1].assign(flat="3"), y[:1])
+    model.partial_fit(X[:30].assign(flat="A3"), y[:30])
+    assert model.columns_[2].kind == "category"
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_can_still_learn_that_codes_repeat(duplicate):
+    X, y = pd.DataFrame({"user": [f"u{n}" for n in range(100)]}), np.arange(100) % 3 == 0
+    X["x"], other = np.random.default_rng(0).normal(size=(2, 100))
+    model = duplicate(quick().fit(X, y)).partial_fit(X.assign(x=other), y)
+    assert model.columns_[0].treatment == "100 levels"
 
 
 def test_groups_for_a_model_that_has_none_are_refused():

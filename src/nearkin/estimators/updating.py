@@ -1,5 +1,6 @@
 """`partial_fit` and `remove`: each builds a new fitted state, and swaps it in at once."""
 
+import copy
 import os
 import threading
 import weakref
@@ -55,12 +56,30 @@ class Compacting:
         """Return a fitted state with the added rows built in, and no trace of those removed."""
         raise NotImplementedError
 
-    def _to_save(self) -> Any:
-        """Return the state to write. The model takes it on, so that a second save finds no work."""
+    def _compact(self) -> Any:
+        """Take on the compacted state, so that a second save finds no work, and return it."""
         with one_at_a_time(self):
             if (compacted := self._compacted(self._fitted.intact())) is not self._fitted:
                 self._adopt(compacted)
             return compacted
+
+    def _to_save(self) -> Any:
+        """Return the state to write."""
+        return self._compact()
+
+    def __copy__(self) -> Self:
+        """A copy stays in this process, so it needs nothing left out."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        with one_at_a_time(self):
+            if hasattr(self, "_fitted"):
+                self._compact()
+            twin = memo[id(self)] = copy.copy(self)
+        twin.__dict__.update(copy.deepcopy(twin.__dict__, memo))
+        return twin
 
     def __getstate__(self) -> Any:
         with one_at_a_time(self):

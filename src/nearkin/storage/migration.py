@@ -25,6 +25,10 @@ def upgrade(contents: Contents) -> None:
             _close_up(name, fields, fields.get("index", {}), contents.arrays)
         elif name == "Blend":
             _close_up(name, fields, fields["indexes"]["tuple"][0], contents.arrays)
+            if "n_tuned" not in fields:
+                # Without its groups or times, tuning again could be flattered into a smaller k.
+                first_vote = next(own for each, own in _records(fields) if each == "Vote")
+                fields["least_k"] = first_vote["k"]
 
 
 def _close_up(name: str, fields: dict[str, Any], node: Any, arrays: list[Array]) -> None:

@@ -3,38 +3,41 @@
 import copy
 from typing import Any
 
-Notes = dict[str, Any]
-
 ORIGIN = "origin"  # What `nearkin fit` noted of its table, to read new files in the same way.
 
 
-def keep_notes(model: Any, notes: Notes) -> None:
+class Notes(dict[str, Any]):
+    def pruned(self, blend: Any) -> "Notes":
+        """Return the notes without the labels that an automatic model's state no longer holds.
+
+        The origin spells out each column's labels, including any that only removed rows had.
+        """
+        origin, table = self.get(ORIGIN), blend.table
+        if not (isinstance(origin, dict) and {"types", "target_type"} <= origin.keys()):
+            return self  # Any note of that name is a user's own.
+        types = {
+            name: _spelling(column, table.levels_in_use(place) if place in table.levels else ())
+            for place, (name, column) in enumerate(origin["types"].items())
+        }
+        target_type = _spelling(origin["target_type"], getattr(blend.targets, "classes", ()))
+        return Notes(self | {ORIGIN: origin | {"types": types, "target_type": target_type}})
+
+
+def keep_notes(model: Any, notes: dict[str, Any]) -> None:
     if notes:
-        model._notes = copy.deepcopy(notes)
+        model._notes = Notes(copy.deepcopy(notes))
 
 
-def notes_to_save(model: Any, given: Notes | None) -> Notes:
+def notes_to_save(model: Any, given: dict[str, Any] | None) -> dict[str, Any]:
     """Return the notes given, or else those kept. The command's stay in either case."""
     kept = getattr(model, "_notes", {})
     notes = kept if given is None else given
     if ORIGIN in kept and hasattr(model, "training_rows"):
-        return notes | {ORIGIN: _without_lost_labels(notes.get(ORIGIN, kept[ORIGIN]), model)}
+        return Notes({ORIGIN: kept[ORIGIN]} | notes).pruned(model._compact())
     return notes
 
 
-def _without_lost_labels(origin: Any, model: Any) -> Any:
-    """The origin spells out each column's labels, including any that only removed rows had."""
-    if not (isinstance(origin, dict) and {"types", "target_type"} <= origin.keys()):
-        return origin  # It is a user's own note of that name.
-
-    def pruned(column: dict[str, Any], labels: Any) -> dict[str, Any]:
-        held = {*map(str, labels), *column["gaps"]}
-        return column | {"spellings": tuple(each for each in column["spellings"] if each in held)}
-
-    table = model._fitted.table  # Encoding the model has compacted it.
-    types = {
-        name: pruned(column, table.levels_in_use(place) if place in table.levels else ())
-        for place, (name, column) in enumerate(origin["types"].items())
-    }
-    target_type = pruned(origin["target_type"], getattr(model, "classes_", ()))
-    return origin | {"types": types, "target_type": target_type}
+def _spelling(column: dict[str, Any], labels: Any) -> dict[str, Any]:
+    """Return a column's type with the spellings of just these labels."""
+    held = {*map(str, labels), *column["gaps"]}
+    return column | {"spellings": tuple(each for each in column["spellings"] if each in held)}

@@ -84,7 +84,7 @@ def conduct(
     held_out = hold_out(problem, folds, units, tune)
     model = tune(np.s_[:])
     score, default = (
-        objective.estimate(answers, held_out.units)
+        objective.estimate(answers, held_out.units, refitted=True)
         for answers in (held_out.tuned, held_out.default)
     )
     guessed = _guessing(objective, held_out)

@@ -14,6 +14,9 @@ from nearkin.tuning.auto import AutoKNNClassifier
 from nearkin.tuning.scoring import Replay, formula_for
 
 _RESAMPLES = 200
+# In simulations, a cross-validated score strayed from the final model's 1.4 times as far as its
+# resamples did with 100 rows, and 1.15 times with 800: about 1 + _LUCK / sqrt(rows).
+_LUCK = 5
 _ABBREVIATIONS = {
     "mae": "mean_absolute_error",
     "mse": "mean_squared_error",
@@ -142,8 +145,13 @@ class Objective:
             return Replay(truth[:, None], predicted, shares, classes).judge(self.scoring, truth)
         return np.nan
 
-    def estimate(self, answers: Answers, units: Array | None = None) -> Score:
-        """Resample the rows. Those that share a number in `units` come and go together."""
+    def estimate(
+        self, answers: Answers, units: Array | None = None, *, refitted: bool = False
+    ) -> Score:
+        """Resample the rows. Those that share a number in `units` come and go together.
+
+        `refitted` says that each fold had its own model, whose luck resampling cannot show.
+        """
         units = (
             np.arange(len(answers.truth))
             if units is None
@@ -155,6 +163,11 @@ class Objective:
             scores.append(self.measure(answers.take(np.arange(len(units)).repeat(times[units]))))
         value, defined = self.measure(answers), [each for each in scores if not np.isnan(each)]
         low, high = np.quantile(defined or [value], [0.025, 0.975]).tolist()
+        if refitted:
+            stretch = _LUCK / n_units**0.5
+            floor = -np.inf if answers.classes is None or self.is_error else min(low, 0)
+            low = max(low - stretch * (value - low), floor)
+            high = min(high + stretch * (high - value), 0 if self.is_error else 1)
         if low > 1 - 1e-9 and answers.classes is not None:
             low = 0.05 ** (1 / n_units)  # No resample can show a mistake that was not made.
         return Score(value, min(low, value), max(high, value))

@@ -26,13 +26,14 @@ from nearkin.tuning.base import SelfTuning, check_two_rows
 from nearkin.tuning.blending import drift, stocking
 from nearkin.tuning.blending.blend import Blend
 from nearkin.tuning.blending.choosing import Wishes
+from nearkin.tuning.blending.criterion import can_judge
 from nearkin.tuning.blending.explaining import explain_row
 from nearkin.tuning.blending.fitting import fit_blend, refit_blend
 from nearkin.tuning.blending.trial import Dataset
 from nearkin.tuning.blending.votes import Targets
 from nearkin.tuning.curves import Curve, plot_curves
-from nearkin.tuning.folds import read_keys
-from nearkin.tuning.preparing.reading import as_source, read_columns, with_empty_columns_like
+from nearkin.tuning.folds import lasting_groups, lasting_times
+from nearkin.tuning.preparing.reading import as_source, read_columns
 from nearkin.tuning.preparing.space import METRICS, place_rows
 from nearkin.tuning.preparing.table import Table
 from nearkin.tuning.progress import reporting
@@ -92,24 +93,23 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         y : array-like of shape (n_samples,)
             Their classes or numbers.
         groups, times : array-like of shape (n_samples,), default=None
-            For a model that was fitted with them. These rows' groups are taken to be new, and
-            their times to follow all earlier ones. Without them, the order of the rows is used.
+            For a model that was fitted with them. Without them, runs of consecutive rows are
+            taken for new groups, and for later times.
         """
         with one_at_a_time(self):
             if not hasattr(self, "_fitted"):
                 return self.fit(X, y, groups=groups, times=times)
-            blend = self._blend()
+            blend, table = self._read(X)
             for name, given in {"groups": groups, "times": times}.items():
                 if given is not None and getattr(blend, name) is None:
                     raise ValueError(
                         f"The model was fitted without {name}, so its rows have none. Omit {name}, "
                         "or pass them to fit with all the rows."
                     )
-            X = self._checked(X, blend)
-            blend = replace(blend, table=with_empty_columns_like(blend.table, X))
-            more = self._read_data(read_columns(X, blend.table), y, None, groups, times)
+            latest = 0.0 if times is None or blend.times is None else blend.times.max()
+            more = self._read_data(table, y, None, groups, times, latest)
             blend = stocking.with_rows(blend, more, self.n_jobs)
-            self._update(blend, retune=drift.has_outgrown(blend, len(more.table)))
+            self._update(blend, retune=drift.has_outgrown(blend, table))
         return self
 
     def remove(self, rows: Any) -> Self:
@@ -121,8 +121,8 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         with one_at_a_time(self):
             blend = self._blend()
             if len(places := blend.numbering.places_to_remove(rows, blend.indexes[0])):
-                lingers = drift.would_linger(blend, places)
-                self._update(stocking.without_rows(blend, places), retune=lingers)
+                retune = drift.depends_on(blend, places)
+                self._update(stocking.without_rows(blend, places), retune=retune)
         return self
 
     def explain(self, X: Any) -> Explanations:
@@ -242,11 +242,11 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
             )
 
     def _read_data(
-        self, table: Table, y: Any, class_weight: Any, groups: Any, times: Any
+        self, table: Table, y: Any, class_weight: Any, groups: Any, times: Any, latest: float = 0.0
     ) -> Dataset:
         targets = self._read_targets(y, len(table), class_weight)
-        groups = None if groups is None else read_keys(groups, "groups", len(table))
-        times = None if times is None else read_keys(times, "times", len(table))
+        groups = None if groups is None else lasting_groups(groups, len(table))
+        times = None if times is None else lasting_times(times, len(table), latest)
         return Dataset(table, targets, groups, times)
 
     def _wishes(self, scoring: Any, began: float, report: Callable[[float], object]) -> Wishes:
@@ -270,22 +270,30 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
     def _retuned(self, blend: Blend) -> Blend:
         self._check_parameters()
-        # A file holds no scorer object. The decision that it tuned then stays as it is.
-        has_scorer = not parameters.is_unsaved(self.scoring)
+        # A file holds no scorer object, and a new class may be beyond a score such as F1. The
+        # decision that the scoring tuned then stays as it is.
+        targets = blend.targets.take(updates.live_places(blend.indexes[0]))
+        has_scorer = not parameters.is_unsaved(self.scoring) and can_judge(self._scoring(), targets)
         scoring = self._scoring() if has_scorer else self._default_scoring
         wishes = self._wishes(scoring, time.monotonic(), lambda fraction: None)
-        if not has_scorer and isinstance(labels := blend.targets, Labels):
-            weights = dict(zip(labels.classes.tolist(), labels.class_weights.tolist(), strict=True))
-            wishes = wishes._replace(class_weight=weights)
-        return refit_blend(blend, scoring, wishes, self.n_jobs)
+        if not has_scorer and isinstance(targets, Labels):
+            pairs = zip(targets.classes.tolist(), targets.class_weights.tolist(), strict=True)
+            wishes = wishes._replace(class_weight=dict(pairs))
+        return refit_blend(blend, scoring, wishes._replace(least_k=blend.least_k), self.n_jobs)
 
     def _compacted(self, blend: Blend) -> Blend:
         return stocking.compacted(blend, self.n_jobs)
 
     def _to_save(self) -> Blend:
         """The model itself keeps the values that it leaves out, in case they come to repeat."""
-        blend = super()._to_save()
+        blend = self._compact()
         return replace(blend, table=blend.table.erased())
+
+    def __getstate__(self) -> Any:
+        state = super().__getstate__()
+        if "_notes" in state:
+            state["_notes"] = state["_notes"].pruned(state["_fitted"])
+        return state
 
     def _adopt(self, blend: Blend) -> None:
         self._fitted = blend
@@ -299,15 +307,11 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
     def _read(self, X: Any) -> tuple[Blend, Table]:
         """Return the fitted state, read once so that an update cannot split a query, and X."""
-        blend = self._blend()
-        return blend, read_columns(self._checked(X, blend), blend.table)
-
-    def _checked(self, X: Any, blend: Blend) -> Any:
-        X = as_source(X)
+        blend, X = self._blend(), as_source(X)
         parameters.check_n_jobs(self.n_jobs)
         check_names(self, X, blend.table.names)
         check_width(self, X.shape[1], len(blend.table.kinds))
-        return X
+        return blend, read_columns(X, blend.table)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -115,7 +115,7 @@ def _identifier(n_common: int, has_flags: bool) -> str:
 def _treatment(kind: str, periods: set[float] | None, n_tokens: int, scaled: bool) -> str:
     if kind in WORDED:
         if not n_tokens:
-            return "left out: empty or constant"
+            return "left out: empty, constant, or no value repeats"
         return f"{n_tokens} {'words' if kind == TEXT else 'levels'}"
     if periods is None:
         return "only its gaps count" if n_tokens else "left out: constant"

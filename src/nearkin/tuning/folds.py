@@ -11,6 +11,7 @@ from nearkin.runtime.memory import Array
 Split = tuple[Array, Array]  # Training rows, held-out rows.
 
 _LEAST_DISTINCT = 20
+_GROUP_HASHES = 1 << 16
 
 
 def copy_numbers(keys: Array, targets: Array) -> Array:
@@ -50,6 +51,30 @@ def read_keys(values: Any, name: str, n_rows: int) -> Array:
     if (ranks < 0).any():
         raise ValueError(f"{name} has a gap at row {ranks.argmin()}. Fill it, or drop that row.")
     return ranks
+
+
+def lasting_groups(values: Any, n_rows: int) -> Array:
+    """Return a number for each row's group that is the same in every call.
+
+    It is a hash too short to name anyone. Two groups that share one are just held out together.
+    """
+    from nearkin.tuning.preparing.cell import spell  # It loads pandas.
+    from nearkin.tuning.preparing.table import hash_strings
+
+    ranks = read_keys(values, "groups", n_rows)
+    distinct = np.asarray(values, object)[np.unique(ranks, return_index=True)[1]]
+    return (hash_strings(map(spell, distinct)) % _GROUP_HASHES).astype(np.float64)[ranks]
+
+
+def lasting_times(values: Any, n_rows: int, after: float = 0.0) -> Array:
+    """Return each row's time as a number. Other things, such as "Q1", count up from `after`."""
+    import pandas as pd
+
+    from nearkin.tuning.preparing.reading import read_columns
+
+    ranks = read_keys(values, "times", n_rows)
+    table = read_columns(pd.DataFrame({"times": np.asarray(values)}))
+    return after + 1.0 + ranks if table.levels or table.untidy else table.cells[:, 0]
 
 
 def join_units(repeats: Array, groups: Array | None, n_folds: int) -> Array:

@@ -88,10 +88,11 @@ class Blend(Record):
     targets: Labels | Numbers
     limits: tuple[float, float]  # The least and greatest target, of a regressor.
     numbering: Numbering = field(default_factory=Numbering)
-    groups: Array | None = None  # This and `times` hold ranks, for tuning again.
+    groups: Array | None = None  # This and `times` are kept for tuning again.
     times: Array | None = None
     n_tuned: int = 0  # How many rows there were at tuning. With none, any update tunes again.
     first_added: int = 0  # The number of the first row added since.
+    least_k: int = 1  # When tuning again. It stands in for groups that a format-1 file lacks.
 
     @property
     def n_added(self) -> int:
@@ -103,9 +104,9 @@ class Blend(Record):
         if len(self.table.kinds) != self.choices.encoder.n_columns:
             raise ValueError("The table's columns are not those that were tuned")
         expect(self.fingerprints, np.int64, (n_rows,), "The rows' fingerprints")
-        for ranks in (self.groups, self.times):
-            if ranks is not None:
-                expect(ranks, np.int64, (n_rows,), "The rows' groups or times")
+        for keys in (self.groups, self.times):
+            if keys is not None:
+                expect(keys, np.float64, (n_rows,), "The rows' groups or times")
         shapes = [(n_rows, panel.space.width) for panel in panels]
         if self.targets.n_rows != n_rows or [index.rows.shape for index in self.indexes] != shapes:
             raise ValueError("The indexes and targets do not match the table's rows")

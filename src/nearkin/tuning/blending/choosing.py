@@ -39,6 +39,7 @@ class Wishes(NamedTuple):
     tune_class_weight: bool
     deadline: float  # On the monotonic clock.
     report: Callable[[float], object]  # Called with the fraction done.
+    least_k: int = 1
 
 
 class _Attempt(NamedTuple):
@@ -49,7 +50,7 @@ class _Attempt(NamedTuple):
 
 def choose(trial: Trial, wishes: Wishes, most_spaces: int) -> Choices:
     """Return the blend that does best on the trial's held-out rows."""
-    votes = _votes(wishes.k, len(trial.sample))
+    votes = _votes(wishes, len(trial.sample))
     attempts = _attempt_spaces(trial, votes, wishes)
     results = np.stack([attempt.results for attempt in attempts])
     shares = _pick(trial, results, most_spaces)
@@ -96,8 +97,8 @@ def choose_untried(table: Table, wishes: Wishes) -> Choices:
     return Choices(encoder, (panel,), wishes.class_weight, math.inf, weights, space, curve)
 
 
-def _votes(k: int | None, n_rows: int) -> list[Vote]:
-    if k is not None:
+def _votes(wishes: Wishes, n_rows: int) -> list[Vote]:
+    if (k := wishes.k) is not None:
         planes = [Vote(k, "tapered", ridge) for ridge in (0.01, 0.1) if k >= 8]
         return [Vote(k, "tapered"), Vote(k, "distance"), *planes]
     votes = [
@@ -105,6 +106,7 @@ def _votes(k: int | None, n_rows: int) -> list[Vote]:
         *(Vote(each, "distance") for each in (32, 8)),
         *(Vote(each, "tapered", ridge) for each, ridge in _PLANES if n_rows >= 12),
     ]
+    votes = [vote for vote in votes if vote.k >= min(wishes.least_k, _LADDER[-1])]
     distinct = dict.fromkeys((min(vote.k, n_rows), vote.weighting, vote.ridge) for vote in votes)
     return [Vote(*each) for each in distinct]
 

@@ -27,6 +27,14 @@ def tunes_class_weights(scoring: Any) -> bool:
     return starting_class_weight(scoring) is not None and scoring != "balanced_accuracy"
 
 
+def can_judge(scoring: Any, targets: Targets) -> bool:
+    try:
+        Criterion(scoring, targets).check()
+    except ValueError:
+        return False
+    return True
+
+
 class Criterion:
     """Judges tallies for some held-out rows."""
 
@@ -92,7 +100,7 @@ class Criterion:
             rows = np.unique(self.targets.codes, return_index=True)[1].repeat(2)
             self._score(np.eye(n_classes).repeat(2, axis=0), rows, None)
         else:
-            rows = np.arange(min(self.targets.n_rows, 100))
+            rows = np.r_[: min(self.targets.n_rows, 100), self.targets.values.argmin()]
             self._score(self.targets.values[rows], rows, None)
 
     def score(self, tallies: Array, rows: Array, class_weights: Array | None = None) -> float:

@@ -16,22 +16,24 @@ from nearkin.indexes.updates import count_live, live_places
 from nearkin.runtime.memory import Array
 from nearkin.tuning.blending.blend import Blend
 from nearkin.tuning.preparing.flags import token_hashes
-from nearkin.tuning.preparing.table import WORDED
+from nearkin.tuning.preparing.table import CATEGORY, WORDED, Table
 
 _MOST_TURNOVER = 1 / 10  # Rows added and removed, over those tuned on.
 _MOST_GROWTH = 1 / 4  # Of a bin.
 _LEAST_ROWS, _LEAST_SHARE = 5, 1 / 2000  # Tuning would learn nothing from a bin with fewer.
 _SMALL_TABLE = 512  # With fewer rows, even a rounded quantile points to one of them.
-_CHUNK_CELLS = 1 << 16
-_GAP_BIN = 0
+_CHUNK_CELLS, _LEAST_CHUNK = 1 << 16, 256
+_GAP_BIN = _UNKNOWN_BIN = 0
 
 
-def has_outgrown(blend: Blend, n_new: int) -> bool:
-    """Whether the rows added since tuning, the last `n_new` just now, call for it again."""
+def has_outgrown(blend: Blend, new: Table) -> bool:
+    """Whether the rows added since tuning, of which `new` are the last, call for it again."""
     if _turnover(blend) >= _MOST_TURNOVER * blend.n_tuned:
         return True
+    if blend.choices.encoder.measures.are_far_exceeded(new):
+        return True
     least = max(_LEAST_ROWS, int(_LEAST_SHARE * blend.n_tuned))
-    if blend.n_added // least == (blend.n_added - n_new) // least:
+    if blend.n_added // least == (blend.n_added - len(new)) // least:
         return False  # Rows that come one by one are counted a few at a time.
     live = live_places(blend.indexes[0])
     is_added = blend.numbering.numbers_at(live) >= blend.first_added
@@ -40,8 +42,8 @@ def has_outgrown(blend: Blend, n_new: int) -> bool:
     return _falls_short(blend, live[~is_added], bins, counts / _MOST_GROWTH)
 
 
-def would_linger(blend: Blend, places: Array) -> bool:
-    """Whether the choices would still show some rows, or suit them, after their removal."""
+def depends_on(blend: Blend, places: Array) -> bool:
+    """Whether some rows have shaped the choices, or show in them, so that these must go too."""
     is_small = blend.n_tuned < _SMALL_TABLE
     if is_small or _turnover(blend) + len(places) >= _MOST_TURNOVER * blend.n_tuned:
         return True
@@ -79,7 +81,7 @@ def _histogram(blend: Blend, places: Array, known_only: bool = False) -> tuple[A
 
 def _chunks(blend: Blend, places: Array) -> Iterator[Array]:
     """Each is spread over all the places, since a table may be sorted."""
-    n_chunks = 1 + len(places) // max(256, _CHUNK_CELLS // len(blend.table.kinds))
+    n_chunks = 1 + len(places) // max(_LEAST_CHUNK, _CHUNK_CELLS // len(blend.table.kinds))
     return (places[first::n_chunks] for first in range(n_chunks))
 
 
@@ -92,11 +94,18 @@ def _bins(blend: Blend, places: Array, known_only: bool = False) -> Array:
         cells = table.cells[:, column]
         if kind in WORDED:
             keys = token_hashes(table, column)
-            columns.append(keys[np.isin(keys, known.get(column, []))] if known_only else keys)
+            is_known = np.isin(keys, known.get(column, []))
+            if known_only:
+                keys = keys[is_known]
+            elif kind == CATEGORY:  # Many new levels may each have few rows.
+                keys = np.append(
+                    keys, np.full(np.count_nonzero(~is_known), _UNKNOWN_BIN, np.uint64)
+                )
+            columns.append(keys)
         else:
             if (bins := encoder.measures.bins(column, cells)) is None:
                 # It was constant, and has two bins: that value, and all others.
-                bins = cells != np.fmax.reduce(blend.table.cells[:_SMALL_TABLE, column])
+                bins = cells != np.fmax.reduce(blend.table.cells[:_LEAST_CHUNK, column])
             columns.append(np.where(np.isnan(cells), _GAP_BIN, 2 + bins))
     if isinstance(blend.targets, Labels):
         columns.append(blend.targets.codes[places])

@@ -16,7 +16,7 @@ from nearkin.tuning.blending.criterion import Criterion
 from nearkin.tuning.blending.thinning import Thinning
 from nearkin.tuning.blending.trial import Dataset, Trial
 from nearkin.tuning.preparing.flags import find_identifiers
-from nearkin.tuning.preparing.reading import with_texts_found
+from nearkin.tuning.preparing.reading import with_kinds_revised
 from nearkin.tuning.preparing.table import Table
 
 # Each space costs an index over all the rows, and a search at every prediction.
@@ -38,11 +38,11 @@ def refit_blend(blend: Blend, scoring: Any, wishes: Wishes, n_jobs: int | None) 
     table, targets, groups, times = stocking.live_data(blend)
     index, recipe = blend.indexes[0], blend.recipes[0]
     tuned_on = blend.numbering.live_numbers(index) < blend.first_added
-    table = _without_identifiers(with_texts_found(table, table.take(tuned_on)))
+    table = _without_identifiers(with_kinds_revised(table, table.take(tuned_on)))
     if isinstance(targets, Labels):
         weights = class_weights(wishes.class_weight, targets.classes, targets.sizes)
         targets = replace(targets, class_weights=weights)
-    data = Dataset(table, targets, _ranked(groups), _ranked(times))
+    data = Dataset(table, targets, _if_varied(groups), _if_varied(times))
     if _has_contrast(data):
         choices = _tune(data, scoring, wishes, recipe.seed, n_jobs)
     else:  # `fit` refuses such rows, but updates may pass through them.
@@ -52,6 +52,7 @@ def refit_blend(blend: Blend, scoring: Any, wishes: Wishes, n_jobs: int | None) 
         groups=groups,
         times=times,
         numbering=blend.numbering.compacted(index),
+        least_k=blend.least_k,
         first_added=blend.numbering.count(index),
     )
 
@@ -59,6 +60,8 @@ def refit_blend(blend: Blend, scoring: Any, wishes: Wishes, n_jobs: int | None) 
 def _tune(data: Dataset, scoring: Any, wishes: Wishes, seed: int, n_jobs: int | None) -> Choices:
     Criterion(scoring, data.targets).check()
     most_spaces = _MOST_SPACES if len(data.table) < _LARGE else _MOST_LARGE_SPACES
+    if data.groups is not None:
+        data = data._replace(groups=np.unique(data.groups, return_inverse=True)[1])
     thinning, labels = None, data.targets
     if isinstance(labels, Labels) and (thinning := Thinning.plan(labels, scoring)):
         hidden, factors = thinning.apply(labels, np.arange(labels.n_rows))
@@ -75,9 +78,9 @@ def _without_identifiers(table: Table) -> Table:
     return replace(table, identifiers=find_identifiers(sample) if table.levels else {})
 
 
-def _ranked(keys: Array | None) -> Array | None:
-    """Return groups or times ranked from 0, or None if they leave nothing to split by."""
-    return None if keys is None or np.ptp(keys) == 0 else np.unique(keys, return_inverse=True)[1]
+def _if_varied(keys: Array | None) -> Array | None:
+    """Return groups or times, or None if they leave nothing to split by."""
+    return None if keys is None or np.ptp(keys) == 0 else keys
 
 
 def _has_contrast(data: Dataset) -> bool:

@@ -54,8 +54,8 @@ def with_rows(blend: Blend, more: Dataset, n_jobs: int | None) -> Blend:
         fingerprints=appended(blend.fingerprints, table.fingerprints),
         targets=targets,
         limits=limits,
-        groups=_more_ranks(blend.groups, more.groups, len(table)),
-        times=_more_ranks(blend.times, more.times, len(table)),
+        groups=_more_keys(blend.groups, more.groups, len(table)),
+        times=_more_keys(blend.times, more.times, len(table)),
     )
 
 
@@ -98,15 +98,11 @@ def compacted(blend: Blend, n_jobs: int | None) -> Blend:
     )
 
 
-def _more_ranks(old: Array | None, new: Array | None, n_new: int) -> Array | None:
-    """Return the ranks of groups or times, followed by higher ones for some new rows.
-
-    Where theirs are not given, runs of consecutive rows stand in for them.
-    """
+def _more_keys(old: Array | None, new: Array | None, n_new: int) -> Array | None:
+    """Return the groups or times of all rows. Runs of rows stand in for any that are not given."""
     if old is None:
         return None
-    ranks = np.arange(n_new) * _RUNS // n_new if new is None else new
-    return appended(old, old.max() + 1 + ranks)
+    return appended(old, old.max() + 1 + np.arange(n_new) * _RUNS // n_new if new is None else new)
 
 
 def _limits(values: Array) -> tuple[float, float]:

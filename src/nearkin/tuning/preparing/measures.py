@@ -106,6 +106,11 @@ class Measures(Record):
             ranks[place] = np.interp(values[:, place], knots, levels)
         return ranks.T
 
+    def are_far_exceeded(self, table: Table) -> bool:
+        """Whether some value is farther outside its measure's range than that range is wide."""
+        values, (low, high) = self.read(table), self.quantiles[[0, -1]]
+        return bool(((values < 2 * low - high) | (values > 2 * high - low)).any())
+
     def bins(self, column: int, cells: Array) -> Array | None:
         """Number the stretches that a column's cells lie in; None if it has no measure.
 

@@ -53,30 +53,24 @@ def read_columns(X: Any, like: Table | None = None) -> Table:
     return table if like is None else replace(like, cells=table.cells, levels=table.levels)
 
 
-def with_empty_columns_like(table: Table, X: Any) -> Table:
-    """Return a table whose empty columns, of which nothing is known, take the kinds of X's."""
-    empty = {column for column, levels in table.levels.items() if not len(levels)}
-    if not empty:
-        return table
-    new = read_columns(X)
-    kinds = tuple((new if place in empty else table).kinds[place] for place in range(X.shape[1]))
-    levels = {column: each for column, each in table.levels.items() if kinds[column] in WORDED}
-    return replace(
-        table, kinds=kinds, levels=levels, untidy=(*table.untidy, *empty.intersection(new.untidy))
-    )
-
-
-def with_texts_found(table: Table, before: Table) -> Table:
-    """Return a table whose categories are texts, where it took the rows since `before` to tell."""
-
-    def seems_prose(rows: Table, column: int) -> bool:
-        return table.kinds[column] == CATEGORY and _is_prose(pd.unique(rows.levels[column]))
-
-    kinds = tuple(
-        TEXT if seems_prose(table, column) and not seems_prose(before, column) else kind
-        for column, kind in enumerate(table.kinds)
-    )
-    return replace(table, kinds=kinds)
+def with_kinds_revised(table: Table, before: Table) -> Table:
+    """Return a table with new kinds for the categories that had too few values `before` to tell."""
+    kinds, levels, untidy, cells = list(table.kinds), dict(table.levels), table.untidy, table.cells
+    for place, strings in table.levels.items():
+        if kinds[place] != CATEGORY:
+            continue
+        earlier = pd.unique(before.levels[place])
+        if len(earlier):
+            if _is_prose(pd.unique(strings)) and not _is_prose(earlier):
+                kinds[place] = TEXT
+            continue
+        column = read_columns(np.append(strings, np.nan)[table.codes(place), None])
+        kinds[place] = column.kinds[0]
+        if not column.levels:
+            cells = np.c_[cells[:, :place], column.cells, cells[:, place + 1 :]]
+            untidy += (place,) * len(column.untidy)
+            del levels[place]
+    return replace(table, kinds=tuple(kinds), cells=cells, levels=levels, untidy=untidy)
 
 
 def _read_plain(X: Any, like: Table | None) -> Table | None:
