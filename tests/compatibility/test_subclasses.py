@@ -10,7 +10,8 @@ import sklearn.neighbors
 from imblearn import over_sampling, under_sampling
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_classification
-from sklearn.ensemble import BaggingClassifier
+from sklearn.ensemble import BaggingClassifier, BaggingRegressor
+from sklearn.pipeline import make_pipeline
 
 import nearkin
 
@@ -106,6 +107,121 @@ def test_a_subclass_s_search_is_asked_for_all_the_rows_that_vote(ties, sample_we
 
     shares = model.fit(X.round(), Y, sample_weight).predict_proba(X.round())
     assert_allclose(shares, naive.vote_shares(votes, Y))
+
+
+def test_lof_uses_a_subclass_s_search():
+    ours, theirs = (
+        skipping_itself(home.LocalOutlierFactor)(5, novelty=True).fit(X) for home in HOMES
+    )
+
+    assert_allclose(ours.negative_outlier_factor_, theirs.negative_outlier_factor_)
+    assert_allclose(ours.score_samples(X[:9]), theirs.score_samples(X[:9]))
+
+
+def test_the_distance_detector_uses_a_subclass_s_search():
+    ordered = np.sort(naive.distances(X, X))
+
+    model = skipping_itself(nearkin.KNNOutlierDetector)(3, novelty=True).fit(X)
+
+    assert_allclose(model.outlier_scores_, ordered[:, 2:5].mean(axis=1))
+    assert_allclose(-model.score_samples(X), ordered[:, 1:4].mean(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [([[1]] * 9, "return 2 rows"), ([[0, 1]], "return 2 rows"), ([[0, 9]] * 9, "no row 9")],
+)
+def test_a_detector_s_bad_search_fails_the_fit_and_changes_nothing(rows, words):
+    model = nearkin.LocalOutlierFactor(2, novelty=True).fit(X)
+    before = model.score_samples(X)
+    model.kneighbors = lambda X, n_neighbors: (np.ones_like(rows), rows)
+
+    with pytest.raises(ValueError, match=words):
+        model.fit(X[:9, :2])
+
+    del model.kneighbors
+    assert (model.n_samples_fit_, model.n_features_in_) == X.shape
+    assert_array_equal(model.score_samples(X), before)
+
+
+@pytest.mark.parametrize("kind", [nearkin.KNeighborsClassifierCV, nearkin.KNeighborsRegressorCV])
+def test_the_cv_estimators_refuse_a_search_that_they_cannot_tune(kind):
+    model = kind([3], cv=2).fit(X, Y)
+    model.kneighbors = lambda X: None
+
+    for call in (skipping_itself(kind)().fit, model.score, lambda X, _: model.explain(X)):
+        with pytest.raises(TypeError, match="its own kneighbors"):
+            call(X, Y)
+
+
+def favouring_ones(kind):
+    class FavoursOnes(kind):
+        def predict_proba(self, X):
+            return np.multiply(super().predict_proba(X), [1, 9])
+
+    return FavoursOnes
+
+
+@pytest.mark.filterwarnings("ignore:Outlier label")
+@pytest.mark.parametrize("y", [Y, np.c_[Y, Y[::-1]]], ids=["one output", "two outputs"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("KNeighborsClassifier", {}), ("RadiusNeighborsClassifier", {"outlier_label": 7})],
+)
+def test_predict_follows_a_subclass_s_probabilities(name, options, y):
+    queries = np.r_[X, X[:1] + 99]
+
+    ours, theirs = (
+        favouring_ones(getattr(home, name))(algorithm="brute", **options).fit(X, y)
+        for home in HOMES
+    )
+
+    assert_array_equal(ours.predict(queries), theirs.predict(queries))
+
+
+def test_a_cv_classifier_follows_a_subclass_s_probabilities():
+    model = favouring_ones(nearkin.KNeighborsClassifierCV)([5], weights="uniform").fit(X, Y)
+
+    assert_array_equal(model.predict(X), Y[model.kneighbors(X)[1]].any(axis=1))
+
+
+@pytest.mark.parametrize("ties", ["first", "share"])
+@pytest.mark.parametrize(
+    "override",
+    [
+        lambda self, X: nearkin.KNeighborsClassifier.predict_proba(self, X).tolist(),
+        lambda self, X: np.eye(2)[self.predict(X)],
+        None,
+    ],
+    ids=["passes on", "calls predict", "hides it"],
+)
+def test_probabilities_that_add_nothing_leave_the_vote_alone(override, ties):
+    kind = type("Own", (nearkin.KNeighborsClassifier,), {"predict_proba": override})
+
+    predicted = kind(2, ties=ties).fit(X, Y).predict(X)
+
+    assert_array_equal(predicted, naive.classify(naive.distances(X, X), Y, 2, ties=ties))
+
+
+def test_probabilities_of_the_wrong_shape_are_refused():
+    model = nearkin.KNeighborsClassifier().fit(X, Y)
+    model.predict_proba = lambda X: np.ones(len(X))
+
+    with pytest.raises(ValueError, match="a column for each"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize(("draws", "weights"), [(400, None), (1.0, 5 + np.arange(90) % 3)])
+def test_bagging_a_pipeline_repeats_rows_however_many_are_drawn(draws, weights):
+    ours, theirs = (
+        BaggingRegressor(model, 3, max_samples=draws, random_state=0).fit(X, Y, weights).predict(X)
+        for model in (
+            make_pipeline(nearkin.KNeighborsRegressor()),
+            sklearn.neighbors.KNeighborsRegressor(),
+        )
+    )
+
+    assert_allclose(ours, theirs)
 
 
 def test_bagging_a_subclass():

@@ -202,3 +202,8 @@ def test_without_routing_weights_reach_the_fit_of_each_fold():
     wanted = [fold_scores(SURVEY, SURVEY), fold_scores(SURVEY, np.ones(120))]
 
     assert_allclose(searched(KNeighborsClassifier(), "accuracy"), wanted)
+
+
+def test_a_weight_that_is_too_large_is_told_the_limit():
+    with pytest.raises(ValueError, match="below 1e100"):
+        KNeighborsClassifier(1).fit([[0], [1]], [0, 1], [1e150, 2e150])

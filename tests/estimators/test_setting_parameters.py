@@ -1,5 +1,6 @@
 """Parameters that are set on a fitted model."""
 
+import os
 import pickle
 
 import naive
@@ -121,6 +122,57 @@ def test_a_class_weight_for_other_classes_waits_for_their_fit():
         model.predict(QUERIES)
     wanted = naive.classify(TABLE, names, 5, class_weight={"yes": 9})
     assert_array_equal(model.fit(ROWS, names).predict(QUERIES), wanted)
+
+
+@pytest.mark.parametrize("choice", ["bogus", {1: -1}, [{1: "2"}], 3])
+def test_a_class_weight_that_suits_no_classes_changes_nothing(choice):
+    model = KNeighborsClassifier().fit(ROWS, Y)
+
+    with pytest.raises(ValueError, match="class_weight"):
+        model.set_params(n_neighbors=1, class_weight=choice)
+    with pytest.raises(ValueError, match="class_weight"):
+        model.class_weight = choice
+
+    assert_array_equal(model.predict(QUERIES), naive.classify(TABLE, Y, 5))
+
+
+def test_a_class_weight_that_was_edited_can_be_set_again():
+    model = KNeighborsClassifier(class_weight=(choice := {1: 1})).fit(ROWS, Y)
+    choice[1] = 9
+
+    model.set_params(class_weight=choice)
+
+    assert_array_equal(model.predict(QUERIES), naive.classify(TABLE, Y, 5, class_weight={1: 9}))
+
+
+def test_a_class_weight_may_still_name_a_removed_class():
+    model = KNeighborsClassifier(1, class_weight={2: 9}).fit([[0], [1], [2]], [0, 1, 2]).remove(2)
+
+    assert model.set_params(**model.get_params()).predict([[2]]).tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KNeighborsClassifier(class_weight={1: 2}),
+        RadiusNeighborsClassifier(),
+        nearkin.KNeighborsTransformer(),
+        nearkin.LocalOutlierFactor(),
+        nearkin.KNeighborsClassifierCV([5], cv=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_model_whose_file_has_changed_can_be_shown_and_set_up_for_a_refit(model, tmp_path):
+    nearkin.save(model.fit(ROWS[:300], Y[:300]), path := tmp_path / "model")
+    model = nearkin.load(path, mmap=True)
+    os.utime(path, (0, 0))
+
+    model.set_params(**model.get_params()).set_params(recall=0.5)
+
+    assert type(model).__name__ in model._repr_html_()
+    with pytest.raises(RuntimeError, match="has changed"):
+        _ = model.recall_
+    assert model.fit(ROWS[:99], Y[:99]).recall == 0.5
 
 
 def test_outlier_label_takes_effect_when_it_is_set():

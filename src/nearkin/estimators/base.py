@@ -110,6 +110,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> None:
         self._adopt(self._build(X, y, sample_weight, **options))
+        forget_notes(self)
 
     def _build(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> Fitted:
         """Return a fitted state. Nothing is assigned, so that a failed fit changes nothing."""
@@ -209,6 +210,11 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.input_tags.allow_nan = self.metric in GAP_METRICS
         return tags
+
+
+def forget_notes(estimator: Any) -> None:
+    """End a fit by dropping the notes that `load` left, which describe other rows."""
+    vars(estimator).pop("_notes", None)
 
 
 def show_columns(estimator: Any, names: tuple[Any, ...] | None, width: int) -> None:

@@ -1,8 +1,10 @@
 """Classification by the neighbours' vote."""
 
 import warnings
+from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -14,8 +16,11 @@ from nearkin.estimators.explaining.mixins import ExplainedClassifier
 from nearkin.estimators.inputs import computed, computed_beside
 from nearkin.estimators.ledger import extend_labels, forget_labels
 from nearkin.estimators.namesakes import namesake_class
+from nearkin.estimators.parameters import check_recall
+from nearkin.estimators.searches import asks_override, overridable
 from nearkin.estimators.targets import (
     Labels,
+    check_class_weight,
     check_outputs,
     each_class_weight,
     has_opaque_labels,
@@ -32,12 +37,32 @@ from nearkin.rules.votes import Electorate, vote_shares, winners
 from nearkin.rules.weights import Weighting
 from nearkin.runtime.memory import Array
 
+# The models whose `predict` is waiting, in this thread, for a `predict_proba` of their own.
+_WAITING: ContextVar[tuple[int, ...]] = ContextVar("waiting", default=())
+
+
+def own_probabilities(model: Any, X: Any) -> Any:
+    """Return what an overridden `predict_proba` gives, or None if it is hidden or is the caller."""
+    waiting = _WAITING.get()
+    if id(model) in waiting or not callable(getattr(model, "predict_proba", None)):
+        return None
+    token = _WAITING.set((*waiting, id(model)))
+    try:
+        return model.predict_proba(X)
+    finally:
+        _WAITING.reset(token)
+
 
 class _Classifier(ClassifierMixin, ExplainedClassifier):
     class_weight: Any
     ties: str
-    _live_parameters = ("class_weight", "recall")
-    _class_weight_misfits = False  # Whether one set since the fit did not suit the classes.
+    _live_parameters: ClassVar[dict[str, Callable[[Any], None]]] = {
+        "class_weight": check_class_weight,
+        "recall": check_recall,
+    }
+    # Set by a dict for other classes, which is right before a refit and a typo before a query.
+    # The dict alone cannot tell: it may rightly name a class that has since been removed.
+    _class_weight_misfits = False
 
     @available_if(can_grow)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -55,12 +80,17 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
 
         X=None predicts each training row from the others.
         """
-        if remote := self._remote(X):
+        is_own = asks_override(self, "predict_proba", X)
+        if is_own and (shares := own_probabilities(self, X)) is not None:
+            columns = self._likeliest(X, shares if self.outputs_2d_ else [shares])
+        elif remote := self._remote(X):
             return remote.classify()
-        queries = self._asked(X)
-        columns = self._name(queries.fitted, self._count(queries, winners))
+        else:
+            queries = self._asked(X)
+            columns = self._name(queries.fitted, self._count(queries, winners))
         return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
 
+    @overridable
     def predict_proba(self, X: Any) -> Any:
         """Return each class's share of the vote, shaped (n_queries, n_classes).
 
@@ -88,7 +118,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
             try:
                 targets = with_class_weight(self._fitted.targets, value)
             except ValueError:  # It may be meant for the classes of the next fit.
-                self._class_weight_misfits = True
+                self._class_weight_misfits |= value != self.class_weight
             else:
                 self._fitted = replace(self._fitted, targets=targets)
                 self._class_weight_misfits = False
@@ -110,6 +140,23 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
         return self._poll_distinct(
             queries, lambda ballot: [rule(ballot, each) for each in electorates]
         )
+
+    def _likeliest(self, X: Any, shares: list[Any]) -> list[Array]:
+        """Return each output's class of the largest probability, from a subclass's tables."""
+        outputs, columns = self._require_fitted().targets, []
+        votes: list[Any] = [0] * len(outputs)  # The class that wins a tie, if it is in it.
+        if self.ties == "share":
+            votes = self._count(self._asked(X), winners)
+        for labels, table, voted in zip(outputs, map(np.asarray, shares), votes, strict=True):
+            if table.shape[1:] != labels.classes.shape:
+                raise ValueError(
+                    f"The estimator's own predict_proba returned shape {table.shape}, but there "
+                    f"are {len(labels.classes)} classes. Return a column for each, or override "
+                    "predict too."
+                )
+            wins_tie = table[np.arange(len(table)), voted] == table.max(axis=1)
+            columns.append(labels.classes[np.where(wins_tie, voted, table.argmax(axis=1))])
+        return columns
 
     def _name(self, fitted: Fitted, codes: list[Array]) -> list[Array]:
         return [labels.classes[each] for labels, each in zip(fitted.targets, codes, strict=True)]
@@ -280,6 +327,13 @@ class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
     def _adopt(self, fitted: Fitted) -> None:
         _outlier_labels(self.outlier_label, fitted)  # It refuses a label of another type.
         super()._adopt(fitted)
+
+    def _likeliest(self, X: Any, shares: list[Any]) -> list[Array]:
+        columns = super()._likeliest(X, shares)
+        for output, label in enumerate(self.outlier_label_ or ()):
+            has_class = np.asarray(shares[output]).any(axis=1)
+            columns[output] = np.where(has_class, columns[output], np.array(label))
+        return columns
 
     def _name(self, fitted: Fitted, codes: list[Array]) -> list[Array]:
         columns, alone = super()._name(fitted, codes), codes[0] < 0

@@ -1,14 +1,15 @@
 """Measuring and setting the recall of an approximate search."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import NeighborsBase
+from nearkin.estimators.base import Fitted, NeighborsBase
 from nearkin.indexes.approximate.calibrated import recalls
 from nearkin.indexes.approximate.choose import APPROXIMATE, KINDS
 from nearkin.indexes.approximate.probing import PROBES
@@ -22,17 +23,41 @@ from nearkin.neighbors import Request
 class LiveParameters(BaseEstimator):
     """Brings the fitted state into line when a parameter that it was built from is set."""
 
-    _live_parameters: tuple[str, ...] = ("recall",)
+    _fitted: Any
+    _live_parameters: ClassVar[dict[str, Callable[[Any], None]]] = {
+        "recall": parameters.check_recall
+    }
 
     def set_params(self, **params: Any) -> Self:
-        if "recall" in params and hasattr(self, "_fitted"):  # Before any of the others is set.
-            parameters.check_recall(params["recall"])
+        for name, check in self._live_parameters.items():  # Before any of the others is set.
+            if name in params and hasattr(self, "_fitted"):
+                check(params[name])
         return super().set_params(**params)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._live_parameters and hasattr(self, "_fitted"):
-            self._apply(name, value)
+            self._live_parameters[name](value)
+            # A dict that seems the same may have been edited in place.
+            is_same = isinstance(value, str | float | int | None) and value == getattr(self, name)
+            if not (is_same or self._awaits_refit()):
+                self._apply(name, value)
         super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        """scikit-learn reads every property to list it, as it does to draw a model."""
+        try:
+            return list(super().__dir__())
+        except RuntimeError:  # A mapped file has changed, or a Dask client has closed.
+            names = object.__dir__(self)
+            return [n for n in names if not isinstance(getattr(type(self), n, None), property)]
+
+    def _awaits_refit(self) -> bool:
+        """Whether a mapped file has changed, which leaves no fitted state to bring into line."""
+        try:
+            self._fitted.intact()
+        except RuntimeError:
+            return True
+        return False
 
     def _apply(self, name: str, value: Any) -> None:
         """Make the fitted state follow one of `_live_parameters`, or raise and change nothing."""
@@ -58,6 +83,8 @@ def with_recall(
 
 
 class Calibrating(LiveParameters, NeighborsBase):
+    _fitted: Fitted
+
     @property
     def recall_(self) -> float:
         """The recall measured at the latest calibration; 1.0 if the search is exact."""

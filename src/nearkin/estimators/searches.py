@@ -1,6 +1,7 @@
 """The two searches that estimators offer: the k nearest, and all within a radius."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
@@ -13,10 +14,20 @@ from nearkin.indexes.sharded import refuse
 from nearkin.indexes.updates import count_live
 from nearkin.neighbors import Neighbors, Request, starts_of
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+_OWN_METHODS: set[Callable[..., Any]] = set()
+
+
+def overridable(method: _Method) -> _Method:
+    """Mark a method that others take a short cut past, unless it has been overridden."""
+    _OWN_METHODS.add(method)
+    return method
+
 
 class KNeighborsMixin(NeighborsBase):
     n_neighbors: int
 
+    @overridable
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -44,6 +55,7 @@ class KNeighborsMixin(NeighborsBase):
         rows = found.rows.reshape(found.n_queries, -1)
         return (found.distances.reshape(rows.shape), rows) if return_distance else rows
 
+    @overridable
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
@@ -88,6 +100,7 @@ class KNeighborsMixin(NeighborsBase):
 class RadiusNeighborsMixin(NeighborsBase):
     radius: float
 
+    @overridable
     def radius_neighbors(
         self,
         X: Any = None,
@@ -123,6 +136,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         rows = found.split(found.rows)
         return (found.split(found.distances), rows) if return_distance else rows
 
+    @overridable
     def radius_neighbors_graph(
         self,
         X: Any = None,
@@ -157,16 +171,13 @@ class RadiusNeighborsMixin(NeighborsBase):
         return Request(radii=radii, own_rows=queries.own_rows)
 
 
-_OWN_METHODS = vars(KNeighborsMixin) | vars(RadiusNeighborsMixin)
-
-
 def is_overridden(model: Any, method: str) -> bool:
-    """Whether a subclass, or a patch, has put a search method of its own in place of ours."""
-    return method in model.__dict__ or getattr(type(model), method) is not _OWN_METHODS[method]
+    """Whether a subclass, or a patch, has replaced an `overridable` method."""
+    return method in model.__dict__ or getattr(type(model), method) not in _OWN_METHODS
 
 
 def asks_override(model: Any, method: str, X: Any) -> bool:
-    """Whether X's neighbours must come from such a method. Dask queries ask it block by block."""
+    """Whether X's results must come from such a method. Dask queries ask it block by block."""
     if not is_overridden(model, method) or type(X) is Queries:
         return False
     if model._is_sharded:
@@ -193,6 +204,13 @@ def as_neighbors(result: Any, has_distances: bool) -> Neighbors:
             "Return (distances, rows), with a number for each row."
         )
     return Neighbors(starts_of(np.array(sizes)), numbers, lengths)
+
+
+def as_places(found: Neighbors, fitted: Fitted) -> Neighbors:
+    """Return rows that were found by number as places, nearest first."""
+    order = np.lexsort((found.distances, found.owners))
+    places = fitted.numbering.places_of(found.rows[order], fitted.index)
+    return Neighbors(found.starts, places, found.distances[order])
 
 
 def _search(queries: Queries, request: Request, n_jobs: int | None) -> Neighbors:

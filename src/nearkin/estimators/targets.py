@@ -197,7 +197,7 @@ def read_multiplicities(sample_weight: Any, n_rows: int, *, alone: bool = True) 
     if len(bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))):
         raise ValueError(
             f"sample_weight is {weights[bad[0]]} at row {bad[0]}. A weight says how much "
-            "its row counts: use finite numbers of 0 or more."
+            "its row counts: use numbers of 0 or more, below 1e100. Only their ratios matter."
         )
     if alone and not weights.any():
         raise ValueError("Every sample_weight is zero, so no row can vote. Make one above zero.")
@@ -285,15 +285,27 @@ def class_weights(choice: Any, classes: Array, sizes: Array) -> Array:
     if isinstance(choice, str) and choice == "balanced":
         even_size = sizes.sum() / np.count_nonzero(sizes)
         return np.divide(even_size, sizes, out=np.ones(len(sizes)), where=sizes > 0)
+    _check_choice(choice)
+    return np.array([choice.get(name, 1.0) for name in classes.tolist()], np.float64)
+
+
+def check_class_weight(class_weight: Any) -> None:
+    """Refuse a value of the parameter that would suit no classes at all."""
+    for choice in class_weight if isinstance(class_weight, list) else [class_weight]:
+        _check_choice(choice)
+
+
+def _check_choice(choice: Any) -> None:
+    if choice is None or (isinstance(choice, str) and choice == "balanced"):
+        return
     if not isinstance(choice, Mapping):
         raise ValueError(
-            f"class_weight={choice!r} is not known. Use None, 'balanced' or a dict such as "
-            f"{{{classes.tolist()[0]!r}: 2.0}}."
+            f"class_weight={choice!r} is not known. Use None, 'balanced' or a dict from each class "
+            "to its weight."
         )
     for name, weight in choice.items():
         if not (isinstance(weight, numbers.Real) and 0 <= float(weight) < math.inf):
             raise ValueError(f"class_weight gives {name!r} {weight!r}. Use a number of 0 or more.")
-    return np.array([choice.get(name, 1.0) for name in classes.tolist()], np.float64)
 
 
 def _check_class_names(choice: Any, classes: Array) -> None:

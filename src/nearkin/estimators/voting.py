@@ -14,6 +14,7 @@ from nearkin.estimators.searches import (
     KNeighborsMixin,
     RadiusNeighborsMixin,
     as_neighbors,
+    as_places,
     asks_override,
 )
 from nearkin.estimators.updating import Updatable
@@ -133,18 +134,18 @@ class KVoting(KNeighborsMixin, Voting):
         return weigh(voters, places, self.weights, ragged=False)
 
     def _ballots(self, queries: Queries) -> Iterator[Ballot]:
-        index, multiplicities = queries.fitted.index, queries.fitted.counts
+        index, counts = queries.fitted.index, queries.fitted.counts
         parameters.check_ties(self.ties)
         share, search = self.ties == "share", None
-        if multiplicities is None:
+        if counts is None:
             k = self._k(queries)
             request = Request(k, whole_ties=share, own_rows=queries.own_rows)
         else:
             k = parameters.check_count("n_neighbors", self.n_neighbors)
             leaves_one_out = queries.own_rows is not None
-            if not fills(k, multiplicities.sum() - multiplicities.max() * leaves_one_out):
-                check_voters(k, int(np.count_nonzero(multiplicities)), leaves_one_out)
-            search = WeightedSearch(index, multiplicities, k, self.n_jobs)
+            if not fills(k, counts.sum() - counts.max() * leaves_one_out):
+                check_voters(k, int(np.count_nonzero(counts)), leaves_one_out)
+            search = WeightedSearch(index, counts, k, self.n_jobs)
             request = search.first_request(queries.own_rows)
         first = 0
         for found in index.batches(queries.rows, request, self.n_jobs, search):
@@ -152,7 +153,7 @@ class KVoting(KNeighborsMixin, Voting):
                 _check_comparable(found, first)
             first += found.n_queries
             if some_infinite or search or share:
-                places = portions(found, k, multiplicities, share)
+                places = portions(found, k, counts, share)
             else:
                 places = np.empty(len(found.rows))
                 places.fill(1.0)
@@ -168,42 +169,40 @@ class RadiusVoting(RadiusNeighborsMixin, Voting):
         return weigh(voters, places, self.weights, ragged=True)
 
     def _ballots(self, queries: Queries) -> Iterator[Ballot]:
-        multiplicities = queries.fitted.counts
-        hidden = None if multiplicities is None else multiplicities == 0
+        counts = queries.fitted.counts
+        hidden = None if counts is None else counts == 0
         request = self._radius_request(queries)._replace(hidden=hidden)
         for found in queries.fitted.index.batches(queries.rows, request, self.n_jobs):
-            yield weigh(
-                found, portions(found, None, multiplicities, False), self.weights, ragged=True
-            )
+            yield weigh(found, portions(found, None, counts, False), self.weights, ragged=True)
 
 
 @dataclass
 class WeightedSearch:
-    """Finds, for each query, enough rows that their multiplicities total k, or else all."""
+    """Finds, for each query, enough rows that their counts total k, or else all."""
 
     index: Index
-    multiplicities: Array
+    counts: Array
     k: int
     n_jobs: int | None
 
     def first_request(self, own_rows: Array | None) -> Request:
-        total, n_voters = self.multiplicities.sum(), int(np.count_nonzero(self.multiplicities))
+        total, n_voters = self.counts.sum(), int(np.count_nonzero(self.counts))
         rows = min(math.ceil(1.25 * self.k * n_voters / total), n_voters)
-        return Request(rows, None, True, own_rows=own_rows, hidden=self.multiplicities == 0)
+        return Request(rows, None, True, own_rows=own_rows, hidden=self.counts == 0)
 
     def __call__(self, rows: Rows, request: Request) -> Neighbors:
         found = self.index.search(rows, request, self.n_jobs)
-        if request.k >= len(self.multiplicities):
+        if request.k >= len(self.counts):
             return found
         return ask_again(
             found,
-            ~fills(self.k, totals(found, self.multiplicities[found.rows])),
+            ~fills(self.k, totals(found, self.counts[found.rows])),
             lambda short: self(rows[short], request.take(short)._replace(k=3 * request.k)),
         )
 
 
 def fills(k: int, total: Any) -> Any:
-    """Whether multiplicities with this total, or with each of these, take all k places."""
+    """Whether counts with this total, or with each of these, take all k places."""
     return total >= k * (1 - TOLERANCE)
 
 
@@ -218,11 +217,9 @@ def check_voters(k: int, n_voters: int, leaves_one_out: bool) -> None:
 
 
 def _voters(found: Neighbors, fitted: Fitted) -> Neighbors:
-    """Return rows that were found by number as places, nearest first, less those of no weight."""
-    order = np.lexsort((found.distances, found.owners))
-    places = fitted.numbering.places_of(found.rows[order], fitted.index)
-    voters = Neighbors(found.starts, places, found.distances[order])
-    return voters if fitted.counts is None else voters.kept(fitted.counts[places] > 0)
+    """As `as_places`, less the rows of no weight."""
+    voters = as_places(found, fitted)
+    return voters if fitted.counts is None else voters.kept(fitted.counts[voters.rows] > 0)
 
 
 def _is_settled(voters: Neighbors, places: Array, k: int, share: bool) -> bool:

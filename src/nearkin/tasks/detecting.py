@@ -1,8 +1,9 @@
 """What the outlier detectors share: their two modes, and the threshold on their scores."""
 
+import contextlib
 import numbers
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -11,9 +12,10 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import Fitted, Queries
+from nearkin.estimators.base import Fitted, Queries, forget_notes
+from nearkin.estimators.inputs import computed
 from nearkin.estimators.recall import Calibrating
-from nearkin.estimators.searches import KNeighborsMixin
+from nearkin.estimators.searches import KNeighborsMixin, as_neighbors, as_places, is_overridden
 from nearkin.indexes.base import Index
 from nearkin.metrics.base import Rows
 from nearkin.runtime.memory import Array
@@ -70,15 +72,30 @@ class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
                 stacklevel=2,
             )
         k = max(1, min(asked, n_rows - 1))
-        tables = self._tables(Queries(fitted, index.rows, np.arange(n_rows)), k)
-        basis, scores = self._learn(index, *tables)
+        with self._on_trial(fitted, k):
+            tables = self._tables(None, Queries(fitted, index.rows, np.arange(n_rows)), k)
+            basis, scores = self._learn(index, *tables)
         scores = _in_precision_of(index.rows, scores)
         if self.contamination == "auto":
             threshold = self._auto_threshold(scores)
         else:
             threshold = -float(np.percentile(-scores, 100 * float(self.contamination)))
         self._adopt(replace(fitted, targets=Oddness(k, scores, threshold, basis)))
+        forget_notes(self)
         return self
+
+    @contextlib.contextmanager
+    def _on_trial(self, fitted: Fitted, k: int) -> Iterator[None]:
+        """Let a subclass's own `kneighbors` search the new rows, and undo that on a failure."""
+        before = vars(self).copy()
+        try:
+            if is_overridden(self, "kneighbors"):
+                super()._adopt(fitted)
+                self.n_neighbors_ = k
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     @_needs_novelty("fit_predict", False)
     def fit_predict(self, X: Any, y: Any = None) -> Array:
@@ -110,11 +127,21 @@ class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
         learnt = queries.fitted.targets
         if X is None:
             return learnt.scores, learnt.threshold
-        scores = self._score(learnt.basis, *self._tables(queries, learnt.k))
+        scores = self._score(learnt.basis, *self._tables(X, queries, learnt.k))
         return _in_precision_of(queries.rows, scores), learnt.threshold
 
-    def _tables(self, queries: Queries, k: int) -> tuple[Array, Array]:
-        found = self._nearest(queries, k)
+    def _tables(self, X: Any, queries: Queries, k: int) -> tuple[Array, Array]:
+        """Return the distances and rows of the k nearest. `queries` is X once validated."""
+        if is_overridden(self, "kneighbors"):
+            result = self.kneighbors(computed(X), n_neighbors=k)
+            found = as_places(as_neighbors(result, has_distances=True), queries.fitted)
+            if found.n_queries != queries.rows.shape[0] or (found.counts != k).any():
+                raise ValueError(
+                    f"The estimator's own kneighbors did not return {k} rows for each query. "
+                    "Return as many as its n_neighbors argument asks for."
+                )
+        else:
+            found = self._nearest(queries, k)
         distances = found.distances.reshape(-1, k)
         if distances[lost := distances[:, -1].argmax(), -1] == np.inf:
             raise ValueError(

@@ -4,8 +4,10 @@ from typing import Any
 
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
-from nearkin.estimators.classifiers import KNeighborsClassifier
+from nearkin.estimators.classifiers import KNeighborsClassifier, own_probabilities
+from nearkin.estimators.inputs import computed
 from nearkin.estimators.regressors import KNeighborsRegressor
+from nearkin.estimators.searches import is_overridden, overridable
 from nearkin.estimators.targets import Labels, Numbers, read_labels, read_numbers
 from nearkin.runtime.memory import Array
 from nearkin.tuning.base import check_two_classes, one_output
@@ -107,8 +109,12 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
     def predict(self, X: Any) -> Array:
         """Return each query's class. X=None predicts each training row from the others."""
         model, rows = self._prepare(X)
+        is_own = is_overridden(self, "predict_proba")
+        if is_own and (shares := own_probabilities(self, X)) is not None:
+            return model._likeliest(rows, [computed(shares)])[0]
         return model.predict(rows)
 
+    @overridable
     def predict_proba(self, X: Any) -> Array:
         """Return each class's share of the vote, in the order of `classes_`."""
         model, rows = self._prepare(X)

@@ -3,18 +3,19 @@
 import copy
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin.estimators.base import GAP_METRICS, show_columns
+from nearkin.estimators.base import GAP_METRICS, forget_notes, show_columns
 from nearkin.estimators.columns import column_names
 from nearkin.estimators.explaining.explanation import Explanations
 from nearkin.estimators.inputs import as_rows, check_finite, computed, computed_beside, is_dask
 from nearkin.estimators.recall import LiveParameters
+from nearkin.estimators.searches import is_overridden, overridable
 from nearkin.estimators.targets import Labels, Numbers
 from nearkin.runtime.memory import Array
 from nearkin.runtime.record import Record, expect
@@ -73,6 +74,7 @@ class CrossValidated(LiveParameters, SelfTuning):
         groups : array-like of shape (n_samples,), default=None
             Passed to the splitter. With a number of folds, each group is held out whole.
         """
+        self._check_search()
         scoring = self._scoring()
         given = {name: getattr(self, name, None) for name in _TUNABLE}
         given["n_neighbors"] = 1 if self.n_neighbors is None else self.n_neighbors
@@ -102,6 +104,7 @@ class CrossValidated(LiveParameters, SelfTuning):
         if names and type(preprocessor).__module__.startswith("nearkin."):
             originals = np.asarray(originals)  # Such a model can be saved, but a DataFrame cannot.
         self._adopt(Tuned(listed, means, parts, preprocessor, model, names, width, originals))
+        forget_notes(self)
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -111,11 +114,12 @@ class CrossValidated(LiveParameters, SelfTuning):
             return super().score(X, y, sample_weight)
         scoring, classes = self._scoring(), getattr(self, "classes_", None)
         needs_shares = classes is not None and not formula_for(scoring, classes=True)
-        shares = computed(model.predict_proba(rows)) if needs_shares else None
-        replay = Replay(X, computed(model.predict(rows)), shares, classes)
+        shares = computed(cast(Any, self).predict_proba(X)) if needs_shares else None
+        replay = Replay(X, computed(cast(Any, self).predict(X)), shares, classes)
         y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
         return replay.judge(scoring, y, **({} if weights is None else {"sample_weight": weights}))
 
+    @overridable
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -123,7 +127,7 @@ class CrossValidated(LiveParameters, SelfTuning):
 
         The parameters and results are those of `NearestNeighbors.kneighbors`.
         """
-        model, rows = self._prepare(X)
+        model, rows = self._preprocess(X)
         return model.kneighbors(rows, n_neighbors, return_distance)
 
     def explain(self, X: Any) -> Explanations:
@@ -203,7 +207,20 @@ class CrossValidated(LiveParameters, SelfTuning):
         self.n_neighbors_ = self.best_params_["n_neighbors"]
         show_columns(self, tuned.names, tuned.width)
 
+    def _check_search(self) -> None:
+        if is_overridden(self, "kneighbors"):
+            raise TypeError(
+                f"{type(self).__name__} has its own kneighbors, which tuning cannot use, since it "
+                f"searches each fold itself. Override it on {self._plain.__name__}, and tune that "
+                "with GridSearchCV."
+            )
+
     def _prepare(self, X: Any) -> tuple[Any, Any]:
+        """As `_preprocess`, for a prediction."""
+        self._check_search()
+        return self._preprocess(X)
+
+    def _preprocess(self, X: Any) -> tuple[Any, Any]:
         """Return the refitted model, and X as it takes it."""
         check_is_fitted(self)
         tuned = self._fitted.intact()
