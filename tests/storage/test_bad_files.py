@@ -154,7 +154,7 @@ def test_the_error_says_what_is_wrong(data, opened, mmap):
         (data + b"\n", "was altered"),
         (b"a,b\n1,2\n", "is not a nearkin model file"),
         (pickle.dumps(MODELS["scan"]()), "never a pickle"),
-        (forgery.put_together(*forgery.take_apart(data), version=2), "format 2, .* Upgrade"),
+        (forgery.put_together(*forgery.take_apart(data), version=99), "format 99, .* Upgrade"),
     ]:
         with pytest.raises(ModelFileError, match=f"odd' .*{complaint}"):
             opened(damaged, mmap)

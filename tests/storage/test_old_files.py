@@ -136,7 +136,7 @@ def test_old_notes_keep_their_values_and_types(path):
 
 
 def test_a_format_1_model_tunes_again_without_lowering_its_k():
-    """Its file does not say whether it was tuned on groups, without which a small k is flattered."""
+    """It may have been tuned on groups, without which a small k is flattered."""
     model = nearkin.load(FILES[0].parent / "AutoKNNRegressor.nearkin")
     k, rows = model.n_neighbors_, model.training_rows()
     assert k > 1

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import sklearn.neighbors
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from nearkin.estimators import parameters
@@ -90,6 +89,8 @@ def sort_graph_by_row_values(
     warn_when_not_sorted : bool, default=True
         Give an `EfficiencyWarning` if the graph was not in order already.
     """
+    import sklearn.neighbors  # Slow to import, and needed for nothing else.
+
     return sklearn.neighbors.sort_graph_by_row_values(graph, copy, warn_when_not_sorted)
 
 

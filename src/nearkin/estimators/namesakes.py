@@ -1,5 +1,6 @@
 """Passing for scikit-learn's class of the same name, as imbalanced-learn's samplers require."""
 
+import abc
 import sys
 from typing import Any
 
@@ -12,7 +13,8 @@ def namesake_class(name: str) -> Any:
     """
 
     def own_class(model: Any) -> type:
-        if namesake := getattr(sys.modules.get("sklearn.neighbors"), name, None):
+        namesake = getattr(sys.modules.get("sklearn.neighbors"), name, None)
+        if isinstance(namesake, abc.ABCMeta):  # A program may have put ours in its place.
             namesake.register(type(model))
         return type(model)
 

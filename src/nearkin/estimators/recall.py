@@ -29,6 +29,7 @@ class LiveParameters(BaseEstimator):
     }
 
     def set_params(self, **params: Any) -> Self:
+        """Set `**params`, as in scikit-learn. A fitted model follows a new `recall` at once."""
         for name, check in self._live_parameters.items():  # Before any of the others is set.
             if name in params and hasattr(self, "_fitted"):
                 check(params[name])

@@ -105,8 +105,8 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
     ) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 
-        It works as `AutoKNNRegressor.partial_fit` does. New classes may appear in y at any time,
-        so scikit-learn's `classes` is not needed, and is ignored.
+        It takes `groups` and `times`, and tunes again, as the regressor does. New classes may
+        appear in y at any time, so scikit-learn's `classes` is not needed, and is ignored.
         """
         return super().partial_fit(X, y, groups=groups, times=times)
 

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin.estimators import parameters
-from nearkin.estimators.base import check_names, check_width, show_columns
+from nearkin.estimators.base import check_names, check_width, forget_notes, show_columns
 from nearkin.estimators.explaining.explanation import Explanations
 from nearkin.estimators.recall import LiveParameters, with_recall
 from nearkin.estimators.targets import Labels
@@ -77,7 +77,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
             blend = fit_blend(data, scoring, wishes, recipe, self.n_jobs)
             report(1.0)
         self._adopt(blend)
-        self.__dict__.pop("_notes", None)  # Those that `load` left describe other rows.
+        forget_notes(self)
         return self
 
     def partial_fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Self:
@@ -92,9 +92,10 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
             The rows to add, with the columns of those at `fit`.
         y : array-like of shape (n_samples,)
             Their classes or numbers.
-        groups, times : array-like of shape (n_samples,), default=None
-            For a model that was fitted with them. Without them, runs of consecutive rows are
-            taken for new groups, and for later times.
+        groups : array-like of shape (n_samples,), default=None
+            For a model fitted with groups. None takes runs of consecutive rows for new groups.
+        times : array-like of shape (n_samples,), default=None
+            For a model fitted with times. None takes the rows to be the latest, in order.
         """
         with one_at_a_time(self):
             if not hasattr(self, "_fitted"):
@@ -211,7 +212,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         return blend.numbering.live_numbers(blend.indexes[0])
 
     def __str__(self) -> str:
-        if not hasattr(self, "_fitted"):
+        if not hasattr(self, "_fitted") or self._awaits_refit():
             return repr(self)
         title = f"{self!r}, fitted on {self.n_samples_fit_:,} rows"
         return f"{title}\n\n{describing.summarise(self._blend())}"
