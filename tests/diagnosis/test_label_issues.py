@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_digits, load_iris, load_wine
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import cross_val_predict
@@ -83,6 +83,59 @@ def test_noise_in_the_other_classes_counts_against_one_that_it_swamps():
     noisy, rows = flipped(y, 0.1, 1)
 
     assert np.isin(rows, find_label_issues(scipy.sparse.csr_array(X), noisy).row).mean() > 0.9
+
+
+def blobs():
+    y = np.repeat([0, 1, 2], [300, 300, 8])
+    centres = np.array([[0, 0, 0], [10, 10, 0], [0, 20, 0]])
+    return np.random.default_rng(0).normal(size=(len(y), 3)) + centres[y], y
+
+
+def test_a_misspelt_label_is_listed_in_full():
+    X, y = load_iris(return_X_y=True)
+    names, rows = np.array(["setosa", "versicolor", "virginica"])[y], np.arange(0, 48, 6)
+    names[rows] = "Setosa"
+
+    issues = find_label_issues(X, names)
+
+    assert issues.suggested[issues.given == "Setosa"].tolist() == ["setosa"] * len(rows)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "among", "label", "is_mixed"),
+    [(10, 300, 2, False), (12, 300, 3, True), (40, 600, 3, False), (30, 600, [3, 4], True)],
+)
+def test_stray_labels_inside_clean_classes_are_all_listed(n_rows, among, label, is_mixed):
+    X, y = blobs()
+    rows = np.random.default_rng(0).choice(among, n_rows, replace=False)
+    y[rows] = np.resize(label, n_rows)
+    if is_mixed:
+        X = pd.DataFrame(X).assign(town=np.resize(list("abcdefg"), len(y)))
+
+    assert set(rows) <= set(find_label_issues(X, y).row)
+
+
+def test_a_rare_class_at_the_edge_of_a_clean_one_is_not_taken_for_a_stray_label():
+    X, y = blobs()
+    y[np.argsort(X[:300, 0] + np.random.default_rng(1).normal(size=300))[:30]] = 3
+
+    assert (find_label_issues(X, y).given == 3).sum() < 0.3 * 30
+
+
+def test_a_class_of_outliers_is_not_taken_for_a_stray_label():
+    X, y = blobs()
+    directions = np.r_[np.eye(3), -np.eye(3)]
+    X[294:306], y[294:306] = np.r_[5 * directions, [10, 10, 0] + 5 * directions], 3
+
+    assert (find_label_issues(X, y).given == 3).sum() < 0.3 * 12
+
+
+def test_a_rare_class_among_overlapping_ones_is_not_taken_for_a_stray_label():
+    X, y = blobs()
+    X[300:600] -= [8.5, 8.5, 0]
+    y[280:320] = 3
+
+    assert (find_label_issues(X, y).given == 3).sum() < 0.3 * 40
 
 
 @pytest.mark.parametrize("size", [3, 25])

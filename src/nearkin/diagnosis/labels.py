@@ -30,6 +30,7 @@ from nearkin.tuning.preparing.table import NUMBER, Table
 
 _CHUNK_CELLS = 1 << 22
 _LEAST_TRUST = 0.1
+_MOST_PEERS = 2000  # Rows of a class with which its suspected members are compared.
 # Among numbers, neighbours of this skill judge alone. Less will do where trees would be slow,
 # as they are from this many columns times classes.
 _GOOD_SKILL, _FAIR_SKILL, _SLOW_TREES = 0.9, 0.65, 300
@@ -42,10 +43,20 @@ class Votes(NamedTuple):
     classes: Array  # (n, m)
     weights: Array  # (n, m)
     distances: Array  # (n,): the mean distance of the row's neighbours.
+    by_trust: bool = False  # Whether a neighbour's weight grows with its own label's support.
 
     def share(self, code: Array | int) -> Array:
         """Return each row's share of the vote for a class, or for a column of classes."""
         return np.einsum("ij,ij->i", self.classes == code, self.weights)
+
+    def held_out_share(self, code: int) -> Array:
+        """Return the shares for a class without trust, through which a row's own label counts."""
+        if self.by_trust:
+            return (self.classes == code) @ _closeness(self.classes.shape[1])
+        return self.share(code)
+
+    def take(self, rows: Array) -> "Votes":
+        return Votes(self.classes[rows], self.weights[rows], self.distances[rows], self.by_trust)
 
 
 def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
@@ -53,7 +64,8 @@ def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
 
     Each row's neighbours vote on its class. Unless they predict well alone, boosted trees and an
     additive model that never saw the row join the vote. The outvoted rows are listed, but at
-    most a quarter of a class unless its labels are measurably noisy: a rare class is no mistake.
+    most a quarter of a class unless its labels are measurably noisy, or are strewn inside classes
+    that separate cleanly: a rare class is no mistake.
 
     Parameters
     ----------
@@ -178,7 +190,7 @@ def _neighbor_votes(found: views.Probe, target: Target) -> Votes:
     support = (classes == target.values[:, None]) @ closeness / _fillable(target, len(closeness))
     weights = support.clip(_LEAST_TRUST, 1)[found.rows] * closeness
     weights /= weights.sum(axis=1, keepdims=True)
-    return Votes(classes, weights, found.distances.mean(axis=1))
+    return Votes(classes, weights, found.distances.mean(axis=1), by_trust=True)
 
 
 def _closeness(k: int) -> Array:
@@ -210,6 +222,23 @@ def _suspects(votes: Votes, target: Target, k: int) -> tuple[Array, Array, Array
     rows = rows[np.lexsort((votes.distances[rows], -rival[rows], given[rows]))]
     outvoted = np.bincount(codes[rows], minlength=len(sizes))
     quotas = noise.quotas(votes.share, target, outvoted)
-    for code in np.flatnonzero(outvoted > quotas):
-        rows = np.delete(rows, np.flatnonzero(codes[rows] == code)[quotas[code] :])
+    may_be_stray = sizes < noise.rows_told_apart(sizes, outvoted)
+    for code in np.flatnonzero(outvoted > quotas).tolist():
+        places = np.flatnonzero(codes[rows] == code)
+        if not (may_be_stray[code] and _blend_in(votes, codes, rows[places], suggested)):
+            rows = np.delete(rows, places[quotas[code] :])
     return rows, suggested[rows], 1 - given[rows]
+
+
+def _blend_in(votes: Votes, codes: Array, rows: Array, suggested: Array) -> bool:
+    """Whether some rows of one class pass for ordinary rows of the classes suggested for them.
+
+    A real class gives itself away: its rows draw more votes for it, or lie further out.
+    """
+    scores = []
+    for host in np.unique(suggested[rows]):
+        guests = rows[suggested[rows] == host]
+        both = votes.take(np.r_[guests, np.flatnonzero(codes == host)[:_MOST_PEERS]])
+        traits = np.c_[both.held_out_share(codes[rows[0]]), both.distances]
+        scores.append(noise.normal_scores(traits)[: len(guests)])
+    return not noise.are_high(np.concatenate(scores)).any()

@@ -17,6 +17,7 @@ from nearkin.runtime.memory import Array
 
 _USUAL_SHARE = 0.25  # Of a class. Noise that is too slight to measure hides among these rows.
 _NATURAL_SHARE = 0.1  # Of a class. So many of its rows can look like noise, and be right.
+_CLEAN_SHARE = 0.1  # Of the rows of classes that separate cleanly, at most so many are outvoted.
 _SPARE = 2  # Rows listed for each wrong label, since right ones rank among the wrong.
 _LEAST_ROWS = 20  # Of a class whose noise is measured.
 _MOST_POOLED = 30  # Classes from which the noise that they all share is measured.
@@ -35,7 +36,7 @@ class Curve(NamedTuple):
 
     @classmethod
     def of(cls, probabilities: Array, labelled: Array) -> "Curve":
-        scores = ndtri((rankdata(probabilities) - 0.5) / len(labelled))
+        scores = normal_scores(probabilities)
         bins = np.unique(np.rint(scores * _BINS_PER_DEVIATION), return_inverse=True)[1]
         counts = np.bincount(bins)
         return cls(np.bincount(bins, scores) / counts, counts, np.bincount(bins, labelled))
@@ -70,6 +71,27 @@ def quotas(probabilities: Callable[[int], Array], target: Target, outvoted: Arra
     rates = np.maximum(bounds[:, 0], is_large * _shared_rate(bounds[measured]))
     n_wrong = (sizes.sum() - sizes) * rates / (1 - rates) - _NATURAL_SHARE * sizes
     return np.maximum(allowed, _SPARE * n_wrong).astype(np.int64)
+
+
+def rows_told_apart(sizes: Array, outvoted: Array) -> int:
+    """Return how many rows show that the columns separate the classes cleanly, or 0 if they do not.
+
+    The largest class is no evidence, since it wins the vote even when the columns say nothing.
+    """
+    undisputed = np.flatnonzero(outvoted <= np.ceil(_USUAL_SHARE * sizes))
+    others = undisputed[np.argsort(sizes[undisputed], kind="stable")[:-1]]
+    n_rows = int(sizes[others].sum())
+    return n_rows if outvoted[others].sum() <= _CLEAN_SHARE * n_rows else 0
+
+
+def normal_scores(values: Array) -> Array:
+    """Return the standard normal values that have the same ranks, column by column."""
+    return ndtri((rankdata(values, axis=0) - 0.5) / len(values))
+
+
+def are_high(scores: Array) -> Array:
+    """Return whether each column of normal scores is above average by more than chance."""
+    return scores.sum(axis=0) > _STANDARD_ERRORS * np.sqrt(len(scores))
 
 
 def _shared_rate(bounds: Array) -> float:
