@@ -149,7 +149,7 @@ def test_the_form_and_order_of_the_table_do_not_matter(monkeypatch):
         ([1, 1, 1, 2, 900], 5),
         ([4, 4, 4, 4, 4], 5),
         ([4, 4, 5, 5, 5], 5),
-        ([1, 5, None, None, 1], 3),
+        ([1, 5, None, None, 5], 4),
     ],
 )
 def test_likes_are_read_from_any_scale(ratings, likes):
@@ -209,34 +209,64 @@ def drawn(values, *shares):
     return lambda rng, n: rng.choice(values, n, p=np.divide(shares, sum(shares)))
 
 
+def plays(rng, n, mean=5):
+    return np.ceil(rng.lognormal(mean, 1.2, n))
+
+
+def scaled(values, top):
+    return values / values.max() * top
+
+
 AMOUNTS = {
     "quantities": drawn([1, 2, 3], 65, 25, 10),
     "one or two": drawn([1, 2], 60, 40),
-    "even quantities": drawn([1, 2, 3], 1, 1, 1),
     "up to five": drawn([1, 2, 3, 4, 5], 40, 25, 15, 10, 10),
     "clicks": lambda rng, n: 1 + rng.poisson(8, n),
     "minutes": lambda rng, n: rng.integers(1, 180, n),
-    "spend": lambda rng, n: rng.uniform(5, 99, n).round(2),
     "log1p of few plays": lambda rng, n: np.log1p(rng.geometric(0.2, n)),
     "log1p of many plays": lambda rng, n: np.log1p(rng.integers(1, 100, n)).astype("f4"),
     "log1p of a long tail": lambda rng, n: np.log1p(np.ceil(rng.lognormal(4, 1, n))),
     "log of plays": lambda rng, n: np.log(rng.geometric(0.5, n)),
     "standardised plays": lambda rng, n: (rng.geometric(0.2, n) - 5) / 20**0.5,
+    "plays": plays,
+    "logs over their maximum": lambda rng, n: scaled(np.log1p(plays(rng, n)), 1),
+    "rounded logs that end at ten": lambda rng, n: scaled(np.log1p(plays(rng, n)), 10).round(1),
+    "rounded log1p of many plays": lambda rng, n: np.log1p(rng.integers(1, 100, n)).round(1),
+    "rounded log of plays": lambda rng, n: np.log(plays(rng, n, 1)).round(2),
+    "rounded log10 of plays": lambda rng, n: np.log10(plays(rng, n, 1)).round(1),
+}
+# Under a heading that names ratings, these would be ratings.
+UNNAMED_AMOUNTS = {
+    "even quantities": drawn([1, 2, 3], 1, 1, 1),
+    "spend": lambda rng, n: rng.uniform(5, 99, n).round(2),
+    "one or ten": drawn([1, 10], 90, 10),
+    "one or five": drawn([1, 5], 80, 20),
+    "even logs over their maximum": lambda rng, n: scaled(np.log1p(rng.integers(1, 100, n)), 1),
+    "plays capped at five": lambda rng, n: plays(rng, n, 1.5).clip(max=5),
+    "plays capped at ten": lambda rng, n: plays(rng, n, 2.5).clip(max=10),
 }
 
 
-@pytest.mark.parametrize("name", AMOUNTS)
-def test_amounts_are_not_taken_for_stars(name):
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [(name, "rating") for name in AMOUNTS]
+    + [(name, "value") for name in AMOUNTS | UNNAMED_AMOUNTS],
+)
+def test_amounts_are_not_taken_for_stars(name, heading):
     rng = np.random.default_rng(0)
     users = rng.integers(300, size=2400)
     orders = pd.DataFrame({"user": users, "item": users % 5 * 20 + rng.zipf(1.3, 2400) % 30})
-    with_amounts = KNNRecommender().fit(orders.assign(rating=AMOUNTS[name](rng, 2400)))
+    amounts = (AMOUNTS | UNNAMED_AMOUNTS)[name](rng, 2400)
+    with_amounts = KNNRecommender().fit(orders.assign(**{heading: amounts}))
     pd.testing.assert_frame_equal(
         with_amounts.recommend(), KNNRecommender().fit(orders).recommend()
     )
 
 
-@pytest.mark.parametrize("heading", ["quantity", "Qty", "play_count", "PlayCount", "数量"])
+@pytest.mark.parametrize(
+    "heading",
+    ["quantity", "Qty", "play_count", "PlayCount", "playcount", "operating hours", "购买数量"],
+)
 def test_amounts_that_are_spread_like_stars_are_known_by_their_heading(heading):
     pairs = two_camps(60, 60)[["user", "item"]]
     amounts = pd.Series(np.arange(len(pairs)) % 5 + 1, pairs.index, name=heading)
@@ -245,7 +275,9 @@ def test_amounts_that_are_spread_like_stars_are_known_by_their_heading(heading):
     assert KNNRecommender().fit(pairs, amounts).min_rating_ == 1
 
 
-@pytest.mark.parametrize("heading", ["rating", "value", "reviews", "star_count"])
+@pytest.mark.parametrize(
+    "heading", ["rating", "value", "reviews", "star_count", "country_vote", "interviews"]
+)
 @pytest.mark.parametrize(
     ("draw", "least"),
     [
@@ -253,7 +285,8 @@ def test_amounts_that_are_spread_like_stars_are_known_by_their_heading(heading):
         (drawn([1, 2, 3, 4, 5], 2, 2, 6, 20, 70), 3),
         (drawn([1, 2, 3, 4, 5], 15, 30, 30, 15, 10), 3),
         (drawn([1, 2, 3], 1, 3, 6), 2),
-        (drawn([1, 5], 8, 2), 3),
+        (drawn([1, 5], 3, 7), 3),
+        (drawn([1, 2, 3, 4, 5], 15, 4, 6, 13, 62), 3),
         (drawn([0, 1], 9, 1), 0.5),
         (drawn([-1, 1], 1, 9), 0),
         (drawn([-1, 1, 2, 3, 40], 5, 60, 20, 10, 5), 0),  # Returned goods.
@@ -270,6 +303,24 @@ def test_ratings_keep_their_dislikes(draw, least, heading):
     table = two_camps(60, 60)[["user", "item"]]
     table[heading] = draw(np.random.default_rng(0), len(table))
     assert KNNRecommender().fit(table).min_rating_ == pytest.approx(least)
+
+
+@pytest.mark.parametrize("heading", ["rating", "Stars", "reviewScore"])
+@pytest.mark.parametrize(
+    ("draw", "least"),
+    [
+        (drawn([1, 2, 3, 4], 1, 1, 1, 1), 2.5),
+        (drawn([1, 2, 3, 4, 5], 40, 20, 10, 10, 20), 3),
+        (drawn([1, 2, 3, 4, 5], 35, 9, 5, 6, 45), 3),
+        (drawn([1, 2, 3, 4, 5, 55, 99], 10, 10, 20, 30, 30, 1, 1), 3),
+        (drawn([1, 5], 8, 2), 3),
+        (lambda rng, n: rng.uniform(1, 5, n), 3),
+    ],
+)
+def test_a_heading_that_names_ratings_lowers_the_bar_for_a_scale(draw, least, heading):
+    table = pd.DataFrame({"user": np.arange(2400) // 8, "item": np.arange(2400) % 50})
+    table[heading] = draw(np.random.default_rng(0), len(table))
+    assert KNNRecommender().fit(table).min_rating_ == least
 
 
 def test_a_melted_matrix_is_read_as_its_ratings():
