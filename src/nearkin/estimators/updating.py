@@ -160,7 +160,8 @@ class Updatable(Compacting, Calibrating):
         return fitted.targets
 
     def _update(self, fitted: Fitted) -> None:
-        fitted = replace(fitted, relative_weights=True)
+        if not fitted.relative_weights:
+            fitted = replace(fitted, relative_weights=True)
         # Under a metric that is learned from the rows, any update changes every distance.
         relearns = is_learned(fitted.metric_name, fitted.metric_params)
         is_due = relearns or updates.is_due_to_rebuild(fitted.index)

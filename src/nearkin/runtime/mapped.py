@@ -65,6 +65,10 @@ def watched(array: Array, path: Any, complaint: str) -> Array | None:
     return frozen(np.asarray(file))
 
 
+def is_any_watched() -> bool:
+    return bool(_DESCRIPTORS)
+
+
 def is_mapped(array: Any) -> bool:
     """Whether an array's values are in a file."""
     return isinstance(owner(array), mmap.mmap | MappedFile)

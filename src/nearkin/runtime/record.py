@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nearkin.runtime.mapped import MappedFile, owner
+from nearkin.runtime.mapped import MappedFile, is_any_watched, owner
 from nearkin.runtime.memory import Array, frozen
 
 Value = TypeVar("Value")
@@ -63,6 +63,8 @@ class Record:
 
     @cached_property
     def _mapped_files(self) -> tuple[MappedFile, ...]:
+        if not is_any_watched():  # Each update makes new records, and need not search them.
+            return ()
         return tuple(set(_files_under(tuple(getattr(self, each.name) for each in fields(self)))))
 
     def __reduce__(self) -> tuple[Any, ...]:
