@@ -7,7 +7,9 @@ BIN := .venv/bin
 demo: .venv/has-core
 	$(BIN)/nearkin demo
 
+# Idle OpenMP and BLAS threads would spin on the cores that other tests need.
 test: .venv/has-test
+	OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 \
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/has-lint
@@ -23,5 +25,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	$(BIN)/pip install --quiet --no-compile --editable '.$(if $(filter core,$*),,[$*])'
 	@touch $@

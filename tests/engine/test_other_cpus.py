@@ -14,7 +14,7 @@ from llvmlite import binding, ir
 
 from nearkin import NearestNeighbors
 from nearkin.simd import byte_sums
-from nearkin.simd.target import FEATURES, has_neon_dot
+from nearkin.simd.target import AVX2, AVX512, FEATURES, VNNI, has_neon_dot
 from nearkin.simd.vector import I32, I64, Emit
 
 LINUX_ARM, MAC_ARM = "aarch64-unknown-linux-gnu", "arm64-apple-darwin"
@@ -40,6 +40,8 @@ print("avx512" if AVX512 else "avxvnni" if VNNI else "avx2" if AVX2 else "generi
 def build(request):
     if request.param.startswith("avx") and request.param not in FEATURES:
         pytest.skip(f"this CPU lacks {request.param}")
+    if request.param == "avx2" and AVX2 and not (AVX512 or VNNI):
+        pytest.skip("every other test runs as AVX2 on this CPU")
     return request.param
 
 
@@ -60,14 +62,12 @@ def python(build, cache):
     return run
 
 
-def test_the_portable_tests_pass(python, build):
+def test_the_portable_tests_pass_and_a_model_fitted_here_gives_the_same_bits(python, build):
+    """As two tests, these would run side by side, and each compile the same kernels."""
     chosen = "byte" if build == "avxvnni" else ""  # All else compiles as it does for AVX2.
     options = "-qx", "-m", "portable", "-k", chosen, "-p", "no:cacheprovider"
-
     python("-m", "pytest", *options, Path(__file__).parent)
 
-
-def test_a_model_fitted_here_gives_the_same_bits_there(python, build):
     rows, queries = np.split(np.random.default_rng(0).normal(size=(520, 21)), [500])
     searches = [
         NearestNeighbors(metric=metric, algorithm=algorithm).fit(rows)
