@@ -78,5 +78,5 @@ def test_several_classes_are_decided_by_their_weights():
     assert probabilities.sum(axis=0) == pytest.approx(truth[3000:].sum(axis=0), rel=0.2)
     weighted = probabilities / np.bincount(y[:3000])
     assert_array_equal(model.predict(X[3000:]), weighted.argmax(axis=1))
-    assert "largest probability times weight: 0 " in str(model)
+    assert f"The weights are {model.class_weight_[0]:.3g} for 0, " in str(model)
     assert not hasattr(model, "threshold_")

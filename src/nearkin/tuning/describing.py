@@ -12,6 +12,7 @@ from nearkin.tuning.preparing.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED
 from nearkin.wording import counted, listed, printable, quoted
 
 _COLUMNS_SHOWN, _CLASSES_SHOWN = 30, 10
+_NEARLY_EVEN = 1.1
 
 
 class Member(NamedTuple):
@@ -69,9 +70,12 @@ def decision_rule(blend: Blend) -> str | None:
     if len(weights) == 2:
         favoured, cut = labels.classes.tolist()[weights.argmax()], weights.min() / weights.sum()
         return f"It predicts {quoted(favoured)} when its probability is over {100 * cut:.3g}%."
+    rule = "It predicts the class whose probability times its weight is largest."
+    if weights.max() < _NEARLY_EVEN * weights.min():
+        return f"{rule} The weights are nearly even."
     pairs = zip(labels.classes.tolist(), weights, strict=True)
-    each = listed([f"{quoted(label)} {weight:.3g}" for label, weight in pairs], _CLASSES_SHOWN)
-    return f"It predicts the class with the largest probability times weight: {each}."
+    each = listed([f"{weight:.3g} for {quoted(label)}" for label, weight in pairs], _CLASSES_SHOWN)
+    return f"{rule} The weights are {each}."
 
 
 def summarise(blend: Blend) -> str:
