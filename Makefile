@@ -25,5 +25,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.$(if $(filter core,$*),,[$*])'
+	$(BIN)/pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
 	@touch $@

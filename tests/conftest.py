@@ -52,6 +52,11 @@ def eager_threads():
         yield
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the tests that take minutes, or one worker would finish them while others idle."""
+    items.sort(key=lambda item: not item.name.startswith("test_the_portable_tests_pass"))
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "portable: run again as compiled for other CPUs")
 
