@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import nearkin
 from nearkin.diagnosis.findings import Diagnosis, Finding
-from nearkin.estimators.explaining.explanation import Explanation, Explanations
+from nearkin.estimators.explanation import Explanation, Explanations
 
 PAGE = Path(__file__).with_name("api.md")
 

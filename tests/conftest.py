@@ -31,7 +31,7 @@ def _seeded():
 def _stopped_clock():
     """Or a busy machine could add the finding that prediction is slow."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nearkin.diagnosis.voting.time", SimpleNamespace(perf_counter=float))
+        patch.setattr("nearkin.diagnosis.model_checks.time", SimpleNamespace(perf_counter=float))
         yield
 
 
@@ -48,7 +48,7 @@ def shared():
 def eager_threads():
     """Start threads for even the smallest job, so that small inputs take the threaded paths."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nearkin.runtime.threads._NANOSECONDS_PER_THREAD", 1)
+        patch.setattr("nearkin._runtime.threads._NANOSECONDS_PER_THREAD", 1)
         yield
 
 
@@ -64,4 +64,4 @@ def pytest_configure(config):
 @pytest.fixture
 def short_opening(monkeypatch):
     """Open a scan with one block, so that a few hundred rows reach the rest of it too."""
-    monkeypatch.setattr("nearkin.indexes.scan._OPENING_BLOCKS", 1)
+    monkeypatch.setattr("nearkin.index.flat._OPENING_BLOCKS", 1)

@@ -1,21 +1,25 @@
+from .auto.estimators import AutoKNNClassifier as AutoKNNClassifier
+from .auto.estimators import AutoKNNRegressor as AutoKNNRegressor
 from .diagnosis.checkup import diagnose as diagnose
 from .diagnosis.labels import find_label_issues as find_label_issues
 from .estimators.classifiers import KNeighborsClassifier as KNeighborsClassifier
 from .estimators.classifiers import KNNClassifier as KNNClassifier
 from .estimators.classifiers import RadiusNeighborsClassifier as RadiusNeighborsClassifier
-from .estimators.graphs import KNeighborsTransformer as KNeighborsTransformer
-from .estimators.graphs import RadiusNeighborsTransformer as RadiusNeighborsTransformer
-from .estimators.graphs import kneighbors_graph as kneighbors_graph
-from .estimators.graphs import radius_neighbors_graph as radius_neighbors_graph
-from .estimators.graphs import sort_graph_by_row_values as sort_graph_by_row_values
+from .estimators.nearest import KNeighborsTransformer as KNeighborsTransformer
 from .estimators.nearest import NearestNeighbors as NearestNeighbors
+from .estimators.nearest import RadiusNeighborsTransformer as RadiusNeighborsTransformer
+from .estimators.nearest import kneighbors_graph as kneighbors_graph
+from .estimators.nearest import radius_neighbors_graph as radius_neighbors_graph
+from .estimators.nearest import sort_graph_by_row_values as sort_graph_by_row_values
 from .estimators.regressors import KNeighborsRegressor as KNeighborsRegressor
 from .estimators.regressors import KNNRegressor as KNNRegressor
 from .estimators.regressors import RadiusNeighborsRegressor as RadiusNeighborsRegressor
 from .estimators.trees import BallTree as BallTree
 from .estimators.trees import KDTree as KDTree
-from .metrics.catalogue import VALID_METRICS as VALID_METRICS
-from .metrics.catalogue import VALID_METRICS_SPARSE as VALID_METRICS_SPARSE
+from .metrics.registry import VALID_METRICS as VALID_METRICS
+from .metrics.registry import VALID_METRICS_SPARSE as VALID_METRICS_SPARSE
+from .model_selection.cv import KNeighborsClassifierCV as KNeighborsClassifierCV
+from .model_selection.cv import KNeighborsRegressorCV as KNeighborsRegressorCV
 from .storage.files import load as load
 from .storage.files import save as save
 from .tables.reading import read_table as read_table
@@ -26,9 +30,5 @@ from .tasks.recommender import KNNRecommender as KNNRecommender
 from .tasks.samplers import SMOTE as SMOTE
 from .tasks.samplers import NeighborhoodCleaner as NeighborhoodCleaner
 from .tasks.samplers import RandomOverSampler as RandomOverSampler
-from .tuning.auto import AutoKNNClassifier as AutoKNNClassifier
-from .tuning.auto import AutoKNNRegressor as AutoKNNRegressor
-from .tuning.cv import KNeighborsClassifierCV as KNeighborsClassifierCV
-from .tuning.cv import KNeighborsRegressorCV as KNeighborsRegressorCV
 
 __version__: str

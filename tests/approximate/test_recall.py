@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import binom
 
 from nearkin import KNeighborsRegressor, NearestNeighbors
-from nearkin.indexes.approximate.calibrated import _surely_at_least
+from nearkin.index.calibration import _surely_at_least
 
 INDEXES = ["ivf", "graph", "lsh"]
 N_ROWS, N_QUERIES = 8_000, 2_000

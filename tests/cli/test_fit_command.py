@@ -12,9 +12,9 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 from sklearn.neighbors import KNeighborsRegressor
 
 import nearkin
-from nearkin.study.holdout import hold_out, plan_folds
-from nearkin.study.problem import Roles, pose
-from nearkin.study.scores import Answers, Objective
+from nearkin.cli.study.problem import Roles, pose
+from nearkin.cli.study.run import hold_out, plan_folds
+from nearkin.cli.study.scores import Answers, Objective
 from nearkin.tables.reading import load_table
 from nearkin.tables.source import Reading
 

@@ -15,7 +15,7 @@ from sklearn.metrics import balanced_accuracy_score, r2_score
 
 import nearkin
 from nearkin.cli.app import main
-from nearkin.study.saved import Saved
+from nearkin.cli.study.saved import Saved
 from nearkin.tables import delimited, source
 
 

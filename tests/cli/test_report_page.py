@@ -12,7 +12,8 @@ import pytest
 
 import nearkin
 from nearkin.cli import warmup
-from nearkin.indexes import scan, worksheet
+from nearkin.index import flat as scan
+from nearkin.index import plan as worksheet
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(1)</script>"
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 from nearkin import KNNClassifier, KNNRegressor, diagnose
-from nearkin.diagnosis.identifiers import find_identifiers
+from nearkin.diagnosis.data_checks import find_identifiers
 
 N = 400
 

@@ -159,7 +159,7 @@ def test_many_classes_among_noise_columns():
 
 
 def test_a_table_too_long_for_all_its_rows_to_teach_and_vote(monkeypatch):
-    monkeypatch.setattr("nearkin.diagnosis.heldout.MOST_ROWS", 600)
+    monkeypatch.setattr("nearkin.diagnosis.labels.MOST_ROWS", 600)
     X, y = mixed_table(3000, 4, [0, -6])
     noisy, rows = flipped(y, 0.05, 1)
 

@@ -68,7 +68,7 @@ def test_predictions_nearly_all_one_class(weights):
 @pytest.mark.parametrize(("seconds", "expected"), [(2, ["slow"]), (1e-4, [])])
 def test_slow_prediction(monkeypatch, seconds, expected):
     clock = types.SimpleNamespace(perf_counter=itertools.count(0, seconds).__next__)
-    monkeypatch.setattr("nearkin.diagnosis.voting.time", clock)
+    monkeypatch.setattr("nearkin.diagnosis.model_checks.time", clock)
 
     assert kinds(KNNClassifier(), *IRIS) == expected
 

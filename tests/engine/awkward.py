@@ -5,9 +5,9 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import NearestNeighbors
-from nearkin.indexes.choose import build_index
-from nearkin.metrics.catalogue import make_metric
-from nearkin.neighbors import Request
+from nearkin._core.params import Request
+from nearkin.index.exact import build_index
+from nearkin.metrics.registry import make_metric
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
 

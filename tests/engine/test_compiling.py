@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 from numba.core import config
 
-from nearkin.runtime import cache
+from nearkin._compile import cache
 
 SOURCE = """
-from nearkin.runtime.compiler import kernel
+from nearkin._compile.decorators import kernel
 
 @kernel
 def first(values):
@@ -156,7 +156,7 @@ USUAL_JOBS = """
 import gc, pickle
 import numba, numpy as np
 from nearkin import KNeighborsClassifier, KNeighborsRegressor
-from nearkin.runtime.cache import KernelCache
+from nearkin._compile.cache import KernelCache
 
 for width in (3, 64):
     X, y = np.random.default_rng(0).normal(size=(3000, width)), np.arange(3000) % 3

@@ -10,10 +10,10 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal, assert_equal
 
 from nearkin import NearestNeighbors
-from nearkin.indexes.coding import GridBytes, ScaledBytes
-from nearkin.indexes.scan import Scan
-from nearkin.metrics.catalogue import make_metric
-from nearkin.neighbors import Request
+from nearkin._core.params import Request
+from nearkin.index.flat import Scan
+from nearkin.index.quantizers import GridBytes, ScaledBytes
+from nearkin.metrics.registry import make_metric
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
 
@@ -146,7 +146,7 @@ def test_wide_rows_that_vary_in_few_directions(kind, metric):
 )
 @pytest.mark.parametrize("kind", sorted(awkward.KINDS))
 def test_wide_rows_are_measured_in_two_rounds(kind, metric, monkeypatch):
-    monkeypatch.setattr("nearkin.indexes.filtering._SECOND_ROUND_NANOSECONDS", 0)
+    monkeypatch.setattr("nearkin.index.reranking._SECOND_ROUND_NANOSECONDS", 0)
     rows, queries = awkward.rows_and_queries(kind, 500, 13, 130)
     table = awkward.checked_table(queries, rows, metric)
     index = awkward.index_of(rows, metric, "brute")

@@ -19,9 +19,9 @@ from threadpoolctl import threadpool_info
 
 import nearkin
 from nearkin import AutoKNNClassifier, KNeighborsClassifier
-from nearkin.indexes.worksheet import Worksheet
-from nearkin.runtime.record import cached_property
-from nearkin.runtime.threads import run_all, thread_count
+from nearkin._runtime.record import cached_property
+from nearkin._runtime.threads import run_all, thread_count
+from nearkin.index.plan import Worksheet
 
 ROWS, QUERIES = np.split(np.random.default_rng(0).normal(size=(6000, 16)), [5000])
 AN_HOUR = 3.6e12  # Nanoseconds: enough work for any number of threads.
@@ -147,7 +147,7 @@ def test_a_fork_waits_for_a_thread_that_is_loading_part_of_nearkin():
 FORKED_WHILE_MULTIPLYING = """
 import os, sys, threading
 import numpy as np
-from nearkin.metrics.catalogue import make_metric
+from nearkin.metrics.registry import make_metric
 
 inside, forking, done = threading.Event(), threading.Event(), []
 
@@ -178,7 +178,7 @@ def test_a_fork_waits_for_a_matrix_product():
 FORKED_WHILE_LIMITED = """
 import os, threading
 from threadpoolctl import threadpool_info, threadpool_limits
-from nearkin.runtime.blas import one_blas_thread
+from nearkin._runtime.threads import one_blas_thread
 
 threadpool_limits(2)
 before, inside, leave = threadpool_info(), threading.Event(), threading.Event()
@@ -240,7 +240,7 @@ def test_a_fork_during_predictions_and_updates_does_not_hang(model, tmp_path):
 def test_a_thread_that_outlives_the_main_one_finishes_its_work():
     script = """
 import threading
-from nearkin.runtime.threads import run_all
+from nearkin._runtime.threads import run_all
 
 def serve():
     threading.main_thread().join()
@@ -308,7 +308,7 @@ def test_ctrl_c_stops_a_search_after_the_blocks_in_hand_and_spoils_nothing(algor
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
         patch.setattr(Worksheet, "run", interrupted)
-        patch.setattr("nearkin.runtime.threads._pool", lambda process: pool)
+        patch.setattr("nearkin._runtime.threads._pool", lambda process: pool)
         try:
             with pytest.raises(KeyboardInterrupt):
                 model.kneighbors(queries)

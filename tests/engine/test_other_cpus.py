@@ -13,9 +13,9 @@ import pytest
 from llvmlite import binding, ir
 
 from nearkin import NearestNeighbors
-from nearkin.simd import byte_sums
-from nearkin.simd.target import AVX2, AVX512, FEATURES, VNNI, has_neon_dot
-from nearkin.simd.vector import I32, I64, Emit
+from nearkin._compile.simd import byte_sums
+from nearkin._compile.simd.vector import I32, I64, Emit
+from nearkin._compile.target import AVX2, AVX512, FEATURES, VNNI, has_neon_dot
 
 LINUX_ARM, MAC_ARM = "aarch64-unknown-linux-gnu", "arm64-apple-darwin"
 HASWELL = "+64bit,+sse2,+ssse3,+sse4.1,+sse4.2,+popcnt,+avx,+avx2,+fma,+bmi,+bmi2"
@@ -28,7 +28,7 @@ BUILDS = {
 REPLAY = """
 import pickle, sys
 from numpy.testing import assert_array_equal
-from nearkin.simd.target import AVX2, AVX512, VNNI
+from nearkin._compile.target import AVX2, AVX512, VNNI
 
 for search, queries, answer in pickle.load(sys.stdin.buffer):
     assert_array_equal(search.kneighbors(queries), answer)

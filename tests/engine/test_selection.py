@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin.neighbors import Neighbors, Request, select, starts_of
+from nearkin._core.neighbors import Neighbors, starts_of
+from nearkin._core.params import Request
+from nearkin._core.selection import select
 
 SPREADS = {
     "even": lambda rng, size: rng.random(size),

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin import simd
-from nearkin.simd import LANES
+from nearkin._compile import simd
+from nearkin._compile.simd import LANES
 
 pytestmark = pytest.mark.portable
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import KNeighborsClassifier, NearestNeighbors
-from nearkin.estimators.columns import CategoryCodes
+from nearkin.data.frames import CategoryCodes
 
 DAY = datetime.date(2024, 1, 1)
 

@@ -10,12 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
-from nearkin import (
-    KNNClassifier,
-    KNNRegressor,
-    RadiusNeighborsClassifier,
-    RadiusNeighborsRegressor,
-)
+from nearkin import KNNClassifier, KNNRegressor, RadiusNeighborsClassifier, RadiusNeighborsRegressor
 
 RULES = st.fixed_dictionaries(
     {

@@ -4,8 +4,8 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nearkin.metrics.catalogue import METRICS, make_metric
-from nearkin.rules.shares import distance_shares, pool_shares, projected_shares
+from nearkin.metrics.contributions import distance_shares, pool_shares, projected_shares
+from nearkin.metrics.registry import METRICS, make_metric
 
 ROWS = np.random.default_rng(0).integers(-1, 3, size=(30, 6)) / 2
 

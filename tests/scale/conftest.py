@@ -6,7 +6,8 @@ import pytest
 from partitioned import ROWS, spread
 
 from nearkin import NearestNeighbors
-from nearkin.estimators.cluster import blocks, values
+from nearkin.distributed import collections as values
+from nearkin.distributed import search as blocks
 
 
 @pytest.fixture(scope="module")

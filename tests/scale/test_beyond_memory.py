@@ -13,11 +13,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
 from nearkin import KNeighborsClassifier, NearestNeighbors
-from nearkin.indexes import slices, spilling
+from nearkin._runtime import mapped as spilling
+from nearkin._runtime import memory
+from nearkin._runtime.mapped import is_mapped
+from nearkin._runtime.record import with_leaves
+from nearkin.index import segments as slices
 from nearkin.metrics import fitting
-from nearkin.runtime import memory
-from nearkin.runtime.mapped import is_mapped
-from nearkin.runtime.record import with_leaves
 
 rng = np.random.default_rng(0)
 ROWS = rng.integers(3, size=(700, 9)).astype(np.float64)  # Small integers tie often.

@@ -14,8 +14,8 @@ from sklearn.base import clone
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.indexes import slices
-from nearkin.indexes.worksheet import Worksheet
+from nearkin.index import segments as slices
+from nearkin.index.plan import Worksheet
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Windows locks a mapped file")
 

@@ -36,7 +36,7 @@ from nearkin import (
     RadiusNeighborsClassifier,
     RadiusNeighborsRegressor,
 )
-from nearkin.tuning.sweeping import units
+from nearkin.model_selection import sharded as units
 
 pytestmark = pytest.mark.usefixtures("client")
 

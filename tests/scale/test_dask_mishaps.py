@@ -20,13 +20,10 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 import nearkin
-from nearkin import (
-    KNeighborsClassifier,
-    KNeighborsClassifierCV,
-    NearestNeighbors,
-)
-from nearkin.estimators.cluster import fitting, pieces
-from nearkin.runtime.record import array_bytes
+from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, NearestNeighbors
+from nearkin._runtime.record import array_bytes
+from nearkin.distributed import fitting
+from nearkin.distributed import fitting as pieces
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -60,7 +57,7 @@ def test_a_worker_killed_during_a_query_changes_nothing(client, tmp_path):
     note = tmp_path / "died"
 
     def die_if_asked_first():
-        from nearkin.estimators.cluster import hauls
+        from nearkin.distributed import search as hauls
 
         def search(*arguments, usual=hauls._search):
             try:
@@ -141,7 +138,7 @@ def test_a_damaged_folder_is_refused_with_the_name_of_the_file(search, tmp_path)
 def test_a_missing_extra_names_the_install_command(search, tmp_path, monkeypatch):
     nearkin.save(search, tmp_path)
     for name in list(sys.modules):
-        if name.startswith(("nearkin.estimators.cluster", "nearkin.storage.shards")):
+        if name.startswith(("nearkin.distributed", "nearkin.storage.shards")):
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.delattr("nearkin.storage.shards")
     monkeypatch.setitem(sys.modules, "dask.array", None)

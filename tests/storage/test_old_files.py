@@ -24,7 +24,8 @@ from write_fixtures import (
 )
 
 import nearkin
-from nearkin.storage import decoding, names
+from nearkin.storage import decoding
+from nearkin.storage import schema as names
 from nearkin.storage.files import load_with_notes
 
 FILES = sorted(Path(__file__).parent.glob("format*/*.nearkin"))

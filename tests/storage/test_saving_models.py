@@ -22,9 +22,9 @@ from sklearn.preprocessing import StandardScaler
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.indexes.recipe import Recipe
-from nearkin.metrics.catalogue import METRICS, make_metric
-from nearkin.storage import names
+from nearkin.index.factory import Recipe
+from nearkin.metrics.registry import METRICS, make_metric
+from nearkin.storage import schema as names
 from nearkin.storage.files import load_with_notes
 
 ROWS = np.random.default_rng(0).random((40, 3))

@@ -10,7 +10,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import nearkin
-from nearkin.indexes.recipe import Recipe
+from nearkin.index.factory import Recipe
 
 WINDOW = 150
 MODELS = {

@@ -20,8 +20,9 @@ from hypothesis.stateful import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
-from nearkin.indexes import parts, updates
-from nearkin.indexes.deferred import Deferred
+from nearkin.index import delta as updates
+from nearkin.index import segments as parts
+from nearkin.index.exact import Deferred
 
 SEEDS = st.integers(0, 2**32 - 1)
 

@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 
 from nearkin.tables.columns import ColumnType
-from nearkin.tables.reading import load_table
+from nearkin.tables.reading import load_table, stream_table
 from nearkin.tables.source import Reading, TableError, TableWarning
-from nearkin.tables.streaming import stream_table
 
 NINE = [str(n) for n in range(1, 10)]
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import check_estimator
 
 from nearkin import KNNImputer
-from nearkin.indexes import base
-from nearkin.indexes.filtering import Filtering
-from nearkin.rules import donors
+from nearkin.index import base
+from nearkin.index.reranking import Filtering
+from nearkin.tasks import imputer as donors
 
 nan = np.nan
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import nearkin
 from nearkin import KNNRecommender
-from nearkin.rules import suggestions
+from nearkin.tasks import recommender as suggestions
 
 BASES = ["item", "user"]
 

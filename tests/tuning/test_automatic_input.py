@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import check_estimator
 
 from nearkin import AutoKNNClassifier, AutoKNNRegressor, KNeighborsClassifierCV
-from nearkin.tuning.preparing.reading import read_columns
+from nearkin.data.inference import read_columns
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 Y = (X[:, 0] > 0).astype(int)

@@ -11,11 +11,11 @@ from scipy.spatial.distance import cdist
 
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
-from nearkin.estimators.targets import read_labels, read_numbers
-from nearkin.indexes.recipe import Recipe
-from nearkin.tuning.blending.stocking import stock
-from nearkin.tuning.blending.trial import Dataset
-from nearkin.tuning.preparing.reading import read_columns
+from nearkin.auto.fitting import stock
+from nearkin.auto.selection import Dataset
+from nearkin.data.inference import read_columns
+from nearkin.data.targets import read_labels, read_numbers
+from nearkin.index.factory import Recipe
 
 
 def grades(y):

@@ -14,9 +14,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
-from nearkin.runtime.blas import one_blas_thread
-from nearkin.tuning.blending import choosing, trial
-from nearkin.tuning.folds import make_folds, repeat_numbers
+from nearkin._runtime.threads import one_blas_thread
+from nearkin.auto import selection as choosing
+from nearkin.auto import selection as trial
+from nearkin.model_selection.folds import make_folds, repeat_numbers
 
 
 def held_out_score(model, X, y):
@@ -169,7 +170,7 @@ def test_the_same_seed_gives_the_same_model_on_any_threads_and_batches(shop):
 
 def test_a_large_table_is_tuned_on_a_sample_and_indexed_whole(shop, monkeypatch):
     monkeypatch.setattr(trial, "_SAMPLE_ROWS", 300)
-    monkeypatch.setattr("nearkin.tuning.preparing.space._CHUNK_CELLS", 5000)
+    monkeypatch.setattr("nearkin.auto.embedding._CHUNK_CELLS", 5000)
     frame, y = shop(1000)
     model = AutoKNNRegressor().fit(frame, y)
     assert model.score(*shop(200, seed=1)) > 0.95

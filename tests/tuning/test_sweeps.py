@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nearkin.neighbors import Neighbors
-from nearkin.rules.planes import plane_weights
-from nearkin.rules.sweeps import swept_means, swept_votes
-from nearkin.rules.votes import Electorate, vote_shares, winners
-from nearkin.rules.weights import portions, weigh
+from nearkin._core.neighbors import Neighbors
+from nearkin.auto.predictors import plane_weights
+from nearkin.estimators.votes import Electorate, portions, vote_shares, weigh, winners
+from nearkin.model_selection.grid import swept_means, swept_votes
 
 
 def everyone_in_order(table):

@@ -11,15 +11,10 @@ import typer
 
 import nearkin
 from nearkin.cli import terminal
-from nearkin.cli.demo import demo
-from nearkin.cli.evaluate import evaluate
-from nearkin.cli.explain import explain
-from nearkin.cli.fit import fit
-from nearkin.cli.impute import impute
-from nearkin.cli.outliers import outliers
+from nearkin.cli.fit import demo, fit
+from nearkin.cli.model_commands import evaluate, explain, predict
 from nearkin.cli.outputs import OutputError
-from nearkin.cli.predict import predict
-from nearkin.cli.similar import similar
+from nearkin.cli.table_commands import impute, outliers, similar
 from nearkin.cli.warmup import warmup
 
 BAD_INPUT, BAD_OUTPUT = 1, 3  # A mistyped command line is 2, and Ctrl-C is 130.

@@ -57,7 +57,7 @@ def writing(path: Path | str) -> Iterator[None]:
 @contextlib.contextmanager
 def text_output(path: Path | None) -> Iterator[TextIO]:
     """Yield a UTF-8 file that appears at `path` once it is whole, or else standard output."""
-    from nearkin.storage.atomic import replacing
+    from nearkin.storage.container import replacing
 
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

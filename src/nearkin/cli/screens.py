@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nearkin.cli import terminal
+from nearkin.cli.study import summary
+from nearkin.cli.study.run import Study
+from nearkin.cli.study.scores import Answers
 from nearkin.diagnosis.findings import Finding
-from nearkin.study import summary
-from nearkin.study.conduct import Study
-from nearkin.study.scores import Answers
 from nearkin.wording import listed, quoted
 
 _MOST_NOTES, _MOST_CLASSES = 12, 20

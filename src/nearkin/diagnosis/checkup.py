@@ -9,26 +9,57 @@ import scipy.sparse
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags
 
-from nearkin.diagnosis import geometry, repeats, views, voting
+from nearkin._core.rows import spread_sample
+from nearkin._runtime.memory import Array
+from nearkin._runtime.record import cached_property
+from nearkin.auto.estimators import Automatic
+from nearkin.data.arrays import as_rows
+from nearkin.data.frames import column_names
+from nearkin.data.inference import as_source, read_columns
+from nearkin.data.table import Table
 from nearkin.diagnosis.data import SAMPLE_ROWS, Data, draw, part, read_data, read_target, shape_of
+from nearkin.diagnosis.data_checks import (
+    chance_of_a_twin,
+    check_leaks,
+    check_repeats,
+    check_shared,
+    fingerprints,
+    has_telling_column,
+    identifiers_in,
+    ordinary_columns,
+    originals,
+)
 from nearkin.diagnosis.familiarity import Familiarity
 from nearkin.diagnosis.findings import Diagnosis, Finding
-from nearkin.diagnosis.identifiers import identifiers_in, ordinary_columns
-from nearkin.diagnosis.leaks import check_leaks, has_telling_column
-from nearkin.diagnosis.models import Lens, lens_of, unwrap
-from nearkin.estimators.base import Queries
-from nearkin.estimators.columns import column_names
-from nearkin.estimators.inputs import as_rows
-from nearkin.indexes.base import spread_sample
-from nearkin.metrics.angles import Cosine
+from nearkin.diagnosis.model_checks import (
+    GOOD_SKILL,
+    check_balance,
+    check_dimensions,
+    check_k,
+    check_overlap,
+    check_predictions,
+    check_scale,
+    check_speed,
+    votes_affordable,
+)
+from nearkin.diagnosis.models import (
+    DEPTH,
+    PROBES,
+    STANDARD,
+    UNSCALED,
+    Lens,
+    glance,
+    lens_of,
+    probe,
+    separation,
+    unwrap,
+    view,
+)
+from nearkin.estimators.state import Queries
+from nearkin.estimators.votes import winners
+from nearkin.metrics.angular import Cosine
 from nearkin.metrics.columnwise import BrayCurtis, NanEuclidean
-from nearkin.metrics.norms import Minkowski, SquaredEuclidean
-from nearkin.rules.votes import winners
-from nearkin.runtime.memory import Array
-from nearkin.runtime.record import cached_property
-from nearkin.tuning.automatic import Automatic
-from nearkin.tuning.preparing.reading import as_source, read_columns
-from nearkin.tuning.preparing.table import Table
+from nearkin.metrics.minkowski import Minkowski, SquaredEuclidean
 
 _TASKS = {"classifier": "classification", "regressor": "regression"}
 _UNSCALED_METRICS = Minkowski | SquaredEuclidean | NanEuclidean | Cosine | BrayCurtis
@@ -91,11 +122,11 @@ class _Checkup:
         self.target = None if y is None else read_target(y, self.n_rows, task)
         self.identifiers = identifiers_in(self.data)
         self.columns = ordinary_columns(self.data, self.identifiers)
-        self.prints = repeats.fingerprints(self.data, self.columns)
+        self.prints = fingerprints(self.data, self.columns)
 
         drawn = draw(np.arange(self.n_rows), SAMPLE_ROWS, self.target, rng)
         sample = part(self.data, drawn, self.columns)
-        self.chance, kept = repeats.chance_of_a_twin(sample, self.n_rows), repeats.originals(sample)
+        self.chance, kept = chance_of_a_twin(sample, self.n_rows), originals(sample)
         self.rows, self.sample = drawn[kept], part(sample, kept)
         self.sample_target = self.target and self.target.take(self.rows)
 
@@ -103,11 +134,11 @@ class _Checkup:
         if self.sample_target is not None:
             yield from check_leaks(self.sample, self.sample_target)
         yield from self.identifiers.values()
-        yield from repeats.check_repeats(self.prints, self.target, self.chance)
+        yield from check_repeats(self.prints, self.target, self.chance)
         if self.target is not None:
             weights = getattr(self.estimator, "class_weight_", {}).values()
             chosen = getattr(self.estimator, "class_weight", None)
-            yield from voting.check_balance(self.target, bool(chosen) or len(set(weights)) > 1)
+            yield from check_balance(self.target, bool(chosen) or len(set(weights)) > 1)
         if min(len(self.rows), len(self.lens.places)) > 1:
             yield from self._of_scale()
             yield from self._of_neighbors()
@@ -116,8 +147,8 @@ class _Checkup:
         if X_test is None:
             return
         test = self._read_test(X_test)
-        test_prints = repeats.fingerprints(test, self.columns)
-        yield from repeats.check_shared(self.prints, test_prints, self.chance)
+        test_prints = fingerprints(test, self.columns)
+        yield from check_shared(self.prints, test_prints, self.chance)
         rows = spread_sample(len(test_prints), self.lens.affordable(SAMPLE_ROWS))
         examined = part(test, rows, self.columns) if self.model is None else _rows_of(X_test, rows)
         yield from Familiarity(self.lens).check(examined, rows)
@@ -128,18 +159,18 @@ class _Checkup:
         lens, estimator = self.lens, self.estimator
         k = getattr(estimator, "n_neighbors", None)
         if k and len(lens.places) == estimator.n_samples_fit_:  # A sample would distort k.
-            yield from voting.check_k(lens, k, self.rng)
+            yield from check_k(lens, k, self.rng)
         if lens.target is not None and lens.target.classes is not None and len(lens.places) > 1:
-            yield from voting.check_predictions(self._predictions(), lens.target.take(lens.places))
+            yield from check_predictions(self._predictions(), lens.target.take(lens.places))
         if hasattr(self.model, "predict"):
-            yield from voting.check_speed(self._predict, self.n_rows, lens)
+            yield from check_speed(self._predict, self.n_rows, lens)
 
     @cached_property
     def lens(self) -> Lens:
         """How the model sees rows or, without one, the sample with its columns standardised."""
         if self.model is not None:
             return lens_of(self.model)
-        index, place = views.view(self.sample)
+        index, place = view(self.sample)
         table = self.data if isinstance(self.data, Table) else None
         if table is not None and self.identifiers:
             table = part(table, slice(None), self.columns)
@@ -154,37 +185,37 @@ class _Checkup:
         if lens.table is None or isinstance(self.estimator, Automatic):
             return
         if self.model is None:
-            yield from geometry.check_scale(self.sample, self.sample_target, modelled=False)
+            yield from check_scale(self.sample, self.sample_target, modelled=False)
         elif isinstance(metric, _UNSCALED_METRICS) and getattr(metric, "factors", None) is None:
             target = lens.target and lens.target.take(lens.places)
             rows = draw(np.arange(len(lens.places)), SAMPLE_ROWS, target, self.rng)
             sample = part(lens.table, rows)
-            yield from geometry.check_scale(sample, target and target.take(rows), modelled=True)
+            yield from check_scale(sample, target and target.take(rows), modelled=True)
 
     def _of_neighbors(self) -> Iterator[Finding]:
         lens = self.lens
-        own = draw(lens.places, lens.affordable(views.PROBES), lens.target, self.rng)
-        found = views.probe(lens.index, own, min(views.DEPTH, len(lens.places) - 1))
-        result = lens.target and views.separation(found, lens.target)
-        yield from geometry.check_dimensions(lens.index, found, result.skill if result else 0)
+        own = draw(lens.places, lens.affordable(PROBES), lens.target, self.rng)
+        found = probe(lens.index, own, min(DEPTH, len(lens.places) - 1))
+        result = lens.target and separation(found, lens.target)
+        yield from check_dimensions(lens.index, found, result.skill if result else 0)
         if (target := self.sample_target) is None:
             return
         # The fault is the data's only if no plain way of measuring does better than the model's.
         best = result
-        for scaling in [views.STANDARD] * (self.model is not None) + [views.UNSCALED]:
-            if best is not None and best.skill >= geometry.GOOD_SKILL:
+        for scaling in [STANDARD] * (self.model is not None) + [UNSCALED]:
+            if best is not None and best.skill >= GOOD_SKILL:
                 break
-            other = views.separation(views.glance(views.view(self.sample, scaling)[0]), target)
+            other = separation(glance(view(self.sample, scaling)[0]), target)
             best = other if best is None or other.skill > best.skill else best
         assert best is not None
         if best.is_guesswork and has_telling_column(self.sample, target):
             return
-        yield from geometry.check_overlap(best, (best is result and lens.target) or target)
+        yield from check_overlap(best, (best is result and lens.target) or target)
 
     def _predictions(self) -> Array:
         """Predict some training rows, each left out of its own vote where the model allows."""
         lens, k = self.lens, getattr(self.estimator, "n_neighbors", None) or 1
-        size = voting.votes_affordable(lens, k)
+        size = votes_affordable(lens, k)
         if isinstance(self.estimator, Automatic):
             return self._predict(size)
         own = draw(lens.places, size, None, self.rng)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from nearkin.estimators.inputs import as_rows, check_finite
+from nearkin._core.rows import Rows
+from nearkin._runtime.memory import Array
+from nearkin.data.arrays import as_rows, check_finite
+from nearkin.data.inference import as_source, read_columns
+from nearkin.data.table import NUMBER, Table
+from nearkin.data.targets import read_labels, read_numbers
 from nearkin.estimators.parameters import check_choice
-from nearkin.estimators.targets import read_labels, read_numbers
-from nearkin.metrics.base import Rows
-from nearkin.runtime.memory import Array
-from nearkin.tuning.preparing.reading import as_source, read_columns
-from nearkin.tuning.preparing.table import NUMBER, Table
 
 Data = Table | Rows  # Sparse rows that are too wide to treat as a table stay a CSR matrix.
 

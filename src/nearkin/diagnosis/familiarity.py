@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
+from nearkin._core.params import Request
+from nearkin._core.rows import spread_sample
+from nearkin._runtime.memory import Array
+from nearkin.data.table import CATEGORY, WORDED, Table
 from nearkin.diagnosis.findings import Finding, columns_named
-from nearkin.diagnosis.models import Lens, lens_of
-from nearkin.diagnosis.views import DEPTH, PROBES, probe
-from nearkin.indexes.base import spread_sample
-from nearkin.neighbors import Request
-from nearkin.runtime.memory import Array
-from nearkin.tuning.preparing.table import CATEGORY, WORDED, Table
+from nearkin.diagnosis.models import DEPTH, PROBES, Lens, lens_of, probe
 from nearkin.wording import percent
 
 _RARE = 0.01  # About the most that is flagged of rows drawn like the training rows.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from nearkin.estimators.explaining.display import escaped, wrapped
+from nearkin.estimators.explanation import escaped, wrapped
 from nearkin.wording import listed, named
 
 _WIDTH = 100

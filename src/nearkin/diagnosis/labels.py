@@ -1,11 +1,34 @@
-"""Rows whose labels the rest of the table contradicts."""
+"""Rows whose labels the rest of the table contradicts.
 
+How many rows of each class may be accused of having the wrong label.
+
+Most rows of a rare class are outvoted though their labels are right. So, as in confident learning
+(Northcutt, Jiang and Chuang, 2021), the number to list is estimated for each class.
+
+Each row's class probabilities, from models that never saw its label.
+"""
+
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.optimize
+from scipy.special import expit, log_softmax, ndtri, softmax
+from scipy.stats import rankdata
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
-from nearkin.diagnosis import heldout, noise, views
+from nearkin._core.params import Request
+from nearkin._runtime.memory import Array
+from nearkin._runtime.threads import one_blas_thread, spans
+from nearkin.auto.embedding import Space, place_rows
+from nearkin.auto.encoders import CURVES, Encoder, Features
+from nearkin.auto.learners import Lesson, correlations
+from nearkin.data.arrays import own_rows
+from nearkin.data.table import NUMBER, Table
+from nearkin.diagnosis import models as views
 from nearkin.diagnosis.data import (
     SAMPLE_ROWS,
     Data,
@@ -16,18 +39,25 @@ from nearkin.diagnosis.data import (
     read_target,
     shape_of,
 )
-from nearkin.diagnosis.identifiers import identifiers_in, ordinary_columns
-from nearkin.estimators.inputs import own_rows
+from nearkin.diagnosis.data_checks import identifiers_in, ordinary_columns
 from nearkin.estimators.parameters import check_count
-from nearkin.neighbors import Request
-from nearkin.runtime.memory import Array
-from nearkin.runtime.threads import spans
-from nearkin.tuning.learning.lesson import Lesson
-from nearkin.tuning.learning.weights import correlations
-from nearkin.tuning.preparing.features import Encoder, Features
-from nearkin.tuning.preparing.space import Space
-from nearkin.tuning.preparing.table import NUMBER, Table
+from nearkin.model_selection.folds import make_folds
 
+_FOLDS, _FEW_ROWS = 5, 4000
+MOST_ROWS, _MOST_LESSON_ROWS = 50_000, 10_000  # To fit a model, and to learn the effects.
+_FLOORS = np.array([1e-4, 1e-4, 0.03], np.float32)  # A few neighbours cannot rule a class out.
+_USUAL_WEIGHTS = np.array([0.45, 0.45, 0.1])  # Of the trees, the additive model and the votes.
+_STIFFNESS = 20  # Holds the weights near those when there are few rows to learn them from.
+_USUAL_SHARE = 0.25  # Of a class. Noise that is too slight to measure hides among these rows.
+_NATURAL_SHARE = 0.1  # Of a class. So many of its rows can look like noise, and be right.
+_CLEAN_SHARE = 0.1  # Of the rows of classes that separate cleanly, at most so many are outvoted.
+_SPARE = 2  # Rows listed for each wrong label, since right ones rank among the wrong.
+_LEAST_ROWS = 20  # Of a class whose noise is measured.
+_MOST_POOLED = 30  # Classes from which the noise that they all share is measured.
+_STANDARD_ERRORS = 2.5  # For a label to go with its probability.
+_RATE_ERRORS = 1.0  # For the rate of noise. With more, lists stop short of most wrong labels.
+_BINS_PER_DEVIATION = 4
+_NOISE_LEVELS = np.r_[0, np.geomspace(0.005, 0.9, 48)]  # The share of labels drawn at random.
 _CHUNK_CELLS = 1 << 22
 _LEAST_TRUST = 0.1
 _MOST_PEERS = 2000  # Rows of a class with which its suspected members are compared.
@@ -35,6 +65,182 @@ _MOST_PEERS = 2000  # Rows of a class with which its suspected members are compa
 # as they are from this many columns times classes.
 _GOOD_SKILL, _FAIR_SKILL, _SLOW_TREES = 0.9, 0.65, 300
 _LEAST_MODELLED_ROWS, _MOST_MODELLED_CLASSES, _MOST_MODELLED_COLUMNS = 20, 30, 100
+
+
+def class_probabilities(table: Table, target: Target, modelled: Array, votes: Array) -> Array:
+    """Return shuffled rows' probabilities of the `modelled` classes, shaped like `votes`.
+
+    They pool three opinions: boosted trees see thresholds and columns that act together, an
+    additive model is steadier under noise, and the neighbours' `votes` see the fine grain.
+    """
+    rng, known = np.random.default_rng(0), np.isin(target.values, modelled)
+    labels = Target(np.searchsorted(modelled, target.values), modelled)
+    encoder = Encoder.fit(table.take(draw(np.flatnonzero(known), MOST_ROWS, labels, rng)))
+    opinions = np.empty((*votes.shape, len(_USUAL_WEIGHTS)), np.float32)
+    opinions[..., 2] = votes
+    # OpenMP's threads would hang a process that is forked later, and gain little on these sizes.
+    with one_blas_thread(), threadpool_limits(1, "openmp"):
+        for others, held in make_folds(_FOLDS, np.arange(len(table)), target.values):
+            rows = draw(others[known[others]], MOST_ROWS, labels, rng)
+            opinions[held, :, :2] = _predict(
+                encoder, table.take(rows), labels.take(rows), table.take(held)
+            )
+        logs = np.log(opinions + _FLOORS)
+        rows = np.flatnonzero(known)[: 2 * MOST_ROWS]
+        weights, offsets = _stack(logs[rows], labels.values[rows])
+        return softmax(logs @ weights + offsets, axis=1)
+
+
+def _predict(encoder: Encoder, table: Table, target: Target, new: Table) -> Array:
+    """Return the trees' and the additive model's probabilities, shaped (n, n_classes, 2)."""
+    rows = np.arange(min(len(table), _MOST_LESSON_ROWS))
+    lesson = views.lesson(Features(encoder, table.take(rows)), target.take(rows))
+    axes = lesson.effects.mapping / (np.linalg.norm(lesson.effects.sizes) or 1)
+    spaces = (
+        lesson.weighted("z-scores", views.STANDARD, "euclidean", None),
+        Space("column effects", CURVES, "euclidean", np.arange(len(axes)), axes),
+    )
+    growth = max(1, (len(table) / _FEW_ROWS) ** 0.4)  # More rows bear more and larger trees.
+    trees = HistGradientBoostingClassifier(
+        max_iter=round(80 * growth),
+        learning_rate=0.08,
+        max_leaf_nodes=round(12 * growth),
+        min_samples_leaf=10,
+        l2_regularization=5,
+        max_features=0.5,
+        max_bins=63,
+        early_stopping=False,
+        random_state=0,
+    )
+    models = trees, LogisticRegression(max_iter=1000)
+    taught, asked = (place_rows(encoder, spaces, each, None) for each in (table, new))
+    answers = [
+        model.fit(points, target.values).predict_proba(queries)
+        for model, points, queries in zip(models, taught, asked, strict=True)
+    ]
+    return np.stack(answers, axis=-1)
+
+
+def _stack(logs: Array, codes: Array) -> tuple[Array, Array]:
+    """Return the weight of each opinion, and the offset of each class, that fit the labels best.
+
+    The offsets also undo the evening out of the classes in a large table's samples.
+    """
+    n_classes, n_opinions = logs.shape[1:]
+    truths = np.eye(n_classes)[codes]
+
+    def loss(guess: Array) -> tuple[float, Array]:
+        weights, offsets = np.split(guess, [n_opinions])
+        pooled = log_softmax(logs @ weights + offsets, axis=1)
+        errors, strays = np.exp(pooled) - truths, weights - _USUAL_WEIGHTS
+        slopes = np.tensordot(errors, logs, 2) + _STIFFNESS * strays
+        total = _STIFFNESS * (strays @ strays) / 2 - (pooled * truths).sum()
+        return total, np.r_[slopes, errors.sum(axis=0)]
+
+    start = np.r_[_USUAL_WEIGHTS, np.zeros(n_classes)]
+    bounds = [(0, None)] * n_opinions + [(None, None)] * n_classes
+    best = scipy.optimize.minimize(loss, start, jac=True, bounds=bounds).x
+    return best[:n_opinions], best[n_opinions:]
+
+
+class Curve(NamedTuple):
+    """The rows, binned by the normal score of their probability of a class."""
+
+    scores: Array  # Each bin's mean.
+    counts: Array
+    hits: Array  # The rows that have the class's label.
+
+    @classmethod
+    def of(cls, probabilities: Array, labelled: Array) -> "Curve":
+        scores = normal_scores(probabilities)
+        bins = np.unique(np.rint(scores * _BINS_PER_DEVIATION), return_inverse=True)[1]
+        counts = np.bincount(bins)
+        return cls(np.bincount(bins, scores) / counts, counts, np.bincount(bins, labelled))
+
+    @property
+    def rises(self) -> bool:
+        """Whether the label goes with its probability more than by chance."""
+        excess = self.hits - self.counts * self.hits.sum() / self.counts.sum()
+        return bool(excess @ self.scores > _STANDARD_ERRORS * np.sqrt(self.hits.sum()))
+
+
+def class_quotas(probabilities: Callable[[int], Array], target: Target, outvoted: Array) -> Array:
+    """Return how many rows of each class may be listed, of the numbers `outvoted`.
+
+    `probabilities` gives every row's held-out probability of a class.
+    """
+    sizes = target.sizes
+    allowed = np.ceil(_USUAL_SHARE * sizes)
+    if (outvoted <= allowed).all():
+        return outvoted
+
+    is_large, bounds = sizes >= _LEAST_ROWS, np.zeros((len(sizes), 2))
+    is_disputed = is_large & (outvoted > allowed)
+    largest = np.argsort(-sizes, kind="stable")[: min(is_large.sum(), _MOST_POOLED)]
+    measured = np.union1d(np.flatnonzero(is_disputed), largest)
+    for code in measured.tolist():
+        curve = Curve.of(probabilities(code), target.values == code)
+        bounds[code] = _noise_bounds(curve, len(sizes))
+        if is_disputed[code] and not curve.rises:
+            # Columns that say nothing of a class cannot contradict its rows.
+            allowed[code], bounds[code, 0] = 1, 0
+    rates = np.maximum(bounds[:, 0], is_large * _shared_rate(bounds[measured]))
+    n_wrong = (sizes.sum() - sizes) * rates / (1 - rates) - _NATURAL_SHARE * sizes
+    return np.maximum(allowed, _SPARE * n_wrong).astype(np.int64)
+
+
+def rows_told_apart(sizes: Array, outvoted: Array) -> int:
+    """Return how many rows show that the columns separate the classes cleanly, or 0 if they do not.
+
+    The largest class is no evidence, since it wins the vote even when the columns say nothing.
+    """
+    undisputed = np.flatnonzero(outvoted <= np.ceil(_USUAL_SHARE * sizes))
+    others = undisputed[np.argsort(sizes[undisputed], kind="stable")[:-1]]
+    n_rows = int(sizes[others].sum())
+    return n_rows if outvoted[others].sum() <= _CLEAN_SHARE * n_rows else 0
+
+
+def normal_scores(values: Array) -> Array:
+    """Return the standard normal values that have the same ranks, column by column."""
+    return ndtri((rankdata(values, axis=0) - 0.5) / len(values))
+
+
+def are_high(scores: Array) -> Array:
+    """Return whether each column of normal scores is above average by more than chance."""
+    return scores.sum(axis=0) > _STANDARD_ERRORS * np.sqrt(len(scores))
+
+
+def _shared_rate(bounds: Array) -> float:
+    """Return the noise that several classes show and none rules out.
+
+    It also falls on the classes that are too small or too vague to show it.
+    """
+    lows, highs = bounds.T
+    shown = lows[lows > 0]
+    return float(shown.min()) if len(shown) > 1 and shown.min() <= highs.min() else 0.0
+
+
+def _noise_bounds(curve: Curve, n_classes: int) -> Array:
+    """Return a confidence interval for the chance that another class's row gets this label.
+
+    A right label grows ever rarer as its probability falls, but wrong ones keep turning up at a
+    steady rate. That rate is the floor of a logistic curve, and its profile likelihood bounds it.
+    """
+    design = np.c_[curve.scores, np.ones(len(curve.scores))]
+    hits, misses = curve.hits, curve.counts - curve.hits
+
+    def loss(line: Array, level: float) -> tuple[float, Array]:
+        rise, height = expit(design @ line), 1 - level
+        chances = (level / n_classes + height * rise).clip(1e-12, 1 - 1e-12)
+        slopes = (misses / (1 - chances) - hits / chances) * height * rise * (1 - rise)
+        return -hits @ np.log(chances) - misses @ np.log1p(-chances), slopes @ design
+
+    line, losses = np.zeros(2), np.empty(len(_NOISE_LEVELS))
+    for place, level in enumerate(_NOISE_LEVELS):
+        fit = scipy.optimize.minimize(loss, line, (level,), jac=True, tol=1e-2)
+        line, losses[place] = fit.x, fit.fun
+    plausible = _NOISE_LEVELS[losses <= losses.min() + _RATE_ERRORS**2 / 2]
+    return plausible[[0, -1]] / n_classes
 
 
 class Votes(NamedTuple):
@@ -141,9 +347,7 @@ def _vote(data: Data, target: Target, order: Array, k: int) -> Votes:
     enough = _FAIR_SKILL if len(columns) * len(modelled) > _SLOW_TREES else _GOOD_SKILL
     if (is_numeric and skill >= enough) or not 2 <= len(modelled) <= _MOST_MODELLED_CLASSES:
         return _neighbor_votes(_search(points, everyone, k), labels)
-    voters = np.sort(
-        draw(everyone, max(heldout.MOST_ROWS, k + 1), labels, np.random.default_rng(0))
-    )
+    voters = np.sort(draw(everyone, max(MOST_ROWS, k + 1), labels, np.random.default_rng(0)))
     found = _search(points, voters, k)
     best = np.argsort(-relevance, kind="stable")[:_MOST_MODELLED_COLUMNS]
     return _model_votes(found, part(data, order, np.sort(np.take(columns, best))), labels, modelled)
@@ -175,7 +379,7 @@ def _model_votes(found: views.Probe, table: Table, target: Target, modelled: Arr
     closeness = np.broadcast_to(_closeness(found.rows.shape[1]), found.rows.shape)
     votes = Votes(target.values[found.rows], closeness, found.distances.mean(axis=1))
     shares = np.stack([votes.share(code) for code in modelled.tolist()], axis=1)
-    probabilities = heldout.class_probabilities(table, target, modelled, shares)
+    probabilities = class_probabilities(table, target, modelled, shares)
     kept = np.where(np.isin(votes.classes, modelled), 0, votes.weights)
     return Votes(
         np.c_[votes.classes, np.broadcast_to(modelled, shares.shape)],
@@ -221,8 +425,8 @@ def _suspects(votes: Votes, target: Target, k: int) -> tuple[Array, Array, Array
     # Of two rows with equal support, the surer mistake has the stronger rival, or is nearer.
     rows = rows[np.lexsort((votes.distances[rows], -rival[rows], given[rows]))]
     outvoted = np.bincount(codes[rows], minlength=len(sizes))
-    quotas = noise.quotas(votes.share, target, outvoted)
-    may_be_stray = sizes < noise.rows_told_apart(sizes, outvoted)
+    quotas = class_quotas(votes.share, target, outvoted)
+    may_be_stray = sizes < rows_told_apart(sizes, outvoted)
     for code in np.flatnonzero(outvoted > quotas).tolist():
         places = np.flatnonzero(codes[rows] == code)
         if not (may_be_stray[code] and _blend_in(votes, codes, rows[places], suggested)):
@@ -240,5 +444,5 @@ def _blend_in(votes: Votes, codes: Array, rows: Array, suggested: Array) -> bool
         guests = rows[suggested[rows] == host]
         both = votes.take(np.r_[guests, np.flatnonzero(codes == host)[:_MOST_PEERS]])
         traits = np.c_[both.held_out_share(codes[rows[0]]), both.distances]
-        scores.append(noise.normal_scores(traits)[: len(guests)])
-    return not noise.are_high(np.concatenate(scores)).any()
+        scores.append(normal_scores(traits)[: len(guests)])
+    return not are_high(np.concatenate(scores)).any()

@@ -1,8 +1,12 @@
-"""Fitting, and the checks on queries, that every neighbour estimator shares."""
+"""Passing for scikit-learn's class of the same name, as imbalanced-learn's samplers require.
 
+Fitting, and the checks on queries, that every neighbour estimator shares.
+"""
+
+import abc
+import sys
 import warnings
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
@@ -10,77 +14,23 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
+from nearkin._runtime.memory import Array
+from nearkin.data.arrays import as_rows, check_finite, is_dask, own_rows
+from nearkin.data.frames import CategoryCodes, check_unnamed_order, column_names
 from nearkin.estimators import parameters
-from nearkin.estimators.columns import CategoryCodes, check_unnamed_order, column_names
-from nearkin.estimators.inputs import as_rows, check_finite, is_dask, own_rows
-from nearkin.estimators.ledger import fit_metric
-from nearkin.estimators.numbering import Numbering
-from nearkin.estimators.targets import Labels, Numbers
-from nearkin.indexes.base import Index
-from nearkin.indexes.recipe import Recipe
-from nearkin.indexes.sharded import Sharded, refuse
-from nearkin.indexes.updates import count_live, live_rows
-from nearkin.metrics.angles import check_latitude_first
-from nearkin.metrics.base import Metric, Rows
-from nearkin.metrics.given import Precomputed
-from nearkin.rules.weights import in_units_of, usual_weight
-from nearkin.runtime.memory import Array, frozen
-from nearkin.runtime.record import Record, cached_property, expect, expect_within
+from nearkin.estimators.state import Fitted, Queries, fit_metric
+from nearkin.index.delta import count_live, live_rows
+from nearkin.index.sharded import Sharded, refuse
+from nearkin.metrics.angular import check_latitude_first
+from nearkin.metrics.base import Metric
+from nearkin.metrics.supplied import Precomputed
 
 if TYPE_CHECKING:
-    from nearkin.estimators.cluster.remote import Remote
+    from nearkin.distributed.adapter import Remote
 
 GAP_METRICS = ("nan_euclidean", "gower")
 _SAME_COLUMNS = "the columns that it was fitted on"
 _ALL_DISTANCES = "each query's distance to every training row"
-
-
-@dataclass(frozen=True, eq=False)
-class Fitted(Record):
-    """All that a fit learns. A query reads it once, and so sees one fit even during another."""
-
-    index: Index
-    names: tuple[Any, ...] | None  # Of the columns.
-    codes: CategoryCodes | None
-    targets: Any = None  # Whatever the estimator's `_read_targets` returns.
-    multiplicities: Array | None = None  # The sample weights. Votes go by `counts`.
-    recipe: Recipe = field(default_factory=Recipe)
-    metric_name: Any = None  # With `metric_params`, the metric as scikit-learn describes it.
-    metric_params: dict[str, Any] = field(default_factory=dict)
-    numbering: Numbering = field(default_factory=Numbering)
-    # False where the weights are counts already: in shards, and in the files of version 0.1.0.
-    relative_weights: bool = False
-
-    @cached_property
-    def counts(self) -> Array | None:
-        """How many rows each row counts as in a vote, or None if each counts as one."""
-        weights = self.multiplicities
-        if weights is None or not self.relative_weights:
-            return weights
-        counts = in_units_of(usual_weight(weights), weights)
-        return None if np.count_nonzero(counts == 1) == count_live(self.index) else frozen(counts)
-
-    def verify(self) -> None:
-        count, width = self.index.rows.shape
-        if isinstance(self.index, Sharded):  # Each shard has the targets of its own rows.
-            count = 0
-        for each in (self.names, self.codes.categories if self.codes else None):
-            if each is not None and len(each) != width:
-                raise ValueError(f"{len(each)} columns are described, but the rows have {width}")
-        if self.multiplicities is not None:
-            expect(self.multiplicities, np.float64, (count,), "sample_weight")
-            expect_within(self.multiplicities, 0, 1e100, "sample_weight")
-            if self.relative_weights and not self.multiplicities.any():
-                raise ValueError("every sample_weight is zero")
-        for output in self.targets if isinstance(self.targets, tuple) else [self.targets]:
-            if isinstance(output, Labels | Numbers) and output.n_rows != count:
-                raise ValueError(f"there are {output.n_rows} targets for {count} rows")
-
-
-class Queries(NamedTuple):
-    fitted: Fitted
-    rows: Rows
-    own_rows: Array | None  # Set when the queries are the training rows, each left out in turn.
 
 
 class NeighborsBase(MultiOutputMixin, BaseEstimator):
@@ -119,7 +69,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         parameters.check_algorithm(self.algorithm, name)
         check_latitude_first(name, column_names(X))
         if is_dask(X) and self._takes_dask:
-            from nearkin.estimators.cluster.fitting import fit_shards
+            from nearkin.distributed.fitting import fit_shards
 
             return fit_shards(self, X, y, sample_weight, name, params)
         X = _rows_inside(X)
@@ -166,7 +116,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         """Return what answers queries if they or the training rows are on Dask."""
         if not self._is_sharded and (type(X) is np.ndarray or not is_dask(X)):
             return None
-        from nearkin.estimators.cluster.remote import Remote
+        from nearkin.distributed.adapter import Remote
 
         return Remote(self, X)
 
@@ -260,3 +210,19 @@ def _check_graph_format(X: Any) -> None:
             f"Sparse matrix in {X.format!r} format is not supported due to its handling of "
             "explicit zeros, which here are distances. Build it in CSR or COO format."
         )
+
+
+def namesake_class(name: str) -> Any:
+    """Return a `__class__` under which `isinstance` takes a model for `sklearn.neighbors`' `name`.
+
+    Registering a virtual subclass at import would load that package for everyone. Whoever asks
+    `isinstance` has loaded it, and `isinstance` starts by reading `__class__`.
+    """
+
+    def own_class(model: Any) -> type:
+        namesake = getattr(sys.modules.get("sklearn.neighbors"), name, None)
+        if isinstance(namesake, abc.ABCMeta):  # A program may have put ours in its place.
+            namesake.register(type(model))
+        return type(model)
+
+    return property(own_class, vars(object)["__class__"].__set__)

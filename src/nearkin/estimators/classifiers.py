@@ -11,31 +11,31 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 
-from nearkin.estimators.base import Fitted, Queries
-from nearkin.estimators.explaining.mixins import ExplainedClassifier
-from nearkin.estimators.inputs import computed, computed_beside
-from nearkin.estimators.ledger import extend_labels, forget_labels
-from nearkin.estimators.namesakes import namesake_class
-from nearkin.estimators.parameters import check_recall
-from nearkin.estimators.searches import asks_override, overridable
-from nearkin.estimators.targets import (
+from nearkin._core.neighbors import TOLERANCE
+from nearkin._runtime.memory import Array
+from nearkin.data.arrays import computed, computed_beside
+from nearkin.data.targets import (
     Labels,
     check_class_weight,
     check_outputs,
     each_class_weight,
+    extend_labels,
+    forget_labels,
     has_opaque_labels,
     read_labels,
     read_multiplicities,
     spelled_for_scoring,
     with_class_weight,
 )
-from nearkin.estimators.updating import can_grow, one_at_a_time
+from nearkin.estimators.base import namesake_class
+from nearkin.estimators.explaining import ExplainedClassifier
+from nearkin.estimators.parameters import check_recall
+from nearkin.estimators.searches import asks_override, overridable
+from nearkin.estimators.state import Fitted, Queries
+from nearkin.estimators.updates import can_grow, one_at_a_time
+from nearkin.estimators.votes import Electorate, Weighting, vote_shares, winners
 from nearkin.estimators.voting import KVoting, RadiusVoting, Supplied
-from nearkin.indexes.updates import live_places
-from nearkin.neighbors import TOLERANCE
-from nearkin.rules.votes import Electorate, vote_shares, winners
-from nearkin.rules.weights import Weighting
-from nearkin.runtime.memory import Array
+from nearkin.index.delta import live_places
 
 # The models whose `predict` is waiting, in this thread, for a `predict_proba` of their own.
 _WAITING: ContextVar[tuple[int, ...]] = ContextVar("waiting", default=())

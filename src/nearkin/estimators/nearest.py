@@ -1,10 +1,19 @@
-"""Search on its own."""
+"""Neighbours as sparse graphs, for the estimators that take `metric="precomputed"`.
+
+Search on its own.
+"""
 
 from typing import Any
 
-from nearkin.estimators.namesakes import namesake_class
-from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin
-from nearkin.estimators.updating import UpdatableSearch
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from nearkin.data.arrays import is_dask
+from nearkin.estimators import parameters
+from nearkin.estimators.base import NeighborsBase, namesake_class
+from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, is_overridden
+from nearkin.estimators.updates import UpdatableSearch
+from nearkin.index.sharded import refuse
 
 
 class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
@@ -84,3 +93,208 @@ class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
             algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         )
         self.n_neighbors, self.radius = n_neighbors, radius
+
+
+def kneighbors_graph(
+    X: Any,
+    n_neighbors: int,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """Return a CSR matrix that links each row of X to its `n_neighbors` nearest.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features), or a fitted estimator
+        The rows to link. An estimator stands for its training rows, and must have this metric.
+    n_neighbors : int
+        How many links each row gets.
+    mode
+        As in `KNeighborsTransformer`.
+    include_self : bool or "auto", default=False
+        Whether a row can be its own neighbour. With "auto" it can in "connectivity" mode alone.
+    metric, p, metric_params, n_jobs
+        As in `NearestNeighbors`.
+    """
+    search = _search_of(X, KNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params)
+    queries = _own_rows(search, "kneighbors", X) if _includes_self(mode, include_self) else None
+    return search.kneighbors_graph(queries, n_neighbors, mode)
+
+
+def radius_neighbors_graph(
+    X: Any,
+    radius: float,
+    *,
+    mode: str = "connectivity",
+    metric: Any = "minkowski",
+    p: float | None = 2,
+    metric_params: dict[str, Any] | None = None,
+    include_self: bool | str = False,
+    n_jobs: int | None = None,
+) -> Any:
+    """Return a CSR matrix that links each row of X to all within `radius`.
+
+    Parameters
+    ----------
+    radius : float
+        The greatest distance at which two rows are linked.
+    X, mode, include_self, metric, p, metric_params, n_jobs
+        As in `kneighbors_graph`.
+    """
+    search = _search_of(
+        X, RadiusNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params
+    )
+    included = _includes_self(mode, include_self)
+    queries = _own_rows(search, "radius_neighbors", X) if included else None
+    return search.radius_neighbors_graph(queries, radius, mode)
+
+
+def sort_graph_by_row_values(
+    graph: Any, copy: bool = False, warn_when_not_sorted: bool = True
+) -> Any:
+    """Return a sparse graph as CSR, with each row's entries in order of distance.
+
+    scikit-learn's estimators want that order. nearkin's take a graph in any.
+
+    Parameters
+    ----------
+    graph : sparse matrix of shape (n_queries, n_samples)
+        Each row holds the distances to some neighbours.
+    copy : bool, default=False
+        False sorts the graph in place, which only CSR allows.
+    warn_when_not_sorted : bool, default=True
+        Give an `EfficiencyWarning` if the graph was not in order already.
+    """
+    import sklearn.neighbors  # Slow to import, and needed for nothing else.
+
+    return sklearn.neighbors.sort_graph_by_row_values(graph, copy, warn_when_not_sorted)
+
+
+def _search_of(X: Any, kind: type, n_jobs: int | None, **settings: Any) -> Any:
+    if not isinstance(X, kind):
+        return NearestNeighbors(n_jobs=n_jobs, **settings).fit(X)
+    for name, value in settings.items():
+        if (own := getattr(X, name)) is not value and not np.array_equal(own, value):
+            raise ValueError(
+                f"Got {value} for {name}, while the estimator has {own} for the same parameter. "
+                "Pass the estimator's value."
+            )
+    return X
+
+
+def _includes_self(mode: str, include_self: Any) -> bool:
+    parameters.check_mode(mode)
+    if isinstance(include_self, bool | np.bool_):
+        return bool(include_self)
+    parameters.check_choice("include_self", include_self, ["auto"], ", True or False")
+    return mode == "connectivity"
+
+
+def _own_rows(search: NeighborsBase, method: str, X: Any) -> Any:
+    """Return the training rows as queries that may find themselves."""
+    if search._is_sharded:
+        return X if is_dask(X) else refuse("stand for those rows")
+    queries = search._queries(None)._replace(own_rows=None)
+    is_ours = not (is_overridden(search, method) or is_overridden(search, f"{method}_graph"))
+    return queries if is_ours else queries.rows
+
+
+class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UpdatableSearch):
+    @property
+    def _n_features_out(self) -> int:
+        fitted = self._require_fitted()
+        return fitted.numbering.count(fitted.index)  # Removed rows keep their columns.
+
+
+class KNeighborsTransformer(_GraphTransformer, KNeighborsMixin):
+    """Turns rows into a sparse graph of their nearest training rows.
+
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+        Whether the graph's entries are distances, or ones.
+    n_neighbors : int, default=5
+        How many training rows each row is linked to. In "distance" mode one more is stored, since
+        a training row is its own nearest.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_, row_numbers_
+        As in `NearestNeighbors`.
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
+        self.mode, self.n_neighbors = mode, n_neighbors
+
+    def transform(self, X: Any) -> Any:
+        """Return a CSR matrix of shape (n_queries, n_samples_fit), each row sorted by distance."""
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+
+class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
+    """Turns rows into a sparse graph of the training rows within a radius.
+
+    Parameters
+    ----------
+    mode
+        As in `KNeighborsTransformer`.
+    radius : float, default=1.0
+        A row is linked to the training rows at this distance or nearer.
+    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `NearestNeighbors`.
+
+    Attributes
+    ----------
+    algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
+        As in `NearestNeighbors`.
+    n_samples_fit_, recall_, row_numbers_
+        As in `NearestNeighbors`.
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        )
+        self.mode, self.radius = mode, radius
+
+    def transform(self, X: Any) -> Any:
+        """Return a CSR matrix of shape (n_queries, n_samples_fit), each row sorted by distance."""
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)

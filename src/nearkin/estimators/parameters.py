@@ -10,11 +10,10 @@ import numpy as np
 from sklearn.metrics import DistanceMetric
 from sklearn.utils import check_random_state
 
-from nearkin.indexes.approximate.choose import APPROXIMATE
-from nearkin.indexes.choose import ALGORITHMS
-from nearkin.indexes.recipe import Recipe
-from nearkin.metrics.catalogue import ALIASES, entry_for
-from nearkin.runtime.memory import Array
+from nearkin._runtime.memory import Array
+from nearkin.index.exact import ALGORITHMS
+from nearkin.index.factory import APPROXIMATE, Recipe
+from nearkin.metrics.registry import ALIASES, entry_for
 
 UNSAVED = "not saved: "  # In a loaded model, this starts what stands in for a parameter's object.
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}

@@ -8,16 +8,17 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from nearkin._core.params import Request
+from nearkin._core.rows import dense, spread_sample
 from nearkin.estimators import parameters
-from nearkin.estimators.base import Fitted, NeighborsBase
-from nearkin.indexes.approximate.calibrated import recalls
-from nearkin.indexes.approximate.choose import APPROXIMATE, KINDS
-from nearkin.indexes.approximate.probing import PROBES
-from nearkin.indexes.base import Index, dense, spread_sample
-from nearkin.indexes.recipe import Recipe
-from nearkin.indexes.sharded import Sharded
-from nearkin.indexes.updates import Updated, count_live
-from nearkin.neighbors import Request
+from nearkin.estimators.base import NeighborsBase
+from nearkin.estimators.state import Fitted
+from nearkin.index.approximate import PROBES
+from nearkin.index.base import Index
+from nearkin.index.calibration import recalls
+from nearkin.index.delta import Updated, count_live
+from nearkin.index.factory import APPROXIMATE, KINDS, Recipe
+from nearkin.index.sharded import Sharded
 
 
 class LiveParameters(BaseEstimator):

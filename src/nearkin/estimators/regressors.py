@@ -8,16 +8,14 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
-from nearkin.estimators.base import Fitted
-from nearkin.estimators.explaining.mixins import ExplainedRegressor
-from nearkin.estimators.inputs import computed, computed_beside
-from nearkin.estimators.targets import Numbers, check_outputs, read_multiplicities, read_numbers
-from nearkin.estimators.updating import can_grow
+from nearkin._runtime.memory import Array, appended
+from nearkin.data.arrays import computed, computed_beside
+from nearkin.data.targets import Numbers, check_outputs, read_multiplicities, read_numbers
+from nearkin.estimators.explaining import ExplainedRegressor
+from nearkin.estimators.state import Fitted
+from nearkin.estimators.updates import can_grow
+from nearkin.estimators.votes import Ballot, Weighting, weighted_deviations, weighted_means
 from nearkin.estimators.voting import KVoting, RadiusVoting
-from nearkin.indexes.growth import appended
-from nearkin.rules.means import weighted_deviations, weighted_means
-from nearkin.rules.weights import Ballot, Weighting
-from nearkin.runtime.memory import Array
 
 
 class _Regressor(RegressorMixin, ExplainedRegressor):

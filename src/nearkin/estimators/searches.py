@@ -7,12 +7,14 @@ import numpy as np
 import scipy.sparse
 import sklearn
 
+from nearkin._core.neighbors import Neighbors, starts_of
+from nearkin._core.params import Request
+from nearkin.data.arrays import is_dask
 from nearkin.estimators import parameters
-from nearkin.estimators.base import Fitted, NeighborsBase, Queries
-from nearkin.estimators.inputs import is_dask
-from nearkin.indexes.sharded import refuse
-from nearkin.indexes.updates import count_live
-from nearkin.neighbors import Neighbors, Request, starts_of
+from nearkin.estimators.base import NeighborsBase
+from nearkin.estimators.state import Fitted, Queries
+from nearkin.index.delta import count_live
+from nearkin.index.sharded import refuse
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _OWN_METHODS: set[Callable[..., Any]] = set()

@@ -5,15 +5,15 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from nearkin.estimators.columns import column_names
-from nearkin.estimators.inputs import as_rows, is_dask
+from nearkin._core.neighbors import Neighbors
+from nearkin._core.rows import Rows
+from nearkin._runtime.memory import Array
+from nearkin.data.arrays import as_rows, is_dask
+from nearkin.data.frames import column_names
 from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.estimators.parameters import check_count, effective_metric
-from nearkin.metrics.angles import check_latitude_first
-from nearkin.metrics.base import Rows
-from nearkin.metrics.catalogue import VALID_METRICS
-from nearkin.neighbors import Neighbors
-from nearkin.runtime.memory import Array
+from nearkin.metrics.angular import check_latitude_first
+from nearkin.metrics.registry import VALID_METRICS
 
 
 class _Tree:

@@ -8,8 +8,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from nearkin._core.identical import distinct_rows, has_many_repeats
+from nearkin._core.neighbors import TOLERANCE, Neighbors, ask_again
+from nearkin._core.params import Request
+from nearkin._core.rows import Rows
+from nearkin._runtime.memory import Array
 from nearkin.estimators import parameters
-from nearkin.estimators.base import Fitted, Queries
 from nearkin.estimators.searches import (
     KNeighborsMixin,
     RadiusNeighborsMixin,
@@ -17,15 +21,11 @@ from nearkin.estimators.searches import (
     as_places,
     asks_override,
 )
-from nearkin.estimators.updating import Updatable
-from nearkin.indexes.base import Index
-from nearkin.indexes.repeats import has_many_repeats
-from nearkin.indexes.updates import count_live
-from nearkin.metrics.base import Rows
-from nearkin.neighbors import TOLERANCE, Neighbors, Request, ask_again
-from nearkin.rules.copies import distinct_rows
-from nearkin.rules.weights import Ballot, Weighting, portions, totals, weigh
-from nearkin.runtime.memory import Array
+from nearkin.estimators.state import Fitted, Queries
+from nearkin.estimators.updates import Updatable
+from nearkin.estimators.votes import Ballot, Weighting, portions, totals, weigh
+from nearkin.index.base import Index
+from nearkin.index.delta import count_live
 
 
 class Supplied(NamedTuple):

@@ -3,21 +3,24 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
+from nearkin._compile.decorators import Step, kernel
+from nearkin._compile.simd import natural, prefetch, smaller
+from nearkin._core.neighbors import Neighbors
+from nearkin._core.rows import Rows, largest_magnitude, prefetch_row
+from nearkin._runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
+from nearkin._runtime.record import Record, cached_property, expect, expect_within
 from nearkin.metrics.formulas import Formula
-from nearkin.metrics.references import Reference, as_doubles, direct, reworked
-from nearkin.metrics.sparse import measure_sparse
-from nearkin.neighbors import Neighbors
-from nearkin.runtime.compiler import Step, inline, kernel
-from nearkin.runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
-from nearkin.runtime.record import Record, cached_property
-from nearkin.simd import natural, prefetch, smaller
-
-Rows: TypeAlias = Any  # A C-ordered array, or a CSR matrix with sorted columns.
+from nearkin.metrics.references import (
+    Reference,
+    as_doubles,
+    direct,
+    measure_sparse,
+    reworked,
+)
 
 ROUNDING = 2.0**-52  # Twice the relative error of one float64 operation.
 _MANY_QUERIES = 1024
@@ -101,13 +104,6 @@ class Metric(Record):
             raise ValueError(f"a metric has {self.width} columns")
 
 
-def largest_magnitude(rows: Rows) -> float:
-    """Return the largest absolute value, ignoring NaN."""
-    rows = rows.data if scipy.sparse.issparse(rows) else rows
-    top, bottom = (ufunc.reduce(rows, axis=None, initial=0) for ufunc in (np.fmax, np.fmin))
-    return max(float(top), -float(bottom))
-
-
 def check_magnitude(rows: Array, metric: str) -> None:
     """Refuse values whose sums would overflow, for a metric that does not rescale them."""
     if rows.dtype == np.float64 and (peak := largest_magnitude(rows)) > 1e250:
@@ -142,7 +138,10 @@ def _measure(
             pairs.distances[natural(pair)] = math.inf if math.isnan(result) else result
 
 
-@inline
-def prefetch_row(row: Array) -> None:
-    for column in range(0, len(row), CACHE_LINE // row.itemsize):
-        prefetch(row, column)
+@dataclass(frozen=True, eq=False)
+class _Weighted(Metric):
+    shares: Array  # The columns' weights, which total about 1.
+
+    def verify(self) -> None:
+        expect(self.shares, np.float64, (self.width,), "shares")
+        expect_within(self.shares, 0, 1, "shares")

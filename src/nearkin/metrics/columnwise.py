@@ -1,16 +1,21 @@
-"""Metrics that compare rows column by column and are not norms."""
+"""Metrics under the rarer parameters that scikit-learn passes on to SciPy or to its own code.
+
+Metrics that compare rows column by column and are not norms.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from nearkin._core.rows import Rows
+from nearkin._runtime.memory import Array
+from nearkin._runtime.record import cached_property, expect
 from nearkin.metrics import formulas
-from nearkin.metrics.base import Geometry, Metric, Rows, check_magnitude
-from nearkin.metrics.norms import rescaled, stretch
-from nearkin.metrics.references import Plain, Reference, Stretched
-from nearkin.runtime.memory import Array
-from nearkin.runtime.record import cached_property, expect
+from nearkin.metrics.base import Geometry, Metric, _Weighted, check_magnitude
+from nearkin.metrics.minkowski import rescaled, stretch
+from nearkin.metrics.references import Plain, Reference, Stretched, distance
 
 # The weights of `formulas.Overlap`, for each boolean metric but Yule's.
 OVERLAPS = {
@@ -134,3 +139,83 @@ def is_binary(rows: Array) -> bool:
 
 def _bit_geometry(formula: formulas.Formula) -> Geometry:
     return Geometry(formula, boxes=False, balls=False, packed=True)
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedCounts(_Weighted):
+    """Hamming, or one of the boolean family, with a column counted by its weight."""
+
+    name: str
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return Boolean(self.width, "matching").geometry
+
+    def prepare_queries(self, queries: Array) -> tuple[Array, float]:
+        return queries, math.inf  # Bits say nothing of weights, so every row is measured.
+
+    @cached_property
+    def reference(self) -> Reference:
+        if self.name == "hamming":
+            return _WeightedMismatches(self.shares)
+        whole = float(self.shares.cumsum()[-1])  # In the kernel's order, so that it cancels.
+        if self.name == "yule":
+            return _WeightedTruths(formulas.Yule(whole), self.shares)
+        return _WeightedTruths(formulas.Overlap(whole, *OVERLAPS[self.name]), self.shares)
+
+
+class _WeightedMismatches(NamedTuple):
+    shares: Array
+
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+        total = 0.0
+        for column in range(len(a)):
+            total += self.shares[column] * (a[column] != b[column])
+        return total
+
+
+class _WeightedTruths(NamedTuple):
+    formula: formulas.Formula
+    shares: Array
+
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+        both = left = right = 0.0
+        for column in range(len(a)):
+            in_a, in_b, share = a[column] != 0, b[column] != 0, self.shares[column]
+            both, left, right = (
+                both + share * in_a * in_b,
+                left + share * in_a,
+                right + share * in_b,
+            )
+        return formulas.finish(self.formula, (both, left, right))
+
+
+@dataclass(frozen=True, eq=False)
+class MarkedGaps(NanEuclidean):
+    """`NanEuclidean` in which a number also marks a gap, or whose root is not taken."""
+
+    marker: float
+    squared: bool
+
+    @cached_property
+    def reference(self) -> Reference:
+        return _Unmarked(rescaled(self.geometry.formula, 2), self.marker, self.squared)
+
+    def prepare(self, rows: Array) -> tuple[Array, float]:
+        return np.where(rows == self.marker, np.nan, rows), 0.0
+
+    def to_geometry(self, distances: Array) -> Array:
+        return np.sqrt(distances) if self.squared else distances
+
+
+class _Unmarked(NamedTuple):
+    norm: Reference
+    marker: float
+    squared: bool
+
+    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+        for column in range(len(a)):
+            if a[column] == self.marker or b[column] == self.marker:
+                b[column] = math.nan
+        result = distance(self.norm, a, b, spare)
+        return result * result if self.squared else result

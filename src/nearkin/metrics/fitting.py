@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nearkin.runtime.forks import delaying_forks
-from nearkin.runtime.memory import Array
-from nearkin.runtime.threads import spans
+from nearkin._runtime.forks import delaying_forks
+from nearkin._runtime.memory import Array
+from nearkin._runtime.threads import spans
 
 Summary = TypeVar("Summary")
 

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nearkin.runtime.compiler import inline, method
-from nearkin.runtime.memory import Array
-from nearkin.simd import (
+from nearkin._compile.decorators import inline, method
+from nearkin._compile.simd import (
     Vec,
     convert,
     lane_max,
@@ -28,6 +27,7 @@ from nearkin.simd import (
     sqrt,
     where,
 )
+from nearkin._runtime.memory import Array
 
 Formula: TypeAlias = Any
 Total: TypeAlias = Any  # A vector or a tuple of them.

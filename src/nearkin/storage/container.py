@@ -1,23 +1,30 @@
 """The bytes of a model file: a preamble, a JSON header and aligned arrays, all under checksums.
 
 docs/saving.md gives the format.
+
+Replacing a file in one step, so that a failure or a kill leaves the old one whole.
 """
 
+import contextlib
+import errno
 import json
 import math
 import mmap
 import os
 import re
+import secrets
+import stat
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import xxhash
 
-from nearkin.runtime.mapped import watched
-from nearkin.runtime.memory import Array, aligned_zeros, check_fits, frozen
-from nearkin.runtime.threads import run_all, spans, thread_count
+from nearkin._runtime.mapped import watched
+from nearkin._runtime.memory import Array, aligned_zeros, check_fits, frozen
+from nearkin._runtime.threads import run_all, spans, thread_count
 
 MAGIC = b"\x89NEARKIN"
 FORMAT = 2
@@ -25,11 +32,49 @@ ALIGNMENT = 64
 PIECE_BYTES = 1 << 24  # Each piece of an array has its own checksum, so threads can share one.
 _EMPTY_CELLS = 1 << 20
 _SHORT_LIST_BYTES = 1 << 16  # Never mapped, so that such as `classes_` outlast the file.
-
 # Magic, format, the file's size and the header's; then a checksum of these and the header.
 _FIELDS, _CHECKSUM = struct.Struct("<8sQQQ"), struct.Struct("<Q")
 _PREAMBLE_BYTES = _FIELDS.size + _CHECKSUM.size
 _DTYPES = re.compile(r"\|[biu]1|<([iuf][248]|c8|c16|[Mm]8(\[\d*[A-Za-z]+\])?)|(\|S|<U)[1-9]\d{0,8}")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Yield a new file, which takes the place and permissions of `path` if the block finishes."""
+    target = Path(os.path.realpath(path))  # A link goes on pointing at the model.
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{os.fspath(path)!r} is a folder or a device. Give the name of a file.")
+    if target.exists() and not os.access(target, os.W_OK):  # A rename would not ask.
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
+    mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with open(
+            draft, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)
+        ) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if mode is not None:
+            draft.chmod(mode)
+        os.replace(draft, target)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        if isinstance(error, OSError) and error.errno:  # Name the caller's file, not the draft.
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make the new name survive a power cut, on the systems that can open a folder."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 class ModelFileError(ValueError):

@@ -1,26 +1,37 @@
-"""From a file's tree and arrays to a model, trusting nothing that the file says."""
+"""Opening one file, and saying what is wrong with it.
 
+From a file's tree and arrays to a model, trusting nothing that the file says.
+"""
+
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from nearkin.estimators.inputs import check_finite
+import nearkin
+from nearkin._core.rows import MOST_ROWS, Rows
+from nearkin._runtime.memory import Array
+from nearkin.data.arrays import check_finite
 from nearkin.estimators.trees import BallTree, KDTree
-from nearkin.indexes.base import Index
-from nearkin.indexes.choose import MOST_ROWS
-from nearkin.indexes.recipe import Recipe
-from nearkin.metrics.base import Metric, Rows
-from nearkin.metrics.given import Precomputed
-from nearkin.runtime.memory import Array
+from nearkin.index.base import Index
+from nearkin.index.factory import Recipe
+from nearkin.metrics.base import Metric
+from nearkin.metrics.supplied import Precomputed
 from nearkin.storage import container
-from nearkin.storage.encoding import LAYOUT
-from nearkin.storage.fields import check_field
-from nearkin.storage.names import UnknownNameError, enum_member, model_named, record_named
-from nearkin.storage.scalars import SCALARS
+from nearkin.storage.container import ModelFileError
+from nearkin.storage.encoding import LAYOUT, SCALARS
+from nearkin.storage.schema import (
+    UnknownNameError,
+    check_field,
+    enum_member,
+    model_named,
+    record_named,
+)
 
 _SPARSE = ("csr_matrix", "csr_array", "csc_matrix", "csc_array")
 _ROW_TYPES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
@@ -182,3 +193,32 @@ def _check_rows(rows: Rows, metric: Metric) -> None:
         raise ValueError(f"the rows are {rows.dtype} {rows.shape}")
     if width != metric.width or (isinstance(metric, Precomputed) and width != size):
         raise ValueError(f"the rows have shape {rows.shape}, but the metric takes {metric.width}")
+
+
+@contextlib.contextmanager
+def opened(path: str | os.PathLike[str], mmap: bool) -> Iterator[container.Contents]:
+    """Yield a file's checked contents. An error in decoding them is blamed on the file."""
+    with open(os.fspath(path), "rb") as file:
+        try:
+            contents = container.read(file, mmap)
+            for number in range(len(contents.arrays)):
+                container.check(contents, number)
+            yield contents
+        except (OSError, MemoryError, ImportError, Warning):
+            raise  # These are about the machine, not the file.
+        except Exception as error:  # A header can be wrong in any way, and so raise anything.
+            if isinstance(error, ModelFileError) and error.__cause__:
+                raise  # It names a shard's file already.
+            raise ModelFileError(f"{os.fspath(path)!r} {_complaint(error)}") from error
+
+
+def _complaint(error: Exception) -> str:
+    if isinstance(error, ModelFileError):
+        return str(error)
+    if isinstance(error, UnknownNameError):
+        return (
+            f"was saved by a newer nearkin than this {nearkin.__version__}: it holds {error}. "
+            "Upgrade nearkin."
+        )
+    detail = error if type(error) is ValueError else f"its header is malformed ({error!r})"
+    return f"was altered after it was saved: {detail}. Restore it, or save the model again."

@@ -1,37 +1,123 @@
-"""From a model to a tree of JSON values and a list of arrays. `decoding` is the way back."""
+"""From a model to a tree of JSON values and a list of arrays. `decoding` is the way back.
+
+The single values, beyond JSON's own, that labels, categories and column names can be.
+
+Each is taken apart into simpler values, and put together again by its own constructor.
+"""
 
 import contextlib
 import dataclasses
+import datetime
+import decimal
 import enum
+import fractions
+import importlib
 import math
-from collections.abc import Iterable
-from typing import Any
+import uuid
+import zoneinfo
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from nearkin._runtime.memory import Array
+from nearkin._runtime.record import Record
 from nearkin.estimators.parameters import UNSAVED
 from nearkin.estimators.trees import BallTree, KDTree
-from nearkin.estimators.updating import Compacting
-from nearkin.indexes.base import Index
-from nearkin.indexes.deferred import Deferred
-from nearkin.indexes.sharded import Sharded
-from nearkin.indexes.updates import recipe_of
-from nearkin.metrics.given import Function
-from nearkin.runtime.memory import Array
-from nearkin.runtime.record import Record
+from nearkin.estimators.updates import Compacting
+from nearkin.index.base import Index
+from nearkin.index.delta import recipe_of
+from nearkin.index.exact import Deferred
+from nearkin.index.sharded import Sharded
+from nearkin.metrics.supplied import Function
 from nearkin.storage.container import is_portable
-from nearkin.storage.fields import check_field
-from nearkin.storage.names import enum_member, model_name, record_name
-from nearkin.storage.scalars import SCALARS, scalar_tag
+from nearkin.storage.schema import check_field, enum_member, model_name, record_name
 
 # Raise this when the arrays of any index change their meaning. Files that hold another layout
 # then have their indexes rebuilt from the rows.
 LAYOUT = 1
-
 # Only `fit` reads these parameters, so a model works without the objects that they can hold.
 # An estimator lists any more in `_unsaved_parameters`.
 _FIT_ONLY = ("cv", "scoring", "random_state")
+
+
+class Scalar(NamedTuple):
+    type_name: str  # The top package and the class, so that pandas need not be imported to look.
+    split: Callable[[Any], tuple[Any, ...]]
+    join: Callable[..., Any]
+
+
+def _pandas() -> Any:
+    return importlib.import_module("pandas")
+
+
+def _clock(value: Any) -> tuple[Any, ...]:
+    return value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold
+
+
+def _from_clock(kind: Any) -> Callable[..., Any]:
+    return lambda text, zone, fold: kind.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+
+
+def _timestamp(instant: Any, zone: Any) -> Any:
+    stamp = _pandas().Timestamp(instant)
+    if zone is None:
+        return stamp
+    # Given a name, pandas would open any file as a time zone.
+    if not isinstance(zone, datetime.tzinfo):
+        raise ValueError(f"{zone!r} is not a time zone")
+    return stamp.tz_localize("UTC").tz_convert(zone)
+
+
+SCALARS = {
+    "float": Scalar("builtins.float", lambda value: (repr(value),), float),
+    "complex": Scalar("builtins.complex", lambda value: (value.real, value.imag), complex),
+    "bytes": Scalar("builtins.bytes", lambda value: (value.hex(),), bytes.fromhex),
+    "range": Scalar("builtins.range", lambda value: (value.start, value.stop, value.step), range),
+    "decimal": Scalar("decimal.Decimal", lambda value: (str(value),), decimal.Decimal),
+    "fraction": Scalar(
+        "fractions.Fraction",
+        fractions.Fraction.as_integer_ratio,
+        lambda top, bottom: fractions.Fraction(top, bottom or 0),
+    ),
+    "uuid": Scalar("uuid.UUID", lambda value: (str(value),), uuid.UUID),
+    "date": Scalar("datetime.date", lambda value: (str(value),), datetime.date.fromisoformat),
+    "time": Scalar("datetime.time", _clock, _from_clock(datetime.time)),
+    "datetime": Scalar("datetime.datetime", _clock, _from_clock(datetime.datetime)),
+    "timedelta": Scalar(
+        "datetime.timedelta",
+        lambda value: (value.days, value.seconds, value.microseconds),
+        datetime.timedelta,
+    ),
+    "offset": Scalar("datetime.timezone", lambda zone: (zone.utcoffset(None),), datetime.timezone),
+    "zone": Scalar("zoneinfo.ZoneInfo", lambda zone: (zone.key,), zoneinfo.ZoneInfo),
+    "pandas.NA": Scalar("pandas.NAType", lambda _: (), lambda: _pandas().NA),
+    "pandas.NaT": Scalar("pandas.NaTType", lambda _: (), lambda: _pandas().NaT),
+    "pandas.Timestamp": Scalar(
+        "pandas.Timestamp", lambda value: (value.to_datetime64(), value.tzinfo), _timestamp
+    ),
+    "pandas.Timedelta": Scalar(
+        "pandas.Timedelta",
+        lambda value: (value.to_timedelta64(),),
+        lambda length: _pandas().Timedelta(length),
+    ),
+    "pandas.Interval": Scalar(
+        "pandas.Interval",
+        lambda value: (value.left, value.right, value.closed),
+        lambda left, right, closed: _pandas().Interval(left, right, closed),
+    ),
+    "pandas.Period": Scalar(
+        "pandas.Period",
+        lambda value: (value.ordinal, value.freqstr),
+        lambda ordinal, freq: _pandas().Period(ordinal=ordinal, freq=freq),
+    ),
+}
+_TAGS = {scalar.type_name: tag for tag, scalar in SCALARS.items()}
+
+
+def scalar_tag(kind: type) -> str | None:
+    return _TAGS.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}")
 
 
 class UnsavableError(TypeError):

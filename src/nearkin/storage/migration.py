@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin.runtime.memory import Array, frozen
+from nearkin._runtime.memory import Array, frozen
 from nearkin.storage.container import Contents
 
 # The fields that hold a value for each row, by record.

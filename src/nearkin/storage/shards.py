@@ -9,16 +9,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nearkin.estimators.base import Fitted
-from nearkin.estimators.cluster.values import Values
-from nearkin.indexes.sharded import Extent, Outline, Sharded
+from nearkin.distributed.collections import Values
+from nearkin.estimators.state import Fitted
+from nearkin.index.sharded import Extent, Outline, Sharded
 from nearkin.metrics.base import Metric
 from nearkin.storage import container
-from nearkin.storage.atomic import replacing
-from nearkin.storage.container import ModelFileError
-from nearkin.storage.decoding import ModelDecoder
+from nearkin.storage.container import ModelFileError, replacing
+from nearkin.storage.decoding import ModelDecoder, opened
 from nearkin.storage.encoding import ModelEncoder
-from nearkin.storage.reading import opened
 
 _SHARD_NAME = re.compile(r"[0-9a-f]{32}-\d+\.shard")
 _SHARED = "The client and every worker must see the same folder under the same path."

@@ -10,11 +10,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearkin.runtime.memory import Array
-from nearkin.runtime.record import cached_property
-from nearkin.tables import dates, labels, numbers
-from nearkin.tables.cells import are_gaps, as_text, run_together, spell, tidy_all
-from nearkin.tables.plain import looks_plain, read_plain
+from nearkin._runtime.memory import Array
+from nearkin._runtime.record import cached_property
+from nearkin.tables import dates, numbers
+from nearkin.tables.cells import (
+    are_gaps,
+    as_text,
+    gap_words,
+    respell,
+    run_together,
+    spell,
+    tidy_all,
+    usual_spellings,
+)
+from nearkin.tables.numbers import looks_plain, read_plain
 from nearkin.tables.source import TEXT, Cells
 
 _NUMBERS_PER_STRAY = 5  # Fewer, and the column is categories such as 1, 2, 3+.
@@ -156,8 +165,8 @@ def _as_fits(cells: _Cells, habits: Habits) -> TypedColumn:
         if cells.few_strays(column := _as_numbers(cells, ColumnType("number"), habits)):
             return column
         not_number = int(column.strays[0]) if len(cells.filled) > 20 else None
-    gaps = labels.gap_words(cells.filled, habits.gaps)
-    spellings = labels.usual_spellings(cells.texts, np.bincount(cells.codes))
+    gaps = gap_words(cells.filled, habits.gaps)
+    spellings = usual_spellings(cells.texts, np.bincount(cells.codes))
     column = _as_text(cells, ColumnType("text", gaps=gaps, spellings=spellings), habits)
     return replace(column, not_number=not_number)
 
@@ -231,7 +240,7 @@ def _as_booleans(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColum
 
 
 def _as_text(cells: _Cells, known: ColumnType, habits: Habits) -> TypedColumn:
-    usual = labels.respell(cells.texts, known.spellings)
+    usual = respell(cells.texts, known.spellings)
     is_gap = pc.is_in(cells.texts, pa.array(known.gaps, TEXT))
     changed = pc.and_not(pc.not_equal(usual, cells.texts), is_gap)
     respelled = np.flatnonzero(np.asarray(changed).take(cells.codes)) if changed.true_count else ()

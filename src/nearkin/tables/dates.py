@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from nearkin.runtime.memory import Array
+from nearkin._runtime.memory import Array
 from nearkin.tables.cells import translated
 from nearkin.tables.source import Cells
 

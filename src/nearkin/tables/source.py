@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from nearkin.runtime.memory import Array
+from nearkin._runtime.memory import Array
 from nearkin.wording import listed, quoted
 
 Cells = Any  # A column: Arrow TEXT as written, or the Array of a format that has types.

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nearkin.runtime.memory import Array
-from nearkin.runtime.record import cached_property
-from nearkin.runtime.threads import run_all, thread_count
+from nearkin._runtime.memory import Array
+from nearkin._runtime.record import cached_property
+from nearkin._runtime.threads import run_all, thread_count
 from nearkin.tables.cells import as_text, name_key, tidy
 from nearkin.tables.columns import ColumnType, Habits, TypedColumn, read_column
 from nearkin.tables.source import Block, Cells, Note, Reading, Source, TableError

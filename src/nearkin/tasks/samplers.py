@@ -10,15 +10,20 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from nearkin._core.neighbors import Neighbors
+from nearkin._runtime.memory import Array, frozen
 from nearkin.estimators import parameters
-from nearkin.neighbors import Neighbors
-from nearkin.rules.synthesis import Parents, with_noisy_copies
-from nearkin.rules.votes import Electorate, winners
-from nearkin.rules.weights import Ballot
-from nearkin.runtime.memory import Array, frozen
-from nearkin.tasks.quotas import Direction
-from nearkin.tasks.resampling import Group, Job, Sampler
-from nearkin.tasks.specimens import Specimens, take
+from nearkin.estimators.votes import Ballot, Electorate, winners
+from nearkin.tasks.resampling import (
+    Direction,
+    Group,
+    Job,
+    Parents,
+    Sampler,
+    Specimens,
+    take,
+    with_noisy_copies,
+)
 
 _THREAD = threading.local()
 

@@ -1,0 +1,1 @@
+"""From Python functions to machine code. Kernels reach Numba only through this package."""

@@ -1,0 +1,137 @@
+"""What a search finds."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin._compile.decorators import kernel
+from nearkin._compile.simd import LANES, load_some, prefetch, store_some
+from nearkin._runtime.memory import Array, bulk_empty
+from nearkin._runtime.threads import run_all, spans
+
+# Totals over neighbours that are this close are equal: sums that tie on paper can differ in
+# their last bits.
+TOLERANCE = 2.0**-40
+_QUERIES_AHEAD = 8
+_ENTRIES_A_TOUCH = 1 << 21
+
+
+class Neighbors(NamedTuple):
+    """Each query's rows, ordered by (distance, row).
+
+    Query `q` owns `starts[q]:starts[q + 1]` of the two flat arrays.
+    """
+
+    starts: Array  # int64, one more than there are queries.
+    rows: Array  # int64
+    distances: Array  # float64
+
+    @property
+    def n_queries(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def counts(self) -> Array:
+        return self.starts[1:] - self.starts[:-1]
+
+    @property
+    def owners(self) -> Array:
+        """The query that each entry belongs to."""
+        return np.repeat(np.arange(self.n_queries), self.counts)
+
+    @property
+    def farthest(self) -> Array:
+        """Each query's last distance. It means nothing for a query without neighbours."""
+        return self.distances[self.starts[1:] - 1]
+
+    def trimmed(self) -> "Neighbors":
+        """Return these neighbours without any spare room after the last."""
+        size = self.starts[-1]
+        return Neighbors(self.starts, self.rows[:size], self.distances[:size])
+
+    def copy(self) -> "Neighbors":
+        """Return a trimmed copy."""
+        starts, rows, distances = self
+        if (size := starts.item(-1)) < len(rows):
+            rows, distances = rows[:size], distances[:size]
+        return Neighbors(starts.copy(), rows.copy(), distances.copy())
+
+    def kept(self, wanted: Array) -> "Neighbors":
+        """Return the entries that are flagged."""
+        return Neighbors(starts_of(wanted)[self.starts], self.rows[wanted], self.distances[wanted])
+
+    def split(self, values: Array) -> Array:
+        """Return an object array with each query's part of a value for each entry."""
+        parts = [values[first:end] for first, end in itertools.pairwise(self.starts.tolist())]
+        return np.fromiter(parts, object, self.n_queries)
+
+    def take(self, queries: Array) -> "Neighbors":
+        """Return the neighbours of some of the queries."""
+        starts = starts_of(self.counts[queries])
+        entries = _ranges(self.starts[queries], starts)
+        return Neighbors(starts, self.rows[entries], self.distances[entries])
+
+
+def starts_of(counts: Array) -> Array:
+    """Return where each of some consecutive runs starts, followed by where the last ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def _ranges(firsts: Array, starts: Array) -> Array:
+    return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
+
+
+def empty_neighbors(counts: Array) -> Neighbors:
+    """Return room for this many neighbours of each query."""
+    starts = starts_of(counts)
+    shape = (starts.item(-1),)
+    return Neighbors(starts, bulk_empty(shape, np.int64), bulk_empty(shape, np.float64))
+
+
+def map_pages(room: Neighbors, threads: int) -> None:
+    """Touch new room in order: scattered writes would map it all in one call, deaf to Ctrl-C."""
+    if len(room.rows) > _ENTRIES_A_TOUCH:
+        parts = spans(len(room.rows), _ENTRIES_A_TOUCH)
+        pages = [array[span][::512] for array in room[1:] for span in parts]
+        run_all(lambda some: some.fill(0), pages, threads)
+
+
+@kernel
+def copy_into(whole: Neighbors, places: Array, piece: Neighbors) -> None:
+    """Copy each query's neighbours in `piece` to its place in the flat arrays of `whole`."""
+    for query in range(len(places)):
+        if query + _QUERIES_AHEAD < len(places):
+            for line in (0, 8):
+                prefetch(whole.rows, places[query + _QUERIES_AHEAD] + line)
+                prefetch(whole.distances, places[query + _QUERIES_AHEAD] + line)
+        first, end = piece.starts[query], piece.starts[query + 1]
+        for at in range(first, end, LANES):
+            place, count = places[query] + at - first, end - at
+            store_some(whole.rows, place, count, load_some(piece.rows, at, count))
+            store_some(whole.distances, place, count, load_some(piece.distances, at, count))
+
+
+def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neighbors:
+    """Join (query numbers, their neighbours) pieces; a query named twice gets both lists."""
+    counts = np.zeros(n_queries, np.int64)
+    for queries, piece in pieces:
+        counts[queries] += piece.counts
+    whole = empty_neighbors(counts)
+    map_pages(whole, 1)
+    free = whole.starts[:-1].copy()
+    for queries, piece in pieces:
+        copy_into(whole, free[queries], piece)
+        free[queries] += piece.counts
+    return whole
+
+
+def ask_again(found: Neighbors, is_short: Array, search: Callable[[Array], Neighbors]) -> Neighbors:
+    """Replace the flagged queries' neighbours with what `search` finds, given their numbers."""
+    if not is_short.any():
+        return found
+    done, short = np.flatnonzero(~is_short), np.flatnonzero(is_short)
+    return assemble(found.n_queries, [(done, found.take(done)), (short, search(short))])

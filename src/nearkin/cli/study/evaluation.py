@@ -1,0 +1,144 @@
+"""A saved model's score on a file that has the answers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nearkin._runtime.memory import Array
+from nearkin.cli.study.saved import Saved
+from nearkin.cli.study.scores import Answers, Objective, Score, classify
+from nearkin.diagnosis.checkup import diagnose
+from nearkin.diagnosis.findings import Finding
+from nearkin.tables.cells import GAPS, folded
+from nearkin.tables.columns import ColumnType
+from nearkin.tables.reading import MissingColumnsError
+from nearkin.tables.source import Note, Reading
+from nearkin.tables.table import FileTable
+from nearkin.wording import listed, quoted
+
+_POSITIONS = re.compile(r"test row (\d+) is training row (\d+), counting from 0")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    n_rows: int
+    objective: Objective
+    score: Score
+    answers: Answers
+    notes: list[Note]
+    findings: list[Finding]
+
+
+def evaluate(
+    saved: Saved, path: Path, reading: Reading, target: str, objective: str | None
+) -> Evaluation:
+    model, has_classes = saved.model, hasattr(saved.model, "classes_")
+    truths, unused, findings = [], [], None
+    outputs: list[Sequence[Array]] = []
+    for table in _labelled(saved, path, reading, target):
+        X, y = saved.inputs(table), table.columns[target].values
+        findings = _compare(saved, table) if findings is None else findings
+        if (filled := pd.notna(y)).any():
+            outputs.append(
+                classify(model, X[filled]) if has_classes else [model.predict(X[filled])]
+            )
+            truths.append(y[filled])
+        unused += table.lines[~filled].tolist()
+    if not truths:
+        raise ValueError(f"{path}: {target!r} is empty in every row. Use `nearkin predict`.")
+    y, notes = np.concatenate(truths), table.source.notes
+    predicted, *shares = map(np.concatenate, zip(*outputs, strict=True))
+    if unused:
+        notes.append(Note(f"Left out {table.source.at(unused)}, where {quoted(target)} is empty."))
+    if has_classes:
+        answers = _answers(saved, y, predicted, shares[0], notes)
+    else:
+        answers = Answers(y.astype(float), predicted)
+    if objective is None and saved.origin.objective is not None:
+        goal = Objective(saved.origin.objective, saved.origin.positive)
+    else:
+        labels = y if answers.classes is None else answers.classes[answers.truth]
+        goal = Objective.named(objective, labels, has_classes)
+    goal = goal if goal.positive is None else replace(goal, positive=str(goal.positive))
+    return Evaluation(len(y), goal, goal.estimate(answers), answers, notes, findings or [])
+
+
+def _labelled(saved: Saved, path: Path, reading: Reading, target: str) -> Iterator[FileTable]:
+    try:
+        yield from saved.stream(path, reading, {target: _target_type(saved)})
+    except MissingColumnsError as error:
+        if error.names != [target]:
+            raise
+        raise ValueError(
+            f"{path} has no column {target!r} to check the predictions against. Name the true "
+            "answers with --target, or use `nearkin predict`."
+        ) from None
+
+
+def _target_type(saved: Saved) -> ColumnType:
+    before = saved.origin.target_type
+    if not hasattr(saved.model, "classes_"):
+        return before or ColumnType("number")
+    if before is not None and before.kind == "text":
+        return before
+    return ColumnType("text", gaps=tuple(GAPS))
+
+
+def _answers(saved: Saved, y: Array, predicted: Array, shares: Array, notes: list[Note]) -> Answers:
+    """Match the file's labels with the model's. Those that it never saw count as mistakes."""
+    known, before = [str(label) for label in saved.model.classes_], saved.origin.target_type
+    known += sorted(set(map(str, pd.unique(predicted))) - set(known))  # Any outlier label.
+    is_text = before.kind == "text" if before else saved.model.classes_.dtype.kind in "OU"
+    key = str if is_text else _value
+    places, new = {key(label): place for place, label in enumerate(known)}, list[str]()
+    codes, labels = pd.factorize(y)
+    for label in labels:
+        if key(label) not in places:
+            places[key(label)] = len(known) + len(new)
+            new.append(label)
+    if new:
+        names = listed([quoted(label) for label in new])
+        notes.append(Note(f"The model never saw the labels {names}, so it gets them all wrong."))
+    truth = np.array([places[key(label)] for label in labels])[codes]
+    answered = pd.Index(known).get_indexer(predicted.astype(str))
+    classes = np.array(known + new, object)
+    shares = np.pad(shares, ((0, 0), (0, len(classes) - shares.shape[1])))
+    order = np.argsort(classes)  # Scorers expect sorted classes.
+    ranks = np.argsort(order)
+    return Answers(ranks[truth], ranks[answered], shares[:, order], classes[order])
+
+
+def _value(label: str) -> Any:
+    """1 and 1.0 are one class, as are TRUE and true."""
+    try:
+        return float(label.replace(",", "."))
+    except ValueError:
+        return folded(label)
+
+
+def _compare(saved: Saved, table: FileTable) -> list[Finding]:
+    """Look among the first block for rows that were trained on, or are unlike any that were."""
+    if not hasattr(saved.model, "training_rows") or not hasattr(saved.model, "feature_names_in_"):
+        return []
+
+    def lines(found: re.Match[str]) -> str:
+        here, there = table.lines[[int(found[1])]], saved.model.row_numbers_[int(found[2])]
+        return f"{table.source.at(here)} is {saved.place_of(there)}"
+
+    categories = {each.name: "category" for each in saved.model.columns_ if each.kind == "category"}
+    X = saved.model.training_rows().astype(categories)
+    X_test, identifiers = saved.inputs(table).copy(), list(saved.model._fitted.table.identifiers)
+    X[X.columns[identifiers]] = X_test[X.columns[identifiers]] = (
+        None  # The model has not kept them.
+    )
+    findings = diagnose(X, model=saved.model, X_test=X_test)
+    return [
+        replace(finding, evidence=_POSITIONS.sub(lines, finding.evidence))
+        for finding in findings
+        if finding.kind in ("shared_rows", "unfamiliar")
+    ]

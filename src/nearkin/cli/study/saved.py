@@ -1,0 +1,135 @@
+"""A model file, with the notes that let it read new files as it read its own."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from nearkin._runtime.memory import Array
+from nearkin.cli.study.run import Study
+from nearkin.storage.files import ORIGIN, load_with_notes, save
+from nearkin.tables.columns import ColumnType
+from nearkin.tables.reading import stream_table
+from nearkin.tables.source import Reading, TableWarning
+from nearkin.tables.table import FileTable
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The table that a model was fitted on."""
+
+    types: dict[str, ColumnType]  # Of the columns that the model takes, in order.
+    names: list[str]  # Of all the file's columns.
+    has_header: bool
+    identifiers: tuple[str, ...] = ()
+    target: str | None = None
+    target_type: ColumnType | None = None
+    objective: str | None = None
+    positive: Any = None
+    file: str = "the training data"
+    unit: str = "row"
+    lines: Array | None = None
+
+
+@dataclass(frozen=True)
+class Saved:
+    model: Any
+    origin: Origin
+
+    def stream(
+        self, path: Path, reading: Reading, more: dict[str, ColumnType] | None = None
+    ) -> Iterator[FileTable]:
+        """Yield blocks of a file, with the model's columns and any `more`."""
+        origin, types = self.origin, self.origin.types | (more or {})
+        unlabelled = [name for name in origin.names if name != origin.target]
+        orders = origin.names, unlabelled, list(origin.types), list(types)
+        complete = [order for order in orders if set(order) >= set(types)]
+        return stream_table(path, types, reading, complete, origin.has_header)
+
+    def inputs(self, table: FileTable) -> Any:
+        """Return a block as the model takes it."""
+        X = table.frame[list(self.origin.types)]
+        return X if hasattr(self.model, "feature_names_in_") else X.to_numpy()
+
+    def pick(self, path: Path, reading: Reading, lines: list[int]) -> list[tuple[str, Any]]:
+        """Return the place and the inputs of the rows at some lines, or else of the first row."""
+        picked = {}
+        for table in self.stream(path, reading):
+            lines = lines or [table.lines[0]]
+            for line in np.intersect1d(lines, table.lines):
+                row = table.row_at(line)
+                picked[line] = table.source.at([line]), self.inputs(table)[row : row + 1]
+                for note in table.notes:
+                    warnings.warn(str(note), TableWarning, stacklevel=2)
+            if table.lines[-1] >= max(lines):
+                break
+        if missing := [line for line in lines if line not in picked]:
+            raise table.source.no_row_at(missing[0])
+        return [picked[line] for line in lines]
+
+    def line_of(self, row: int) -> str:
+        """Return where a training row was. A model saved from Python counts them from 0."""
+        if (lines := self.origin.lines) is None:
+            return str(row)
+        return str(lines[row]) if row < len(lines) else f"added {row - len(lines) + 1}"
+
+    def place_of(self, row: int) -> str:
+        """Return where a training row was, as part of a sentence."""
+        origin = self.origin
+        if origin.lines is not None and row >= len(origin.lines):
+            return f"row {row - len(origin.lines) + 1} of those added to the model"
+        return f"{origin.unit} {self.line_of(row)} of {origin.file}"
+
+
+def save_study(study: Study, path: Path) -> None:
+    problem, source = study.problem, study.problem.table.source
+    types = problem.table.types
+    origin = Origin(
+        types={name: types[name] for name in problem.X},
+        names=source.names,
+        has_header=source.has_header,
+        identifiers=tuple(name for name, why in problem.left_out.items() if why == "identifier"),
+        target=problem.target,
+        target_type=types[problem.target],
+        objective=study.objective.name,
+        positive=study.objective.positive,
+        file=source.path.name,
+        unit=source.unit,
+        lines=problem.lines,
+    )
+    save(study.model, path, notes={ORIGIN: asdict(origin)})
+
+
+def open_model(path: Path) -> Saved:
+    model, notes = load_with_notes(path)
+    predicts = hasattr(model, "__sklearn_tags__") and (is_classifier(model) or is_regressor(model))
+    if not predicts or getattr(model, "outputs_2d_", False):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}, which does not predict one column. Use it "
+            "from Python, with nearkin.load."
+        )
+    if ORIGIN not in notes:
+        return Saved(model, _implied_origin(model))
+    try:
+        origin = {each.name: notes[ORIGIN][each.name] for each in fields(Origin)}
+        origin["types"] = {name: ColumnType(**each) for name, each in origin["types"].items()}
+        origin["target_type"] = ColumnType(**origin["target_type"])
+    except (AttributeError, KeyError, TypeError):
+        raise ValueError(f"{path} has notes that this nearkin cannot read. Fit it again.") from None
+    return Saved(model, Origin(**origin))
+
+
+def _implied_origin(model: Any) -> Origin:
+    """A model saved from Python knows no more than its columns."""
+    has_names = hasattr(model, "feature_names_in_")
+    names = model.feature_names_in_ if has_names else np.arange(model.n_features_in_)
+    kinds = [column.kind for column in getattr(model, "columns_", ())] or ["number"] * len(names)
+    types = {
+        str(name): ColumnType("text" if kind == "category" else kind)
+        for name, kind in zip(names, kinds, strict=True)
+    }
+    return Origin(types, list(types), has_names)

@@ -1,0 +1,1 @@
+"""From what a caller passes to validated arrays, targets and typed tables."""

@@ -1,0 +1,1 @@
+"""Indexes: arrays that answer `search(queries, params)`. Each sits beside its own kernel."""

@@ -1,0 +1,378 @@
+"""Measuring a shortlist in two rounds, the likeliest k rows first.
+
+Their distances make a bound that is free of their codes' errors, which halves the margin. On wide
+rows, whose distances are much alike, that spares most of the others.
+
+The collector: for each query, the rows that no bound has yet ruled out.
+
+A traversal asks it for `bound` and hands it rows through `offer`. A top-k shortlist tightens
+its bound as rows arrive; a radius shortlist keeps the one it began with. docs/architecture.md
+proves that the rows left include every row of the answer.
+
+The least values seen so far: a few kept ascending, or many in a pool that is thinned.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from nearkin._compile.decorators import inline, kernel
+from nearkin._compile.simd import (
+    LANES,
+    Vec,
+    bits,
+    compress,
+    convert,
+    count_bits,
+    lane,
+    lane_max,
+    lane_numbers,
+    larger,
+    like,
+    load,
+    lowest_bit,
+    merge_lanes,
+    natural,
+    part,
+    shift_in,
+    smaller,
+    sort_lanes,
+    store,
+    where,
+)
+from nearkin._core.neighbors import Neighbors
+from nearkin._core.params import NO_RADII, Request
+from nearkin._runtime.memory import Array, aligned_empty, frozen
+
+_FEW_LANES = 2  # More than this are sorted and merged, not inserted one by one.
+_GROUPS_A_VALUE = 3  # With this many groups for each value wanted, few share a group.
+_NO_ROWS, _NO_FLAGS = frozen(np.empty(0, np.int64)), frozen(np.empty(0, np.bool_))
+MOST_ORDERED = 2 * LANES  # For a higher k, keeping the upper bounds in order is too slow.
+
+
+@inline
+def admit(ascending: Array, wanted: Vec, values: Vec) -> None:
+    """Put the wanted floats in their places, and drop as many of the largest."""
+    chosen = bits(wanted)
+    if count_bits(chosen) > _FEW_LANES:
+        carried, last = sort_lanes(where(wanted, values, math.inf)), len(ascending) - LANES
+        for at in range(0, last, LANES):
+            least, carried = merge_lanes(load(ascending, at), carried)
+            store(ascending, at, least)
+        store(ascending, last, merge_lanes(load(ascending, last), carried)[0])
+        return
+    while chosen:
+        insert(ascending, lane(values, lowest_bit(chosen)))
+        chosen &= chosen - 1
+
+
+@inline
+def admit_minima(ascending: Array, values: Array) -> None:
+    """Admit the least of each of some groups of the values: nearly the least of all, for less."""
+    n_groups = smaller(_GROUPS_A_VALUE * len(ascending), len(values))
+    for first in range(0, n_groups, LANES):
+        least = _group_minima(values, first, n_groups)
+        admit(ascending, least == least, least)
+
+
+@inline
+def rough_ceiling(values: Array, k: int, scratch: Array) -> Vec:
+    """Return a `ceiling` that is a little too high, for less. `scratch` is a vector longer."""
+    n_groups = smaller(-(-_GROUPS_A_VALUE * k // LANES) * LANES, len(values))
+    for first in range(0, n_groups, LANES):
+        store(scratch, first, _group_minima(values, first, n_groups))
+    return ceiling(scratch, n_groups, k)
+
+
+@inline
+def _group_minima(values: Array, first: int, n_groups: int) -> Vec:
+    least = load(values, first)
+    for at in range(first + n_groups, len(values), n_groups):
+        least = smaller(load(values, at), least)
+    return least
+
+
+@inline
+def insert(ascending: Array, value: Vec) -> None:
+    """Put one value in its place and drop the largest, without a branch on the data."""
+    before = like(load(ascending, 0), value)
+    for at in range(0, len(ascending), LANES):
+        held = load(ascending, at)
+        store(ascending, at, smaller(held, larger(shift_in(before, held), value)))
+        before = held
+
+
+@inline
+def ceiling(values: Array, count: int, k: int) -> Vec:
+    """Return a float32 of 0 or more that the least `k` of `values[:count]` are not above.
+
+    It is below the next where it can be. `values` has a spare vector.
+    """
+    nothing = like(load(values, 0), math.nan)
+    store(values, count, nothing)
+    lows, highs = like(nothing, math.inf), like(nothing, 0)
+    for at in range(0, count, LANES):
+        lows, highs = smaller(load(values, at), lows), larger(load(values, at), highs)
+    # Floats that are not negative are ordered like their bits.
+    low = np.float32(abs(lane_max(smaller(0 - lows, 0)))).view(np.int32) - 1
+    high = np.float32(lane_max(highs)).view(np.int32) + 0
+    while high - low > 1 and count > k:
+        middle, under = (low + high) // 2, 0
+        for at in range(0, count, LANES):
+            under += count_bits(bits(load(values, at) <= np.int32(middle).view(np.float32)))
+        low, high = (middle, high) if under < k else (low, middle)
+        if under == k:
+            break
+    return np.int32(high).view(np.float32) if count >= k else np.float32(math.inf)
+
+
+@inline
+def thin(pool: Array, count: int, k: int) -> Vec:
+    """Keep the least `k` of `pool[:count]`, and return their `ceiling`."""
+    top, kept = ceiling(pool, count, k), 0
+    for at in range(0, count, LANES):
+        values = load(pool, at)
+        store(pool, kept, compress(values < top, values))
+        kept += count_bits(bits(values < top))
+    pool[kept:k] = top
+    return top
+
+
+class Margin(NamedTuple):
+    """How far past the k-th upper bound, or the radius, a wanted row's lower bound can lie."""
+
+    gain: float  # The relative error.
+    errors: Array  # Each query's own absolute error, as float32.
+    slack: float  # The absolute error that they all have.
+    horizon: float  # Bounds beyond this may have overflowed, and rule nothing out.
+
+
+def exact_margin(n_queries: int) -> Margin:
+    """Return the margin for reference distances themselves: rounding keeps their order."""
+    return Margin(1.0, np.zeros(n_queries, np.float32), 0.0, math.inf)
+
+
+class Shortlist(NamedTuple):
+    k: int  # 0 for a radius search.
+    n_rows: int  # Higher row numbers are padding.
+    room: int  # For each query.
+    margin: Margin
+    radii: Array
+    own_rows: Array
+    hidden: Array
+    bounds: Array  # (queries,) A row whose lower bound is above this is out.
+    uppers: Array  # The least upper bounds so far: ascending, or else a pool with room for more.
+    pooled: Array  # (queries,) How many are in each pool.
+    counts: Array  # (queries,) It goes on counting when a query's room is full.
+    rows: Array  # (queries, room and one more vector)
+    lowers: Array
+    repeats: bool = False  # Whether a row may be offered to a query more than once.
+
+
+def new_shortlist(request: Request, n_rows: int, margin: Margin, room: int) -> Shortlist:
+    """Return a shortlist for a traversal to `clear`. `request.radii` are in its own units."""
+    n_queries, k = len(margin.errors), request.k
+    k *= k < n_rows
+    n_uppers = k if k <= MOST_ORDERED else k + k // 4 + 2 * LANES
+    return Shortlist(
+        k,
+        n_rows,
+        room,
+        margin,
+        NO_RADII if request.radii is None else frozen(request.radii),
+        _NO_ROWS if request.own_rows is None else frozen(request.own_rows),
+        _NO_FLAGS if request.hidden is None else frozen(request.hidden),
+        np.empty(n_queries, np.float32),
+        aligned_empty((n_queries, -(-n_uppers // LANES) * LANES), np.float32),
+        np.empty(n_queries, np.int64),
+        np.empty(n_queries, np.int64),
+        np.empty((n_queries, room + LANES), np.int32),
+        np.empty((n_queries, room + LANES), np.float32),
+    )
+
+
+def new_pairs(shortlist: Shortlist) -> Neighbors:
+    """Return room for all that `gather` may find."""
+    # One buffer outweighs a sheet's others, so the allocator keeps them all for the next call.
+    rows, distances = np.empty((2, shortlist.rows.size), np.int64)
+    return Neighbors(np.empty(len(shortlist.counts) + 1, np.int64), rows, distances.view(float))
+
+
+@inline
+def clear(shortlist: Shortlist) -> None:
+    for query in range(len(shortlist.counts)):
+        radius = shortlist.radii[query] if len(shortlist.radii) else math.inf
+        shortlist.bounds[query] = widen(shortlist.margin, query, radius)
+        shortlist.counts[query] = shortlist.pooled[query] = 0
+    for at in range(0, shortlist.uppers.size * (shortlist.k <= MOST_ORDERED), LANES):
+        store(shortlist.uppers, at, like(load(shortlist.uppers, at), math.inf))
+
+
+@inline
+def bound(shortlist: Shortlist, query: int) -> float:
+    return shortlist.bounds[natural(query)]
+
+
+@inline
+def own_row(shortlist: Shortlist, query: int) -> int:
+    """Return the row that a query leaves out, or -1."""
+    return shortlist.own_rows[natural(query)] if len(shortlist.own_rows) else -1
+
+
+@inline
+def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec) -> None:
+    """Take those of LANES rows whose lower bound is in reach. NaN leaves a lane out."""
+    query = natural(query)
+    present = (rows < shortlist.n_rows) & (rows != own_row(shortlist, query))
+    wanted = present & (lowers <= bound(shortlist, query))
+    unchecked = bits(wanted) if len(shortlist.hidden) or shortlist.repeats else 0
+    while unchecked:
+        index = lowest_bit(unchecked)
+        unchecked &= unchecked - 1
+        row = natural(lane(rows, index))
+        is_hidden = len(shortlist.hidden) > 0 and shortlist.hidden[row]
+        if is_hidden or (shortlist.repeats and _holds(shortlist, query, row)):
+            wanted = wanted & (lane_numbers(rows) != index)
+    _append(shortlist, query, wanted, rows, lowers)
+    if shortlist.k > MOST_ORDERED:
+        before, k = shortlist.pooled[query], shortlist.k
+        store(shortlist.uppers[query], before, compress(wanted, uppers))
+        count = shortlist.pooled[query] = before + count_bits(bits(wanted))
+        if count > k + k // 4 or before < k <= count:
+            _thin(shortlist, query)
+    elif shortlist.k:
+        admit(shortlist.uppers[query], wanted, uppers)
+        _tighten(shortlist, query, shortlist.uppers[query, natural(shortlist.k - 1)])
+
+
+@inline
+def _thin(shortlist: Shortlist, query: int) -> None:
+    _tighten(shortlist, query, thin(shortlist.uppers[query], shortlist.pooled[query], shortlist.k))
+    shortlist.pooled[query] = shortlist.k
+
+
+@inline
+def _tighten(shortlist: Shortlist, query: int, kth_upper: float) -> None:
+    shortlist.bounds[query] = bound_given(shortlist, query, kth_upper)
+
+
+@inline
+def bound_given(shortlist: Shortlist, query: int, kth_upper: float) -> float:
+    """Return the bound that follows if k rows have upper bounds within this one."""
+    margin = shortlist.margin
+    widened = widen(margin, query, np.float32(kth_upper) + margin.errors[query])
+    return smaller(widened, bound(shortlist, query))
+
+
+@inline
+def offer_run(
+    shortlist: Shortlist, query: int, first: int, numbers: Array, limits: tuple[Vec, Vec]
+) -> None:
+    """Offer any number of rows from place `first`, given their (lower, upper) bounds.
+
+    `numbers` holds the row in each place, or is empty if that is the place itself.
+    """
+    chosen = bits(limits[0] <= bound(shortlist, query))
+    while chosen:
+        at = lowest_bit(chosen) & -LANES
+        chosen &= ~((2**LANES - 1) << at)
+        lowers, uppers = part(limits[0], at), part(limits[1], at)
+        rows = load(numbers, first + at) if len(numbers) else lane_numbers(lowers) + (first + at)
+        offer(shortlist, query, rows, lowers, uppers)
+
+
+@inline
+def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: float) -> None:
+    model = load(shortlist.lowers, 0)
+    lowers = where(lane_numbers(model) == 0, like(model, lower), math.nan)
+    offer(shortlist, query, like(lane_numbers(model), row), lowers, like(model, upper))
+
+
+@inline
+def widen(margin: Margin, query: int, distance: float) -> Vec:
+    """Return the greatest lower bound that a row at this reference distance can have."""
+    # The slack is tiny, so it is taken twice here, and `bound_given` need not add it.
+    allowance = margin.errors[query] + np.float32(2 * margin.slack)
+    widened = (np.float32(distance) + allowance) * np.float32(margin.gain)
+    return widened if widened < np.float32(margin.horizon) else np.float32(math.inf)
+
+
+@inline
+def _holds(shortlist: Shortlist, query: int, row: int) -> bool:
+    count, found = shortlist.counts[query], 0
+    for at in range(0, count * (count <= shortlist.room), LANES):
+        rows = load(shortlist.rows[query], at)
+        found |= bits((rows == row) & (lane_numbers(rows) < count - at))
+    return found != 0
+
+
+@inline
+def _append(shortlist: Shortlist, query: int, wanted: Vec, rows: Vec, lowers: Vec) -> None:
+    count, room, more = shortlist.counts[query], shortlist.room, count_bits(bits(wanted))
+    if count <= room < count + more:
+        kept = _sweep(shortlist, query, shortlist.rows[query], 0)
+        count = kept if 4 * kept <= 3 * room else room  # Else it would sweep again and again.
+    if count < room:
+        store(shortlist.rows[query], count, compress(wanted, rows))
+        store(shortlist.lowers[query], count, compress(wanted, lowers))
+    shortlist.counts[query] = count + more
+
+
+@inline
+def _sweep(shortlist: Shortlist, query: int, out: Array, first: int) -> int:
+    """Move the rows still within the bound to `out[first:]`, and return how many there are."""
+    rows, lowers, count = shortlist.rows[query], shortlist.lowers[query], shortlist.counts[query]
+    kept = 0
+    for at in range(0, count, LANES):
+        some = load(lowers, at)
+        stay = (some <= bound(shortlist, query)) & (lane_numbers(some) < count - at)
+        store(out, first + kept, convert(compress(stay, load(rows, at)), out))
+        store(lowers, kept, compress(stay, some))
+        kept += count_bits(bits(stay))
+    return kept
+
+
+@kernel
+def gather(shortlist: Shortlist, pairs: Neighbors) -> bool:
+    """Use up a shortlist: write its rows to `pairs`, and return whether any room overflowed.
+
+    A query whose room overflowed gets no rows.
+    """
+    size, overflowed = 0, False
+    for query in range(len(shortlist.counts)):
+        pairs.starts[query] = size
+        if shortlist.pooled[query] > shortlist.k:
+            _thin(shortlist, query)
+        if shortlist.counts[query] > shortlist.room:
+            overflowed = True
+        else:
+            size += _sweep(shortlist, query, pairs.rows, size)
+    pairs.starts[-1] = size
+    return overflowed
+
+
+@kernel
+def gather_likeliest(shortlist: Shortlist, pairs: Neighbors) -> None:
+    """Move each query's k rows with the least lower bounds, and their ties, to `pairs`."""
+    size = 0
+    for query in range(len(shortlist.counts)):
+        pairs.starts[query] = size
+        rows, lowers = shortlist.rows[query], shortlist.lowers[query]
+        count = shortlist.counts[query] if shortlist.counts[query] <= shortlist.room else 0
+        top = ceiling(lowers, count, shortlist.k)
+        for at in range(0, count, LANES):
+            some = load(lowers, at)
+            taken = some <= top
+            store(pairs.rows, size, convert(compress(taken, load(rows, at)), pairs.rows))
+            store(lowers, at, where(taken, math.nan, some))
+            size += count_bits(bits(taken))
+    pairs.starts[-1] = size
+
+
+@kernel
+def narrow(shortlist: Shortlist, distances: Array) -> None:
+    """Rule out what lies beyond each query's distance, given in the traversal's units."""
+    for query, distance in enumerate(distances):
+        widened = widen(shortlist.margin, query, distance)
+        shortlist.bounds[query] = smaller(widened, bound(shortlist, query))

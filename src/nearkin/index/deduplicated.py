@@ -1,0 +1,147 @@
+"""The index for tables in which many rows are identical: each distinct row is searched once.
+
+No bound can separate copies, so without this every query would measure all of them.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from nearkin._compile.decorators import kernel
+from nearkin._core.identical import Groups, group_rows
+from nearkin._core.neighbors import Neighbors, ask_again, empty_neighbors, starts_of
+from nearkin._core.params import Request
+from nearkin._core.rows import Rows
+from nearkin._core.selection import select
+from nearkin._runtime.memory import Array, frozen
+from nearkin._runtime.record import expect, expect_within
+from nearkin._runtime.threads import run_all, spans, thread_count
+from nearkin.index.base import Index, check_result_fits
+from nearkin.index.reranking import Results
+
+_BLOCK_ENTRIES = 1 << 16
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats(Index):
+    distinct: Index  # Over one row of each group.
+    groups: tuple[Array, Array]
+
+    @classmethod
+    def build(cls, rows: Array, build_inner: Callable[[Array], Index]) -> "Repeats":
+        starts, members = group_rows(rows)
+        distinct = build_inner(frozen(rows[members[starts[:-1]]]))
+        return cls(rows, distinct.metric, distinct, (starts, members))
+
+    @property
+    def algorithm(self) -> str:
+        return self.distinct.algorithm
+
+    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+        starts, members = self.groups
+        check_result_fits(queries.shape[0] * min(request.k, len(members)), request)
+        hidden = None
+        if request.hidden is not None:
+            shown = ~request.hidden[members]
+            starts, members = frozen(starts_of(shown)[starts]), frozen(members[shown])
+            hidden = starts[1:] == starts[:-1]
+        groups = Groups(starts, members)
+        # One row more than k makes up for a query's own.
+        wanted = request.k and request.k + (request.own_rows is not None)
+        inner = Request(wanted, request.radii, bool(wanted), False, None, hidden, request.effort)
+        found = self._find_groups(queries, inner, groups, n_jobs)
+        if request.ragged and not wanted:  # Counting them one by one could take hours.
+            check_result_fits(2 * groups.sizes(found.rows).sum(), request)
+        return _rows_of(found, groups, wanted, request, n_jobs)
+
+    def _find_groups(
+        self, queries: Rows, request: Request, groups: Groups, n_jobs: int | None
+    ) -> Neighbors:
+        """Return the nearest groups, with their ties, that hold at least `request.k` rows."""
+        likely = likely_groups(request.k, self.distinct.rows.shape[0] / len(self.rows))
+        if request.effort or not request.k or 2 * likely > request.k:
+            return self.distinct.search(queries, request, n_jobs)
+        found = self.distinct.search(queries, request._replace(k=likely), n_jobs)
+        held = np.diff(starts_of(groups.sizes(found.rows))[found.starts])
+        return ask_again(
+            found,
+            (held < request.k) & (found.counts >= likely),
+            lambda short: self.distinct.search(queries[short], request.take(short), n_jobs),
+        )
+
+    def verify(self) -> None:
+        (starts, members), n_rows, inner = self.groups, self.rows.shape[0], self.distinct
+        if inner.rows.shape[1:] != self.rows.shape[1:] or inner.rows.dtype != self.rows.dtype:
+            raise ValueError("the distinct rows are unlike the others")
+        expect(members, np.int64, (n_rows,), "the list of repeated rows")
+        expect_within(members, 0, n_rows - 1, "the list of repeated rows")
+        expect(starts, np.int64, (inner.rows.shape[0] + 1,), "the groups of repeated rows")
+        if starts[0] or starts[-1] != n_rows or (np.diff(starts) < 1).any():
+            raise ValueError("the groups of repeated rows overlap")
+
+
+def likely_groups(k: int, distinct_share: float) -> int:
+    """Return how many groups nearly always hold k rows, given the share that is distinct."""
+    return min(k, 2 + int(1.5 * k * distinct_share))
+
+
+def _rows_of(
+    found: Neighbors, groups: Groups, wanted: int, request: Request, n_jobs: int | None
+) -> Neighbors:
+    """Answer a request from the groups found for it."""
+    own_rows = np.full(found.n_queries, -1) if request.own_rows is None else request.own_rows
+    each = wanted if wanted and not request.whole_ties else len(groups.members)
+
+    def answer(span: slice) -> Neighbors:
+        some = found._replace(starts=found.starts[span.start : span.stop + 1])
+        counts, owners = np.empty(some.n_queries, np.int64), own_rows[span]
+        _expand(some, groups, wanted, each, owners, counts, empty_neighbors(counts[:0]))
+        check_result_fits(2 * counts.sum(), request)
+        pairs = empty_neighbors(counts)
+        _expand(some, groups, wanted, each, owners, counts, pairs)
+        return select(pairs, request.take(span))
+
+    entries = len(found.rows) + found.n_queries * wanted
+    blocks = spans(found.n_queries, 1 + found.n_queries * _BLOCK_ENTRIES // (entries + 1))
+    if len(blocks) == 1:
+        return answer(blocks[0])
+    results = Results(found.n_queries, request)
+
+    def add(span: slice) -> None:
+        results.add(np.arange(span.start, span.stop), answer(span))
+
+    run_all(add, blocks, thread_count(n_jobs, 10 * entries))
+    return results.whole()
+
+
+@kernel
+def _expand(
+    found: Neighbors,
+    groups: Groups,
+    wanted: int,
+    each: int,
+    own_rows: Array,
+    counts: Array,
+    pairs: Neighbors,
+) -> None:
+    """Count, and write to `pairs` if it has room, up to `each` rows of the groups found.
+
+    Groups stop once they hold `wanted` rows and the distance moves on; 0 wants them all.
+    """
+    for query in range(len(counts)):
+        count, reached = 0, math.inf
+        for entry in range(found.starts[query], found.starts[query + 1]):
+            if found.distances[entry] > reached:
+                break
+            group = found.rows[entry]
+            for row in groups.members[groups.starts[group] : groups.starts[group + 1]][:each]:
+                if row != own_rows[query]:
+                    if len(pairs.rows):
+                        at = pairs.starts[query] + count
+                        pairs.rows[at], pairs.distances[at] = row, found.distances[entry]
+                    count += 1
+            if 0 < wanted <= count:
+                reached = found.distances[entry]
+        counts[query] = count

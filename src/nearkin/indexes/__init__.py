@@ -1,1 +1,0 @@
-"""Indexes: immutable arrays that answer requests. `choose.build_index` picks one."""

@@ -1,1 +1,0 @@
-"""Indexes that trade recall for speed, and the calibration that sets the trade."""

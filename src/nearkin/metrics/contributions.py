@@ -1,0 +1,155 @@
+"""How much of a distance is due to each column."""
+
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+
+from nearkin._core.neighbors import starts_of
+from nearkin._core.rows import Rows
+from nearkin._runtime.forks import delaying_forks
+from nearkin._runtime.memory import Array
+from nearkin.metrics import columnwise
+from nearkin.metrics.angular import Cosine, Haversine, WeightedCorrelation
+from nearkin.metrics.base import Metric
+from nearkin.metrics.columnwise import WeightedCounts
+from nearkin.metrics.minkowski import Mahalanobis, Minkowski, SquaredEuclidean
+from nearkin.metrics.supplied import Function, Precomputed
+
+
+def distance_shares(metric: Metric, query: Rows, rows: Rows) -> Rows | None:
+    """Return each column's share of the distance from one query to each row, shaped like `rows`.
+
+    A share is the column's term in the sum that the metric takes, over that sum. A row's shares
+    total 1, or 0 if it does not differ from the query. Sparse rows give sparse shares. Distances
+    that the caller supplies cannot be taken apart, and give None.
+    """
+    if isinstance(metric, Function | Precomputed):
+        return None
+    if scipy.sparse.issparse(rows):
+        return _sparse_shares(metric, scipy.sparse.csr_array(query.reshape(1, -1)), rows)
+    query = query.toarray() if scipy.sparse.issparse(query) else query
+    with np.errstate(all="ignore"):
+        terms = _terms(metric, np.asarray(query, np.float64).ravel(), rows.astype(np.float64))
+    return _fractions(terms)
+
+
+def projected_shares(gaps: Array, matrix: Array) -> Array:
+    """Return each column's share of the squared length of `gaps @ matrix`, shaped like `gaps`.
+
+    A column's term is its gap times the gradient. A gap that offsets another one, and so
+    shortens the distance, gets no share.
+    """
+    gaps = _by_peak(gaps)
+    with delaying_forks():
+        return _fractions(np.maximum(gaps * (_by_peak(gaps @ matrix) @ matrix.T), 0))
+
+
+def pool_shares(shares: Array, sources: Array, n_sources: int) -> Array:
+    """Add up the shares of the columns that were made from the same source column."""
+    pooled = np.zeros((len(shares), n_sources))
+    np.add.at(pooled.T, sources, shares.T)
+    return pooled
+
+
+def _sparse_shares(metric: Metric, query: Rows, rows: Rows) -> Rows:
+    """The metrics that take sparse rows all ignore columns in which both rows are zero."""
+    places, shares = [np.empty(0, np.int64)], [np.empty(0)]
+    for first, end in zip(rows.indptr[:-1], rows.indptr[1:], strict=True):
+        used = np.union1d(query.indices, rows.indices[first:end])
+        pair = np.zeros((2, len(used) + 1))  # The spare column keeps two empty rows from vanishing.
+        pair[0, used.searchsorted(query.indices)] = query.data
+        pair[1, used.searchsorted(rows.indices[first:end])] = rows.data[first:end]
+        places.append(used)
+        terms = _terms(replace(metric, width=pair.shape[1]), pair[0], pair[1:])
+        shares.append(_fractions(terms)[0, :-1])
+    starts = starts_of(np.array([len(used) for used in places[1:]], np.int64))
+    cells = np.concatenate(shares), np.concatenate(places), starts
+    return scipy.sparse.csr_array(cells, shape=rows.shape)
+
+
+def _by_peak(values: Array) -> Array:
+    """Divide each row by its largest magnitude, so that no power or sum of it overflows."""
+    values = np.nan_to_num(values)  # A gap in either row adds nothing.
+    peaks = np.abs(values).max(axis=1, keepdims=True)
+    return values / np.where(peaks > 0, peaks, 1)
+
+
+def _fractions(terms: Array) -> Array:
+    terms = _by_peak(terms.astype(np.float64))
+    return terms / np.maximum(terms.sum(axis=1, keepdims=True), 1)
+
+
+@functools.singledispatch
+def _terms(metric: Metric, query: Array, rows: Array) -> Array:
+    """Return what each column adds to the distance, up to a factor for each row."""
+    raise NotImplementedError(f"{type(metric).__name__} does not say what its columns add.")
+
+
+@_terms.register
+def _powers(metric: Minkowski, query: Array, rows: Array) -> Array:
+    gaps = _by_peak(np.abs(rows - query) * (1 if metric.factors is None else metric.factors))
+    return gaps == 1 if metric.p == math.inf else gaps**metric.p
+
+
+@_terms.register
+def _squares(
+    metric: SquaredEuclidean | columnwise.NanEuclidean, query: Array, rows: Array
+) -> Array:
+    both, _ = metric.prepare(np.vstack([query, rows]))  # A number that marks a gap becomes NaN.
+    return _by_peak(both[1:] - both[0]) ** 2
+
+
+@_terms.register
+def _whitened(metric: Mahalanobis, query: Array, rows: Array) -> Array:
+    return projected_shares(rows - query, metric.whitening)
+
+
+@_terms.register
+def _chords(metric: Cosine | WeightedCorrelation, query: Array, rows: Array) -> Array:
+    """One minus the cosine is half the squared distance between the two unit vectors."""
+    directions, _ = metric.prepare(np.vstack([query, rows]))
+    return (directions[1:, :-1] - directions[0, :-1]) ** 2
+
+
+@_terms.register
+def _haversines(metric: Haversine, query: Array, rows: Array) -> Array:
+    terms = np.sin((rows - query) / 2) ** 2
+    terms[:, 1] *= np.abs(np.cos(rows[:, 0]) * np.cos(query[0]))
+    return terms
+
+
+@_terms.register
+def _relative_gaps(metric: columnwise.Canberra, query: Array, rows: Array) -> Array:
+    return np.abs(rows - query) / (np.abs(rows) + np.abs(query))
+
+
+@_terms.register
+def _gaps(metric: columnwise.BrayCurtis, query: Array, rows: Array) -> Array:
+    return np.abs(rows - query)
+
+
+@_terms.register
+def _capped_gaps(metric: columnwise.Gower, query: Array, rows: Array) -> Array:
+    return np.minimum(np.abs(rows - query) * metric.factors, 1)
+
+
+@_terms.register
+def _mismatches(metric: columnwise.Hamming, query: Array, rows: Array) -> Array:
+    return rows != query
+
+
+@_terms.register
+def _disagreements(metric: columnwise.Boolean | WeightedCounts, query: Array, rows: Array) -> Array:
+    weights = metric.shares if isinstance(metric, WeightedCounts) else 1.0
+    ours, theirs = query != 0, rows != 0
+    if metric.name == "hamming":
+        return (rows != query) * weights
+    if metric.name == "russellrao":
+        return ~(ours & theirs) * weights
+    if metric.name == "yule":  # It multiplies the two kinds of mismatch, so each has half.
+        lost, gained = (_fractions(each * weights) for each in (ours & ~theirs, theirs & ~ours))
+        return (lost + gained) * (lost.max(axis=1) * gained.max(axis=1) > 0)[:, None]
+    return (ours != theirs) * weights

@@ -1,0 +1,1 @@
+"""Choosing k, the weighting and the metric by cross-validation."""

@@ -1,0 +1,547 @@
+"""Estimators that choose k, the weighting and the metric by cross-validation.
+
+What the cross-validated classifier and regressor share.
+
+Explanations in the caller's own columns, for a model that sees only a preprocessor's.
+"""
+
+import copy
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, clone
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin._core.neighbors import Neighbors
+from nearkin._core.rows import dense
+from nearkin._runtime.memory import Array, frozen
+from nearkin._runtime.record import Record, expect
+from nearkin.data.arrays import as_rows, check_finite, computed, computed_beside, is_dask
+from nearkin.data.frames import column_names
+from nearkin.data.targets import Labels, Numbers, read_labels, read_numbers
+from nearkin.estimators.base import GAP_METRICS, forget_notes, show_columns
+from nearkin.estimators.classifiers import KNeighborsClassifier, own_probabilities
+from nearkin.estimators.explanation import Explanation, Explanations
+from nearkin.estimators.recall import LiveParameters
+from nearkin.estimators.regressors import KNeighborsRegressor
+from nearkin.estimators.searches import is_overridden, overridable
+from nearkin.model_selection import grid as grids
+from nearkin.model_selection.base import (
+    Curve,
+    SelfTuning,
+    check_two_classes,
+    one_output,
+    plot_curves,
+)
+from nearkin.model_selection.folds import LeaveOut, Split, plan_splits
+from nearkin.model_selection.grid import Grid, GridSweep, with_setting
+from nearkin.model_selection.scoring import Replay, formula_for
+
+_MOST_COLUMNS = 1000  # Each neighbour costs a transform of as many rows as there are columns.
+_TUNABLE = "class_weight", "metric", "n_neighbors", "p", "preprocessor", "weights"
+_FIXED = "algorithm", "metric_params", "n_jobs", "random_state", "recall", "ties"
+_NEAR_THE_END, _WIDENING = 0.8, 3
+
+
+class Unprocessed(NamedTuple):
+    """The training rows and the queries as they were given."""
+
+    model: Any
+    preprocessor: Any
+    rows: Any
+    queries: Any
+
+    def explain(self, query: int, plain: Explanation) -> Explanation:
+        """Restate the model's own explanation of a query."""
+        asked, near = _safe_indexing(self.queries, [query]), _safe_indexing(self.rows, plain.rows)
+        own, values = _as_table(asked), _as_table(near)
+        own = dense(own)[0]
+        name, shares = type(self.preprocessor).__name__, None
+        note = f"Distances are measured after {name}."
+        is_table = isinstance(values, np.ndarray) and 1 < len(own) <= _MOST_COLUMNS
+        if is_table and plain.shares is not None and len(getattr(self.rows, "shape", ())) == 2:
+            shares = np.array([self._shares(own, row) for row in values])
+            note += " Each column's share is in proportion to the distance that it alone gives."
+        columns = column_names(self.rows) or range(len(own))
+        notes = (*plain.notes, note)
+        return replace(plain, columns=columns, query=own, values=values, shares=shares, notes=notes)
+
+    def _shares(self, query: Array, row: Array) -> Array:
+        """Move a row to the query in one column at a time, and measure each move."""
+        moved: Any = np.vstack([row, np.where(np.eye(len(row), dtype=bool), query, row)])
+        if hasattr(self.rows, "iloc"):
+            moved = type(self.rows)(moved, columns=self.rows.columns).infer_objects()
+        elif hasattr(self.rows, "schema"):
+            moved = type(self.rows)(moved.tolist(), self.rows.schema, orient="row", strict=False)
+        fitted, points, _ = self.model._queries(self.preprocessor.transform(moved))
+        points = np.array(dense(points), np.float64)
+        pairs = Neighbors(np.array([0, len(row)]), np.arange(1, len(row) + 1), np.empty(len(row)))
+        metric = fitted.index.metric
+        metric.measure(points[:1].copy(), frozen(points), pairs)
+        power = getattr(metric, "p", 1)
+        terms = (pairs.distances / (pairs.distances.max() or 1)) ** (
+            power if power < math.inf else 1
+        )
+        return terms / (terms.sum() or 1)
+
+
+def _as_table(rows: Any) -> Any:
+    """A document, or any other row that is not a list of cells, becomes one cell."""
+    if scipy.sparse.issparse(rows):
+        return rows
+    table = np.asarray(rows, object if isinstance(rows, list) else None)
+    return table.reshape(len(table), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned(Record):
+    grid: dict[str, tuple[Any, ...]]  # Of the parameters that were given as lists.
+    means: Array  # For each setting.
+    parts: Array  # For each setting and fold.
+    preprocessor: Any  # Fitted, or None.
+    model: Any
+    names: tuple[Any, ...] | None
+    width: int
+    originals: Any = None  # The training rows, to explain with, if they are preprocessed.
+
+    def verify(self) -> None:
+        n_settings = int(np.prod([len(options) for options in self.grid.values()]))
+        expect(self.means, np.float64, (n_settings,), "The list of scores")
+        expect(self.parts, np.float64, (n_settings, self.parts.shape[-1]), "The table of scores")
+        if not (self.preprocessor is None or hasattr(self.preprocessor, "transform")):
+            raise ValueError("The preprocessor is no transformer")
+
+
+class CrossValidated(LiveParameters, SelfTuning):
+    _fitted: Tuned
+    _plain: type
+
+    n_neighbors: Any
+    metric: Any
+    preprocessor: Any
+    cv: Any
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+        """Score every setting on held-out rows, and fit the best on all rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows or, with a preprocessor, whatever that takes.
+        y : array-like of shape (n_samples,)
+            Each row's class for a classifier, or its number for a regressor, which may have
+            several.
+        groups : array-like of shape (n_samples,), default=None
+            Passed to the splitter. With a number of folds, each group is held out whole.
+        """
+        self._check_search()
+        scoring = self._scoring()
+        given = {name: getattr(self, name, None) for name in _TUNABLE}
+        given["n_neighbors"] = 1 if self.n_neighbors is None else self.n_neighbors
+        grid = {name: grids.read_options(name, value) for name, value in given.items()}
+        names = column_names(X)
+        if is_dask(X):
+            from nearkin.model_selection.sharded import plan_on_dask
+
+            sweep, plan = plan_on_dask(self, X, y, groups, scoring, grid)
+        else:
+            X = _read_rows(X, grid)
+            y, targets = self._read_targets(y, len(X) if isinstance(X, list) else X.shape[0], grid)
+            truth = targets.codes if isinstance(targets, Labels) else targets.values
+            plan = plan_splits(self.cv, X, truth, y, groups)
+            sweep = GridSweep(self._template(), X, y, targets, scoring, grid)
+        search = _sweep_widening if self.n_neighbors is None else _sweep_given
+        grid, means, parts = search(sweep, plan)
+        del sweep  # On Dask it holds an index.
+
+        best = grids.settings(grid)[_best(means)]
+        preprocessor = clone(best["preprocessor"], safe=False)
+        rows = X if preprocessor is None else preprocessor.fit_transform(X, y)
+        model = with_setting(self._template(), best).fit(rows, y)
+        listed = {n: grid[n] for n in grid if n == "n_neighbors" or grids.is_list(given[n])}
+        width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 1
+        originals = None if preprocessor is None else _kept(X)
+        if names and type(preprocessor).__module__.startswith("nearkin."):
+            originals = np.asarray(originals)  # Such a model can be saved, but a DataFrame cannot.
+        self._adopt(Tuned(listed, means, parts, preprocessor, model, names, width, originals))
+        forget_notes(self)
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the score that `scoring` names on X and y, weighted by `sample_weight`."""
+        model, rows = self._prepare(X)
+        if model._remote(rows) is None:
+            return super().score(X, y, sample_weight)
+        scoring, classes = self._scoring(), getattr(self, "classes_", None)
+        needs_shares = classes is not None and not formula_for(scoring, classes=True)
+        shares = computed(cast(Any, self).predict_proba(X)) if needs_shares else None
+        replay = Replay(X, computed(cast(Any, self).predict(X)), shares, classes)
+        y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
+        return replay.judge(scoring, y, **({} if weights is None else {"sample_weight": weights}))
+
+    @overridable
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Find each query's nearest training rows, after any preprocessor.
+
+        The parameters and results are those of `NearestNeighbors.kneighbors`.
+        """
+        model, rows = self._preprocess(X)
+        return model.kneighbors(rows, n_neighbors, return_distance)
+
+    def explain(self, X: Any) -> Explanations:
+        """Return, for each query, the training rows that make its prediction.
+
+        Their values are the original ones, even if distances are measured after a preprocessor.
+        """
+        model, rows = self._prepare(X)
+        plain, tuned = model.explain(rows), self._fitted
+        if tuned.preprocessor is None:
+            return plain
+        originals = tuned.originals
+        if tuned.names and isinstance(originals, np.ndarray):
+            import pandas as pd
+
+            originals = pd.DataFrame(originals, columns=list(tuned.names), copy=False)
+        queries = originals if X is None else _kept(X)
+        given = Unprocessed(model, tuned.preprocessor, originals, queries)
+        return Explanations(len(plain), lambda query: given.explain(query, plain[query]))
+
+    @property
+    def recall_(self) -> float:
+        check_is_fitted(self)
+        return self._fitted.model.recall_
+
+    @property
+    def k_scores_(self) -> Curve:
+        return next(iter(self._curves().values()))
+
+    def plot_scores(self, ax: Any = None) -> Any:
+        """Draw score against k, for each weighting, on the Matplotlib axes `ax` or on new ones."""
+        scoring = self.scoring or self._default_scoring
+        return plot_curves(self._curves(), self.n_neighbors_, scoring, ax)
+
+    def _curves(self) -> dict[str, Curve]:
+        """Return a curve for each weighting, the best first, with all else at its best."""
+        check_is_fitted(self)
+        tuned = self._fitted.intact()
+        places = np.arange(len(tuned.means)).reshape([len(each) for each in tuned.grid.values()])
+        best = np.unravel_index(self.best_index_, places.shape)
+        free = [name in ("n_neighbors", "weights") for name in tuned.grid]
+        ks, order = np.unique(tuned.grid["n_neighbors"], return_index=True)
+        table = places[tuple(slice(None) if f else at for f, at in zip(free, best, strict=True))]
+        lines = table.reshape(len(table), -1)[order].T
+        weightings = tuned.grid.get("weights", (tuned.model.weights,))
+        pairs = sorted(
+            zip(weightings, lines, strict=True), key=lambda p: self.best_index_ not in p[1]
+        )
+        return {
+            f"weights: {getattr(each, '__name__', each)}": Curve(
+                ks, tuned.means[line], tuned.parts[line].std(axis=1)
+            )
+            for each, line in pairs
+        }
+
+    def _apply(self, name: str, value: Any) -> None:
+        setattr(self._fitted.model, name, value)
+
+    def _template(self) -> Any:
+        """Return the plain estimator, with the settings that are not tuned."""
+        return self._plain(**{name: getattr(self, name) for name in _FIXED})
+
+    def _read_targets(
+        self, y: Any, n_rows: int, grid: grids.Grid
+    ) -> tuple[Array, Labels | Numbers]:
+        raise NotImplementedError
+
+    def _adopt(self, tuned: Tuned) -> None:
+        if type(tuned.model) is not self._plain or "n_neighbors" not in tuned.grid:
+            raise ValueError("the refitted model is not of the kind that was tuned")
+        self._fitted, self.best_index_ = tuned, _best(tuned.means)
+        self.cv_results_ = grids.tabulate(tuned.grid, tuned.means, tuned.parts)
+        self.best_params_ = dict(self.cv_results_["params"][self.best_index_])
+        self.best_score_ = float(tuned.means[self.best_index_])
+        self.best_estimator_: Any = tuned.model
+        self.best_preprocessor_ = tuned.preprocessor
+        self.n_neighbors_ = self.best_params_["n_neighbors"]
+        show_columns(self, tuned.names, tuned.width)
+
+    def _check_search(self) -> None:
+        if is_overridden(self, "kneighbors"):
+            raise TypeError(
+                f"{type(self).__name__} has its own kneighbors, which tuning cannot use, since it "
+                f"searches each fold itself. Override it on {self._plain.__name__}, and tune that "
+                "with GridSearchCV."
+            )
+
+    def _prepare(self, X: Any) -> tuple[Any, Any]:
+        """As `_preprocess`, for a prediction."""
+        self._check_search()
+        return self._preprocess(X)
+
+    def _preprocess(self, X: Any) -> tuple[Any, Any]:
+        """Return the refitted model, and X as it takes it."""
+        check_is_fitted(self)
+        tuned = self._fitted.intact()
+        as_given = X is None or tuned.preprocessor is None
+        return tuned.model, X if as_given else tuned.preprocessor.transform(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        metric = self.metric[0] if grids.is_list(self.metric) and len(self.metric) else self.metric
+        plain = with_setting(self._template(), {"metric": metric})
+        first = self.preprocessor if hasattr(self.preprocessor, "__sklearn_tags__") else plain
+        tags.input_tags = copy.copy(get_tags(first).input_tags)
+        return tags
+
+
+def _read_rows(X: Any, grid: grids.Grid) -> Any:
+    """Return X in a form that can be split. A bad cell is named by its place in X, not a fold."""
+    if grid["preprocessor"] == (None,) and not any(each in GAP_METRICS for each in grid["metric"]):
+        rows = as_rows(X)
+        check_finite(rows, allow_nan=False)
+        return X if hasattr(X, "columns") else rows
+    return indexable(X)[0]
+
+
+def _kept(X: Any) -> Any:
+    """Return a copy that the caller cannot change. Equally long lists become an array."""
+    (rows,) = indexable(X)
+    is_nested = isinstance(rows, list) and all(isinstance(row, list) for row in rows)
+    if is_nested and len(set(map(len, rows))) == 1:
+        return np.array(rows, object)
+    return copy.deepcopy(rows)
+
+
+def _most_k(plan: list[Split] | LeaveOut) -> int:
+    if isinstance(plan, LeaveOut):
+        return len(plan.units) - int(np.bincount(plan.units).max())
+    return min(len(train) for train, _ in plan)
+
+
+def _sweep_widening(
+    sweep: GridSweep, plan: list[Split] | LeaveOut
+) -> tuple[grids.Grid, Array, Array]:
+    """Try a range of k that suits the rows, and wider ones while the best is near its end."""
+    most = min(_most_k(plan), grids.MOST_DEFAULT_K)
+    reach = min(grids.first_reach(len(sweep.y)), most)
+    while True:
+        grid = {**sweep.grid, "n_neighbors": grids.ks_up_to(reach)}
+        means, parts = replace(sweep, grid=grid).run(plan)
+        best_k = grids.settings(grid)[_best(means)]["n_neighbors"]
+        if reach == most or best_k < _NEAR_THE_END * reach:
+            return grid, means, parts
+        reach = min(_WIDENING * reach, most)
+
+
+def _sweep_given(sweep: GridSweep, plan: list[Split] | LeaveOut) -> tuple[grids.Grid, Array, Array]:
+    most, ks = _most_k(plan), sweep.grid["n_neighbors"]
+    grid = {**sweep.grid, "n_neighbors": tuple(int(k) for k in ks if k <= most)}
+    if not grid["n_neighbors"]:
+        raise ValueError(
+            f"n_neighbors={min(ks)}, but a fold has only {most} rows to train on. Lower it, or "
+            "leave it None to have the range follow the rows."
+        )
+    if max(ks) > most:
+        message = f"A fold has only {most} rows to train on, so no larger n_neighbors is tried."
+        warnings.warn(message, stacklevel=3)
+    return grid, *replace(sweep, grid=grid).run(plan)
+
+
+def _best(means: Array) -> int:
+    if np.isnan(means).all():
+        raise ValueError(
+            "Every setting scored NaN. The score may be undefined on some fold, as R² is on one "
+            "row, or AUC on one class. Use fewer folds, cv='loo', or another scoring."
+        )
+    return int(np.nanargmax(means))
+
+
+class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
+    """A `KNeighborsClassifier` whose settings are chosen by cross-validation.
+
+    It gives the scores that `GridSearchCV` would, but searches for neighbours once for each fold,
+    preprocessor and metric: that scores every k, weighting and class weight.
+
+    Parameters
+    ----------
+    n_neighbors : list of int, default=None
+        The values of k to try. None tries a range that follows the number of rows, and widens it,
+        up to 1,024, while the best k is near its end.
+    weights : list, default=("uniform", "distance")
+        The weightings to try: "uniform", "distance" or functions of the distances.
+    metric : str or callable, or a list of them, default="minkowski"
+        The metric, or those to try. Each needs its own search.
+    p : float or list of float, default=2
+        The power of the Minkowski metric, or those to try.
+    class_weight : dict or "balanced", or a list of them, default=None
+        What each class's votes are multiplied by, or the choices to try.
+    preprocessor : transformer, or a list of them to try, default=None
+        Fitted inside each fold, so that it never sees the held-out rows. None is no step.
+    cv : int, "loo", splitter or list of (train, test), default=5
+        A number gives scikit-learn's folds, except that a row's copies go with it. "loo"
+        predicts each row from all but itself and its copies, and scores the predictions
+        together. That takes one search or, with a preprocessor, a fit for every row.
+    scoring : str or scorer, default=None
+        What the best setting is best at: a scikit-learn scorer, or its name. None is accuracy.
+    metric_params, ties, algorithm, n_jobs, recall, random_state
+        As in `KNeighborsClassifier`.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        k, and the best of each parameter that was a list.
+    best_score_ : float
+        The best of many scores, so it flatters: judge the model on other rows.
+    best_index_ : int
+        The best setting's place in `cv_results_`.
+    cv_results_ : dict
+        As `GridSearchCV` has it, without the times. For leave-one-out, the splits are five
+        interleaved parts of the rows.
+    best_estimator_ : estimator
+        The plain model with the best settings, fitted on all the rows as `best_preprocessor_`
+        gives them.
+    best_preprocessor_ : transformer or None
+        The best preprocessor, fitted on all the rows.
+    n_neighbors_ : int
+        The best k.
+    k_scores_ : (n_neighbors, mean, std)
+        The score against k, with the other settings at their best.
+    recall_ : float
+        The `recall_` of `best_estimator_`.
+    classes_, n_features_in_, feature_names_in_
+        As in `KNeighborsClassifier`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from nearkin import KNeighborsClassifierCV
+    >>> model = KNeighborsClassifierCV().fit(*load_iris(return_X_y=True))
+    >>> round(model.best_score_, 2)
+    0.99
+    """
+
+    _plain, _default_scoring = KNeighborsClassifier, "accuracy"
+    score = CrossValidated.score  # The mixin's would ignore `scoring`.
+
+    def __init__(
+        self,
+        n_neighbors: Any = None,
+        *,
+        weights: Any = ("uniform", "distance"),
+        metric: Any = "minkowski",
+        p: Any = 2,
+        class_weight: Any = None,
+        preprocessor: Any = None,
+        cv: Any = 5,
+        scoring: Any = None,
+        metric_params: dict[str, Any] | None = None,
+        ties: str = "first",
+        algorithm: str = "auto",
+        n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
+    ) -> None:
+        self.recall, self.random_state = recall, random_state
+        self.n_neighbors, self.weights, self.metric, self.p = n_neighbors, weights, metric, p
+        self.class_weight, self.preprocessor = class_weight, preprocessor
+        self.cv, self.scoring, self.metric_params = cv, scoring, metric_params
+        self.ties, self.algorithm, self.n_jobs = ties, algorithm, n_jobs
+
+    def predict(self, X: Any) -> Array:
+        """Return each query's class. X=None predicts each training row from the others."""
+        model, rows = self._prepare(X)
+        is_own = is_overridden(self, "predict_proba")
+        if is_own and (shares := own_probabilities(self, X)) is not None:
+            return model._likeliest(rows, [computed(shares)])[0]
+        return model.predict(rows)
+
+    @overridable
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's share of the vote, in the order of `classes_`."""
+        model, rows = self._prepare(X)
+        return model.predict_proba(rows)
+
+    @property
+    def classes_(self) -> Array:
+        return self.best_estimator_.classes_
+
+    def _read_targets(self, y: Any, n_rows: int, grid: Grid) -> tuple[Array, Labels]:
+        y = one_output(y)
+        for class_weight in grid["class_weight"]:  # Each is checked against the classes.
+            (labels,) = read_labels(y, n_rows, class_weight, None)
+        check_two_classes(labels.classes)
+        return labels.classes[labels.codes], labels
+
+
+class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, CrossValidated):
+    """A `KNeighborsRegressor` whose settings are chosen by cross-validation.
+
+    Parameters
+    ----------
+    scoring : str or scorer, default=None
+        What the best setting is best at: a scikit-learn scorer, or its name. None is R².
+    n_neighbors, weights, metric, p, preprocessor, cv
+        As in `KNeighborsClassifierCV`.
+    metric_params, ties, algorithm, n_jobs, recall, random_state
+        As in `KNeighborsRegressor`.
+
+    Attributes
+    ----------
+    best_params_, best_score_, best_index_, cv_results_, best_estimator_, best_preprocessor_
+        As in `KNeighborsClassifierCV`.
+    n_neighbors_, k_scores_, recall_, n_features_in_, feature_names_in_
+        As in `KNeighborsClassifierCV`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from nearkin import KNeighborsRegressorCV
+    >>> model = KNeighborsRegressorCV(cv="loo").fit(*load_diabetes(return_X_y=True))
+    >>> model.best_params_
+    {'n_neighbors': 18, 'weights': 'distance'}
+    """
+
+    _plain, _default_scoring = KNeighborsRegressor, "r2"
+    score = CrossValidated.score
+
+    def __init__(
+        self,
+        n_neighbors: Any = None,
+        *,
+        weights: Any = ("uniform", "distance"),
+        metric: Any = "minkowski",
+        p: Any = 2,
+        preprocessor: Any = None,
+        cv: Any = 5,
+        scoring: Any = None,
+        metric_params: dict[str, Any] | None = None,
+        ties: str = "first",
+        algorithm: str = "auto",
+        n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = None,
+    ) -> None:
+        self.recall, self.random_state = recall, random_state
+        self.n_neighbors, self.weights, self.metric, self.p = n_neighbors, weights, metric, p
+        self.preprocessor, self.cv, self.scoring = preprocessor, cv, scoring
+        self.metric_params, self.ties = metric_params, ties
+        self.algorithm, self.n_jobs = algorithm, n_jobs
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return the weighted mean of each query's neighbours' targets, after any preprocessor.
+
+        The parameters and results are those of `KNeighborsRegressor.predict`.
+        """
+        model, rows = self._prepare(X)
+        return model.predict(rows, return_std)
+
+    def _read_targets(self, y: Any, n_rows: int, grid: Grid) -> tuple[Array, Numbers]:
+        numbers = read_numbers(y, n_rows)
+        return numbers.values[:, 0] if numbers.flat else numbers.values, numbers

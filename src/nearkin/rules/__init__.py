@@ -1,1 +1,0 @@
-"""Functions from neighbours to answers. None of them keeps state or knows an estimator."""

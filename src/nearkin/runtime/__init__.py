@@ -1,1 +1,0 @@
-"""What every layer needs from the machine: a compiler, threads and memory."""

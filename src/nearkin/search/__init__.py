@@ -1,1 +1,0 @@
-"""Compiled traversals. Each bounds distances cheaply and offers rows to a shortlist."""

@@ -1,1 +1,0 @@
-"""Traversals that visit only the rows most likely to be near."""

@@ -1,1 +1,0 @@
-"""Estimators that choose their own settings from the training rows."""

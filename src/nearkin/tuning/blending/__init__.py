@@ -1,1 +1,0 @@
-"""A blend of votes in several spaces: how it predicts, and how it is chosen."""

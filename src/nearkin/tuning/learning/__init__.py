@@ -1,1 +1,0 @@
-"""Spaces learned from the targets: column weights, effects and projections."""

@@ -1,1 +1,0 @@
-"""From a raw table to coordinates: table, then features, then a space."""

@@ -1,1 +1,0 @@
-"""Cross-validation in which one search scores every k and weighting."""
