@@ -5,7 +5,7 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin import NearestNeighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, leave_group_out, leave_one_out
 from nearkin.index.exact import build_index
 from nearkin.metrics.registry import make_metric
 
@@ -69,39 +69,43 @@ def checked_table(queries, rows, metric="euclidean", oracle=naive.distances, ato
     return table
 
 
-def wanted_rows(table, request):
-    """Yield each query's answer to a request."""
+def wanted_rows(table, params):
+    """Yield each query's answer."""
     for query, line in enumerate(table.copy()):
-        if request.hidden is not None:
-            line[request.hidden] = np.nan
-        if request.own_rows is not None:
-            line[request.own_rows[query]] = np.nan
+        excluded, query_groups, row_groups = params.selector
+        line[np.flatnonzero(excluded)] = np.nan
+        if len(query_groups):
+            groups = row_groups if len(row_groups) else np.arange(len(line))
+            line[groups == query_groups[query]] = np.nan
         rows = naive.ranking(line)
-        if request.radii is not None:
-            rows = rows[line[rows] <= request.radii[query]]
-        elif request.whole_ties and len(rows) > request.k:
-            rows = rows[line[rows] <= line[rows[request.k - 1]]]
+        if params.radii is not None:
+            rows = rows[line[rows] <= params.radii[query]]
+        elif params.include_ties and len(rows) > params.k:
+            rows = rows[line[rows] <= line[rows[params.k - 1]]]
         else:
-            rows = rows[: request.k]
-        yield np.sort(rows) if request.by_row else rows
+            rows = rows[: params.k]
+        yield np.sort(rows) if params.by_row else rows
 
 
-def assert_exact(index, queries, table, request, n_jobs=None):
-    found, wanted = index.search(queries, request, n_jobs), list(wanted_rows(table, request))
+def assert_exact(index, queries, table, params, n_jobs=None):
+    found, wanted = index.search(queries, params, n_jobs), list(wanted_rows(table, params))
     assert_array_equal(found.counts, [len(rows) for rows in wanted])
-    assert_array_equal(found.rows, np.concatenate(wanted))
-    assert_array_equal(found.distances, table[found.owners, found.rows])
+    assert_array_equal(found.indices, np.concatenate(wanted))
+    assert_array_equal(found.distances, table[found.owners, found.indices])
 
 
-def varied_requests(table, k, seed=0):
-    """Return one request of each kind, for about `k` rows. Every radius falls on a row."""
+def varied_params(table, k, seed=0):
+    """Return parameters of each kind, for about `k` rows. Every radius falls on a row."""
     rng, (n_queries, n_rows) = np.random.default_rng(seed), table.shape
     radii = np.sort(table)[np.arange(n_queries), rng.integers(k, size=n_queries)]
-    left_out = {"own_rows": table.argmin(axis=1), "hidden": rng.random(n_rows) < 0.3}
+    nearest, excluded = table.argmin(axis=1), rng.random(n_rows) < 0.3
+    groups = rng.integers(4, size=n_rows)
+    left_out = {"selector": leave_one_out(nearest).excluding(excluded)}
     return [
-        Request(k),
-        Request(k, whole_ties=True, **left_out),
-        Request(radii=radii),
-        Request(radii=radii, by_row=True, **left_out),
-        *([Request(k, own_rows=left_out["own_rows"])] if k < n_rows else []),
+        SearchParams(k=k),
+        SearchParams(k=k, include_ties=True, **left_out),
+        SearchParams(k=k, include_ties=True, selector=leave_group_out(groups[nearest], groups)),
+        SearchParams(radii=radii),
+        SearchParams(radii=radii, by_row=True, **left_out),
+        *([SearchParams(k=k, selector=leave_one_out(nearest))] if k < n_rows else []),
     ]

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal, assert_equal
 
 from nearkin import NearestNeighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin.index.flat import Scan
 from nearkin.index.quantizers import GridBytes, ScaledBytes
 from nearkin.metrics.registry import make_metric
@@ -39,8 +39,8 @@ def check(data, rows, queries, metric, params, algorithms=awkward.ALGORITHMS[1:]
             awkward.index_of(rows, metric, algorithm, **params),
             data.draw(thread_counts),
         )
-        for request in awkward.varied_requests(table, k):
-            awkward.assert_exact(index, queries, table, request, n_jobs)
+        for search in awkward.varied_params(table, k):
+            awkward.assert_exact(index, queries, table, search, n_jobs)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_crowded_query_among_ordinary_ones(algorithm, n_queries):
 
     for size in range(900, 1200, 20):
         radii = np.append(ranked[0, size], ranked[1:, 5])
-        awkward.assert_exact(index, queries, table, Request(radii=radii), n_jobs=2)
+        awkward.assert_exact(index, queries, table, SearchParams(radii=radii), n_jobs=2)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "seuclidean"])
@@ -130,15 +130,15 @@ def test_wide_rows_that_vary_in_few_directions(kind, metric):
     )
     queries[:20] = awkward.rows_and_queries(kind, 9, 20, 96)[1]  # These lie off those axes.
     index = awkward.index_of(rows, metric, "brute")
-    wanted = [index.search(queries, Request(k, whole_ties=True), n_jobs=1) for k in (1, 5)]
+    wanted = [index.search(queries, SearchParams(k=k, include_ties=True), n_jobs=1) for k in (1, 5)]
 
     for _ in range(3):
-        index.search(rows, Request(5))
+        index.search(rows, SearchParams(k=5))
 
     for k, before in zip((1, 5), wanted, strict=True):
-        assert_equal(index.search(queries, Request(k, whole_ties=True), n_jobs=1), before)
+        assert_equal(index.search(queries, SearchParams(k=k, include_ties=True), n_jobs=1), before)
     table = awkward.checked_table(queries[18:22], rows, metric)
-    assert_array_equal(wanted[0].distances[wanted[0].starts[18:22]], table.min(axis=1))
+    assert_array_equal(wanted[0].distances[wanted[0].indptr[18:22]], table.min(axis=1))
 
 
 @pytest.mark.parametrize(
@@ -152,8 +152,8 @@ def test_wide_rows_are_measured_in_two_rounds(kind, metric, monkeypatch):
     index = awkward.index_of(rows, metric, "brute")
 
     for k, n_jobs in ((1, 1), (7, 5), (50, 1), (499, 2)):
-        for request in awkward.varied_requests(table, k):
-            awkward.assert_exact(index, queries, table, request, n_jobs)
+        for search in awkward.varied_params(table, k):
+            awkward.assert_exact(index, queries, table, search, n_jobs)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "correlation"])
@@ -164,7 +164,7 @@ def test_many_rows_are_coded_from_their_own_type(dtype, metric):
 
     for algorithm in ("brute", "kd_tree"):
         index = awkward.index_of(rows.astype(dtype), metric, algorithm)
-        awkward.assert_exact(index, queries, table, Request(5))
+        awkward.assert_exact(index, queries, table, SearchParams(k=5))
 
 
 @pytest.mark.parametrize("k", [8, 90, 900])
@@ -176,8 +176,8 @@ def test_rows_with_very_unequal_numbers_of_copies(k):
     queries = rng.integers(30, size=(150, 3)).astype(np.float64)
     table, index = awkward.checked_table(queries, rows), awkward.index_of(rows)
 
-    for request in awkward.varied_requests(table, k):
-        awkward.assert_exact(index, queries, table, request, n_jobs=2)
+    for params in awkward.varied_params(table, k):
+        awkward.assert_exact(index, queries, table, params, n_jobs=2)
 
 
 @pytest.mark.parametrize("algorithm", awkward.ALGORITHMS)
@@ -203,7 +203,9 @@ def test_rows_so_wide_that_sums_of_bytes_could_overflow(metric, width):
     rows[::2] *= -1
     table = awkward.checked_table(rows[:2], rows, metric)
 
-    awkward.assert_exact(awkward.index_of(rows, metric, "brute"), rows[:2], table, Request(3))
+    awkward.assert_exact(
+        awkward.index_of(rows, metric, "brute"), rows[:2], table, SearchParams(k=3)
+    )
 
 
 @pytest.mark.parametrize(
@@ -219,5 +221,5 @@ def test_a_query_that_is_rounded_straight_away_from_its_nearest_row(metric, kind
     table = awkward.checked_table(queries, rows, metric)
     index = Scan.build(rows, kind(make_metric(metric, {}, rows), 1.0, np.zeros(400)), 1, 1)
 
-    for request in awkward.varied_requests(table, 1):
-        awkward.assert_exact(index, queries, table, request)
+    for params in awkward.varied_params(table, 1):
+        awkward.assert_exact(index, queries, table, params)

@@ -38,7 +38,7 @@ def sample(metric, kind="normal", n_rows=600, width=WIDTH):
 def check_every_algorithm(rows, queries, table, metric, params):
     for algorithm in awkward.ALGORITHMS:
         index = awkward.index_of(rows, metric, algorithm, **params)
-        for request in awkward.varied_requests(table, k=8):
+        for request in awkward.varied_params(table, k=8):
             awkward.assert_exact(index, queries, table, request)
 
 
@@ -235,7 +235,7 @@ def test_precomputed(kind, sparse):
 
     assert_array_equal(search.kneighbors(), naive.nearest(naive.without_self(square), 5))
     index = awkward.index_of(given(square), "precomputed")
-    for request in awkward.varied_requests(table, k=8):
+    for request in awkward.varied_params(table, k=8):
         awkward.assert_exact(index, given(table), table, request)
 
 

@@ -101,7 +101,7 @@ def test_neon_dot_products_are_known_from_the_name_of_the_cpu(arm):
 
 @pytest.mark.parametrize(
     ("operation", "lane", "instruction"),
-    [(byte_sums.add_byte_products, I32, "sdot"), (byte_sums.add_byte_gaps, I64, "udot")],
+    [(byte_sums.add_byte_products, I32, "sdot"), (byte_sums.add_byte_differences, I64, "udot")],
 )
 def test_neon_sums_take_one_dot_product_a_register(arm, monkeypatch, operation, lane, instruction):
     neon = {"AVX2": False, "VNNI": False, "NEON_DOT": True, "REGISTER_BYTES": 16}

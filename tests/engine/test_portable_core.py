@@ -27,8 +27,8 @@ def test_dense_search_is_exact(kind, metric, algorithm):
         rows, queries = awkward.rows_and_queries(kind, n_rows, n_queries, width)
         table = awkward.checked_table(queries, rows, metric)
         index = awkward.index_of(rows, metric, algorithm)
-        for turn, request in enumerate(awkward.varied_requests(table, k)):
-            awkward.assert_exact(index, queries, table, request, n_jobs=1 + turn % 2)
+        for turn, params in enumerate(awkward.varied_params(table, k)):
+            awkward.assert_exact(index, queries, table, params, n_jobs=1 + turn % 2)
 
 
 def test_the_largest_bytes_do_not_saturate():
@@ -36,8 +36,8 @@ def test_the_largest_bytes_do_not_saturate():
     rows[:, ::7] *= np.random.default_rng(0).choice([-1, 1], rows[:, ::7].shape)
     table = awkward.checked_table(rows[:20], rows)
 
-    for request in awkward.varied_requests(table, k=5):
-        awkward.assert_exact(awkward.index_of(rows, algorithm="brute"), rows[:20], table, request)
+    for params in awkward.varied_params(table, k=5):
+        awkward.assert_exact(awkward.index_of(rows, algorithm="brute"), rows[:20], table, params)
 
 
 def test_sparse_search_is_exact():
@@ -46,8 +46,8 @@ def test_sparse_search_is_exact():
     )
     table = awkward.checked_table(queries, rows)
 
-    for request in awkward.varied_requests(table, k=5):
-        awkward.assert_exact(awkward.index_of(rows), queries, table, request)
+    for params in awkward.varied_params(table, k=5):
+        awkward.assert_exact(awkward.index_of(rows), queries, table, params)
 
 
 def test_a_graph_of_half_bytes_finds_the_nearest_rows():

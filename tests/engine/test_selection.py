@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin._core.neighbors import Neighbors, starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import Neighbors, indptr_of
+from nearkin._core.params import SearchParams
 from nearkin._core.selection import select
 
 SPREADS = {
@@ -27,18 +27,18 @@ def test_the_first_k_and_their_ties(spread, size):
     rng = np.random.default_rng(size)
     distances, rows = SPREADS[spread](rng, size), rng.permutation(5 * size)[:size]
     ranked = sorted(zip(distances, rows, strict=True))
-    candidates = Neighbors(starts_of([size]), rows, distances)
+    candidates = Neighbors(indptr_of([size]), rows, distances)
 
     for k in {1, min(3, size), 1 + size // 2, size}:
         tied = [row for distance, row in ranked if distance <= ranked[k - 1][0]]
-        assert_array_equal(select(candidates, Request(k)).rows, tied[:k])
-        assert_array_equal(select(candidates, Request(k, whole_ties=True)).rows, tied)
+        assert_array_equal(select(candidates, SearchParams(k=k)).indices, tied[:k])
+        assert_array_equal(select(candidates, SearchParams(k=k, include_ties=True)).indices, tied)
 
 
 @pytest.mark.parametrize("size", [3, 15, 40])
 def test_a_row_that_a_damaged_index_offers_twice_is_sorted_like_any_other(size):
     rows = np.random.default_rng(0).permutation(size) // 2
 
-    found = select(Neighbors(np.array([0, size]), rows, np.ones(size)), Request(size))
+    found = select(Neighbors(np.array([0, size]), rows, np.ones(size)), SearchParams(k=size))
 
-    assert_array_equal(found.rows, np.sort(rows))
+    assert_array_equal(found.indices, np.sort(rows))

@@ -23,15 +23,15 @@ def lane_by_lane(a_values, b_values, out):
         a / b,
         simd.sqrt(abs(a)),
         simd.rint(a),
-        simd.larger(a, b),
-        simd.smaller(a, b),
+        simd.maximum(a, b),
+        simd.minimum(a, b),
         simd.where(a > b, a, 7),
-        simd.like(a, 3),
+        simd.broadcast(a, 3),
         simd.shift_in(a, b),
     )
     for index, result in enumerate(results):
         simd.store(out[index], 0, result)
-    return simd.bits(a <= b), simd.bits(a != b), simd.lane(a, 5), simd.lane_max(b)
+    return simd.movemask(a <= b), simd.movemask(a != b), simd.lane(a, 5), simd.lane_max(b)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -65,8 +65,8 @@ def test_float64_is_never_fused_and_is_summed_by_halves():
 
 @numba.njit
 def copy_some(source, count, whole, part):
-    simd.store(whole, 0, simd.load_some(source, 1, count))
-    simd.store_some(part, 1, count, simd.load(source, 1))
+    simd.store(whole, 0, simd.masked_load(source, 1, count))
+    simd.masked_store(part, 1, count, simd.load(source, 1))
 
 
 def test_partial_loads_and_stores_stop_at_their_count():
@@ -111,7 +111,7 @@ def keep_between(values, low, high):
     vector = simd.load(values, 0)
     mask = (vector > low) & (vector < high)
     simd.store(values, 0, simd.compress(mask, vector))
-    return simd.count_bits(simd.bits(mask)), simd.any_within(vector, low)
+    return simd.count_bits(simd.movemask(mask)), simd.any_within(vector, low)
 
 
 @pytest.mark.parametrize(("low", "high"), [(-99, 99), (-5, 6), (0, 99), (50, 60)])
@@ -161,7 +161,7 @@ def add_products(total, unsigned, signed):
 
 @numba.njit
 def add_gaps(total, first, second):
-    sums = simd.add_byte_gaps(simd.load(total, 0), simd.load(first, 0), simd.load(second, 0))
+    sums = simd.add_byte_differences(simd.load(total, 0), simd.load(first, 0), simd.load(second, 0))
     simd.store(total, 0, sums)
 
 

@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 from nearkin.metrics.registry import METRICS, make_metric
 from nearkin.storage import schema as names
 from nearkin.storage.files import load_with_notes
@@ -67,7 +67,7 @@ def test_an_index_is_loaded_and_not_built_again(kind, mmap, reloaded, monkeypatc
     if kind == "given":
         model, X = NearestNeighbors(metric="precomputed"), np.abs(ROWS[:, :1] - ROWS[:, 0])
     model.fit(X)
-    monkeypatch.delattr(Recipe, "build")
+    monkeypatch.delattr(IndexConfig, "build")
 
     loaded = reloaded(model, mmap)
 

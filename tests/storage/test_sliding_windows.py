@@ -10,7 +10,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import nearkin
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 
 WINDOW = 150
 MODELS = {
@@ -78,7 +78,7 @@ def test_a_second_save_rebuilds_nothing(name, path, monkeypatch):
     first = path.read_bytes()
 
     for method in ("build", "build_whole"):
-        monkeypatch.delattr(Recipe, method)
+        monkeypatch.delattr(IndexConfig, method)
     nearkin.save(model, path)
     pickle.dumps(model)
 

@@ -116,7 +116,7 @@ def test_only_a_few_neighbours_of_each_row_are_asked_for(monkeypatch):
 
     def counted(*arguments):
         found = search(*arguments)
-        sizes.append(len(found.rows))
+        sizes.append(len(found.indices))
         return found
 
     monkeypatch.setattr(Filtering, "search", counted)

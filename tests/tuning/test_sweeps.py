@@ -14,8 +14,8 @@ from nearkin.model_selection.grid import swept_means, swept_votes
 
 def everyone_in_order(table):
     order = np.argsort(table, axis=1, kind="stable")
-    starts = np.arange(len(table) + 1) * table.shape[1]
-    return Neighbors(starts, order.ravel(), np.take_along_axis(table, order, 1).ravel())
+    indptr = np.arange(len(table) + 1) * table.shape[1]
+    return Neighbors(indptr, order.ravel(), np.take_along_axis(table, order, 1).ravel())
 
 
 @given(
@@ -57,7 +57,7 @@ def test_plane_weights_give_the_height_of_a_ridge_regression(seed, width):
     tilted = plane_weights(found, weights.ravel(), points, queries, 0.05).reshape(3, 25)
 
     for query, rows, before, after in zip(
-        queries, found.rows.reshape(3, 25), weights, tilted, strict=True
+        queries, found.indices.reshape(3, 25), weights, tilted, strict=True
     ):
         near, roots = points[rows[:20], :32].astype(float), np.sqrt(before[:20])[:, None]
         gaps = near - query[:32].clip(near.min(axis=0), near.max(axis=0))

@@ -26,8 +26,9 @@ from numba.misc.appdirs import user_cache_dir
 _PACKAGE = Path(__file__).parents[1]
 # The version, and the files whose functions, records and constants any kernel may take in. A
 # kernel elsewhere takes its helpers from these or from its own file.
-_ENGINE_PACKAGES = "runtime", "simd", "neighbors", "metrics", "search"
-_ENGINE_MODULES = "__init__.py", "rules/votes.py", "rules/weights.py"
+_ENGINE_PACKAGES = "_runtime", "_compile", "_core", "metrics", "index"
+_ENGINE_MODULES = ("__init__.py",)
+_VOTES = _PACKAGE / "estimators/votes.py"  # Kernels above the engine may also take in its records.
 _SEAL_BYTES = 32
 
 _COMPILING = "nearkin is compiling its code for this processor. Later runs reuse it."
@@ -43,7 +44,9 @@ class KernelCache(NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = f"{function.__module__}.{function.__name__}"
         # Read now, since the files may change while the process runs.
-        self._sources = _engine_digest() + _file_digest(Path(function.__code__.co_filename))
+        own = Path(function.__code__.co_filename)
+        others = () if own in _engine_files() else (own, _VOTES)
+        self._sources = _engine_digest() + b"".join(map(_file_digest, others))
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         name = self._file_name(sig, target_context)
@@ -116,6 +119,7 @@ def _engine_digest() -> bytes:
     return _digest(versions + b"".join(map(_file_digest, _engine_files())))
 
 
+@functools.cache
 def _engine_files() -> list[Path]:
     packaged = (path for name in _ENGINE_PACKAGES for path in (_PACKAGE / name).rglob("*.py"))
     return sorted([*packaged, *(_PACKAGE / name for name in _ENGINE_MODULES)])

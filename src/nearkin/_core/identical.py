@@ -1,97 +1,127 @@
-"""Identical rows."""
+"""Identical rows: those whose values are equal as float64, where NaN equals NaN and -0 equals 0.
 
-import functools
+Neither the dtype nor the container matters, so dense and sparse tables agree.
+"""
+
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nearkin._compile.decorators import inline, kernel
-from nearkin._core.rows import prefetch_row
+from nearkin._core.rows import Rows, prefetch_row
 from nearkin._runtime.memory import Array, frozen
 
 _FEW_ROWS = 640
 _ROWS_AHEAD = 8
 _ROW_BITS = 0x7FFFFFFF
+_NAN_BITS = 0x7FF8 << 48
 
 
 class Groups(NamedTuple):
-    starts: Array
+    """Rows gathered with those that are identical to them."""
+
+    indptr: Array
     members: Array  # Each group's rows, ascending.
 
-    def sizes(self, numbers: Array) -> Array:
-        return self.starts[numbers + 1] - self.starts[numbers]
+    def sizes(self, groups: Array) -> Array:
+        return self.indptr[groups + 1] - self.indptr[groups]
+
+
+def row_hashes(rows: Rows) -> Array:
+    """Return an int64 for each row, which identical rows share in every table and process."""
+    hashes = np.empty(rows.shape[0], np.int64)
+    if isinstance(rows, np.ndarray):
+        _hash_dense(_readable(rows), hashes)
+    else:
+        indptr, columns = (frozen(np.asarray(a, np.int64)) for a in (rows.indptr, rows.indices))
+        _hash_sparse(indptr, columns, frozen(np.asarray(rows.data, np.float64)), hashes)
+    return hashes
+
+
+def group_rows(rows: Array) -> Groups:
+    """Gather identical rows. Values are compared, so a hash collision never joins two groups."""
+    rows = _readable(rows)
+    keys = row_hashes(rows) & ~_ROW_BITS | np.arange(len(rows))
+    keys.sort()
+    is_first = np.empty(len(rows), np.bool_)
+    _flag_firsts(rows, keys, is_first)
+    return Groups(np.append(np.flatnonzero(is_first), len(rows)), keys & _ROW_BITS)
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """Return the first row of each group of identical ones, and each row's group."""
+    indptr, members = group_rows(rows)
+    groups = np.empty(len(rows), np.int64)
+    groups[members] = np.arange(len(indptr) - 1).repeat(np.diff(indptr))
+    return members[indptr[:-1]], groups
 
 
 def has_many_repeats(rows: Array, copies: float = 4) -> bool:
     """Estimate, from the collisions in a sample, whether a typical row has so many copies."""
     if len(rows) < _FEW_ROWS:
         return False
-    # Random picks also meet copies that lie side by side, which even steps would pass over.
-    size = 2 * math.isqrt(len(rows))
-    keys = _hashed(frozen(np.ascontiguousarray(rows[_random_picks(len(rows), size)]))) >> 31
-    keys.sort()
-    collisions = (np.arange(len(keys)) - keys.searchsorted(keys)).sum()
-    return bool(2 * collisions * len(rows) > copies * len(keys) ** 2)
+    # Picks that look random also meet copies that lie side by side, which even steps would skip.
+    picks = np.unique(row_hashes(np.arange(2.0 * math.isqrt(len(rows)))[:, None]) % len(rows))
+    hashes = np.sort(row_hashes(rows[picks]))
+    collisions = (np.arange(len(hashes)) - hashes.searchsorted(hashes)).sum()
+    return bool(2 * collisions * len(rows) > copies * len(hashes) ** 2)
 
 
-@functools.lru_cache(maxsize=8)
-def _random_picks(length: int, size: int) -> Array:
-    return np.random.default_rng(0).choice(length, size, replace=False)
-
-
-def group_rows(rows: Array) -> Groups:
-    """Gather identical rows. A hash collision may split a group, but never joins two."""
-    keys = _hashed(rows)
-    keys.sort()
-    opens = np.empty(len(rows), np.bool_)
-    _mark_new_rows(_words(rows), keys, opens)
-    return Groups(np.append(np.flatnonzero(opens), len(rows)), keys & _ROW_BITS)
-
-
-def _hashed(rows: Array) -> Array:
-    keys = np.empty(len(rows), np.int64)
-    _write_keys(_words(rows), keys)
-    return keys
-
-
-def _words(rows: Array) -> Array:
-    return rows.view(np.uint32 if rows.itemsize >= 4 else np.uint8)
-
-
-@kernel
-def _write_keys(rows: Array, keys: Array) -> None:
-    """Write each row's hash above its number."""
-    for row in range(len(rows)):
-        state = 0
-        for column in range(rows.shape[1]):
-            state += _mixed(np.int64(rows[row, column]) + (column << 32))
-        keys[row] = _mixed(state) & ~_ROW_BITS | row
+def _readable(rows: Array) -> Array:
+    """Kernels are compiled for each dtype, so only those of large tables are read as they are."""
+    dtype = rows.dtype if rows.dtype in (np.float32, np.uint8) else np.float64
+    return frozen(np.ascontiguousarray(rows, dtype))
 
 
 @inline
-def _mixed(word: Any) -> int:
-    word = (word ^ word >> 31) * 0x2545F4914F6CDD1D
-    return (word ^ word >> 29) * 0x5851F42D4C957F2D
+def _bits_of(value: float) -> int:
+    bits = np.float64(np.float64(value) + 0.0).view(np.int64)
+    return bits if value == value else _NAN_BITS
+
+
+@inline
+def _cell_hash(column: int, value: float) -> int:
+    """A zero adds nothing, so a sparse row need not store it."""
+    bits = _bits_of(value)
+    return _mixed(bits + (column + 1) * 0x2545F4914F6CDD1D) if bits else 0
+
+
+@inline
+def _mixed(word: int) -> int:
+    word = (word ^ word >> 32 & 0xFFFFFFFF) * 0x5851F42D4C957F2D
+    word = (word ^ word >> 32 & 0xFFFFFFFF) * 0x2545F4914F6CDD1D
+    return word ^ word >> 32 & 0xFFFFFFFF
 
 
 @kernel
-def _mark_new_rows(rows: Array, keys: Array, opens: Array) -> None:
-    opens[0] = True
-    for place in range(1, len(keys)):
-        if place + _ROWS_AHEAD < len(keys):
-            prefetch_row(rows[keys[place + _ROWS_AHEAD] & _ROW_BITS])
-        differ = (keys[place] ^ keys[place - 1]) >> 31
+def _hash_dense(rows: Array, hashes: Array) -> None:
+    for row in range(len(rows)):
+        total = 0
+        for column in range(rows.shape[1]):
+            total += _cell_hash(column, rows[row, column])
+        hashes[row] = _mixed(total)
+
+
+@kernel
+def _hash_sparse(indptr: Array, columns: Array, values: Array, hashes: Array) -> None:
+    for row in range(len(hashes)):
+        total = 0
+        for entry in range(indptr[row], indptr[row + 1]):
+            total += _cell_hash(columns[entry], values[entry])
+        hashes[row] = _mixed(total)
+
+
+@kernel
+def _flag_firsts(rows: Array, keys: Array, is_first: Array) -> None:
+    """Flag the sorted keys, each a hash above a row's position, that start a group."""
+    is_first[:1] = True
+    for at in range(1, len(keys)):
+        if at + _ROWS_AHEAD < len(keys):
+            prefetch_row(rows[keys[at + _ROWS_AHEAD] & _ROW_BITS])
+        differ = (keys[at] ^ keys[at - 1]) >> 31
         if not differ:
-            row, before = rows[keys[place] & _ROW_BITS], rows[keys[place - 1] & _ROW_BITS]
+            row, before = rows[keys[at] & _ROW_BITS], rows[keys[at - 1] & _ROW_BITS]
             for column in range(len(row)):
-                differ |= row[column] ^ before[column]
-        opens[place] = differ != 0
-
-
-def distinct_rows(rows: Array) -> tuple[Array, Array]:
-    """Return the number of one row of each distinct kind, and each row's place among those."""
-    starts, members = group_rows(frozen(np.ascontiguousarray(rows)))
-    places = np.empty(len(rows), np.int64)
-    places[members] = np.arange(len(starts) - 1).repeat(np.diff(starts))
-    return members[starts[:-1]], places
+                differ |= _bits_of(row[column]) ^ _bits_of(before[column])
+        is_first[at] = differ != 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._compile.decorators import kernel
-from nearkin._compile.simd import LANES, load_some, prefetch, store_some
+from nearkin._compile.simd import LANES, masked_load, masked_store, prefetch
 from nearkin._runtime.memory import Array, bulk_empty
 from nearkin._runtime.threads import run_all, spans
 
@@ -21,20 +21,20 @@ _ENTRIES_A_TOUCH = 1 << 21
 class Neighbors(NamedTuple):
     """Each query's rows, ordered by (distance, row).
 
-    Query `q` owns `starts[q]:starts[q + 1]` of the two flat arrays.
+    Query `q` owns `indptr[q]:indptr[q + 1]` of the two flat arrays.
     """
 
-    starts: Array  # int64, one more than there are queries.
-    rows: Array  # int64
+    indptr: Array  # int64, one more than there are queries.
+    indices: Array  # int64 positions in the index.
     distances: Array  # float64
 
     @property
     def n_queries(self) -> int:
-        return len(self.starts) - 1
+        return len(self.indptr) - 1
 
     @property
     def counts(self) -> Array:
-        return self.starts[1:] - self.starts[:-1]
+        return self.indptr[1:] - self.indptr[:-1]
 
     @property
     def owners(self) -> Array:
@@ -44,58 +44,60 @@ class Neighbors(NamedTuple):
     @property
     def farthest(self) -> Array:
         """Each query's last distance. It means nothing for a query without neighbours."""
-        return self.distances[self.starts[1:] - 1]
+        return self.distances[self.indptr[1:] - 1]
 
     def trimmed(self) -> "Neighbors":
         """Return these neighbours without any spare room after the last."""
-        size = self.starts[-1]
-        return Neighbors(self.starts, self.rows[:size], self.distances[:size])
+        size = self.indptr[-1]
+        return Neighbors(self.indptr, self.indices[:size], self.distances[:size])
 
     def copy(self) -> "Neighbors":
         """Return a trimmed copy."""
-        starts, rows, distances = self
-        if (size := starts.item(-1)) < len(rows):
+        indptr, rows, distances = self
+        if (size := indptr.item(-1)) < len(rows):
             rows, distances = rows[:size], distances[:size]
-        return Neighbors(starts.copy(), rows.copy(), distances.copy())
+        return Neighbors(indptr.copy(), rows.copy(), distances.copy())
 
     def kept(self, wanted: Array) -> "Neighbors":
         """Return the entries that are flagged."""
-        return Neighbors(starts_of(wanted)[self.starts], self.rows[wanted], self.distances[wanted])
+        return Neighbors(
+            indptr_of(wanted)[self.indptr], self.indices[wanted], self.distances[wanted]
+        )
 
     def split(self, values: Array) -> Array:
         """Return an object array with each query's part of a value for each entry."""
-        parts = [values[first:end] for first, end in itertools.pairwise(self.starts.tolist())]
+        parts = [values[first:end] for first, end in itertools.pairwise(self.indptr.tolist())]
         return np.fromiter(parts, object, self.n_queries)
 
     def take(self, queries: Array) -> "Neighbors":
         """Return the neighbours of some of the queries."""
-        starts = starts_of(self.counts[queries])
-        entries = _ranges(self.starts[queries], starts)
-        return Neighbors(starts, self.rows[entries], self.distances[entries])
+        indptr = indptr_of(self.counts[queries])
+        entries = _ranges(self.indptr[queries], indptr)
+        return Neighbors(indptr, self.indices[entries], self.distances[entries])
 
 
-def starts_of(counts: Array) -> Array:
+def indptr_of(counts: Array) -> Array:
     """Return where each of some consecutive runs starts, followed by where the last ends."""
-    starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
-    return starts
+    indptr = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=indptr[1:])
+    return indptr
 
 
-def _ranges(firsts: Array, starts: Array) -> Array:
-    return np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
+def _ranges(firsts: Array, indptr: Array) -> Array:
+    return np.repeat(firsts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
 
 
 def empty_neighbors(counts: Array) -> Neighbors:
     """Return room for this many neighbours of each query."""
-    starts = starts_of(counts)
-    shape = (starts.item(-1),)
-    return Neighbors(starts, bulk_empty(shape, np.int64), bulk_empty(shape, np.float64))
+    indptr = indptr_of(counts)
+    shape = (indptr.item(-1),)
+    return Neighbors(indptr, bulk_empty(shape, np.int64), bulk_empty(shape, np.float64))
 
 
 def map_pages(room: Neighbors, threads: int) -> None:
     """Touch new room in order: scattered writes would map it all in one call, deaf to Ctrl-C."""
-    if len(room.rows) > _ENTRIES_A_TOUCH:
-        parts = spans(len(room.rows), _ENTRIES_A_TOUCH)
+    if len(room.indices) > _ENTRIES_A_TOUCH:
+        parts = spans(len(room.indices), _ENTRIES_A_TOUCH)
         pages = [array[span][::512] for array in room[1:] for span in parts]
         run_all(lambda some: some.fill(0), pages, threads)
 
@@ -106,13 +108,13 @@ def copy_into(whole: Neighbors, places: Array, piece: Neighbors) -> None:
     for query in range(len(places)):
         if query + _QUERIES_AHEAD < len(places):
             for line in (0, 8):
-                prefetch(whole.rows, places[query + _QUERIES_AHEAD] + line)
+                prefetch(whole.indices, places[query + _QUERIES_AHEAD] + line)
                 prefetch(whole.distances, places[query + _QUERIES_AHEAD] + line)
-        first, end = piece.starts[query], piece.starts[query + 1]
+        first, end = piece.indptr[query], piece.indptr[query + 1]
         for at in range(first, end, LANES):
             place, count = places[query] + at - first, end - at
-            store_some(whole.rows, place, count, load_some(piece.rows, at, count))
-            store_some(whole.distances, place, count, load_some(piece.distances, at, count))
+            masked_store(whole.indices, place, count, masked_load(piece.indices, at, count))
+            masked_store(whole.distances, place, count, masked_load(piece.distances, at, count))
 
 
 def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neighbors:
@@ -122,7 +124,7 @@ def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neigh
         counts[queries] += piece.counts
     whole = empty_neighbors(counts)
     map_pages(whole, 1)
-    free = whole.starts[:-1].copy()
+    free = whole.indptr[:-1].copy()
     for queries, piece in pieces:
         copy_into(whole, free[queries], piece)
         free[queries] += piece.counts

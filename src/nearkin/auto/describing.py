@@ -198,9 +198,9 @@ def _weigh_rows(
     lists = []
     for panel, index, point in zip(blend.choices.panels, blend.indexes, placed, strict=True):
         _, found = next(neighborhoods(index, point, panel.votes, blend.voters.hidden, n_jobs))
-        lists.append((found.rows, panel.weigh(found, index, point, n_jobs)))
+        lists.append((found.indices, panel.weigh(found, index, point, n_jobs)))
     if (worth := blend.choices.blend_worth) < math.inf:
-        copies = blend.copies.find(query.fingerprints).rows
+        copies = blend.copies.find(query.fingerprints).indices
         lists.append((copies, np.full(len(copies), 1 / worth)))
     listed, weights = map(np.concatenate, zip(*lists, strict=True))
     rows, places = np.unique(listed, return_inverse=True)

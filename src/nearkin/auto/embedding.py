@@ -16,7 +16,7 @@ from nearkin._runtime.threads import one_blas_thread, run_all, spans, thread_cou
 from nearkin.auto.encoders import CURVES, Encoder, Features
 from nearkin.data.table import Table
 from nearkin.index.base import Index
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 from nearkin.metrics.angular import Cosine
 from nearkin.metrics.contributions import distance_shares, pool_shares
 from nearkin.metrics.registry import make_metric
@@ -26,14 +26,14 @@ _CHUNK_CELLS = 1 << 22
 _MOST_THREADS = 4  # Each holds several copies of a chunk.
 
 
-def trial_recipe(k: int) -> Recipe:
+def trial_config(k: int) -> IndexConfig:
     """Searched once, for many neighbours, a sample's tree would not repay its building."""
-    return Recipe("brute", k)
+    return IndexConfig("brute", k)
 
 
-def index_points(points: Array, metric: str, recipe: Recipe, n_jobs: int | None) -> Index:
+def index_points(points: Array, metric: str, config: IndexConfig, n_jobs: int | None) -> Index:
     """Index coordinates that nobody else will change."""
-    return recipe.build(points, make_metric(metric, {}, points), n_jobs)
+    return config.build(points, make_metric(metric, {}, points), n_jobs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 
-from nearkin._core.neighbors import starts_of
+from nearkin._core.neighbors import indptr_of
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
@@ -205,11 +205,11 @@ class Flags(Record):
         codes, texts = _tokenise(table, self.source)
         hashes = hash_strings(token for text in texts for token in text).tolist()
         places = np.array([self._places.get(each, -1) for each in hashes], np.int64)
-        starts = starts_of(places >= 0)[starts_of(np.array([len(text) for text in texts]))]
-        counts = np.diff(starts)
+        indptr = indptr_of(places >= 0)[indptr_of(np.array([len(text) for text in texts]))]
+        counts = np.diff(indptr)
         values = np.repeat(np.maximum(counts, 1) ** -0.5, counts).astype(np.float32)
         shape = len(texts), len(self.tokens)
-        return scipy.sparse.csr_array((values, places[places >= 0], starts), shape)[codes]
+        return scipy.sparse.csr_array((values, places[places >= 0], indptr), shape)[codes]
 
     @cached_property
     def folding(self) -> Array:

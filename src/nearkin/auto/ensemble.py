@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin._core.identical import distinct_rows
-from nearkin._core.neighbors import Neighbors, starts_of
+from nearkin._core.neighbors import Neighbors, indptr_of
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
 from nearkin.auto.embedding import Space, place_rows
@@ -29,7 +29,7 @@ from nearkin.data.table import Table
 from nearkin.data.targets import Labels, Numbers
 from nearkin.estimators.state import Numbering
 from nearkin.index.base import Index
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 
 # These do not depend on how common the classes are, so they can be tuned on the thinned rows.
 _SCORINGS = "balanced_accuracy", "roc_auc"
@@ -51,15 +51,17 @@ class Copies(NamedTuple):
     def find(self, fingerprints: Array) -> Neighbors:
         """Return the rows that have each fingerprint."""
         firsts = np.searchsorted(self.prints, fingerprints)
-        starts = starts_of(np.searchsorted(self.prints, fingerprints, side="right") - firsts)
-        places = np.repeat(firsts - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
-        return Neighbors(starts, self.rows[places], np.zeros(len(places)))
+        indptr = indptr_of(np.searchsorted(self.prints, fingerprints, side="right") - firsts)
+        places = np.repeat(firsts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
+        return Neighbors(indptr, self.rows[places], np.zeros(len(places)))
 
     def totals(self, fingerprints: Array, targets: Targets) -> tuple[Array, Array]:
         """Return how many rows have each fingerprint, as a column, and their tallies."""
         distinct, places = np.unique(fingerprints, return_inverse=True)
         found = self.find(distinct)
-        return found.counts[places, None], tally(found, np.ones(len(found.rows)), targets)[places]
+        return found.counts[places, None], tally(found, np.ones(len(found.indices)), targets)[
+            places
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,7 @@ class Panel(Record):
 
     def weigh(self, found: Neighbors, index: Index, queries: Array, n_jobs: int | None) -> Array:
         """Return each neighbour's weight in the blend."""
-        weights = np.zeros(len(found.rows))
+        weights = np.zeros(len(found.indices))
         for vote, share in zip(self.votes, self.shares, strict=True):
             weights += share * vote.weigh(found, index, queries, n_jobs)
         return weights
@@ -153,7 +155,7 @@ class Blend(Record):
 
     choices: Choices
     indexes: tuple[Index, ...]  # One for each panel.
-    recipes: tuple[Recipe, ...]  # How each is built.
+    configs: tuple[IndexConfig, ...]  # How each is built.
     table: Table
     fingerprints: Array
     targets: Labels | Numbers

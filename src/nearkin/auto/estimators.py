@@ -16,7 +16,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._runtime.memory import Array
 from nearkin.auto import describing
 from nearkin.auto.describing import explain_row
@@ -48,7 +48,7 @@ from nearkin.estimators.explanation import Explanations
 from nearkin.estimators.recall import LiveParameters, with_recall
 from nearkin.estimators.updates import Compacting, one_at_a_time
 from nearkin.index.delta import count_live, is_due_to_rebuild, live_places, live_rows
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 from nearkin.model_selection.base import (
     Curve,
     SelfTuning,
@@ -95,10 +95,10 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         data = self._read_data(read_columns(X), y, self._class_weight(scoring)[0], groups, times)
         self._check_rows(data.targets, len(data.table))
         seed = parameters.as_random_state(self.random_state).randint(2**31 - 1)
-        recipe = Recipe(self.algorithm, recall=float(self.recall), seed=int(seed))
+        config = IndexConfig(self.algorithm, recall=float(self.recall), seed=int(seed))
         with reporting(self.progress) as report:
             wishes = self._wishes(scoring, began, report)
-            blend = fit_blend(data, scoring, wishes, recipe, self.n_jobs)
+            blend = fit_blend(data, scoring, wishes, config, self.n_jobs)
             report(1.0)
         self._adopt(blend)
         forget_notes(self)
@@ -180,8 +180,10 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
             raise ValueError(
                 f"n_neighbors={k}, but there are only {on_offer} rows to find. Lower it."
             )
-        found = blend.indexes[0].search(points, Request(int(k), own_rows=own_rows), self.n_jobs)
-        rows = blend.numbering.numbers_at(found.rows).reshape(-1, k)
+        found = blend.indexes[0].search(
+            points, SearchParams(k=int(k), selector=leave_one_out(own_rows)), self.n_jobs
+        )
+        rows = blend.numbering.numbers_at(found.indices).reshape(-1, k)
         return (found.distances.reshape(-1, k), rows) if return_distance else rows
 
     def coordinates(self, X: Any = None) -> Array:
@@ -281,10 +283,10 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
     def _apply(self, name: str, value: Any) -> None:
         with one_at_a_time(self):
             blend = self._blend()
-            pairs = zip(blend.indexes, blend.recipes, strict=True)
-            aimed = [with_recall(index, recipe, value, self.n_jobs) for index, recipe in pairs]
-            indexes, recipes = zip(*aimed, strict=True)
-            self._fitted = replace(blend, indexes=indexes, recipes=recipes)
+            pairs = zip(blend.indexes, blend.configs, strict=True)
+            aimed = [with_recall(index, config, value, self.n_jobs) for index, config in pairs]
+            indexes, configs = zip(*aimed, strict=True)
+            self._fitted = replace(blend, indexes=indexes, configs=configs)
 
     def _update(self, blend: Blend, *, retune: bool) -> None:
         if retune:

@@ -26,7 +26,7 @@ from nearkin.data.inference import with_kinds_revised
 from nearkin.data.table import CATEGORY, WORDED, Table
 from nearkin.data.targets import Labels, class_weights, extend_labels, forget_labels
 from nearkin.index.delta import Updated, add_rows, count_live, live_places, live_rows, remove_rows
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 
 _RUNS = 10
 # Each space costs an index over all the rows, and a search at every prediction.
@@ -40,21 +40,21 @@ _CHUNK_CELLS, _LEAST_CHUNK = 1 << 16, 256
 _GAP_BIN = _UNKNOWN_BIN = 0
 
 
-def stock(choices: Choices, data: Dataset, recipe: Recipe, n_jobs: int | None) -> Blend:
+def stock(choices: Choices, data: Dataset, config: IndexConfig, n_jobs: int | None) -> Blend:
     """Return the blend with these choices over these training rows."""
     table, targets, groups, times = data
     placed = place_rows(choices.encoder, [panel.space for panel in choices.panels], table, n_jobs)
-    recipes = tuple(replace(recipe, k=panel.depth) for panel in choices.panels)
+    configs = tuple(replace(config, k=panel.depth) for panel in choices.panels)
     indexes = tuple(
         index_points(points, panel.space.metric, own, n_jobs)
-        for points, panel, own in zip(placed, choices.panels, recipes, strict=True)
+        for points, panel, own in zip(placed, choices.panels, configs, strict=True)
     )
     if isinstance(targets, Labels):
         weights = class_weights(choices.class_weight, targets.classes, targets.sizes)
         targets, limits = replace(targets, class_weights=weights), (0.0, 1.0)
     else:
         limits = _limits(targets.values)
-    blend = Blend(choices, indexes, recipes, table, table.fingerprints, targets, limits)
+    blend = Blend(choices, indexes, configs, table, table.fingerprints, targets, limits)
     return replace(blend, groups=groups, times=times, n_tuned=len(table), first_added=len(table))
 
 
@@ -67,7 +67,7 @@ def with_rows(blend: Blend, more: Dataset, n_jobs: int | None) -> Blend:
     else:
         targets = replace(targets, values=appended(targets.values, new.values))
         limits = _limits(np.append(new.values, limits))
-    parts = zip(blend.indexes, blend.place(table, n_jobs), blend.recipes, strict=True)
+    parts = zip(blend.indexes, blend.place(table, n_jobs), blend.configs, strict=True)
     return replace(
         blend,
         indexes=tuple(add_rows(*each) for each in parts),
@@ -83,8 +83,8 @@ def with_rows(blend: Blend, more: Dataset, n_jobs: int | None) -> Blend:
 def without_rows(blend: Blend, places: Array) -> Blend:
     """Return the blend without the rows in some distinct places."""
     indexes = tuple(
-        remove_rows(index, places, recipe)
-        for index, recipe in zip(blend.indexes, blend.recipes, strict=True)
+        remove_rows(index, places, config)
+        for index, config in zip(blend.indexes, blend.configs, strict=True)
     )
     targets, limits, live = blend.targets, blend.limits, live_places(indexes[0])
     if isinstance(targets, Labels):
@@ -107,8 +107,8 @@ def compacted(blend: Blend, n_jobs: int | None) -> Blend:
     if not isinstance(first, Updated):
         return blend
     indexes = tuple(
-        recipe.build(live_rows(index)[0], index.metric, n_jobs)
-        for index, recipe in zip(blend.indexes, blend.recipes, strict=True)
+        config.build(live_rows(index)[0], index.metric, n_jobs)
+        for index, config in zip(blend.indexes, blend.configs, strict=True)
     )
     return replace(
         blend,
@@ -131,18 +131,18 @@ def _limits(values: Array) -> tuple[float, float]:
 
 
 def fit_blend(
-    data: Dataset, scoring: Any, wishes: Wishes, recipe: Recipe, n_jobs: int | None
+    data: Dataset, scoring: Any, wishes: Wishes, config: IndexConfig, n_jobs: int | None
 ) -> Blend:
     """Tune a blend on the rows, or on a sample of them, and index them all."""
     data = data._replace(table=_without_identifiers(data.table))
-    choices = _tune(data, scoring, wishes, recipe.seed, n_jobs)
-    return stock(choices, data, recipe, n_jobs)
+    choices = _tune(data, scoring, wishes, config.seed, n_jobs)
+    return stock(choices, data, config, n_jobs)
 
 
 def refit_blend(blend: Blend, scoring: Any, wishes: Wishes, n_jobs: int | None) -> Blend:
     """Return what `fit_blend` makes of a blend's current rows, which keep their numbers."""
     table, targets, groups, times = live_data(blend)
-    index, recipe = blend.indexes[0], blend.recipes[0]
+    index, config = blend.indexes[0], blend.configs[0]
     tuned_on = blend.numbering.live_numbers(index) < blend.first_added
     table = _without_identifiers(with_kinds_revised(table, table.take(tuned_on)))
     if isinstance(targets, Labels):
@@ -150,11 +150,11 @@ def refit_blend(blend: Blend, scoring: Any, wishes: Wishes, n_jobs: int | None) 
         targets = replace(targets, class_weights=weights)
     data = Dataset(table, targets, _if_varied(groups), _if_varied(times))
     if _has_contrast(data):
-        choices = _tune(data, scoring, wishes, recipe.seed, n_jobs)
+        choices = _tune(data, scoring, wishes, config.seed, n_jobs)
     else:  # `fit` refuses such rows, but updates may pass through them.
         choices = choose_untried(table, wishes)
     return replace(
-        stock(choices, data, recipe, n_jobs),
+        stock(choices, data, config, n_jobs),
         groups=groups,
         times=times,
         numbering=blend.numbering.compacted(index),

@@ -21,11 +21,11 @@ import scipy.linalg
 import scipy.optimize
 from sklearn.decomposition import PCA
 
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import cached_property
-from nearkin.auto.embedding import Space, index_points, trial_recipe
+from nearkin.auto.embedding import Space, index_points, trial_config
 from nearkin.auto.encoders import CURVES, Encoder, Features
 
 MOST_CURVES = 1200  # The fit is cubic in their number.
@@ -182,9 +182,11 @@ def learn_weights(lesson: Lesson, scaling: str, start: Array) -> Array:
     if k < 4:
         return start
     points = features * start[sources].astype(np.float32)
-    index = index_points(points, "manhattan", trial_recipe(k), lesson.n_jobs)
-    found = index.search(points[queries], Request(k, own_rows=queries), lesson.n_jobs)
-    rows = found.rows.reshape(-1, k)
+    index = index_points(points, "manhattan", trial_config(k), lesson.n_jobs)
+    found = index.search(
+        points[queries], SearchParams(k=k, selector=leave_one_out(queries)), lesson.n_jobs
+    )
+    rows = found.indices.reshape(-1, k)
     differences = features[rows]
     differences -= features[queries, None]
     belongs = (sources[:, None] == np.arange(len(start))).astype(np.float32)

@@ -14,9 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._compile.decorators import inline, kernel
-from nearkin._compile.simd import LANES, convert, lane_sum, larger, load, load_some, smaller, store
+from nearkin._compile.simd import (
+    LANES,
+    convert,
+    lane_sum,
+    load,
+    masked_load,
+    maximum,
+    minimum,
+    store,
+)
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, excluding
 from nearkin._runtime.memory import Array, aligned_zeros, frozen
 from nearkin._runtime.record import Record
 from nearkin._runtime.threads import run_all, spans, thread_count
@@ -59,7 +68,7 @@ def plane_weights(
 
     def tilt(span: slice) -> None:
         cloud = _Cloud(points, n_slopes, aligned_zeros((_SLOPE + 1, MOST_SLOPES), np.float64))
-        part = neighbors._replace(starts=neighbors.starts[span.start :])
+        part = neighbors._replace(indptr=neighbors.indptr[span.start :])
         _tilt(part, tilted, cloud, queries[span], float(ridge))
 
     threads = thread_count(n_jobs, 3 * n_slopes * len(weights))
@@ -73,10 +82,10 @@ def _tilt(
 ) -> None:
     work = cloud.work
     for query in range(len(queries)):
-        first, end = neighbors.starts[query], neighbors.starts[query + 1]
+        first, end = neighbors.indptr[query], neighbors.indptr[query + 1]
         while end > first and weights[end - 1] == 0:
             end -= 1
-        rows, own = neighbors.rows[first:end], weights[first:end]
+        rows, own = neighbors.indices[first:end], weights[first:end]
         _locate(cloud, rows, own)
         _scatter(cloud, rows, own)
         variance = extent = 0.0
@@ -103,7 +112,7 @@ def _at(row: int, axis: int) -> int:
 @inline
 def _read(cloud: _Cloud, row: int, axis: int) -> Array:
     offset = row * cloud.points.shape[1] + axis
-    return convert(load_some(cloud.points, offset, cloud.n_slopes - axis), cloud.work)
+    return convert(masked_load(cloud.points, offset, cloud.n_slopes - axis), cloud.work)
 
 
 @inline
@@ -116,8 +125,8 @@ def _locate(cloud: _Cloud, rows: Array, weights: Array) -> None:
             point = _read(cloud, rows[place], axis)
             mean, low, high = (
                 mean + point * weights[place],
-                smaller(low, point),
-                larger(high, point),
+                minimum(low, point),
+                maximum(high, point),
             )
         store(cloud.work, _at(_MEAN, axis), mean)
         store(cloud.work, _at(_LOW, axis), low)
@@ -181,7 +190,7 @@ class Vote(Record):
     def weigh(self, found: Neighbors, index: Index, queries: Array, n_jobs: int | None) -> Array:
         """Return a weight for each neighbour; each query's total 1."""
         weights = portions(found, self.k, None, True)
-        firsts, counts = found.starts[:-1], found.counts
+        firsts, counts = found.indptr[:-1], found.counts
         if self.weighting == "distance":
             weights = weigh(found, weights, "distance", ragged=True).weights
         else:
@@ -194,18 +203,20 @@ class Vote(Record):
             return weights
         points = index.rows
         if not isinstance(points, np.ndarray):  # An updated index only hands out rows by number.
-            rows, places = np.unique(found.rows, return_inverse=True)
-            points, found = points[rows], found._replace(rows=places)
+            rows, places = np.unique(found.indices, return_inverse=True)
+            points, found = points[rows], found._replace(indices=places)
         return plane_weights(found, weights, points, queries, self.ridge, n_jobs)
 
 
 def tally(found: Neighbors, weights: Array, targets: Targets) -> Array:
     """Return each query's weight for each class or, as one column, its weighted sum of targets."""
     if isinstance(targets, Numbers):
-        sums = np.bincount(found.owners, weights * targets.values[found.rows, 0], found.n_queries)
+        sums = np.bincount(
+            found.owners, weights * targets.values[found.indices, 0], found.n_queries
+        )
         return sums[:, None]
     n_classes = len(targets.classes)
-    cells = found.owners * n_classes + targets.codes[found.rows]
+    cells = found.owners * n_classes + targets.codes[found.indices]
     return np.bincount(cells, weights, found.n_queries * n_classes).reshape(-1, n_classes)
 
 
@@ -222,8 +233,13 @@ def neighborhoods(
     index: Index, queries: Array, votes: Sequence[Vote], hidden: Array | None, n_jobs: int | None
 ) -> Iterator[tuple[slice, Neighbors]]:
     """Yield batches of the queries, with enough neighbours for all the votes."""
-    first, request = 0, Request(max(vote.k for vote in votes), whole_ties=True, hidden=hidden)
-    for found in index.batches(queries, request, n_jobs):
+    first, params = (
+        0,
+        SearchParams(
+            k=max(vote.k for vote in votes), include_ties=True, selector=excluding(hidden)
+        ),
+    )
+    for found in index.batches(queries, params, n_jobs):
         if not found.counts.all():
             raise ValueError("The model's index is damaged. Restore its file, or fit it again.")
         yield slice(first, first + found.n_queries), found

@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearkin._core.identical import distinct_rows
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array
-from nearkin.auto.embedding import Space, index_points, trial_recipe
+from nearkin.auto.embedding import Space, index_points, trial_config
 from nearkin.auto.encoders import Encoder, Features, Flags
 from nearkin.auto.ensemble import Choices, Copies, Panel
 from nearkin.auto.learners import Design, Lesson, designs_for
@@ -236,7 +236,7 @@ class Trial:
         targets = self.data.targets.take(self.sample[lesson.rows])
         deepest = sorted(range(len(votes)), key=lambda place: -votes[place].k)
         depth = votes[deepest[0]].k
-        index = index_points(points[lesson.rows], space.metric, trial_recipe(depth), self.n_jobs)
+        index = index_points(points[lesson.rows], space.metric, trial_config(depth), self.n_jobs)
         firsts, places = distinct_rows(points[held])
         queries, batches = points[held[firsts]], []
         for span, deep in neighborhoods(index, queries, votes, None, self.n_jobs):
@@ -244,7 +244,7 @@ class Trial:
             for place in deepest:
                 if votes[place].k < k:
                     k = votes[place].k
-                    found = select(found, Request(k, whole_ties=True))
+                    found = select(found, SearchParams(k=k, include_ties=True))
                 weights = votes[place].weigh(found, index, queries[span], self.n_jobs)
                 sums[place] = tally(found, weights, targets)
             batches.append([sums[place] for place in range(len(votes))])

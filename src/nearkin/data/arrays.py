@@ -12,7 +12,7 @@ import scipy.sparse
 from sklearn.utils import check_array
 
 from nearkin._compile.decorators import kernel
-from nearkin._compile.simd import LANES, bits, load_some
+from nearkin._compile.simd import LANES, masked_load, movemask
 from nearkin._core.rows import MOST_ROWS, Rows, largest_magnitude
 from nearkin._runtime.mapped import roomy_empty, watched
 from nearkin._runtime.memory import Array, frozen
@@ -46,11 +46,11 @@ def all_finite(values: Array, allow_nan: bool) -> bool:
 
 @kernel
 def _all_finite(values: Array) -> bool:
-    zeros = load_some(values, 0, 0)
+    zeros = masked_load(values, 0, 0)
     for at in range(0, len(values), LANES):
-        some = load_some(values, at, len(values) - at)
+        some = masked_load(values, at, len(values) - at)
         zeros = zeros + (some - some)
-    return not bits(zeros != 0)
+    return not movemask(zeros != 0)
 
 
 def is_bad(values: Array, allow_nan: bool) -> Array:
@@ -135,7 +135,7 @@ def check_finite(rows: Rows, allow_nan: bool, n_jobs: int | None = None) -> None
         _each_chunk(rows, lambda span: check_cells(rows[span], span.start, allow_nan), n_jobs)
 
 
-def own_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
+def owned_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
     """Check `rows`, which came from X, and return them in memory that the caller cannot change."""
     if rows.shape[0] > MOST_ROWS:
         raise ValueError(f"X has {rows.shape[0]:,} rows; one index holds up to {MOST_ROWS:,}.")

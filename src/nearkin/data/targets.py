@@ -6,7 +6,7 @@ import numbers
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
@@ -18,7 +18,44 @@ from nearkin.data.frames import is_missing
 
 
 @dataclass(frozen=True, eq=False)
-class Labels(Record):
+class Targets(Record):
+    """What is to be predicted, for each training row: classes or numbers."""
+
+    is_classes: ClassVar[bool]
+
+    @property
+    def encoded(self) -> Array:
+        """What votes read, with a line for each row: class codes, or a table of numbers."""
+        raise NotImplementedError
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.encoded)
+
+    def decoded(self) -> Array:
+        """Return the targets as the caller gave them."""
+        raise NotImplementedError
+
+    def with_encoded(self, encoded: Array) -> Self:
+        """Return other rows' targets. Classes, and their weights and sizes, stay as they are."""
+        raise NotImplementedError
+
+    def take(self, rows: Array | slice) -> Self:
+        return self.with_encoded(self.encoded[rows])
+
+    def extended(self, more: Self, class_weight: Any = None) -> Self:
+        """Return these targets followed by those of more rows, which may bring new classes."""
+        raise NotImplementedError
+
+    def without(
+        self, removed: Array, live: Array, sample_weight: Array | None, class_weight: Any = None
+    ) -> Self:
+        """Return the targets once the rows at some positions are gone, and the `live` are left."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Labels(Targets):
     """One output's classes."""
 
     classes: Array  # Ascending.
@@ -26,13 +63,25 @@ class Labels(Record):
     class_weights: Array
     sizes: Array  # Each class's rows, counted by their sample weights.
 
-    @property
-    def n_rows(self) -> int:
-        return len(self.codes)
+    is_classes = True
 
-    def take(self, rows: Array) -> "Labels":
-        """Return some rows' labels. The classes, and their weights and sizes, stay as they are."""
-        return replace(self, codes=self.codes[rows])
+    @property
+    def encoded(self) -> Array:
+        return self.codes
+
+    def decoded(self) -> Array:
+        return self.classes[self.codes]
+
+    def with_encoded(self, encoded: Array) -> "Labels":
+        return replace(self, codes=encoded)
+
+    def extended(self, more: "Labels", class_weight: Any = None) -> "Labels":
+        return extend_labels(self, more, class_weight)
+
+    def without(
+        self, removed: Array, live: Array, sample_weight: Array | None, class_weight: Any = None
+    ) -> "Labels":
+        return forget_labels(self, removed, live, sample_weight, class_weight)
 
     def verify(self) -> None:
         (n_classes,) = self.classes.shape
@@ -44,18 +93,26 @@ class Labels(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Numbers(Record):
+class Numbers(Targets):
     """A regressor's targets."""
 
     values: Array  # (n_rows, n_outputs) float64
     flat: bool  # Whether y had one dimension.
 
-    @property
-    def n_rows(self) -> int:
-        return len(self.values)
+    is_classes = False
 
-    def take(self, rows: Array) -> "Numbers":
-        return replace(self, values=self.values[rows])
+    @property
+    def encoded(self) -> Array:
+        return self.values
+
+    def decoded(self) -> Array:
+        return self.values[:, 0] if self.flat else self.values
+
+    def with_encoded(self, encoded: Array) -> "Numbers":
+        return replace(self, values=encoded)
+
+    def extended(self, more: "Numbers", class_weight: Any = None) -> "Numbers":
+        return replace(self, values=appended(self.values, more.values))
 
     def verify(self) -> None:
         n_outputs = 1 if self.flat else max(1, self.values.shape[-1])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array
 from nearkin.data.table import CATEGORY, WORDED, Table
@@ -83,7 +83,7 @@ class Familiarity:
 
     def _judge(self, X: Any) -> Judgement:
         queries, table = self._lens.look(X)
-        distances = self._lens.index.search(queries, Request(1)).distances
+        distances = self._lens.index.search(queries, SearchParams(k=1)).distances
         strays = np.zeros((len(distances), 0), np.bool_)
         if self._limits is not None and table is not None:
             strays = self._limits.strays(table)

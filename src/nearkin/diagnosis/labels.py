@@ -20,13 +20,13 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import one_blas_thread, spans
 from nearkin.auto.embedding import Space, place_rows
 from nearkin.auto.encoders import CURVES, Encoder, Features
 from nearkin.auto.learners import Lesson, correlations
-from nearkin.data.arrays import own_rows
+from nearkin.data.arrays import owned_rows
 from nearkin.data.table import NUMBER, Table
 from nearkin.diagnosis import models as views
 from nearkin.diagnosis.data import (
@@ -326,7 +326,7 @@ def _vote(data: Data, target: Target, order: Array, k: int) -> Votes:
     is_numeric = set(data.kinds) == {NUMBER} and not np.isnan(data.cells.min())
     if is_numeric:
         points = data.cells.take(order, axis=0).take(columns, axis=1)
-        index = views.euclidean_index(own_rows(None, points, False, None))
+        index = views.euclidean_index(owned_rows(None, points, False, None))
         found = views.probe(index, everyone[: views.PROBES], k)
         if views.separation(found, labels).skill >= _GOOD_SKILL:
             is_whole = len(found.own) == len(order)
@@ -369,8 +369,12 @@ def _search(points: Array, voters: Array, k: int) -> views.Probe:
         return views.probe(views.euclidean_index(points), everyone, k)
     places = np.full(len(points), -1)
     places[voters] = np.arange(len(voters))
-    found = views.euclidean_index(points[voters]).search(points, Request(k, own_rows=places))
-    return views.Probe(everyone, voters[found.rows].reshape(-1, k), found.distances.reshape(-1, k))
+    found = views.euclidean_index(points[voters]).search(
+        points, SearchParams(k=k, selector=leave_one_out(places))
+    )
+    return views.Probe(
+        everyone, voters[found.indices].reshape(-1, k), found.distances.reshape(-1, k)
+    )
 
 
 def _model_votes(found: views.Probe, table: Table, target: Target, modelled: Array) -> Votes:

@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.rows import Rows, spread_sample
 from nearkin._runtime.memory import Array
 from nearkin.auto.embedding import index_points, place_rows
@@ -26,7 +26,7 @@ from nearkin.diagnosis.data import Data, Target, as_table
 from nearkin.estimators.base import NeighborsBase
 from nearkin.index.base import Index
 from nearkin.index.delta import live_rows
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 from nearkin.metrics.supplied import Function, Precomputed
 
 STANDARD, UNSCALED = "z-score", "none"
@@ -67,7 +67,7 @@ def is_guesswork(skill: float, noise: float) -> bool:
 def view(sample: Data, scaling: str = STANDARD) -> tuple[Index, Callable[[Data], Rows]]:
     """Index rows without a model, and also return what places other rows among them."""
     if not isinstance(sample, Table):
-        return index_points(sample, "cosine", Recipe(k=DEPTH), None), lambda rows: rows
+        return index_points(sample, "cosine", IndexConfig(k=DEPTH), None), lambda rows: rows
     encoder = Encoder.fit(sample)
 
     def place(table: Table) -> Array:
@@ -88,13 +88,13 @@ def lesson(features: Features, target: Target) -> Lesson:
 
 
 def euclidean_index(points: Array, n_jobs: int | None = None) -> Index:
-    return index_points(points, "euclidean", Recipe(k=DEPTH), n_jobs)
+    return index_points(points, "euclidean", IndexConfig(k=DEPTH), n_jobs)
 
 
 def probe(index: Index, own: Array, k: int) -> Probe:
     """Find the `k` nearest others of some indexed rows."""
-    found = index.search(index.rows[own], Request(k, own_rows=own))
-    return Probe(own, found.rows.reshape(-1, k), found.distances.reshape(-1, k))
+    found = index.search(index.rows[own], SearchParams(k=k, selector=leave_one_out(own)))
+    return Probe(own, found.indices.reshape(-1, k), found.distances.reshape(-1, k))
 
 
 def glance(index: Index) -> Probe:

@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse
 
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin.data.arrays import is_dask
 from nearkin.data.targets import Numbers
@@ -48,7 +48,7 @@ class Answered(Index):
 
     found: Any = None
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
         return self.found
 
     def batches(self, *_: Any, **__: Any) -> Iterator[Neighbors]:
@@ -59,7 +59,7 @@ def _as_queries(head: Fitted, haul: Haul) -> Queries:
     """Return queries from which an estimator's ordinary methods make their results."""
     found, outputs, counts = haul.found, head.targets, None
     if haul.ledger:  # Each entry is then a row of its own.
-        found, columns = found._replace(rows=np.arange(len(found.rows))), iter(haul.ledger)
+        found, columns = found._replace(indices=np.arange(len(found.indices))), iter(haul.ledger)
         if isinstance(outputs, Numbers):
             outputs = replace(outputs, values=next(columns))
         else:
@@ -115,23 +115,23 @@ class Remote:
     def kneighbors(self, n_neighbors: int | None, return_distance: bool) -> Any:
         k = self._k(n_neighbors)
         forms = [np.empty((0, k))] * bool(return_distance) + [np.empty((0, k), np.int64)]
-        return self._answer(("kneighbors", k, return_distance), Request(k), forms)
+        return self._answer(("kneighbors", k, return_distance), SearchParams(k=k), forms)
 
     def kneighbors_graph(self, n_neighbors: int | None, mode: str) -> Any:
         k = self._k(n_neighbors)
-        return self._answer(("kneighbors_graph", k, mode), Request(k), self._graph(mode))
+        return self._answer(("kneighbors_graph", k, mode), SearchParams(k=k), self._graph(mode))
 
     def radius_neighbors(self, radius: Any, return_distance: bool, sort_results: bool) -> Any:
-        request = self._within(radius, by_row=not sort_results)
+        params = self._within(radius, by_row=not sort_results)
         forms = [np.empty(0, object)] * (1 + bool(return_distance))
         return self._answer(
-            ("radius_neighbors", radius, return_distance, sort_results), request, forms
+            ("radius_neighbors", radius, return_distance, sort_results), params, forms
         )
 
     def radius_neighbors_graph(self, radius: Any, mode: str, sort_results: bool) -> Any:
-        request = self._within(radius, by_row=not sort_results)
+        params = self._within(radius, by_row=not sort_results)
         call = "radius_neighbors_graph", radius, mode, sort_results
-        return self._answer(call, request, self._graph(mode))
+        return self._answer(call, params, self._graph(mode))
 
     def classify(self) -> Any:
         outputs, spares = self.fitted.targets, getattr(self.model, "outlier_label_", None) or ()
@@ -156,9 +156,9 @@ class Remote:
         k = min(
             parameters.check_count("n_neighbors", k), length(self.index.rows) - (self.X is None)
         )
-        asked, _ = self._blocks(Values.of([self.model]), Request(k))
+        asked, _ = self._blocks(Values.of([self.model]), SearchParams(k=k))
         found, truth = (
-            search_all(self.index, each, search_shard, Request(k))
+            search_all(self.index, each, search_shard, SearchParams(k=k))
             for each in (asked, asked.map(_made_exact))
         )
         total, n_queries = found.map(_total_recall, truth).fold(np.add)
@@ -168,13 +168,15 @@ class Remote:
         own_rows = np.empty(0) if self.X is None else None
         return self.model._k(Queries(self.fitted, self.rows, own_rows), n_neighbors)
 
-    def _within(self, radius: Any, by_row: bool) -> Request:
+    def _within(self, radius: Any, by_row: bool) -> SearchParams:
         radius = self.model.radius if radius is None else radius
         if not isinstance(self.rows, Extent):
-            return Request(radii=parameters.check_radii(radius, length(self.rows)), by_row=by_row)
+            return SearchParams(
+                radii=parameters.check_radii(radius, length(self.rows)), by_row=by_row
+            )
         if np.size(radius) != 1:
             raise ValueError("Queries on Dask take one radius for all. Pass a single number.")
-        return Request(radii=parameters.check_radii(radius, 1), by_row=by_row)
+        return SearchParams(radii=parameters.check_radii(radius, 1), by_row=by_row)
 
     def _graph(self, mode: str) -> list[Any]:
         parameters.check_mode(mode)
@@ -193,19 +195,19 @@ class Remote:
             self._k(k)
         elif counts is not None and not fills(k, counts[0] - counts[1] * (self.X is None)):
             check_voters(k, self.index.shards.map(_count_voters).fold(np.add), self.X is None)
-        request = Request(k, whole_ties=self.model.ties == "share")
-        return self._answer(call, request, forms, poll_shard)
+        params = SearchParams(k=k, include_ties=self.model.ties == "share")
+        return self._answer(call, params, forms, poll_shard)
 
     def _answer(
-        self, call: Call, request: Request, forms: list[Any], ask: Any = search_shard
+        self, call: Call, params: SearchParams, forms: list[Any], ask: Any = search_shard
     ) -> Any:
         """Return lazy results, unless the queries are in memory."""
         model = Values.of([self.model])
         if not isinstance(self.index, Sharded):
             sources, sizes = self.parts, lengths(self.X)
         else:
-            asked, sizes = self._blocks(model, request)
-            sources = search_all(self.index, asked, ask, request._replace(radii=None))
+            asked, sizes = self._blocks(model, params)
+            sources = search_all(self.index, asked, ask, replace(params, radii=None))
             if sizes is None:
                 return results_of(self.model, call, join(sources.compute()))
         calls = ((model[0], call, forms, each, number) for number, each in enumerate(sources))
@@ -216,13 +218,13 @@ class Remote:
         ]
         return tuple(arrays) if len(arrays) > 1 else arrays[0]
 
-    def _blocks(self, model: Values, request: Request) -> tuple[Values, Any]:
+    def _blocks(self, model: Values, params: SearchParams) -> tuple[Values, Any]:
         """Return the queries in blocks and, if the results are to be lazy, their lengths."""
         if is_dask(self.X):
-            return of_partitions(self.parts, model, request), lengths(self.X)
+            return of_partitions(self.parts, model, params), lengths(self.X)
         if self.X is None:
-            return of_shards(self.index, request)
-        return of_rows(self.rows, request), None
+            return of_shards(self.index, params)
+        return of_rows(self.rows, params), None
 
 
 def _count_voters(shard: Any) -> int:
@@ -230,7 +232,7 @@ def _count_voters(shard: Any) -> int:
 
 
 def _made_exact(block: QueryBlock) -> QueryBlock:
-    return QueryBlock(block.rows, block.request._replace(effort=np.inf))
+    return QueryBlock(block.rows, replace(block.params, effort=np.inf))
 
 
 def _total_recall(haul: Haul, truth: Haul) -> tuple[float, int]:

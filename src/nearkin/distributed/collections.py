@@ -19,7 +19,7 @@ from dask.optimization import cull
 from dask.sizeof import sizeof
 from dask.task_spec import Task, TaskRef
 
-from nearkin._core.neighbors import starts_of
+from nearkin._core.neighbors import indptr_of
 from nearkin._core.rows import dense
 from nearkin._runtime.record import Record, array_bytes
 from nearkin.data.arrays import is_dask
@@ -176,14 +176,14 @@ def aligned(column: Any, sizes: Sequence[int], name: str) -> Values | list[Any]:
             return [column] * len(sizes)
         whole = column.tocsr() if scipy.sparse.issparse(column) else column
         _check_length(whole.shape[0] if hasattr(whole, "shape") else len(whole), sum(sizes), name)
-        edges = starts_of(np.array(sizes)).tolist()
+        edges = indptr_of(np.array(sizes)).tolist()
         return [_rows(whole, edges[i], edges[i + 1]) for i in range(len(sizes))]
     parts = partitions(column, name, (1, 2)).persist()
-    starts, edges = starts_of(np.array(parts.map(length).compute())), starts_of(np.array(sizes))
-    _check_length(starts[-1], edges[-1], name)
-    firsts, ends = starts.searchsorted(edges[:-1], "right") - 1, starts.searchsorted(edges[1:])
+    indptr, edges = indptr_of(np.array(parts.map(length).compute())), indptr_of(np.array(sizes))
+    _check_length(indptr[-1], edges[-1], name)
+    firsts, ends = indptr.searchsorted(edges[:-1], "right") - 1, indptr.searchsorted(edges[1:])
     calls = (
-        [edges[i] - starts[first], sizes[i], *(parts[at] for at in range(first, end))]
+        [edges[i] - indptr[first], sizes[i], *(parts[at] for at in range(first, end))]
         for i, (first, end) in enumerate(zip(firsts.tolist(), ends.tolist(), strict=True))
     )
     return Values.apply(_cut, calls, parts)

@@ -19,7 +19,7 @@ from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, with_leaves
 from nearkin.data import targets
-from nearkin.data.arrays import as_rows, own_rows
+from nearkin.data.arrays import as_rows, owned_rows
 from nearkin.data.frames import CategoryCodes, column_names
 from nearkin.data.targets import (
     Numbers,
@@ -65,7 +65,7 @@ def read_rows(codes: CategoryCodes | None, allow_nan: bool, part: Any, number: i
         return None
     with in_partition(number):
         table = part if codes is None else codes.encode(part)
-        return Piece(own_rows(table, as_rows(table), allow_nan, 1), getattr(part, "index", None))
+        return Piece(owned_rows(table, as_rows(table), allow_nan, 1), getattr(part, "index", None))
 
 
 def read_targets(as_labels: bool, piece: Piece, y: Any, weights: Any, number: int) -> Piece:
@@ -229,9 +229,9 @@ def fit_shards(
         rows = empty
     elif multiplicities is not None and is_learned(name, settings):
         rows = _of_some_weight(rows)
-    metric, recipe = make_metric(name, settings, rows), parameters.recipe_for(model)
+    metric, config = make_metric(name, settings, rows), parameters.index_config(model)
     head = Fitted(
-        Index(Extent(shape), metric), column_names(X), codes, outputs, None, recipe, name, params
+        Index(Extent(shape), metric), column_names(X), codes, outputs, None, config, name, params
     )
     build = functools.partial(_build_shard, head, None if multiplicities is None else unit)
     shards = pieces.map(build, pieces.map(fingerprint).compute())
@@ -290,7 +290,7 @@ def _build_shard(head: Fitted, unit: float | None, piece: Piece, expected: int) 
         )
     return replace(
         head,
-        index=head.recipe.build(piece.rows, head.index.metric, 1),
+        index=head.config.build(piece.rows, head.index.metric, 1),
         targets=recoded(piece.targets, head.targets),
         multiplicities=None if unit is None else in_units_of(unit, _weights(piece)),
     )

@@ -5,12 +5,13 @@ Searching shards. Each sends back its neighbours with their targets, to be merge
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin._core.neighbors import Neighbors, empty_neighbors, starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import Neighbors, empty_neighbors, indptr_of
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.rows import Rows
 from nearkin._core.selection import merge
 from nearkin._runtime.memory import Array
@@ -20,7 +21,7 @@ from nearkin.distributed.collections import Values, in_partition, length
 from nearkin.estimators.state import Fitted
 from nearkin.estimators.votes import portions
 from nearkin.estimators.voting import WeightedSearch
-from nearkin.index.segments import for_part, no_farther
+from nearkin.index.segments import no_farther
 from nearkin.index.sharded import Sharded
 
 _BLOCK_BYTES = 1 << 23  # Dask warns of a larger message to the scheduler.
@@ -33,7 +34,7 @@ class QueryBlock(NamedTuple):
     """Validated queries, and what is asked for each."""
 
     rows: Rows
-    request: Request
+    params: SearchParams
 
 
 class Haul(NamedTuple):
@@ -49,30 +50,30 @@ class Haul(NamedTuple):
 
 
 def search_all(
-    index: Sharded, blocks: Values, ask: Callable[..., Haul], request: Request, *beside: Values
+    index: Sharded, blocks: Values, ask: Callable[..., Haul], params: SearchParams, *beside: Values
 ) -> Values:
     """Return a haul for each block, from `ask(block, shard, its first row, what is beside it)`."""
     shards = list(zip(index.shards, index.firsts, *beside, strict=True))
     calls = [(block, *shard) for block in blocks for shard in shards]
     weighted = ask is poll_shard and index.outline.multiplicities is not None
-    if request.k and not (weighted or beside) and index.recall == 1:
+    if params.k and not (weighted or beside) and index.recall == 1:
         hauls = _with_scouts(ask, calls, blocks, index.shards)
     else:
         hauls = Values.apply(ask, calls, blocks, index.shards, *beside)
-    return hauls.reduce(functools.partial(_merge, request, weighted), len(blocks))
+    return hauls.reduce(functools.partial(_merge, params, weighted), len(blocks))
 
 
 def search_shard(block: QueryBlock, shard: Fitted, first: int) -> Haul:
     """Return a shard's neighbours, under their numbers in the whole."""
-    starts, rows, distances = _search(block, shard, first, None, None)
-    return Haul(Neighbors(starts, rows + first, distances))
+    indptr, rows, distances = _search(block, shard, first, None, None)
+    return Haul(Neighbors(indptr, rows + first, distances))
 
 
 def poll_shard(block: QueryBlock, shard: Fitted, first: int, hidden: Array | None = None) -> Haul:
     """Return a shard's voters, with all that a vote needs to know of them."""
-    starts, rows, distances = _search(block, shard, first, shard.multiplicities, hidden)
+    indptr, rows, distances = _search(block, shard, first, shard.multiplicities, hidden)
     ledger = tuple(column[rows] for column in ledger_of(shard))
-    return Haul(Neighbors(starts, rows + first, distances), ledger)
+    return Haul(Neighbors(indptr, rows + first, distances), ledger)
 
 
 def ledger_of(shard: Fitted) -> list[Array]:
@@ -87,7 +88,7 @@ def join(hauls: list[Haul]) -> Haul:
         np.concatenate,
         zip(*((h.found.counts, *h.found[1:], *h.ledger) for h in hauls), strict=True),
     )
-    return Haul(Neighbors(starts_of(counts), rows, distances), tuple(ledger))
+    return Haul(Neighbors(indptr_of(counts), rows, distances), tuple(ledger))
 
 
 def _with_scouts(
@@ -113,7 +114,7 @@ def _with_scouts(
 
 def _seek(ask: Callable[..., Haul], scouted: Haul | None, block: QueryBlock, *shard: Any) -> Haul:
     if scouted and isinstance(block.rows, np.ndarray):  # A radius would slow a sparse search.
-        block = QueryBlock(block.rows, no_farther(block.request, scouted.found))
+        block = QueryBlock(block.rows, no_farther(block.params, scouted.found))
     return ask(block, *shard)
 
 
@@ -124,80 +125,89 @@ def _search(
     n_queries = block.rows.shape[0]
     if not n_queries or (counts is not None and not counts.any()):
         return empty_neighbors(np.zeros(n_queries, np.int64))
-    request = for_part(block.request, first, shard.intact().index.rows.shape[0])
+    params = block.params.for_segment(first, shard.intact().index.rows.shape[0])
     if hidden is not None:
-        request = for_part(request._replace(hidden=hidden), 0, len(hidden))
+        params = replace(params, selector=params.selector.excluding(hidden)).for_segment(
+            0, len(hidden)
+        )
     if counts is None:
-        return shard.index.search(block.rows, request, 1)
-    if not request.k:
-        return shard.index.search(block.rows, request._replace(hidden=counts == 0), 1)
-    search = WeightedSearch(shard.index, counts, request.k, 1)
-    return search(block.rows, search.first_request(request.own_rows))
+        return shard.index.search(block.rows, params, 1)
+    if not params.k:
+        return shard.index.search(
+            block.rows, replace(params, selector=params.selector.excluding(counts == 0)), 1
+        )
+    search = WeightedSearch(shard.index, counts, params.k, 1)
+    return search(block.rows, search.first_request(params.selector))
 
 
-def _merge(request: Request, weighted: bool, *hauls: Haul) -> Haul:
+def _merge(params: SearchParams, weighted: bool, *hauls: Haul) -> Haul:
     # The hauls are of ascending rows, so their entries, numbered in turn, break ties as rows do.
-    edges = starts_of(np.array([len(haul.found.rows) for haul in hauls]))
+    edges = indptr_of(np.array([len(haul.found.indices) for haul in hauls]))
     parts = [
-        haul.found._replace(rows=np.arange(edges[i], edges[i + 1])) for i, haul in enumerate(hauls)
+        haul.found._replace(indices=np.arange(edges[i], edges[i + 1]))
+        for i, haul in enumerate(hauls)
     ]
-    k = 0 if weighted else request.k
-    chosen = merge(parts, Request(k, None, request.whole_ties or not k, request.by_row))
-    rows, *ledger = (
-        np.concatenate(column)[chosen.rows]
-        for column in zip(*((haul.found.rows, *haul.ledger) for haul in hauls), strict=True)
+    k = 0 if weighted else params.k
+    chosen = merge(
+        parts, SearchParams(k=k, include_ties=params.include_ties or not k, by_row=params.by_row)
     )
-    merged = Haul(Neighbors(chosen.starts, rows, chosen.distances.copy()), tuple(ledger))
-    if not (weighted and request.k):
+    rows, *ledger = (
+        np.concatenate(column)[chosen.indices]
+        for column in zip(*((haul.found.indices, *haul.ledger) for haul in hauls), strict=True)
+    )
+    merged = Haul(Neighbors(chosen.indptr, rows, chosen.distances.copy()), tuple(ledger))
+    if not (weighted and params.k):
         return merged
-    entries = chosen._replace(rows=np.arange(len(rows)))
-    voting = portions(entries, request.k, ledger[-1], share=True) > 0
-    voting[chosen.starts[:-1][chosen.counts > 0]] = True  # Even if it is infinitely far.
+    entries = chosen._replace(indices=np.arange(len(rows)))
+    voting = portions(entries, params.k, ledger[-1], share=True) > 0
+    voting[chosen.indptr[:-1][chosen.counts > 0]] = True  # Even if it is infinitely far.
     return merged.kept(voting)
 
 
-def block_size(request: Request) -> int:
-    return max(1, _BLOCK_NEIGHBORS // (request.k or _LIKELY_NEIGHBORS))
+def block_size(params: SearchParams) -> int:
+    return max(1, _BLOCK_NEIGHBORS // (params.k or _LIKELY_NEIGHBORS))
 
 
-def of_partitions(parts: Values, model: Values, request: Request) -> Values:
+def of_partitions(parts: Values, model: Values, params: SearchParams) -> Values:
     """Return a block for each partition, which a worker validates for the model."""
-    calls = ((model[0], request, part, number) for number, part in enumerate(parts))
+    calls = ((model[0], params, part, number) for number, part in enumerate(parts))
     return Values.apply(_read_block, calls, model, parts)
 
 
-def of_shards(index: Sharded, request: Request) -> tuple[Values, list[int]]:
+def of_shards(index: Sharded, params: SearchParams) -> tuple[Values, list[int]]:
     """Return blocks of the training rows, each to be left out in turn, and their lengths."""
     cuts = [
-        (request, shard, first, span)
+        (params, shard, first, span)
         for shard, first, size in zip(index.shards, index.firsts, index.outline.sizes, strict=True)
-        for span in spans(size, block_size(request))
+        for span in spans(size, block_size(params))
     ]
     sizes = [span.stop - span.start for *_, span in cuts]
     return Values.apply(_own_block, cuts, index.shards), sizes
 
 
-def of_rows(rows: Rows, request: Request) -> Values:
+def of_rows(rows: Rows, params: SearchParams) -> Values:
     """Send validated queries to the cluster, a block at a time."""
     n_rows, n_bytes = length(rows), rows.nbytes if isinstance(rows, np.ndarray) else 16 * rows.nnz
-    size = max(1, min(block_size(request), _BLOCK_BYTES * n_rows // (n_bytes + 8 * n_rows)))
+    size = max(1, min(block_size(params), _BLOCK_BYTES * n_rows // (n_bytes + 8 * n_rows)))
     n_blocks = max(-(-n_rows // size), min(_ENOUGH_BLOCKS, n_rows // _ENOUGH_QUERIES))
     size = -(-n_rows // n_blocks)
-    blocks = (QueryBlock(rows[span], request.take(span)) for span in spans(n_rows, size))
+    blocks = (QueryBlock(rows[span], params.take(span)) for span in spans(n_rows, size))
     return Values.joined([Values.of([block]).persist() for block in blocks])
 
 
-def _read_block(model: Any, request: Request, part: Any, number: int) -> QueryBlock:
+def _read_block(model: Any, params: SearchParams, part: Any, number: int) -> QueryBlock:
     with in_partition(number):
         rows = model._queries(part).rows if length(part) else np.empty((0, 0))
-    return _block(rows, request)
+    return _block(rows, params)
 
 
-def _own_block(request: Request, shard: Fitted, first: int, span: slice) -> QueryBlock:
+def _own_block(params: SearchParams, shard: Fitted, first: int, span: slice) -> QueryBlock:
     own_rows = np.arange(first + span.start, first + span.stop)
-    return _block(shard.intact().index.rows[span], request._replace(own_rows=own_rows))
+    return _block(
+        shard.intact().index.rows[span], replace(params, selector=leave_one_out(own_rows))
+    )
 
 
-def _block(rows: Any, request: Request) -> QueryBlock:
-    radii = None if request.radii is None else request.radii.repeat(length(rows))
-    return QueryBlock(rows, request._replace(radii=radii))
+def _block(rows: Any, params: SearchParams) -> QueryBlock:
+    radii = None if params.radii is None else params.radii.repeat(length(rows))
+    return QueryBlock(rows, replace(params, radii=radii))

@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from nearkin._runtime.memory import Array
-from nearkin.data.arrays import as_rows, check_finite, is_dask, own_rows
+from nearkin.data.arrays import as_rows, check_finite, is_dask, owned_rows
 from nearkin.data.frames import CategoryCodes, check_unnamed_order, column_names
 from nearkin.estimators import parameters
 from nearkin.estimators.state import Fitted, Queries, fit_metric
@@ -81,14 +81,14 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             _check_graph_format(X)
         rows = as_rows(X)
         targets, weights = self._read_targets(y, sample_weight, rows.shape[0], **options)
-        rows = own_rows(X, rows, name in GAP_METRICS, self.n_jobs)
+        rows = owned_rows(X, rows, name in GAP_METRICS, self.n_jobs)
         metric = fit_metric(name, settings, rows, weights)
         if self.algorithm.endswith("_tree") and scipy.sparse.issparse(rows):
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=4)
-        recipe = parameters.recipe_for(self)
-        index = recipe.build(rows, metric, self.n_jobs)
+        config = parameters.index_config(self)
+        index = config.build(rows, metric, self.n_jobs)
         return Fitted(
-            index, names, codes, targets, weights, recipe, name, params, relative_weights=True
+            index, names, codes, targets, weights, config, name, params, relative_weights=True
         )
 
     def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nearkin._core.neighbors import Neighbors, starts_of
+from nearkin._core.neighbors import Neighbors, indptr_of
 from nearkin._core.rows import dense
 from nearkin._runtime.memory import Array
 from nearkin.data.frames import CategoryCodes, columns_of
@@ -39,11 +39,11 @@ class _Explained(Voting):
         ballot = self._whole_ballot(asked)
         verdict = self._verdict(queries.fitted, ballot)
         compare = _comparison(queries, X)
-        starts, rows, distances = ballot.neighbors
+        indptr, rows, distances = ballot.neighbors
 
         def one(query: int) -> Explanation:
             queries.fitted.intact()
-            entries = np.arange(starts[query], starts[query + 1])
+            entries = np.arange(indptr[query], indptr[query + 1])
             entries = entries[ballot.portions[entries] > 0]
             found = rows[entries]
             targets = verdict(query, found, ballot.weights[entries])
@@ -60,7 +60,7 @@ class _Explained(Voting):
         counts, rows, distances, portions, weights = self._poll(
             queries, lambda each: [each.neighbors.counts, *each.neighbors[1:], *each[1:]]
         )
-        return Ballot(Neighbors(starts_of(counts), rows, distances), portions, weights)
+        return Ballot(Neighbors(indptr_of(counts), rows, distances), portions, weights)
 
     def _verdict(self, fitted: Fitted, ballot: Ballot) -> Verdict:
         raise NotImplementedError

@@ -13,7 +13,7 @@ import textwrap
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -30,9 +30,6 @@ _SHADING = "The darker a value, the more of that neighbour's distance is due to 
 _NEIGHBORS_SHOWN = 10
 _PREDICTIONS_SHOWN = 5
 
-
-if TYPE_CHECKING:
-    pass  # MOVED
 
 _MOST_COLUMNS = 24
 _MOST_CLASSES = 4

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from nearkin._runtime.memory import Array
 from nearkin.index.exact import ALGORITHMS
-from nearkin.index.factory import APPROXIMATE, Recipe
+from nearkin.index.factory import APPROXIMATE, IndexConfig
 from nearkin.metrics.registry import ALIASES, entry_for
 
 UNSAVED = "not saved: "  # In a loaded model, this starts what stands in for a parameter's object.
@@ -76,10 +76,10 @@ def check_recall(recall: Any) -> None:
         )
 
 
-def recipe_for(estimator: Any) -> Recipe:
+def index_config(estimator: Any) -> IndexConfig:
     """Return the settings of the index that an estimator's checked parameters ask for."""
     k, seed = int(likely_k(estimator)), _seed(estimator.random_state)
-    return Recipe(estimator.algorithm, k, float(estimator.recall), seed)
+    return IndexConfig(estimator.algorithm, k, float(estimator.recall), seed)
 
 
 def likely_k(estimator: Any) -> Any:

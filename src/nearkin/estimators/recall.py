@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.rows import dense, spread_sample
 from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase
@@ -17,7 +17,7 @@ from nearkin.index.approximate import PROBES
 from nearkin.index.base import Index
 from nearkin.index.calibration import recalls
 from nearkin.index.delta import Updated, count_live
-from nearkin.index.factory import APPROXIMATE, KINDS, Recipe
+from nearkin.index.factory import APPROXIMATE, KINDS, IndexConfig
 from nearkin.index.sharded import Sharded
 
 
@@ -67,18 +67,18 @@ class LiveParameters(BaseEstimator):
 
 
 def with_recall(
-    index: Index, recipe: Recipe, recall: Any, n_jobs: int | None
-) -> tuple[Index, Recipe]:
+    index: Index, config: IndexConfig, recall: Any, n_jobs: int | None
+) -> tuple[Index, IndexConfig]:
     """Return an index and its recipe, aimed at a recall that is yet to be checked."""
     parameters.check_recall(recall)
-    aimed = replace(recipe, recall=float(recall))
-    if recipe.algorithm not in APPROXIMATE or aimed.recall == recipe.recall:
+    aimed = replace(config, recall=float(recall))
+    if config.algorithm not in APPROXIMATE or aimed.recall == config.recall:
         return index, aimed
     if isinstance(index, Updated):
-        main, _ = with_recall(index.main, recipe, recall, n_jobs)
-        return replace(index, main=main, recipe=aimed), aimed
+        main, _ = with_recall(index.main, config, recall, n_jobs)
+        return replace(index, main=main, config=aimed), aimed
     # "approximate" may have found exact search as fast only because the aim was so high.
-    may_gain = index.algorithm not in KINDS and aimed.recall < recipe.recall
+    may_gain = index.algorithm not in KINDS and aimed.recall < config.recall
     if may_gain and not isinstance(index, Sharded):
         return aimed.build(index.rows, index.metric, n_jobs), aimed
     return index.recalibrated(aimed.queries, aimed.recall, n_jobs), aimed
@@ -104,7 +104,11 @@ class Calibrating(LiveParameters, NeighborsBase):
         k = parameters.likely_k(self) if n_neighbors is None else n_neighbors
         k = min(parameters.check_count("n_neighbors", k), count_live(fitted.index) - (X is None))
         found, truth = (
-            fitted.index.search(rows, Request(k, own_rows=own_rows, effort=effort), self.n_jobs)
+            fitted.index.search(
+                rows,
+                SearchParams(k=k, selector=leave_one_out(own_rows), effort=effort),
+                self.n_jobs,
+            )
             for effort in (0.0, math.inf)
         )
         return float(recalls(found, truth).mean())
@@ -120,16 +124,16 @@ class Calibrating(LiveParameters, NeighborsBase):
             raise ValueError("X is None. Pass some hundreds of typical queries.")
         fitted, rows, _ = self._queries(X)
         # A model that searches exactly now may grow into one that does not.
-        may_need_them = fitted.recipe.algorithm in APPROXIMATE and isinstance(rows, np.ndarray)
+        may_need_them = fitted.config.algorithm in APPROXIMATE and isinstance(rows, np.ndarray)
         if fitted.index.algorithm in KINDS or (may_need_them and fitted.index.metric.geometry):
             some = rows[spread_sample(rows.shape[0], 2 * PROBES)]
             queries = np.array(dense(some), float, order="C")
             index = fitted.index.recalibrated(queries, float(self.recall), self.n_jobs)
-            recipe = replace(fitted.recipe, recall=float(self.recall), queries=queries)
-            self._adopt(replace(fitted, index=index, recipe=recipe))
+            config = replace(fitted.config, recall=float(self.recall), queries=queries)
+            self._adopt(replace(fitted, index=index, config=config))
         return self
 
     def _apply(self, name: str, value: Any) -> None:
         fitted = self._require_fitted()
-        index, recipe = with_recall(fitted.index, fitted.recipe, value, self.n_jobs)
-        self._fitted = replace(fitted, index=index, recipe=recipe)
+        index, config = with_recall(fitted.index, fitted.config, value, self.n_jobs)
+        self._fitted = replace(fitted, index=index, config=config)

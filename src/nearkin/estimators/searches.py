@@ -1,14 +1,15 @@
 """The two searches that estimators offer: the k nearest, and all within a radius."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
 import sklearn
 
-from nearkin._core.neighbors import Neighbors, starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import Neighbors, indptr_of
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin.data.arrays import is_dask
 from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase
@@ -54,7 +55,7 @@ class KNeighborsMixin(NeighborsBase):
         if remote := self._remote(X):
             return remote.kneighbors(n_neighbors, return_distance)
         found = self._nearest(self._queries(X), n_neighbors)
-        rows = found.rows.reshape(found.n_queries, -1)
+        rows = found.indices.reshape(found.n_queries, -1)
         return (found.distances.reshape(rows.shape), rows) if return_distance else rows
 
     @overridable
@@ -80,8 +81,10 @@ class KNeighborsMixin(NeighborsBase):
         return as_graph(self._nearest(queries, n_neighbors), queries.fitted, mode)
 
     def _nearest(self, queries: Queries, n_neighbors: int | None) -> Neighbors:
-        request = Request(self._k(queries, n_neighbors), own_rows=queries.own_rows)
-        return _search(queries, request, self.n_jobs)
+        params = SearchParams(
+            k=self._k(queries, n_neighbors), selector=leave_one_out(queries.own_rows)
+        )
+        return _search(queries, params, self.n_jobs)
 
     def _k(self, queries: Queries, n_neighbors: int | None = None) -> int:
         """Return the number of neighbours, having checked that there are as many rows."""
@@ -135,7 +138,7 @@ class RadiusNeighborsMixin(NeighborsBase):
         if remote := self._remote(X):
             return remote.radius_neighbors(radius, return_distance, sort_results)
         found = self._within(self._queries(X), radius, sort_results)
-        rows = found.split(found.rows)
+        rows = found.split(found.indices)
         return (found.split(found.distances), rows) if return_distance else rows
 
     @overridable
@@ -163,14 +166,14 @@ class RadiusNeighborsMixin(NeighborsBase):
         return as_graph(self._within(queries, radius, sort_results), queries.fitted, mode)
 
     def _within(self, queries: Queries, radius: Any, by_distance: bool) -> Neighbors:
-        request = self._radius_request(queries, radius)._replace(by_row=not by_distance)
-        return _search(queries, request, self.n_jobs)
+        params = replace(self._radius_request(queries, radius), by_row=not by_distance)
+        return _search(queries, params, self.n_jobs)
 
-    def _radius_request(self, queries: Queries, radius: Any = None) -> Request:
+    def _radius_request(self, queries: Queries, radius: Any = None) -> SearchParams:
         radii = parameters.check_radii(
             self.radius if radius is None else radius, queries.rows.shape[0]
         )
-        return Request(radii=radii, own_rows=queries.own_rows)
+        return SearchParams(radii=radii, selector=leave_one_out(queries.own_rows))
 
 
 def is_overridden(model: Any, method: str) -> bool:
@@ -198,35 +201,35 @@ def as_neighbors(result: Any, has_distances: bool) -> Neighbors:
     sizes = [len(line) for line in rows]
     numbers = np.concatenate([np.empty(0, np.int64), *filter(len, rows)], dtype=np.int64)
     if distances is None:
-        return Neighbors(starts_of(np.array(sizes)), numbers, np.zeros(len(numbers)))
+        return Neighbors(indptr_of(np.array(sizes)), numbers, np.zeros(len(numbers)))
     lengths = np.concatenate(list(distances), dtype=np.float64)
     if [len(line) for line in distances] != sizes or np.isnan(lengths).any():
         raise ValueError(
             "The estimator's own search method returned NaN distances, or not as many as rows. "
             "Return (distances, rows), with a number for each row."
         )
-    return Neighbors(starts_of(np.array(sizes)), numbers, lengths)
+    return Neighbors(indptr_of(np.array(sizes)), numbers, lengths)
 
 
 def as_places(found: Neighbors, fitted: Fitted) -> Neighbors:
     """Return rows that were found by number as places, nearest first."""
     order = np.lexsort((found.distances, found.owners))
-    places = fitted.numbering.places_of(found.rows[order], fitted.index)
-    return Neighbors(found.starts, places, found.distances[order])
+    places = fitted.numbering.places_of(found.indices[order], fitted.index)
+    return Neighbors(found.indptr, places, found.distances[order])
 
 
-def _search(queries: Queries, request: Request, n_jobs: int | None) -> Neighbors:
+def _search(queries: Queries, params: SearchParams, n_jobs: int | None) -> Neighbors:
     """Return the neighbours by their row numbers."""
     fitted = queries.fitted
-    starts, places, distances = fitted.index.search(queries.rows, request, n_jobs)
-    return Neighbors(starts, fitted.numbering.numbers_at(places), distances)
+    indptr, places, distances = fitted.index.search(queries.rows, params, n_jobs)
+    return Neighbors(indptr, fitted.numbering.numbers_at(places), distances)
 
 
 def as_graph(found: Neighbors, fitted: Fitted, mode: str) -> Any:
     """Return neighbours as the kind of CSR matrix that scikit-learn is set to give."""
     as_array = sklearn.get_config().get("sparse_interface") == "sparray"
-    values = found.distances if mode == "distance" else np.ones(len(found.rows))
+    values = found.distances if mode == "distance" else np.ones(len(found.indices))
     shape = found.n_queries, fitted.numbering.count(fitted.index)
     # A csr_matrix narrows its indices to int32, without which some of scikit-learn refuses it.
-    graph = scipy.sparse.csr_matrix((values, found.rows, found.starts), shape=shape)
+    graph = scipy.sparse.csr_matrix((values, found.indices, found.indptr), shape=shape)
     return scipy.sparse.csr_array(graph) if as_array else graph

@@ -25,7 +25,7 @@ from nearkin.data.targets import Labels, Numbers
 from nearkin.estimators.votes import in_units_of, usual_weight
 from nearkin.index.base import Index
 from nearkin.index.delta import count_live, live_places
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 from nearkin.index.sharded import Sharded
 from nearkin.metrics.base import Metric
 from nearkin.metrics.registry import is_learned, make_metric
@@ -117,7 +117,7 @@ class Fitted(Record):
     codes: CategoryCodes | None
     targets: Any = None  # Whatever the estimator's `_read_targets` returns.
     multiplicities: Array | None = None  # The sample weights. Votes go by `counts`.
-    recipe: Recipe = field(default_factory=Recipe)
+    config: IndexConfig = field(default_factory=IndexConfig)
     metric_name: Any = None  # With `metric_params`, the metric as scikit-learn describes it.
     metric_params: dict[str, Any] = field(default_factory=dict)
     numbering: Numbering = field(default_factory=Numbering)

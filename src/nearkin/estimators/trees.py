@@ -124,8 +124,8 @@ class _Tree:
 
     def _batches(self, rows: Rows, radius: Any) -> Iterator[Neighbors]:
         queries = self._search._queries(rows)
-        request = self._search._radius_request(queries, radius)
-        return queries.fitted.index.batches(queries.rows, request, None)
+        params = self._search._radius_request(queries, radius)
+        return queries.fitted.index.batches(queries.rows, params, None)
 
 
 class KDTree(_Tree):

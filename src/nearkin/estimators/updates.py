@@ -124,7 +124,7 @@ class Updatable(Compacting, Calibrating):
             if not len(places):
                 return self
             multiplicities = forget_multiplicities(fitted.multiplicities, places)
-            index = remove_rows(fitted.index, places, fitted.recipe)
+            index = remove_rows(fitted.index, places, fitted.config)
             fitted = replace(fitted, index=index, multiplicities=multiplicities)
             self._update(replace(fitted, targets=self._forget_targets(fitted, places)))
         return self
@@ -148,7 +148,7 @@ class Updatable(Compacting, Calibrating):
                 sample_weight = usual_weight(fitted.multiplicities)  # 1 would depend on their unit.
             targets, weights = self._extend_targets(fitted, y, sample_weight, size, **options)
             weights = extend_multiplicities(fitted.multiplicities, weights, fitted.index, size)
-            index = add_rows(fitted.index, rows, fitted.recipe)
+            index = add_rows(fitted.index, rows, fitted.config)
             self._update(
                 replace(fitted, index=index, codes=codes, targets=targets, multiplicities=weights)
             )
@@ -184,7 +184,7 @@ class Updatable(Compacting, Calibrating):
             metric = fit_metric(fitted.metric_name, params, rows, weights)
         return replace(
             fitted,
-            index=fitted.recipe.build(rows, metric, self.n_jobs),
+            index=fitted.config.build(rows, metric, self.n_jobs),
             codes=codes,
             targets=take_targets(fitted.targets, live),
             multiplicities=weights,

@@ -66,11 +66,11 @@ def portions(
     With `share`, rows at the same distance split what is left in proportion. A row at an
     infinite distance cannot be compared with the query, and takes none.
     """
-    asked = np.empty(len(neighbors.rows))
+    asked = np.empty(len(neighbors.indices))
     if multiplicities is None:
         asked.fill(1.0)
     else:
-        multiplicities.take(neighbors.rows, out=asked)
+        multiplicities.take(neighbors.indices, out=asked)
     _grant(neighbors, math.inf if k is None else float(k), share, asked)
     return asked
 
@@ -106,7 +106,7 @@ def _call_on_table(
     places = np.arange(counts.max())
     # A kernel takes its width from the last column, so the last voter's distance fills the row.
     last_voters = np.maximum(totals(neighbors, portions > 0).astype(np.int64) - 1, 0)
-    table = neighbors.distances[neighbors.starts[:-1, None] + np.minimum.outer(last_voters, places)]
+    table = neighbors.distances[neighbors.indptr[:-1, None] + np.minimum.outer(last_voters, places)]
     weights = np.asarray(function(table), np.float64)
     if weights.shape != table.shape:
         raise ValueError(
@@ -143,8 +143,8 @@ def _checked(raw: Array, neighbors: Neighbors, portions: Array) -> Array:
 
 @kernel
 def _grant(neighbors: Neighbors, k: float, share: bool, asked: Array) -> None:
-    for query in range(len(neighbors.starts) - 1):
-        first, end, left = neighbors.starts[query], neighbors.starts[query + 1], k
+    for query in range(len(neighbors.indptr) - 1):
+        first, end, left = neighbors.indptr[query], neighbors.indptr[query + 1], k
         while first < end:
             last, demand = _tied_run(neighbors.distances, asked, first, end if share else first + 1)
             granted = demand if demand < left else left
@@ -166,9 +166,9 @@ def _tied_run(distances: Array, asked: Array, first: int, end: int) -> tuple[int
 
 @kernel
 def _inverse_distances(neighbors: Neighbors, portions: Array, weights: Array) -> None:
-    for query in range(len(neighbors.starts) - 1):
-        first = neighbors.starts[query]
-        for entry in range(first, neighbors.starts[query + 1]):
+    for query in range(len(neighbors.indptr) - 1):
+        first = neighbors.indptr[query]
+        for entry in range(first, neighbors.indptr[query + 1]):
             nearest, distance = neighbors.distances[first], neighbors.distances[entry]
             # Dividing the nearest, not 1, keeps tiny distances from overflowing.
             closeness = 1.0 if distance == nearest else nearest / distance
@@ -196,7 +196,7 @@ def vote_shares(ballot: Ballot, electorate: Electorate) -> Array:
 
 def _count(ballot: Ballot, electorate: Electorate, n_share_rows: int) -> tuple[Array, Array]:
     n_classes = len(electorate.class_weights)
-    elected = np.empty(len(ballot.neighbors.starts) - 1, np.int64)
+    elected = np.empty(len(ballot.neighbors.indptr) - 1, np.int64)
     shares = np.zeros((n_share_rows, n_classes))
     _elect(ballot, electorate, np.empty((n_classes, 3)), elected, shares)
     return elected, shares
@@ -207,12 +207,12 @@ def _elect(
     ballot: Ballot, electorate: Electorate, tally: Array, elected: Array, shares: Array
 ) -> None:
     """Only the neighbours' classes are touched, so many classes cost no more than few."""
-    starts, rows, _ = ballot.neighbors
+    indptr, rows, _ = ballot.neighbors
     for query in range(len(elected)):
         total = _tally(ballot, electorate, query, tally, True)
         if total == 0:  # Only classes of weight 0 are near: they still beat those with no vote.
             total = _tally(ballot, electorate, query, tally, False)
-        voters = rows[starts[query] : starts[query + 1]]
+        voters = rows[indptr[query] : indptr[query + 1]]
         most = 0.0
         for row in voters:
             votes = tally[electorate.codes[row], _VOTES]
@@ -234,12 +234,12 @@ def _tally(
     ballot: Ballot, electorate: Electorate, query: int, tally: Array, weighted: bool
 ) -> float:
     """Add up each class's votes, places and distances, and return all the votes."""
-    starts, rows, distances = ballot.neighbors
-    for entry in range(starts[query], starts[query + 1]):
+    indptr, rows, distances = ballot.neighbors
+    for entry in range(indptr[query], indptr[query + 1]):
         code = electorate.codes[rows[entry]]
         tally[code, _VOTES] = tally[code, _PLACES] = tally[code, _DISTANCE] = 0
     total = 0.0
-    for entry in range(starts[query], starts[query + 1]):
+    for entry in range(indptr[query], indptr[query + 1]):
         code, portion = electorate.codes[rows[entry]], ballot.portions[entry]
         if portion > 0:
             votes = ballot.weights[entry] * (electorate.class_weights[code] if weighted else 1.0)
@@ -262,7 +262,7 @@ def weighted_means(ballot: Ballot, targets: Array) -> Array:
 
     `targets` is float64, shaped (n_rows, n_outputs). A query without weight gets NaN.
     """
-    means = np.empty((len(ballot.neighbors.starts) - 1, targets.shape[1]))
+    means = np.empty((len(ballot.neighbors.indptr) - 1, targets.shape[1]))
     _means(ballot, targets, means)
     return means
 
@@ -276,24 +276,24 @@ def weighted_deviations(ballot: Ballot, targets: Array, means: Array) -> Array:
 
 @kernel
 def _means(ballot: Ballot, targets: Array, means: Array) -> None:
-    starts, rows, _ = ballot.neighbors
+    indptr, rows, _ = ballot.neighbors
     for query in range(len(means)):
         weight = _total_weight(ballot, query)
         for output in range(targets.shape[1]):
             total = 0.0
-            for entry in range(starts[query], starts[query + 1]):
+            for entry in range(indptr[query], indptr[query + 1]):
                 total += ballot.weights[entry] * targets[rows[entry], output]
             means[query, output] = total / weight
 
 
 @kernel
 def _deviations(ballot: Ballot, targets: Array, means: Array, deviations: Array) -> None:
-    starts, rows, _ = ballot.neighbors
+    indptr, rows, _ = ballot.neighbors
     for query in range(len(means)):
         weight = _total_weight(ballot, query)
         for output in range(targets.shape[1]):
             total = 0.0
-            for entry in range(starts[query], starts[query + 1]):
+            for entry in range(indptr[query], indptr[query + 1]):
                 gap = targets[rows[entry], output] - means[query, output]
                 total += ballot.weights[entry] * gap * gap
             deviations[query, output] = math.sqrt(total / weight)
@@ -302,6 +302,6 @@ def _deviations(ballot: Ballot, targets: Array, means: Array, deviations: Array)
 @inline
 def _total_weight(ballot: Ballot, query: int) -> float:
     total = 0.0
-    for entry in range(ballot.neighbors.starts[query], ballot.neighbors.starts[query + 1]):
+    for entry in range(ballot.neighbors.indptr[query], ballot.neighbors.indptr[query + 1]):
         total += ballot.weights[entry]
     return total

@@ -3,14 +3,14 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from nearkin._core.identical import distinct_rows, has_many_repeats
 from nearkin._core.neighbors import TOLERANCE, Neighbors, ask_again
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, Selector, leave_one_out
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin.estimators import parameters
@@ -139,23 +139,23 @@ class KVoting(KNeighborsMixin, Voting):
         share, search = self.ties == "share", None
         if counts is None:
             k = self._k(queries)
-            request = Request(k, whole_ties=share, own_rows=queries.own_rows)
+            params = SearchParams(k=k, include_ties=share, selector=leave_one_out(queries.own_rows))
         else:
             k = parameters.check_count("n_neighbors", self.n_neighbors)
             leaves_one_out = queries.own_rows is not None
             if not fills(k, counts.sum() - counts.max() * leaves_one_out):
                 check_voters(k, int(np.count_nonzero(counts)), leaves_one_out)
             search = WeightedSearch(index, counts, k, self.n_jobs)
-            request = search.first_request(queries.own_rows)
+            params = search.first_request(leave_one_out(queries.own_rows))
         first = 0
-        for found in index.batches(queries.rows, request, self.n_jobs, search):
+        for found in index.batches(queries.rows, params, self.n_jobs, search):
             if some_infinite := found.distances[found.distances.argmax()] == math.inf:
                 _check_comparable(found, first)
             first += found.n_queries
             if some_infinite or search or share:
                 places = portions(found, k, counts, share)
             else:
-                places = np.empty(len(found.rows))
+                places = np.empty(len(found.indices))
                 places.fill(1.0)
             yield weigh(found, places, self.weights, ragged=False)
 
@@ -171,8 +171,9 @@ class RadiusVoting(RadiusNeighborsMixin, Voting):
     def _ballots(self, queries: Queries) -> Iterator[Ballot]:
         counts = queries.fitted.counts
         hidden = None if counts is None else counts == 0
-        request = self._radius_request(queries)._replace(hidden=hidden)
-        for found in queries.fitted.index.batches(queries.rows, request, self.n_jobs):
+        params = self._radius_request(queries)
+        params = replace(params, selector=params.selector.excluding(hidden))
+        for found in queries.fitted.index.batches(queries.rows, params, self.n_jobs):
             yield weigh(found, portions(found, None, counts, False), self.weights, ragged=True)
 
 
@@ -185,19 +186,21 @@ class WeightedSearch:
     k: int
     n_jobs: int | None
 
-    def first_request(self, own_rows: Array | None) -> Request:
+    def first_request(self, selector: Selector) -> SearchParams:
         total, n_voters = self.counts.sum(), int(np.count_nonzero(self.counts))
         rows = min(math.ceil(1.25 * self.k * n_voters / total), n_voters)
-        return Request(rows, None, True, own_rows=own_rows, hidden=self.counts == 0)
+        return SearchParams(
+            k=rows, include_ties=True, selector=selector.excluding(self.counts == 0)
+        )
 
-    def __call__(self, rows: Rows, request: Request) -> Neighbors:
-        found = self.index.search(rows, request, self.n_jobs)
-        if request.k >= len(self.counts):
+    def __call__(self, rows: Rows, params: SearchParams) -> Neighbors:
+        found = self.index.search(rows, params, self.n_jobs)
+        if params.k >= len(self.counts):
             return found
         return ask_again(
             found,
-            ~fills(self.k, totals(found, self.counts[found.rows])),
-            lambda short: self(rows[short], request.take(short)._replace(k=3 * request.k)),
+            ~fills(self.k, totals(found, self.counts[found.indices])),
+            lambda short: self(rows[short], replace(params.take(short), k=3 * params.k)),
         )
 
 
@@ -219,17 +222,17 @@ def check_voters(k: int, n_voters: int, leaves_one_out: bool) -> None:
 def _voters(found: Neighbors, fitted: Fitted) -> Neighbors:
     """As `as_places`, less the rows of no weight."""
     voters = as_places(found, fitted)
-    return voters if fitted.counts is None else voters.kept(fitted.counts[voters.rows] > 0)
+    return voters if fitted.counts is None else voters.kept(fitted.counts[voters.indices] > 0)
 
 
 def _is_settled(voters: Neighbors, places: Array, k: int, share: bool) -> bool:
     """Whether no farther row could take a place. Only a row left without one ends a shared tie."""
     is_full = fills(k, totals(voters, places)).all()
-    return bool(is_full and not (share and places[voters.starts[1:] - 1].any()))
+    return bool(is_full and not (share and places[voters.indptr[1:] - 1].any()))
 
 
 def _check_comparable(found: Neighbors, first_query: int) -> None:
-    lost = np.flatnonzero(found.distances[found.starts[:-1]] == math.inf)
+    lost = np.flatnonzero(found.distances[found.indptr[:-1]] == math.inf)
     if len(lost):
         raise ValueError(
             f"Row {first_query + lost[0]} of X cannot be compared with any training row: it "

@@ -16,16 +16,16 @@ from nearkin._compile.simd import (
     LANES,
     Vec,
     add_byte_products,
+    broadcast,
     lane_sum,
-    larger,
-    like,
     load,
-    natural,
+    maximum,
+    minimum,
+    nonnegative,
     prefetch,
-    smaller,
 )
 from nearkin._core.neighbors import Neighbors, ask_again
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array, aligned_empty, aligned_zeros, frozen
 from nearkin._runtime.record import cached_property, expect
@@ -72,20 +72,20 @@ def fetch(codes: RowCodes, rows: Array) -> None:
 def score(codes: RowCodes, rows: Array, queries: Coded, query: int, squares: Array) -> None:
     """Write each row's `code_square`, for queries that are padded to the rows' length."""
     totals, own, last = squares.view(np.int32), queries.words[query], len(rows) - 1
-    zero = like(load(own, 0), 0)
+    zero = broadcast(load(own, 0), 0)
     for a in range(0, len(rows), 4):  # One row's sum alone would keep the CPU waiting on it.
-        b, c, d = smaller(a + 1, last), smaller(a + 2, last), smaller(a + 3, last)
+        b, c, d = minimum(a + 1, last), minimum(a + 2, last), minimum(a + 3, last)
         ta = tb = tc = td = zero
         for word in range(0, codes.words.shape[1], LANES):
-            ta = _add_products(ta, codes, rows[natural(a)], own, word)
-            tb = _add_products(tb, codes, rows[natural(b)], own, word)
-            tc = _add_products(tc, codes, rows[natural(c)], own, word)
-            td = _add_products(td, codes, rows[natural(d)], own, word)
-        totals[natural(a)], totals[natural(b)] = lane_sum(ta), lane_sum(tb)
-        totals[natural(c)], totals[natural(d)] = lane_sum(tc), lane_sum(td)
+            ta = _add_products(ta, codes, rows[nonnegative(a)], own, word)
+            tb = _add_products(tb, codes, rows[nonnegative(b)], own, word)
+            tc = _add_products(tc, codes, rows[nonnegative(c)], own, word)
+            td = _add_products(td, codes, rows[nonnegative(d)], own, word)
+        totals[nonnegative(a)], totals[nonnegative(b)] = lane_sum(ta), lane_sum(tb)
+        totals[nonnegative(c)], totals[nonnegative(d)] = lane_sum(tc), lane_sum(td)
     for place in range(len(rows)):
-        square = code_square(totals[place], codes.facts, rows[place], queries, natural(query))
-        squares[place] = larger(square, 0)
+        square = code_square(totals[place], codes.facts, rows[place], queries, nonnegative(query))
+        squares[place] = maximum(square, 0)
 
 
 @inline
@@ -191,7 +191,7 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Probing(Filtering):
-    """Searches with `request.effort`; the more, the higher the recall."""
+    """Searches with `params.effort`; the more, the higher the recall."""
 
     coding: Coding
 
@@ -222,8 +222,8 @@ class Probing(Filtering):
     def spare_room(self) -> int:
         return 24
 
-    def work_nanoseconds(self, n_queries: int, request: Request) -> float:
-        each = self.effort_nanoseconds(request.effort) + request.k * self.measuring_nanoseconds
+    def work_nanoseconds(self, n_queries: int, params: SearchParams) -> float:
+        each = self.effort_nanoseconds(params.effort) + params.k * self.measuring_nanoseconds
         return n_queries * each
 
     @cached_property
@@ -240,24 +240,24 @@ class Probing(Filtering):
         kept = many and queries.dtype == self.rows.dtype and queries.flags.aligned
         return frozen(np.ascontiguousarray(queries)) if kept else super().admit(queries)
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
-        if not 0 < request.effort < math.inf:
-            return self.exact.search(queries, request, n_jobs)
-        found = super().search(queries, request, n_jobs)
-        is_whole = found.n_queries == 1 and len(found.rows) >= request.k
-        return found if is_whole else self._completed(found, queries, request)
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
+        if not 0 < params.effort < math.inf:
+            return self.exact.search(queries, params, n_jobs)
+        found = super().search(queries, params, n_jobs)
+        is_whole = found.n_queries == 1 and len(found.indices) >= params.k
+        return found if is_whole else self._completed(found, queries, params)
 
     def _settle(self, sheet: Worksheet, share: Share) -> Neighbors:
-        return self._completed(super()._settle(sheet, share), sheet.queries, sheet.request)
+        return self._completed(super()._settle(sheet, share), sheet.queries, sheet.params)
 
-    def _completed(self, found: Neighbors, queries: Rows, request: Request) -> Neighbors:
+    def _completed(self, found: Neighbors, queries: Rows, params: SearchParams) -> Neighbors:
         """Search exactly for the queries that met fewer than k rows."""
-        if request.radii is not None:
+        if params.radii is not None:
             return found
         return ask_again(
             found,
-            found.counts < request.k,
-            lambda short: self.exact.search(queries[short], request.take(short), 1),
+            found.counts < params.k,
+            lambda short: self.exact.search(queries[short], params.take(short), 1),
         )
 
     def verify(self) -> None:

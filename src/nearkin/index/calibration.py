@@ -9,8 +9,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from nearkin._core.neighbors import Neighbors, starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import Neighbors, indptr_of
+from nearkin._core.params import SearchParams, excluding, leave_one_out
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
@@ -40,8 +40,8 @@ def hold_out(
     probes = np.random.default_rng([seed, 1]).choice(n_rows, min(count, most), replace=False)
     room = min(_MOST_TWINS, n_rows // 16)
     depth = min(1 + room + min(k, _DEEPEST_K), n_rows)
-    nearest = exact.search(exact.rows[probes], Request(depth), n_jobs)
-    rows, distances = nearest.rows.reshape(-1, depth), nearest.distances.reshape(-1, depth)
+    nearest = exact.search(exact.rows[probes], SearchParams(k=depth), n_jobs)
+    rows, distances = nearest.indices.reshape(-1, depth), nearest.distances.reshape(-1, depth)
     lengths = exact.metric.to_geometry(distances[:, : room + 2])
     gaps = lengths[:, :-1] < lengths[:, 1:] / _TWIN_GAP
     sizes = (gaps * np.arange(1, gaps.shape[1] + 1)).max(axis=1, initial=0)
@@ -73,9 +73,9 @@ class Rehearsal(NamedTuple):
     def limits(self, truth: Neighbors) -> Array:
         """Return each probe's distance to its k-th row, given its `depth` nearest."""
         truth = self._strangers(truth, self.families)
-        running = starts_of(self._copies_of(truth.rows))
-        lasts = running.searchsorted(running[truth.starts[:-1]] + self.k) - 1
-        return truth.distances[np.minimum(lasts, truth.starts[1:] - 1)]
+        running = indptr_of(self._copies_of(truth.indices))
+        lasts = running.searchsorted(running[truth.indptr[:-1]] + self.k) - 1
+        return truth.distances[np.minimum(lasts, truth.indptr[1:] - 1)]
 
     def recalls(self, effort: float, limits: Array, n_jobs: int | None) -> Array:
         """Return the recall of as many probes as there are limits."""
@@ -86,10 +86,15 @@ class Rehearsal(NamedTuple):
             own_rows = families[:, 0].copy() if families.size else None
             # With a radius, a probe that meets too few rows is not searched again exactly.
             radii = np.full(len(some), math.inf)
-            request = Request(depth - bool(families.size), radii, True, False, own_rows)
-            request = request._replace(hidden=self.hidden, effort=effort)
-            found = self._strangers(index.search(self.probes[some], request, n_jobs), families)
-            hits = self._copies_of(found.rows) * (found.distances <= limits[some][found.owners])
+            params = SearchParams(
+                k=depth - bool(families.size),
+                radii=radii,
+                include_ties=True,
+                selector=leave_one_out(own_rows).excluding(self.hidden),
+                effort=effort,
+            )
+            found = self._strangers(index.search(self.probes[some], params, n_jobs), families)
+            hits = self._copies_of(found.indices) * (found.distances <= limits[some][found.owners])
             hits = np.minimum(np.bincount(found.owners, hits, len(some)), self.k)
             shares[some] = np.where(found.counts < self.k, 1, hits / self.k)  # A query would be.
         return shares
@@ -102,12 +107,12 @@ class Rehearsal(NamedTuple):
 
     def _strangers(self, found: Neighbors, families: Array) -> Neighbors:
         """Return the neighbours that are not of their probe's family."""
-        kept = found.rows >= 0
+        kept = found.indices >= 0
         if families.size:
             owners = found.owners
-            kept = found.rows != families[owners, 0]
+            kept = found.indices != families[owners, 0]
             unsure = np.flatnonzero((families != families[:, :1]).any(axis=1)[owners])
-            kept[unsure] = (found.rows[unsure, None] != families[owners[unsure]]).all(axis=1)
+            kept[unsure] = (found.indices[unsure, None] != families[owners[unsure]]).all(axis=1)
         return found.kept(kept)
 
 
@@ -146,13 +151,14 @@ class Calibrated(Index):
     def recall(self) -> float:
         return self.measured
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
-        if request.effort or not request.k:
-            return self.inner.search(queries, request, n_jobs)
-        key = request.k, 0 if request.hidden is None else _grade(request.hidden)
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
+        if params.effort or not params.k:
+            return self.inner.search(queries, params, n_jobs)
+        hidden = params.selector.excluded if len(params.selector.excluded) else None
+        key = params.k, 0 if hidden is None else _grade(hidden)
         if (effort := self._efforts.get(key)) is None:
-            effort = self._efforts[key] = self._calibrate(request.k, request.hidden, n_jobs).effort
-        return self.inner.search(queries, Request(*request[:-1], effort), n_jobs)
+            effort = self._efforts[key] = self._calibrate(params.k, hidden, n_jobs).effort
+        return self.inner.search(queries, replace(params, effort=effort), n_jobs)
 
     def recalibrated(
         self,
@@ -196,7 +202,9 @@ class Calibrated(Index):
             return best
         if truth is None or truth.counts[0] < rehearsal.depth:
             truth = probing.exact.search(
-                rehearsal.probes, Request(rehearsal.depth, hidden=hidden), n_jobs
+                rehearsal.probes,
+                SearchParams(k=rehearsal.depth, selector=excluding(hidden)),
+                n_jobs,
             )
         limits = rehearsal.limits(truth)
 
@@ -223,9 +231,9 @@ class Calibrated(Index):
     def _rehearsal(self, k: int, hidden: Array | None) -> Rehearsal:
         probing, copies, count = self.probing, None, max(64, _MOST_NEIGHBORS // k)
         if isinstance(self.inner, Repeats):
-            starts, members = self.inner.groups
+            indptr, members = self.inner.groups
             shown = np.ones(len(members), np.bool_) if hidden is None else ~hidden[members]
-            copies = np.add.reduceat(shown, starts[:-1], dtype=np.int64)
+            copies = np.add.reduceat(shown, indptr[:-1], dtype=np.int64)
             hidden = None if hidden is None else copies == 0
         _check_queries(self.aim.queries, self.metric)
         if self.aim.queries is None:

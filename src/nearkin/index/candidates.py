@@ -21,40 +21,39 @@ from nearkin._compile.decorators import inline, kernel
 from nearkin._compile.simd import (
     LANES,
     Vec,
-    bits,
+    broadcast,
     compress,
     convert,
     count_bits,
     lane,
     lane_max,
     lane_numbers,
-    larger,
-    like,
     load,
     lowest_bit,
+    maximum,
     merge_lanes,
-    natural,
+    minimum,
+    movemask,
+    nonnegative,
     part,
     shift_in,
-    smaller,
     sort_lanes,
     store,
     where,
 )
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import NO_RADII, Request
+from nearkin._core.params import NO_RADII, SearchParams, Selector, allows, group_of_query
 from nearkin._runtime.memory import Array, aligned_empty, frozen
 
 _FEW_LANES = 2  # More than this are sorted and merged, not inserted one by one.
 _GROUPS_A_VALUE = 3  # With this many groups for each value wanted, few share a group.
-_NO_ROWS, _NO_FLAGS = frozen(np.empty(0, np.int64)), frozen(np.empty(0, np.bool_))
 MOST_ORDERED = 2 * LANES  # For a higher k, keeping the upper bounds in order is too slow.
 
 
 @inline
 def admit(ascending: Array, wanted: Vec, values: Vec) -> None:
     """Put the wanted floats in their places, and drop as many of the largest."""
-    chosen = bits(wanted)
+    chosen = movemask(wanted)
     if count_bits(chosen) > _FEW_LANES:
         carried, last = sort_lanes(where(wanted, values, math.inf)), len(ascending) - LANES
         for at in range(0, last, LANES):
@@ -70,7 +69,7 @@ def admit(ascending: Array, wanted: Vec, values: Vec) -> None:
 @inline
 def admit_minima(ascending: Array, values: Array) -> None:
     """Admit the least of each of some groups of the values: nearly the least of all, for less."""
-    n_groups = smaller(_GROUPS_A_VALUE * len(ascending), len(values))
+    n_groups = minimum(_GROUPS_A_VALUE * len(ascending), len(values))
     for first in range(0, n_groups, LANES):
         least = _group_minima(values, first, n_groups)
         admit(ascending, least == least, least)
@@ -79,7 +78,7 @@ def admit_minima(ascending: Array, values: Array) -> None:
 @inline
 def rough_ceiling(values: Array, k: int, scratch: Array) -> Vec:
     """Return a `ceiling` that is a little too high, for less. `scratch` is a vector longer."""
-    n_groups = smaller(-(-_GROUPS_A_VALUE * k // LANES) * LANES, len(values))
+    n_groups = minimum(-(-_GROUPS_A_VALUE * k // LANES) * LANES, len(values))
     for first in range(0, n_groups, LANES):
         store(scratch, first, _group_minima(values, first, n_groups))
     return ceiling(scratch, n_groups, k)
@@ -89,17 +88,17 @@ def rough_ceiling(values: Array, k: int, scratch: Array) -> Vec:
 def _group_minima(values: Array, first: int, n_groups: int) -> Vec:
     least = load(values, first)
     for at in range(first + n_groups, len(values), n_groups):
-        least = smaller(load(values, at), least)
+        least = minimum(load(values, at), least)
     return least
 
 
 @inline
 def insert(ascending: Array, value: Vec) -> None:
     """Put one value in its place and drop the largest, without a branch on the data."""
-    before = like(load(ascending, 0), value)
+    before = broadcast(load(ascending, 0), value)
     for at in range(0, len(ascending), LANES):
         held = load(ascending, at)
-        store(ascending, at, smaller(held, larger(shift_in(before, held), value)))
+        store(ascending, at, minimum(held, maximum(shift_in(before, held), value)))
         before = held
 
 
@@ -109,18 +108,18 @@ def ceiling(values: Array, count: int, k: int) -> Vec:
 
     It is below the next where it can be. `values` has a spare vector.
     """
-    nothing = like(load(values, 0), math.nan)
+    nothing = broadcast(load(values, 0), math.nan)
     store(values, count, nothing)
-    lows, highs = like(nothing, math.inf), like(nothing, 0)
+    lows, highs = broadcast(nothing, math.inf), broadcast(nothing, 0)
     for at in range(0, count, LANES):
-        lows, highs = smaller(load(values, at), lows), larger(load(values, at), highs)
+        lows, highs = minimum(load(values, at), lows), maximum(load(values, at), highs)
     # Floats that are not negative are ordered like their bits.
-    low = np.float32(abs(lane_max(smaller(0 - lows, 0)))).view(np.int32) - 1
+    low = np.float32(abs(lane_max(minimum(0 - lows, 0)))).view(np.int32) - 1
     high = np.float32(lane_max(highs)).view(np.int32) + 0
     while high - low > 1 and count > k:
         middle, under = (low + high) // 2, 0
         for at in range(0, count, LANES):
-            under += count_bits(bits(load(values, at) <= np.int32(middle).view(np.float32)))
+            under += count_bits(movemask(load(values, at) <= np.int32(middle).view(np.float32)))
         low, high = (middle, high) if under < k else (low, middle)
         if under == k:
             break
@@ -134,7 +133,7 @@ def thin(pool: Array, count: int, k: int) -> Vec:
     for at in range(0, count, LANES):
         values = load(pool, at)
         store(pool, kept, compress(values < top, values))
-        kept += count_bits(bits(values < top))
+        kept += count_bits(movemask(values < top))
     pool[kept:k] = top
     return top
 
@@ -159,8 +158,7 @@ class Shortlist(NamedTuple):
     room: int  # For each query.
     margin: Margin
     radii: Array
-    own_rows: Array
-    hidden: Array
+    selector: Selector
     bounds: Array  # (queries,) A row whose lower bound is above this is out.
     uppers: Array  # The least upper bounds so far: ascending, or else a pool with room for more.
     pooled: Array  # (queries,) How many are in each pool.
@@ -170,9 +168,9 @@ class Shortlist(NamedTuple):
     repeats: bool = False  # Whether a row may be offered to a query more than once.
 
 
-def new_shortlist(request: Request, n_rows: int, margin: Margin, room: int) -> Shortlist:
-    """Return a shortlist for a traversal to `clear`. `request.radii` are in its own units."""
-    n_queries, k = len(margin.errors), request.k
+def new_shortlist(params: SearchParams, n_rows: int, margin: Margin, room: int) -> Shortlist:
+    """Return a shortlist for a traversal to `clear`. `params.radii` are in its own units."""
+    n_queries, k = len(margin.errors), params.k
     k *= k < n_rows
     n_uppers = k if k <= MOST_ORDERED else k + k // 4 + 2 * LANES
     return Shortlist(
@@ -180,9 +178,8 @@ def new_shortlist(request: Request, n_rows: int, margin: Margin, room: int) -> S
         n_rows,
         room,
         margin,
-        NO_RADII if request.radii is None else frozen(request.radii),
-        _NO_ROWS if request.own_rows is None else frozen(request.own_rows),
-        _NO_FLAGS if request.hidden is None else frozen(request.hidden),
+        NO_RADII if params.radii is None else frozen(params.radii),
+        params.selector,
         np.empty(n_queries, np.float32),
         aligned_empty((n_queries, -(-n_uppers // LANES) * LANES), np.float32),
         np.empty(n_queries, np.int64),
@@ -206,44 +203,41 @@ def clear(shortlist: Shortlist) -> None:
         shortlist.bounds[query] = widen(shortlist.margin, query, radius)
         shortlist.counts[query] = shortlist.pooled[query] = 0
     for at in range(0, shortlist.uppers.size * (shortlist.k <= MOST_ORDERED), LANES):
-        store(shortlist.uppers, at, like(load(shortlist.uppers, at), math.inf))
+        store(shortlist.uppers, at, broadcast(load(shortlist.uppers, at), math.inf))
 
 
 @inline
 def bound(shortlist: Shortlist, query: int) -> float:
-    return shortlist.bounds[natural(query)]
-
-
-@inline
-def own_row(shortlist: Shortlist, query: int) -> int:
-    """Return the row that a query leaves out, or -1."""
-    return shortlist.own_rows[natural(query)] if len(shortlist.own_rows) else -1
+    return shortlist.bounds[nonnegative(query)]
 
 
 @inline
 def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec) -> None:
     """Take those of LANES rows whose lower bound is in reach. NaN leaves a lane out."""
-    query = natural(query)
-    present = (rows < shortlist.n_rows) & (rows != own_row(shortlist, query))
-    wanted = present & (lowers <= bound(shortlist, query))
-    unchecked = bits(wanted) if len(shortlist.hidden) or shortlist.repeats else 0
+    query = nonnegative(query)
+    selector = shortlist.selector
+    wanted = (rows < shortlist.n_rows) & (lowers <= bound(shortlist, query))
+    if not len(selector.row_groups):  # A row is then its own group, and one comparison will do.
+        wanted = wanted & (rows != group_of_query(selector, query))
+    one_by_one = len(selector.excluded) or len(selector.row_groups) or shortlist.repeats
+    unchecked = movemask(wanted) if one_by_one else 0
     while unchecked:
         index = lowest_bit(unchecked)
         unchecked &= unchecked - 1
-        row = natural(lane(rows, index))
-        is_hidden = len(shortlist.hidden) > 0 and shortlist.hidden[row]
-        if is_hidden or (shortlist.repeats and _holds(shortlist, query, row)):
+        row = nonnegative(lane(rows, index))
+        is_held = shortlist.repeats and _holds(shortlist, query, row)
+        if is_held or not allows(selector, query, row):
             wanted = wanted & (lane_numbers(rows) != index)
     _append(shortlist, query, wanted, rows, lowers)
     if shortlist.k > MOST_ORDERED:
         before, k = shortlist.pooled[query], shortlist.k
         store(shortlist.uppers[query], before, compress(wanted, uppers))
-        count = shortlist.pooled[query] = before + count_bits(bits(wanted))
+        count = shortlist.pooled[query] = before + count_bits(movemask(wanted))
         if count > k + k // 4 or before < k <= count:
             _thin(shortlist, query)
     elif shortlist.k:
         admit(shortlist.uppers[query], wanted, uppers)
-        _tighten(shortlist, query, shortlist.uppers[query, natural(shortlist.k - 1)])
+        _tighten(shortlist, query, shortlist.uppers[query, nonnegative(shortlist.k - 1)])
 
 
 @inline
@@ -262,7 +256,7 @@ def bound_given(shortlist: Shortlist, query: int, kth_upper: float) -> float:
     """Return the bound that follows if k rows have upper bounds within this one."""
     margin = shortlist.margin
     widened = widen(margin, query, np.float32(kth_upper) + margin.errors[query])
-    return smaller(widened, bound(shortlist, query))
+    return minimum(widened, bound(shortlist, query))
 
 
 @inline
@@ -273,7 +267,7 @@ def offer_run(
 
     `numbers` holds the row in each place, or is empty if that is the place itself.
     """
-    chosen = bits(limits[0] <= bound(shortlist, query))
+    chosen = movemask(limits[0] <= bound(shortlist, query))
     while chosen:
         at = lowest_bit(chosen) & -LANES
         chosen &= ~((2**LANES - 1) << at)
@@ -285,8 +279,8 @@ def offer_run(
 @inline
 def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: float) -> None:
     model = load(shortlist.lowers, 0)
-    lowers = where(lane_numbers(model) == 0, like(model, lower), math.nan)
-    offer(shortlist, query, like(lane_numbers(model), row), lowers, like(model, upper))
+    lowers = where(lane_numbers(model) == 0, broadcast(model, lower), math.nan)
+    offer(shortlist, query, broadcast(lane_numbers(model), row), lowers, broadcast(model, upper))
 
 
 @inline
@@ -303,13 +297,13 @@ def _holds(shortlist: Shortlist, query: int, row: int) -> bool:
     count, found = shortlist.counts[query], 0
     for at in range(0, count * (count <= shortlist.room), LANES):
         rows = load(shortlist.rows[query], at)
-        found |= bits((rows == row) & (lane_numbers(rows) < count - at))
+        found |= movemask((rows == row) & (lane_numbers(rows) < count - at))
     return found != 0
 
 
 @inline
 def _append(shortlist: Shortlist, query: int, wanted: Vec, rows: Vec, lowers: Vec) -> None:
-    count, room, more = shortlist.counts[query], shortlist.room, count_bits(bits(wanted))
+    count, room, more = shortlist.counts[query], shortlist.room, count_bits(movemask(wanted))
     if count <= room < count + more:
         kept = _sweep(shortlist, query, shortlist.rows[query], 0)
         count = kept if 4 * kept <= 3 * room else room  # Else it would sweep again and again.
@@ -329,7 +323,7 @@ def _sweep(shortlist: Shortlist, query: int, out: Array, first: int) -> int:
         stay = (some <= bound(shortlist, query)) & (lane_numbers(some) < count - at)
         store(out, first + kept, convert(compress(stay, load(rows, at)), out))
         store(lowers, kept, compress(stay, some))
-        kept += count_bits(bits(stay))
+        kept += count_bits(movemask(stay))
     return kept
 
 
@@ -341,14 +335,14 @@ def gather(shortlist: Shortlist, pairs: Neighbors) -> bool:
     """
     size, overflowed = 0, False
     for query in range(len(shortlist.counts)):
-        pairs.starts[query] = size
+        pairs.indptr[query] = size
         if shortlist.pooled[query] > shortlist.k:
             _thin(shortlist, query)
         if shortlist.counts[query] > shortlist.room:
             overflowed = True
         else:
-            size += _sweep(shortlist, query, pairs.rows, size)
-    pairs.starts[-1] = size
+            size += _sweep(shortlist, query, pairs.indices, size)
+    pairs.indptr[-1] = size
     return overflowed
 
 
@@ -357,17 +351,17 @@ def gather_likeliest(shortlist: Shortlist, pairs: Neighbors) -> None:
     """Move each query's k rows with the least lower bounds, and their ties, to `pairs`."""
     size = 0
     for query in range(len(shortlist.counts)):
-        pairs.starts[query] = size
+        pairs.indptr[query] = size
         rows, lowers = shortlist.rows[query], shortlist.lowers[query]
         count = shortlist.counts[query] if shortlist.counts[query] <= shortlist.room else 0
         top = ceiling(lowers, count, shortlist.k)
         for at in range(0, count, LANES):
             some = load(lowers, at)
             taken = some <= top
-            store(pairs.rows, size, convert(compress(taken, load(rows, at)), pairs.rows))
+            store(pairs.indices, size, convert(compress(taken, load(rows, at)), pairs.indices))
             store(lowers, at, where(taken, math.nan, some))
-            size += count_bits(bits(taken))
-    pairs.starts[-1] = size
+            size += count_bits(movemask(taken))
+    pairs.indptr[-1] = size
 
 
 @kernel
@@ -375,4 +369,4 @@ def narrow(shortlist: Shortlist, distances: Array) -> None:
     """Rule out what lies beyond each query's distance, given in the traversal's units."""
     for query, distance in enumerate(distances):
         widened = widen(shortlist.margin, query, distance)
-        shortlist.bounds[query] = smaller(widened, bound(shortlist, query))
+        shortlist.bounds[query] = minimum(widened, bound(shortlist, query))

@@ -5,14 +5,14 @@ No bound can separate copies, so without this every query would measure all of t
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nearkin._compile.decorators import kernel
 from nearkin._core.identical import Groups, group_rows
-from nearkin._core.neighbors import Neighbors, ask_again, empty_neighbors, starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import Neighbors, ask_again, empty_neighbors, indptr_of
+from nearkin._core.params import SearchParams, Selector, allows, excluding
 from nearkin._core.rows import Rows
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, frozen
@@ -31,54 +31,56 @@ class Repeats(Index):
 
     @classmethod
     def build(cls, rows: Array, build_inner: Callable[[Array], Index]) -> "Repeats":
-        starts, members = group_rows(rows)
-        distinct = build_inner(frozen(rows[members[starts[:-1]]]))
-        return cls(rows, distinct.metric, distinct, (starts, members))
+        indptr, members = group_rows(rows)
+        distinct = build_inner(frozen(rows[members[indptr[:-1]]]))
+        return cls(rows, distinct.metric, distinct, (indptr, members))
 
     @property
     def algorithm(self) -> str:
         return self.distinct.algorithm
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
-        starts, members = self.groups
-        check_result_fits(queries.shape[0] * min(request.k, len(members)), request)
-        hidden = None
-        if request.hidden is not None:
-            shown = ~request.hidden[members]
-            starts, members = frozen(starts_of(shown)[starts]), frozen(members[shown])
-            hidden = starts[1:] == starts[:-1]
-        groups = Groups(starts, members)
-        # One row more than k makes up for a query's own.
-        wanted = request.k and request.k + (request.own_rows is not None)
-        inner = Request(wanted, request.radii, bool(wanted), False, None, hidden, request.effort)
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
+        indptr, members = self.groups
+        check_result_fits(queries.shape[0] * min(params.k, len(members)), params)
+        selector, emptied = params.selector, None
+        if len(selector.excluded):
+            shown = ~selector.excluded[members]
+            indptr, members = frozen(indptr_of(shown)[indptr]), frozen(members[shown])
+            emptied = indptr[1:] == indptr[:-1]
+        groups = Groups(indptr, members)
+        # More rows than k make up for those that a query leaves out.
+        wanted = params.k + selector.largest_group if params.k else 0
+        inner = replace(
+            params, k=wanted, include_ties=wanted > 0, by_row=False, selector=excluding(emptied)
+        )
         found = self._find_groups(queries, inner, groups, n_jobs)
-        if request.ragged and not wanted:  # Counting them one by one could take hours.
-            check_result_fits(2 * groups.sizes(found.rows).sum(), request)
-        return _rows_of(found, groups, wanted, request, n_jobs)
+        if params.ragged and not wanted:  # Counting them one by one could take hours.
+            check_result_fits(2 * groups.sizes(found.indices).sum(), params)
+        return _rows_of(found, groups, wanted, params, n_jobs)
 
     def _find_groups(
-        self, queries: Rows, request: Request, groups: Groups, n_jobs: int | None
+        self, queries: Rows, params: SearchParams, groups: Groups, n_jobs: int | None
     ) -> Neighbors:
-        """Return the nearest groups, with their ties, that hold at least `request.k` rows."""
-        likely = likely_groups(request.k, self.distinct.rows.shape[0] / len(self.rows))
-        if request.effort or not request.k or 2 * likely > request.k:
-            return self.distinct.search(queries, request, n_jobs)
-        found = self.distinct.search(queries, request._replace(k=likely), n_jobs)
-        held = np.diff(starts_of(groups.sizes(found.rows))[found.starts])
+        """Return the nearest groups, with their ties, that hold at least `params.k` rows."""
+        likely = likely_groups(params.k, self.distinct.rows.shape[0] / len(self.rows))
+        if params.effort or not params.k or 2 * likely > params.k:
+            return self.distinct.search(queries, params, n_jobs)
+        found = self.distinct.search(queries, replace(params, k=likely), n_jobs)
+        held = np.diff(indptr_of(groups.sizes(found.indices))[found.indptr])
         return ask_again(
             found,
-            (held < request.k) & (found.counts >= likely),
-            lambda short: self.distinct.search(queries[short], request.take(short), n_jobs),
+            (held < params.k) & (found.counts >= likely),
+            lambda short: self.distinct.search(queries[short], params.take(short), n_jobs),
         )
 
     def verify(self) -> None:
-        (starts, members), n_rows, inner = self.groups, self.rows.shape[0], self.distinct
+        (indptr, members), n_rows, inner = self.groups, self.rows.shape[0], self.distinct
         if inner.rows.shape[1:] != self.rows.shape[1:] or inner.rows.dtype != self.rows.dtype:
             raise ValueError("the distinct rows are unlike the others")
         expect(members, np.int64, (n_rows,), "the list of repeated rows")
         expect_within(members, 0, n_rows - 1, "the list of repeated rows")
-        expect(starts, np.int64, (inner.rows.shape[0] + 1,), "the groups of repeated rows")
-        if starts[0] or starts[-1] != n_rows or (np.diff(starts) < 1).any():
+        expect(indptr, np.int64, (inner.rows.shape[0] + 1,), "the groups of repeated rows")
+        if indptr[0] or indptr[-1] != n_rows or (np.diff(indptr) < 1).any():
             raise ValueError("the groups of repeated rows overlap")
 
 
@@ -88,26 +90,25 @@ def likely_groups(k: int, distinct_share: float) -> int:
 
 
 def _rows_of(
-    found: Neighbors, groups: Groups, wanted: int, request: Request, n_jobs: int | None
+    found: Neighbors, groups: Groups, wanted: int, params: SearchParams, n_jobs: int | None
 ) -> Neighbors:
     """Answer a request from the groups found for it."""
-    own_rows = np.full(found.n_queries, -1) if request.own_rows is None else request.own_rows
-    each = wanted if wanted and not request.whole_ties else len(groups.members)
+    each = wanted if wanted and not params.include_ties else len(groups.members)
 
     def answer(span: slice) -> Neighbors:
-        some = found._replace(starts=found.starts[span.start : span.stop + 1])
-        counts, owners = np.empty(some.n_queries, np.int64), own_rows[span]
+        some = found._replace(indptr=found.indptr[span.start : span.stop + 1])
+        counts, owners = np.empty(some.n_queries, np.int64), params.selector.take(span)
         _expand(some, groups, wanted, each, owners, counts, empty_neighbors(counts[:0]))
-        check_result_fits(2 * counts.sum(), request)
+        check_result_fits(2 * counts.sum(), params)
         pairs = empty_neighbors(counts)
         _expand(some, groups, wanted, each, owners, counts, pairs)
-        return select(pairs, request.take(span))
+        return select(pairs, params.take(span))
 
-    entries = len(found.rows) + found.n_queries * wanted
+    entries = len(found.indices) + found.n_queries * wanted
     blocks = spans(found.n_queries, 1 + found.n_queries * _BLOCK_ENTRIES // (entries + 1))
     if len(blocks) == 1:
         return answer(blocks[0])
-    results = Results(found.n_queries, request)
+    results = Results(found.n_queries, params)
 
     def add(span: slice) -> None:
         results.add(np.arange(span.start, span.stop), answer(span))
@@ -122,7 +123,7 @@ def _expand(
     groups: Groups,
     wanted: int,
     each: int,
-    own_rows: Array,
+    selector: Selector,
     counts: Array,
     pairs: Neighbors,
 ) -> None:
@@ -132,15 +133,15 @@ def _expand(
     """
     for query in range(len(counts)):
         count, reached = 0, math.inf
-        for entry in range(found.starts[query], found.starts[query + 1]):
+        for entry in range(found.indptr[query], found.indptr[query + 1]):
             if found.distances[entry] > reached:
                 break
-            group = found.rows[entry]
-            for row in groups.members[groups.starts[group] : groups.starts[group + 1]][:each]:
-                if row != own_rows[query]:
-                    if len(pairs.rows):
-                        at = pairs.starts[query] + count
-                        pairs.rows[at], pairs.distances[at] = row, found.distances[entry]
+            group = found.indices[entry]
+            for row in groups.members[groups.indptr[group] : groups.indptr[group + 1]][:each]:
+                if allows(selector, query, row):
+                    if len(pairs.indices):
+                        at = pairs.indptr[query] + count
+                        pairs.indices[at], pairs.distances[at] = row, found.distances[entry]
                     count += 1
             if 0 < wanted <= count:
                 reached = found.distances[entry]

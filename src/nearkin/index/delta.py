@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from nearkin._core.neighbors import Neighbors, starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import Neighbors
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import MOST_ROWS, Rows, dense
 from nearkin._core.selection import displace, merge
 from nearkin._runtime.mapped import roomy_empty
@@ -20,8 +20,8 @@ from nearkin._runtime.threads import spans
 from nearkin.index.base import Index
 from nearkin.index.calibration import Calibrated
 from nearkin.index.exact import Deferred, build_index
-from nearkin.index.factory import Recipe
-from nearkin.index.segments import Sliced, for_part, no_farther, search_part
+from nearkin.index.factory import IndexConfig
+from nearkin.index.segments import Sliced, no_farther, search_part
 from nearkin.metrics.base import Metric
 
 _CHUNK_VALUES = 1 << 16
@@ -96,11 +96,11 @@ class GrowingRows:
             return (appended(self.added, _like(dense(rows), dtype)),)
         more = scipy.sparse.csr_array(rows) if isinstance(rows, np.ndarray) else rows
         empty = np.zeros(0, dtype), np.zeros(0, np.int64), np.zeros(1, np.int64)
-        values, columns, starts = self.tail or empty
+        values, columns, indptr = self.tail or empty
         return (
             appended(values, _like(more.data, dtype)),
             appended(columns, more.indices),
-            appended(starts, more.indptr[1:] + starts[-1]),
+            appended(indptr, more.indptr[1:] + indptr[-1]),
         )
 
 
@@ -129,7 +129,7 @@ class Updated(Index):
 
     rows: GrowingRows
     main: Index
-    recipe: Recipe
+    config: IndexConfig
     recent: _Recent
 
     @property
@@ -141,31 +141,32 @@ class Updated(Index):
         return self.main.recall
 
     def recalibrated(self, queries: Array | None, recall: float, n_jobs: int | None) -> Index:
-        recipe = replace(self.recipe, recall=recall, queries=queries)
-        return replace(self, main=self.main.recalibrated(queries, recall, n_jobs), recipe=recipe)
+        config = replace(self.config, recall=recall, queries=queries)
+        return replace(self, main=self.main.recalibrated(queries, recall, n_jobs), config=config)
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
-        if (hidden := self.rows.removed) is not None:
-            hidden = hidden if request.hidden is None else hidden | request.hidden
-            request = request._replace(hidden=hidden)
-        asked = for_part(request, 0, self.main.rows.shape[0])
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
+        if self.rows.removed is not None:
+            params = replace(params, selector=params.selector.excluding(self.rows.removed))
+        asked = params.for_segment(0, self.main.rows.shape[0])
         found = self.main.search(queries, asked, n_jobs)
-        added = self._search_added(queries, no_farther(request, found), n_jobs)
+        added = self._search_added(queries, no_farther(params, found), n_jobs)
         if asked.ragged:
-            return merge([found, *added], request)
+            return merge([found, *added], params)
         for part in added:
             displace(found, part)
         return found
 
-    def _search_added(self, queries: Rows, request: Request, n_jobs: int | None) -> list[Neighbors]:
+    def _search_added(
+        self, queries: Rows, params: SearchParams, n_jobs: int | None
+    ) -> list[Neighbors]:
         """Search the added rows that have an index, and measure the newest one by one."""
         added, first, parts = self.rows.added, self.main.rows.shape[0], []
         index = self._index_added(queries.shape[0], n_jobs)
         covered = 0 if index is None else index.rows.shape[0]
         if index is not None:
-            parts.append(search_part(index, first, queries, request, n_jobs))
+            parts.append(search_part(index, first, queries, params, n_jobs))
         if covered < self.rows.n_added:
-            parts.append(_measure(self.metric, queries, added[covered:], first + covered, request))
+            parts.append(_measure(self.metric, queries, added[covered:], first + covered, params))
         return parts
 
     def _index_added(self, n_queries: int, n_jobs: int | None) -> Index | None:
@@ -177,32 +178,32 @@ class Updated(Index):
         if uncovered and (pays or self.metric.geometry is None):
             expected = max(n_queries, n_added)
             index = build_index(
-                self.rows.added, self.metric, "auto", self.recipe.k, n_jobs, expected
+                self.rows.added, self.metric, "auto", self.config.k, n_jobs, expected
             )
             recent.index, recent.pairs = index, 0
         return index
 
 
-def recipe_of(index: Index) -> Recipe:
+def config_of(index: Index) -> IndexConfig:
     """Return settings that build an index like this one."""
     if isinstance(index, Calibrated):
         aim = index.aim
-        return Recipe(index.algorithm, aim.k, aim.recall, aim.seed, aim.queries)
+        return IndexConfig(index.algorithm, aim.k, aim.recall, aim.seed, aim.queries)
     if isinstance(index, Deferred):
-        return Recipe(index.asked, index.k)
-    return index.recipe if isinstance(index, Sliced) else Recipe(index.algorithm)
+        return IndexConfig(index.asked, index.k)
+    return index.config if isinstance(index, Sliced) else IndexConfig(index.algorithm)
 
 
-def add_rows(index: Index, rows: Rows, recipe: Recipe) -> Index:
+def add_rows(index: Index, rows: Rows, config: IndexConfig) -> Index:
     """Return an index that also holds a copy of some validated rows, in the next places."""
     if (total := index.rows.shape[0] + rows.shape[0]) > MOST_ROWS:
         raise ValueError(f"That would make {total:,} rows; one index holds up to {MOST_ROWS:,}.")
-    return _holding(index, _growing(index).plus(rows), recipe)
+    return _holding(index, _growing(index).plus(rows), config)
 
 
-def remove_rows(index: Index, places: Array, recipe: Recipe) -> Index:
+def remove_rows(index: Index, places: Array, config: IndexConfig) -> Index:
     """Return an index that no longer finds the rows in some distinct places."""
-    return _holding(index, _growing(index).minus(places), recipe)
+    return _holding(index, _growing(index).minus(places), config)
 
 
 def is_due_to_rebuild(index: Index) -> bool:
@@ -232,13 +233,15 @@ def _growing(index: Index) -> GrowingRows:
     return index.rows if isinstance(index, Updated) else GrowingRows(index.rows)
 
 
-def _holding(index: Index, rows: GrowingRows, recipe: Recipe) -> Index:
+def _holding(index: Index, rows: GrowingRows, config: IndexConfig) -> Index:
     main, recent = (index.main, index.recent) if isinstance(index, Updated) else (index, _Recent())
     # The old index may still be queried, or updated another way, so it keeps its own `recent`.
-    return Updated(rows, main.metric, main, recipe, _Recent(recent.index, recent.pairs))
+    return Updated(rows, main.metric, main, config, _Recent(recent.index, recent.pairs))
 
 
-def _measure(metric: Metric, queries: Rows, rows: Rows, first: int, request: Request) -> Neighbors:
+def _measure(
+    metric: Metric, queries: Rows, rows: Rows, first: int, params: SearchParams
+) -> Neighbors:
     """Return, in no order, all that a request allows of some rows from the place `first`."""
     n_queries, size = queries.shape[0], rows.shape[0]
     if isinstance(rows, np.ndarray):
@@ -248,11 +251,7 @@ def _measure(metric: Metric, queries: Rows, rows: Rows, first: int, request: Req
     entries = np.arange(n_queries * size)
     pairs = Neighbors(np.arange(n_queries + 1) * size, entries % size, np.empty(len(entries)))
     metric.measure(queries, rows, pairs)
-    limits = np.inf if request.radii is None else request.radii[:, None]
+    limits = np.inf if params.radii is None else params.radii[:, None]
     wanted = pairs.distances.reshape(n_queries, size) <= limits
-    if request.own_rows is not None:
-        wanted &= np.arange(first, first + size) != request.own_rows[:, None]
-    if request.hidden is not None:
-        wanted &= ~request.hidden[first : first + size]
-    kept = np.flatnonzero(wanted)
-    return Neighbors(starts_of(wanted.sum(axis=1)), pairs.rows[kept] + first, pairs.distances[kept])
+    pairs = params.selector.for_segment(first, size).filter(pairs.kept(wanted.ravel()))
+    return Neighbors(pairs.indptr, pairs.indices + first, pairs.distances)

@@ -16,7 +16,7 @@ import numpy as np
 
 from nearkin._core.identical import has_many_repeats
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import cached_property
@@ -169,9 +169,9 @@ class Deferred(Index):
         built = self._built
         return (built.lasting or built.interim or self.lasting()).algorithm
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
-        index = self._built.lasting or self._index_for(queries.shape[0], request.k, n_jobs)
-        return index.search(queries, request, n_jobs)
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
+        index = self._built.lasting or self._index_for(queries.shape[0], params.k, n_jobs)
+        return index.search(queries, params, n_jobs)
 
     def lasting(self) -> Index:
         """Return the index for any number of queries."""

@@ -69,7 +69,7 @@ def build_approximate(
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe(Record):
+class IndexConfig(Record):
     """The settings of an index. A fit, an update and a load all build theirs through `build`."""
 
     algorithm: str = "auto"

@@ -10,7 +10,7 @@ import numpy as np
 from nearkin._compile.decorators import Step
 from nearkin._compile.simd import LANES
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array, aligned_empty
 from nearkin._runtime.record import cached_property, expect
@@ -95,18 +95,18 @@ class Scan(CodedIndex):
         each = len(self.rows) * self.coding.row_nanoseconds(self.metric.width)
         return (n_queries + TILE) * (200 + each)
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
-        if queries.shape[0] >= _QUERIES_FOR_PROJECTION and request.k and not self._shortcut.k:
-            self._consider_projecting(queries.shape[0], request.k, n_jobs)
-        return super().search(queries, request, n_jobs)
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
+        if queries.shape[0] >= _QUERIES_FOR_PROJECTION and params.k and not self._shortcut.k:
+            self._consider_projecting(queries.shape[0], params.k, n_jobs)
+        return super().search(queries, params, n_jobs)
 
-    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        coded, shortlist, steps = self.coding.begin(queries, request, len(self.rows), room)
+    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
+        coded, shortlist, steps = self.coding.begin(queries, params, len(self.rows), room)
         route, short = self._route(len(queries), share), self._shortcut.scan
-        slate = self._slate(route, len(queries), request.k)
+        slate = self._slate(route, len(queries), params.k)
         opened = route.first_step + slate.size // BLOCK_ROWS
         many = len(queries) >= _QUERIES_FOR_PROJECTION
-        projects = short is not None and many and 0 < request.k <= 4 * self._shortcut.k
+        projects = short is not None and many and 0 < params.k <= 4 * self._shortcut.k
         cuts = range(opened, route.end_step, self._leg_blocks(len(queries)))
         legs = route.cut(cuts if projects else cuts[1:])
         for leg in legs[:1] if projects else legs:

@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse
 
 from nearkin._compile.decorators import inline, kernel
-from nearkin._compile.simd import LANES, larger, natural, prefetch
-from nearkin._core.neighbors import Neighbors, starts_of
-from nearkin._core.params import Request
+from nearkin._compile.simd import LANES, maximum, nonnegative, prefetch
+from nearkin._core.neighbors import Neighbors, indptr_of
+from nearkin._core.params import SearchParams, group_of_query, leave_one_out
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, aligned_empty, frozen
 from nearkin._runtime.record import cached_property, expect, expect_within
@@ -100,7 +100,7 @@ def walk(network: Network, queries: Coded, shortlist: Shortlist, walker: Walker)
     for query in range(len(queries.words)):
         mark = new_visit(walker.stamps)
         for family in network.families:
-            if len(family) and family[0] == shortlist.own_rows[query]:
+            if len(family) and family[0] == group_of_query(shortlist.selector, query):
                 for row in family:
                     walker.stamps[row] = mark  # Its links would give the answer away.
         beam[:] = _NOBODY
@@ -116,7 +116,7 @@ def walk(network: Network, queries: Coded, shortlist: Shortlist, walker: Walker)
                 count = _open_nearest(layer, mark, walker, turn)
                 if count < 0 and not len(ready):
                     break
-                coming = walker.fresh[natural(turn)][: larger(count, 0)]
+                coming = walker.fresh[nonnegative(turn)][: maximum(count, 0)]
                 fetch(network.codes, coming)
                 score(network.codes, ready, queries, query, walker.squares)
                 _admit(ready, layer, walker)
@@ -136,7 +136,7 @@ def _row_of(entry: int) -> int:
 
 @inline
 def _slot_of(layer: _Layer, entry: int) -> int:
-    return natural(np.uint32(_row_of(entry)) // np.uint32(layer.stride))
+    return nonnegative(np.uint32(_row_of(entry)) // np.uint32(layer.stride))
 
 
 @inline
@@ -146,7 +146,7 @@ def _open_nearest(layer: _Layer, mark: int, walker: Walker, turn: int) -> int:
         if not walker.beam[place] & 1:
             walker.beam[place] |= 1
             links = layer.links[_slot_of(layer, walker.beam[place])]
-            return add_unvisited(links, walker.stamps, mark, walker.fresh[natural(turn)], 0)
+            return add_unvisited(links, walker.stamps, mark, walker.fresh[nonnegative(turn)], 0)
     return -1
 
 
@@ -154,13 +154,13 @@ def _open_nearest(layer: _Layer, mark: int, walker: Walker, turn: int) -> int:
 def _admit(rows: Array, layer: _Layer, walker: Walker) -> None:
     """Put the rows just scored in the beam, and start to read the links of those to be opened."""
     beam, squares, count = walker.beam, walker.squares.view(np.int32), 0
-    last = beam[natural(larger(walker.size, LEAST_BEAM) - 1)]
+    last = beam[nonnegative(maximum(walker.size, LEAST_BEAM) - 1)]
     for place in range(len(rows)):  # No branch: which rows are near cannot be predicted.
         entry = np.int64(squares[place]) << 32 | np.int64(rows[place]) << 1
-        walker.entries[natural(count)] = entry
+        walker.entries[nonnegative(count)] = entry
         count += entry < last
     for entry in walker.entries[:count]:
-        links = layer.links[_slot_of(layer, entry * (entry < beam[natural(layer.size - 1)]))]
+        links = layer.links[_slot_of(layer, entry * (entry < beam[nonnegative(layer.size - 1)]))]
         for line in range(0, DEGREE, LANES):
             prefetch(links, line)
         insert(beam, entry)
@@ -192,10 +192,10 @@ def prune(
     """
     slack, keep_all, unseen, entries, others, squares = pruner
     for row in range(len(links)):
-        first = candidates.starts[row]
-        left = candidates.starts[row + 1] - first
+        first = candidates.indptr[row]
+        left = candidates.indptr[row + 1] - first
         for place in range(left):
-            entries[place], others[place] = first + place, candidates.rows[first + place]
+            entries[place], others[place] = first + place, candidates.indices[first + place]
         is_crowded = left > keep_all
         fetch(codes, others[: left * is_crowded])
         for link in range(links.shape[1]):
@@ -204,8 +204,8 @@ def prune(
                 score(codes, others[1:left], rows, others[0], squares)
             kept, is_unseen = 0, left > 0 and unseen[others[0]]
             for place in range(1, left):
-                entry = entries[natural(kept)] = entries[place]
-                others[natural(kept)] = others[place]
+                entry = entries[nonnegative(kept)] = entries[place]
+                others[nonnegative(kept)] = others[place]
                 is_safe = not is_crowded or (is_unseen and not unseen[others[place]])
                 kept += is_safe or squares[place - 1] * slack >= candidates.distances[entry]
             left = kept
@@ -255,9 +255,9 @@ class Graph(Probing):
         vars(blind)["_network"] = self._network._replace(families=frozen(families))
         return blind
 
-    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
-        walker = new_walker(len(self.rows), max(int(min(request.effort, len(self.rows))), 2))
+    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
+        coded, shortlist, coding = self.coding.begin(queries, params, len(self.rows), room)
+        walker = new_walker(len(self.rows), max(int(min(params.effort, len(self.rows))), 2))
         step = functools.partial(walk, self._network, coded, shortlist, walker)
         return Traversal(shortlist, [*coding, step])
 
@@ -306,9 +306,9 @@ class _Linker:
             found = Neighbors(
                 some.indptr.astype(int), some.indices.astype(int), some.data.astype(float)
             )
-            found = select(found, Request(_MOST_CANDIDATES, whole_ties=True))
+            found = select(found, SearchParams(k=_MOST_CANDIDATES, include_ties=True))
             entries = self._prune(found, DEGREE, keep_all=DEGREE)
-            np.copyto(links[span], found.rows[entries], where=entries >= 0, casting="unsafe")
+            np.copyto(links[span], found.indices[entries], where=entries >= 0, casting="unsafe")
         return links
 
     def _outward(self) -> scipy.sparse.csr_array:
@@ -323,12 +323,14 @@ class _Linker:
         seen, unseen = np.flatnonzero(~hidden), np.flatnonzero(hidden)
         batches = [(seen[span], hidden) for span in spans(len(seen), _BATCH_ROWS)]
         for own_rows, left_out in [*batches, (unseen, None)] if len(unseen) else batches:
-            request = Request(k, own_rows=own_rows, hidden=left_out, effort=_LISTS_SCANNED)
-            found = index.search(plan.rows[own_rows], request, plan.n_jobs)
+            params = SearchParams(
+                k=k, selector=leave_one_out(own_rows).excluding(left_out), effort=_LISTS_SCANNED
+            )
+            found = index.search(plan.rows[own_rows], params, plan.n_jobs)
             lengths = np.clip(self.coding.to_frame(found.distances), 2.0**-60, 2.0**60)
             entries = self._prune(found._replace(distances=lengths**2), _OWN_LINKS, keep_all=0)
-            starts, entries = starts_of((entries >= 0).sum(axis=1)), entries[entries >= 0]
-            kept = np.float32(lengths[entries] ** 2), np.int32(found.rows[entries]), starts
+            indptr, entries = indptr_of((entries >= 0).sum(axis=1)), entries[entries >= 0]
+            kept = np.float32(lengths[entries] ** 2), np.int32(found.indices[entries]), indptr
             parts.append(scipy.sparse.csr_array(kept, (found.n_queries, self.size)))
         # Halving makes a row's whole error 18 times larger.
         errors = self.codes.facts[ERROR, own_rows] * 18 * self.coding.width**0.5
@@ -339,10 +341,10 @@ class _Linker:
         entries = np.empty((candidates.n_queries, degree), np.int64)
 
         def prune_some(span: slice) -> None:
-            some = candidates._replace(starts=candidates.starts[span.start : span.stop + 1])
+            some = candidates._replace(indptr=candidates.indptr[span.start : span.stop + 1])
             pruner = new_pruner(_SLACK, keep_all, self.unseen, some.counts.max())
             prune(self.codes, self.as_queries, some, pruner, entries[span])
 
-        threads = thread_count(self.plan.n_jobs, 100 * len(candidates.rows))
+        threads = thread_count(self.plan.n_jobs, 100 * len(candidates.indices))
         run_all(prune_some, spans(len(entries), 512), threads)
         return entries

@@ -18,23 +18,23 @@ from nearkin._compile.decorators import inline, kernel
 from nearkin._compile.simd import (
     LANES,
     Vec,
-    bits,
+    broadcast,
     compress,
     count_bits,
     lane_max,
     lane_numbers,
-    larger,
-    like,
     load,
-    natural,
+    maximum,
+    minimum,
+    movemask,
+    nonnegative,
     prefetch,
     rows_across,
-    smaller,
     store,
     tagged,
 )
-from nearkin._core.neighbors import starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import indptr_of
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, aligned_empty, frozen
 from nearkin._runtime.record import cached_property, expect, expect_within
@@ -75,7 +75,7 @@ _BYTES_WORTH_A_BOUND = 1000  # For each neighbour: reading them takes as long as
 class Lists(NamedTuple):
     sieve: Sieve
     rows: Array  # The row in each place of the sieve.
-    starts: Array  # Each list's first place, a multiple of BLOCK_ROWS.
+    indptr: Array  # Each list's first place, a multiple of BLOCK_ROWS.
 
 
 class Rota(NamedTuple):
@@ -95,7 +95,7 @@ class Homes(NamedTuple):
 
 @inline
 def _keys(squares: Vec, first_list: int) -> Vec:
-    squares = smaller(larger(squares, 2.0**-100), 2.0**120)
+    squares = minimum(maximum(squares, 2.0**-100), 2.0**120)
     return tagged(squares, lane_numbers(squares) + first_list, MOST_LISTS)
 
 
@@ -134,7 +134,7 @@ def _keep_nearest(squares: Array, count: int, best: Array) -> None:
     for at in range(0, len(squares), LANES):
         keys = load(squares, at)
         store(squares, kept, compress(keys <= reach, keys))
-        kept += count_bits(bits(keys <= reach))
+        kept += count_bits(movemask(keys <= reach))
     best[:] = math.inf
     for at in range(0, kept, LANES):
         keys = load(squares, at)
@@ -157,7 +157,7 @@ def scan_lists(
     for number in range(len(rota.ends) - 1):
         members = rota.queries[rota.ends[number] : rota.ends[number + 1]]
         if len(members):
-            for block in range(lists.starts[number], lists.starts[number + 1], BLOCK_ROWS):
+            for block in range(lists.indptr[number], lists.indptr[number + 1], BLOCK_ROWS):
                 _scan_block(lists, block, members, queries, shortlist)
 
 
@@ -192,12 +192,12 @@ def _scan_block(
                 ahead += LANES
             a, b, c, d, e, f = tile_from(first, len(members))
             tile = (
-                natural(members[a]),
-                natural(members[b]),
-                natural(members[c]),
-                natural(members[d]),
-                natural(members[e]),
-                natural(members[f]),
+                nonnegative(members[a]),
+                nonnegative(members[b]),
+                nonnegative(members[c]),
+                nonnegative(members[d]),
+                nonnegative(members[e]),
+                nonnegative(members[f]),
             )
             sift(lists.sieve, first_row, lists.rows, queries, tile, shortlist)
 
@@ -211,9 +211,9 @@ def find_homes(
         if point % len(table) == 0:
             tabulate(centres, points, point, table)
         squares = table[point % len(table)]
-        least = like(load(squares, 0), math.inf)
+        least = broadcast(load(squares, 0), math.inf)
         for at in range(0, len(squares), LANES):
-            least = smaller(_keys(load(squares, at), at), least)
+            least = minimum(_keys(load(squares, at), at), least)
         first = homes.first[point] = _list_of(-lane_max(0 - least))
         if len(between):
             homes.second[point], homes.misfit[point] = _second_home(squares, first, between[first])
@@ -221,12 +221,12 @@ def find_homes(
 
 @inline
 def _second_home(squares: Array, first: int, from_first: Array) -> tuple[int, float]:
-    nearest, least = larger(squares[first], 2.0**-100), like(load(squares, 0), math.inf)
+    nearest, least = maximum(squares[first], 2.0**-100), broadcast(load(squares, 0), math.inf)
     squares[first] = math.inf
     for at in range(0, len(squares), LANES):
         along = (load(squares, at) + nearest - load(from_first, at)) * 0.5
         costs = load(squares, at) + along * along * (_SAME_DIRECTION_PENALTY / nearest)
-        least = smaller(_keys(costs, at), least)
+        least = minimum(_keys(costs, at), least)
     key = -lane_max(0 - least)
     return _list_of(key), key / nearest
 
@@ -295,9 +295,9 @@ def sort_into_lists(plan: Plan, coding: ScaledBytes, centres: Scan) -> tuple[Arr
     places = np.stack([homes.first, homes.second], dtype=np.int64)
     places[1, ~spills | (homes.second == homes.first)] = -1
     sizes = np.bincount(places[places >= 0], minlength=n_lists)
-    starts = starts_of(sizes + -sizes % BLOCK_ROWS)
-    take_places(places.reshape(-1), starts.copy())
-    return places, starts
+    indptr = indptr_of(sizes + -sizes % BLOCK_ROWS)
+    take_places(places.reshape(-1), indptr.copy())
+    return places, indptr
 
 
 def _code_picks(plan: Plan, coding: ScaledBytes, picks: Array) -> Coded:
@@ -342,7 +342,7 @@ class InvertedFile(Probing):
     panels: Array
     facts: Array
     places: Array  # The row in each place of the panels. Half the rows have two places.
-    starts: Array  # Each list's first place.
+    indptr: Array  # Each list's first place.
 
     algorithm = "ivf"
 
@@ -351,8 +351,8 @@ class InvertedFile(Probing):
         rows, guide = plan.rows, LikelyBytes.fit(plan.metric, plan.rows)
         coding = guide if plan.coding is ScaledBytes else plan.coding.fit(plan.metric, rows)
         centres = learn_centres(plan, guide)
-        spots, starts = sort_into_lists(plan, guide, centres)
-        model, size = coding.empty(0), int(starts[-1])
+        spots, indptr = sort_into_lists(plan, guide, centres)
+        model, size = coding.empty(0), int(indptr[-1])
         panels, places = empty_panels(size, model.words), np.full(size, len(rows), np.int32)
         facts = aligned_empty((len(model.facts), size), np.float32)
         facts.fill(2.0**100)  # Padding lies far from every query.
@@ -366,7 +366,7 @@ class InvertedFile(Probing):
                 places[some[wanted]] = np.flatnonzero(wanted) + span.start
 
         coding = coding.code_rows(rows, keep, plan.n_jobs)
-        return cls(rows, plan.metric, coding, guide, centres, panels, facts, places, starts)
+        return cls(rows, plan.metric, coding, guide, centres, panels, facts, places, indptr)
 
     @property
     def block_size(self) -> int:
@@ -385,13 +385,13 @@ class InvertedFile(Probing):
             * self.coding.row_nanoseconds(self.metric.width)
         )
 
-    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
+    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
+        coded, shortlist, coding = self.coding.begin(queries, params, len(self.rows), room)
         guided, n_lists = coded, len(self.centres.rows)
         if not isinstance(self.coding, LikelyBytes):
-            guided, _, guiding = self.guide.begin(queries, Request(1), 1, 1)
+            guided, _, guiding = self.guide.begin(queries, SearchParams(k=1), 1, 1)
             coding += guiding
-        effort = float(min(max(request.effort, 1), n_lists))
+        effort = float(min(max(params.effort, 1), n_lists))
         most = min(math.ceil(effort + 2 * math.sqrt(effort)), n_lists)  # For any one query.
         chosen = np.empty((len(queries), most), np.int32)
         reach = float(np.interp(effort - 0.5, np.arange(n_lists), self._reaches))
@@ -403,7 +403,7 @@ class InvertedFile(Probing):
         choose = functools.partial(choose_lists, centres, guided, reach, table, best, chosen)
         # Taking the nearest list first gives a query a tight bound for the others, but means
         # reading the lists twice. The answer is the same.
-        early = int(len(queries) * request.k * _BYTES_WORTH_A_BOUND > self.panels.nbytes)
+        early = int(len(queries) * params.k * _BYTES_WORTH_A_BOUND > self.panels.nbytes)
         first = [functools.partial(scan, (0, 1), coded, shortlist, rota)] * early
         repeating = shortlist._replace(repeats=True)
         rest = functools.partial(scan, (early, n_lists), coded, repeating, rota)
@@ -425,14 +425,14 @@ class InvertedFile(Probing):
             "the lists",
         )
         expect(self.facts, np.float32, (len(model.facts), size), "the table of their errors")
-        expect(self.starts, np.int64, (n_lists + 1,), "the lists' starts")
-        expect_within(self.starts, 0, size, "the lists' starts")
-        if n_lists % BLOCK_ROWS or n_lists > MOST_LISTS or (self.starts % BLOCK_ROWS).any():
+        expect(self.indptr, np.int64, (n_lists + 1,), "the lists' starts")
+        expect_within(self.indptr, 0, size, "the lists' starts")
+        if n_lists % BLOCK_ROWS or n_lists > MOST_LISTS or (self.indptr % BLOCK_ROWS).any():
             raise ValueError("the lists are not made of whole blocks")
 
     @cached_property
     def _lists(self) -> Lists:
-        return Lists(self.coding.sieve(self.panels, self.facts), self.places, self.starts)
+        return Lists(self.coding.sieve(self.panels, self.facts), self.places, self.indptr)
 
     @cached_property
     def _reaches(self) -> Array:
@@ -446,4 +446,4 @@ class InvertedFile(Probing):
     @cached_property
     def _list_size(self) -> float:
         """That of the list around a typical row."""
-        return float(np.square(np.diff(self.starts), dtype=float).sum() / self.places.size)
+        return float(np.square(np.diff(self.indptr), dtype=float).sum() / self.places.size)

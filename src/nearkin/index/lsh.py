@@ -12,8 +12,8 @@ import numpy as np
 
 from nearkin._compile.decorators import inline, kernel
 from nearkin._compile.simd import lowest_bit
-from nearkin._core.neighbors import starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import indptr_of
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import cached_property, expect, expect_within
@@ -48,7 +48,7 @@ class Tables(NamedTuple):
     codes: RowCodes
     poles: ProductSieve  # Two opposite points for each plane.
     offsets: Array  # (tables, bits) Where the planes lie between their poles.
-    starts: Array  # (tables, buckets + 1)
+    indptr: Array  # (tables, buckets + 1)
     rows: Array  # (tables, rows), by bucket.
 
 
@@ -71,10 +71,10 @@ def probe(tables: Tables, queries: Coded, shortlist: Shortlist, prober: Prober) 
         tabulate(tables.poles, queries, query, prober.squares)
         mark, count = new_visit(prober.stamps), 0
         for table in range(len(tables.offsets)):
-            key, starts = _key(tables.offsets, table, prober), tables.starts[table]
+            key, indptr = _key(tables.offsets, table, prober), tables.indptr[table]
             for ranks in prober.probes:
                 bucket = key ^ _flipped(ranks, prober.flips)
-                rows = tables.rows[table][starts[bucket] : starts[bucket + 1]]
+                rows = tables.rows[table][indptr[bucket] : indptr[bucket + 1]]
                 count = add_unvisited(rows, prober.stamps, mark, prober.fresh, count)
         left = prober.fresh[:count]
         while len(left):
@@ -119,7 +119,7 @@ class Hashing(Probing):
     codes: tuple[Array, Array]
     poles: Scan
     offsets: Array
-    starts: Array
+    indptr: Array
     members: Array
 
     algorithm = "lsh"
@@ -146,11 +146,11 @@ class Hashing(Probing):
             keys[:, span] = ((sides(chunk) > offsets) @ (1 << np.arange(n_bits))).T
 
         coding.code_rows(rows, keep, plan.n_jobs, as_queries=True)
-        starts = np.array([starts_of(np.bincount(each, minlength=1 << n_bits)) for each in keys])
+        indptr = np.array([indptr_of(np.bincount(each, minlength=1 << n_bits)) for each in keys])
         for each in keys:
             each[:] = np.sort(each.astype(np.int64) << 32 | np.arange(len(rows))) & 0xFFFFFFFF
         codes, coding = code_row_by_row(coding, rows, plan.n_jobs)
-        return cls(rows, plan.metric, coding, codes, poles, offsets, starts.astype(np.int32), keys)
+        return cls(rows, plan.metric, coding, codes, poles, offsets, indptr.astype(np.int32), keys)
 
     def efforts(self, k: int) -> Array:
         return np.unique(np.floor(ladder(1, len(self._probes))))
@@ -159,11 +159,11 @@ class Hashing(Probing):
         scored = min(len(self.rows), 3 * effort * _TABLES * _ROWS_A_BUCKET)
         return 5000 + 30 * effort * _TABLES + scored * (5 + self.coding.row_words / 6)
 
-    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
+    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
+        coded, shortlist, coding = self.coding.begin(queries, params, len(self.rows), room)
         n_bits, size = self.offsets.shape[1], len(self.rows) + 1
         prober = Prober(
-            self._probes[: math.ceil(request.effort)],
+            self._probes[: math.ceil(params.effort)],
             np.empty((1, self.poles.facts.shape[1]), np.float32),
             np.empty(n_bits, np.float32),
             np.empty(n_bits, np.int64),
@@ -182,7 +182,7 @@ class Hashing(Probing):
         expect(
             self.poles.rows, np.float64, (2 * self.offsets.size, self.coding.width), "the planes"
         )
-        expect(self.starts, np.int32, (_TABLES, (1 << n_bits) + 1), "the buckets' starts")
+        expect(self.indptr, np.int32, (_TABLES, (1 << n_bits) + 1), "the buckets' starts")
         expect(self.members, np.int32, (_TABLES, n_rows), "the buckets")
         expect_within(self.members, 0, n_rows - 1, "the buckets")
         if type(self.poles.coding) is not ScaledBytes:
@@ -191,7 +191,7 @@ class Hashing(Probing):
     @cached_property
     def _tables(self) -> Tables:
         codes = as_row_codes(self.coding, self.codes)
-        return Tables(codes, self.poles.sieve, self.offsets, self.starts, self.members)
+        return Tables(codes, self.poles.sieve, self.offsets, self.indptr, self.members)
 
     @cached_property
     def _probes(self) -> Array:

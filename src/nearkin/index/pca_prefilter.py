@@ -15,10 +15,10 @@ import numpy as np
 from nearkin._compile.decorators import Step, inline, kernel
 from nearkin._compile.simd import (
     LANES,
-    bits,
     count_bits,
     lowest_bit,
-    natural,
+    movemask,
+    nonnegative,
     prefetch,
     rows_across,
 )
@@ -93,12 +93,12 @@ def scan_projections(
 ) -> None:
     """The short queries' ERROR must be what their limit exceeds the shortlist's bound by."""
     for step in range(route.first_step, route.end_step):
-        block = natural(block_at(short.sieve, route, step))
+        block = nonnegative(block_at(short.sieve, route, step))
         count = _note_survivors(short, block, shortlist, survivors.pairs, full.sieve.panels)
         for first in range(0, BLOCK_ROWS, LANES):
-            flip(full.sieve.panels[natural(block + first) // LANES], survivors.rows[first:])
+            flip(full.sieve.panels[nonnegative(block + first) // LANES], survivors.rows[first:])
         for pair in survivors.pairs[:count]:
-            query, place = natural(pair) // BLOCK_ROWS, natural(pair) % BLOCK_ROWS
+            query, place = nonnegative(pair) // BLOCK_ROWS, nonnegative(pair) % BLOCK_ROWS
             dot = word_dot(survivors.rows[place], survivors.queries[query])
             square = code_square(dot, full.sieve.facts, block + place, full.queries, query)
             offer_scored(shortlist, query, full.sieve.facts, block + place, square)
@@ -138,7 +138,7 @@ def _note_survivors(
 def _in_reach(short: Stage, total: Array, first_row: int, query: int, shortlist: Shortlist) -> int:
     reach = bound(shortlist, query) + short.queries.facts[ERROR, query]
     scores, ceiling = gauge(short.sieve, total, first_row, short.queries, query, reach)
-    return bits(scores <= ceiling)
+    return movemask(scores <= ceiling)
 
 
 @inline
@@ -147,7 +147,7 @@ def _note(chosen: int, base: int, pairs: Array, count: int) -> int:
     end = count + count_bits(chosen)
     while True:
         for extra in range(_USUAL_SURVIVORS):
-            pairs[natural(count + extra)] = base + lowest_bit(chosen)
+            pairs[nonnegative(count + extra)] = base + lowest_bit(chosen)
             chosen &= chosen - 1
         count += _USUAL_SURVIVORS
         if not chosen:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearkin._compile.decorators import Step, inline, kernel
-from nearkin._compile.simd import LANES, Vec, bits, convert, lane_numbers, load_some
+from nearkin._compile.simd import LANES, Vec, convert, lane_numbers, masked_load, movemask
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, group_of_query
 from nearkin._core.rows import Rows
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, frozen
@@ -19,7 +19,6 @@ from nearkin.index.candidates import (
     exact_margin,
     new_shortlist,
     offer,
-    own_row,
 )
 from nearkin.index.plan import Traversal
 from nearkin.index.reranking import Filtering, Share
@@ -33,12 +32,12 @@ _SLATE_ROWS = 1024
 class Lookup(Filtering):
     """Reads each query's row of distances to all the indexed rows."""
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
         if isinstance(self.metric, Function):
-            return super().search(queries, request, n_jobs if self.metric.compiled else 1)
+            return super().search(queries, params, n_jobs if self.metric.compiled else 1)
         if isinstance(queries, np.ndarray):
-            return super().search(queries, request, n_jobs)
-        return _from_graph(queries, request)
+            return super().search(queries, params, n_jobs)
+        return _from_graph(queries, params)
 
     @property
     def measuring_nanoseconds(self) -> float:
@@ -55,8 +54,8 @@ class Lookup(Filtering):
             queries = self.metric.table(queries, self.rows)
         return frozen(np.ascontiguousarray(queries, np.float64))
 
-    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        shortlist = new_shortlist(request, queries.shape[1], exact_margin(len(queries)), room)
+    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
+        shortlist = new_shortlist(params, queries.shape[1], exact_margin(len(queries)), room)
         slate = new_slate(min(padded(queries.shape[1]), _SLATE_ROWS), 1)
         step = functools.partial(_offer_table, frozen(queries), shortlist, slate)
         return Traversal(shortlist, [step])
@@ -64,7 +63,7 @@ class Lookup(Filtering):
     def measuring(self, queries: Array, pairs: Neighbors) -> Step:
         def look_up() -> None:
             wanted = pairs.trimmed()
-            wanted.distances[:] = queries[wanted.owners, wanted.rows]
+            wanted.distances[:] = queries[wanted.owners, wanted.indices]
 
         return look_up
 
@@ -81,34 +80,29 @@ def _offer_table(table: Array, shortlist: Shortlist, slate: Slate) -> None:
     for query in range(len(table)):
         for at in range(0, slate.size, LANES):
             distances = _some(table[query], at)
-            post(slate, 0, at, (distances, distances), own_row(shortlist, query))
+            post(slate, 0, at, (distances, distances), group_of_query(shortlist.selector, query))
         offer_posted(slate, 0, shortlist, query)
         for at in range(slate.size, table.shape[1], LANES):
             distances = _some(table[query], at)
-            if bits(distances <= bound(shortlist, query)):
+            if movemask(distances <= bound(shortlist, query)):
                 offer(shortlist, query, lane_numbers(distances) + at, distances, distances)
 
 
 @inline
 def _some(distances: Array, at: int) -> Vec:
-    return convert(load_some(distances, at, len(distances) - at), np.float32)
+    return convert(masked_load(distances, at, len(distances) - at), np.float32)
 
 
-def _from_graph(graph: Rows, request: Request) -> Neighbors:
+def _from_graph(graph: Rows, params: SearchParams) -> Neighbors:
     """Answer from a CSR matrix in which only the stored entries are neighbours."""
     distances = np.asarray(graph.data, np.float64)
     stored = Neighbors(graph.indptr.astype(np.int64), graph.indices.astype(np.int64), distances)
-    wanted = np.ones(graph.nnz, np.bool_)
-    if request.own_rows is not None:
-        wanted &= stored.rows != request.own_rows[stored.owners]
-    if request.hidden is not None:
-        wanted &= ~request.hidden[stored.rows]
-    pairs = stored.kept(wanted)
-    if (fewest := pairs.counts.min()) < request.k:
-        itself = request.own_rows is not None
+    pairs = params.selector.filter(stored)
+    if (fewest := pairs.counts.min()) < params.k:
+        itself = params.selector.largest_group
         raise ValueError(
-            f"{request.k + itself} neighbors per samples are required, but some samples have only "
+            f"{params.k + itself} neighbors per samples are required, but some samples have only "
             f"{fewest + itself} in the precomputed graph{', counting themselves' * itself}. "
             "Lower n_neighbors, or compute the graph with more."
         )
-    return select(pairs, request)
+    return select(pairs, params)

@@ -25,25 +25,25 @@ from nearkin._compile.simd import (
     ROUGH_ERROR,
     SIGNED_LIMIT,
     Vec,
-    add_byte_gaps,
+    add_byte_differences,
     add_byte_products,
+    broadcast,
     convert,
     lane_max,
     lane_sum,
-    larger,
-    like,
     load,
     load_like,
-    load_some,
-    natural,
+    masked_load,
+    masked_store,
+    maximum,
+    minimum,
+    nonnegative,
     prefetch,
     rint,
-    smaller,
     sqrt,
-    store_some,
     where,
 )
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows, spread_sample
 from nearkin._runtime.memory import Array, bulk_empty, frozen
 from nearkin._runtime.record import Record, cached_property, expect
@@ -83,20 +83,20 @@ class Rounding(NamedTuple):
 @inline
 def _placed(point: Array, frame: Frame, at: int, dtype: Any) -> Vec:
     count = len(point) - at
-    values = convert(load_some(point, at, count), np.float64)
-    moved = convert(values * frame.scale - load_some(frame.origin, at, count), dtype)
-    return larger(smaller(moved, _FARTHEST), -_FARTHEST)
+    values = convert(masked_load(point, at, count), np.float64)
+    moved = convert(values * frame.scale - masked_load(frame.origin, at, count), dtype)
+    return maximum(minimum(moved, _FARTHEST), -_FARTHEST)
 
 
 @kernel
 def code_floats(points: Array, frame: Frame, unit: float, coded: Coded) -> None:
     """Place points in the frame, as floats. ERROR is `unit` times each one's largest value."""
     for index in range(len(points)):
-        point, peaks = points[index], like(_placed(points[index], frame, 0, coded.words), 0)
+        point, peaks = points[index], broadcast(_placed(points[index], frame, 0, coded.words), 0)
         for at in range(0, len(point), LANES):
             values = _placed(point, frame, at, coded.words)
-            peaks = larger(abs(values), peaks)
-            store_some(coded.words[index], at, len(point) - at, values)
+            peaks = maximum(abs(values), peaks)
+            masked_store(coded.words[index], at, len(point) - at, values)
         peak = lane_max(peaks)
         coded.facts[ERROR, index] = unit * peak if peak < _FARTHEST else math.inf
 
@@ -108,10 +108,10 @@ def code_scaled_bytes(points: Array, frame: Frame, rounding: Rounding, coded: Co
     Each stage runs over a group of points, so that none waits for the one before.
     """
     for first in range(0, len(points), LANES):
-        end = smaller(first + LANES, len(points))
-        for index in range(natural(first), end):
+        end = minimum(first + LANES, len(points))
+        for index in range(nonnegative(first), end):
             coded.facts[SCALE, index] = _fitting_scale(points[index], frame, rounding.limit)
-        for index in range(natural(first), end):
+        for index in range(nonnegative(first), end):
             _round(points[index], frame, rounding.bias, coded, index)
         _finish_facts(coded.facts, first, end - first, rounding.doubt)
 
@@ -119,11 +119,11 @@ def code_scaled_bytes(points: Array, frame: Frame, rounding: Rounding, coded: Co
 @inline
 def _fitting_scale(point: Array, frame: Frame, limit: int) -> float:
     """Return the scale that makes the largest code `limit`, or 0 for a wild point."""
-    peaks = like(_placed(point, frame, 0, np.float32), 0)
+    peaks = broadcast(_placed(point, frame, 0, np.float32), 0)
     for at in range(0, len(point), LANES):
-        peaks = larger(abs(_placed(point, frame, at, np.float32)), peaks)
+        peaks = maximum(abs(_placed(point, frame, at, np.float32)), peaks)
     peak = lane_max(peaks)
-    return larger(peak * (1 / limit), _TINY) if peak < _WILD else 0.0
+    return maximum(peak * (1 / limit), _TINY) if peak < _WILD else 0.0
 
 
 @inline
@@ -131,7 +131,7 @@ def _round(point: Array, frame: Frame, bias: int, coded: Coded, index: int) -> N
     """Write a point's codes, their sum, and the sums of their squares and of the squared losses."""
     scale = coded.facts[SCALE, index]
     inverse = np.float32(1) / scale if scale else np.float32(0)
-    losses = like(_placed(point, frame, 0, np.float32), 0)
+    losses = broadcast(_placed(point, frame, 0, np.float32), 0)
     squares = sums = convert(losses, np.int32)
     for at in range(0, len(point), LANES):
         values = _placed(point, frame, at, np.float32)
@@ -140,21 +140,21 @@ def _round(point: Array, frame: Frame, bias: int, coded: Coded, index: int) -> N
         rounded = rint(values * inverse)
         lost, codes = values - rounded * scale, convert(rounded, np.int32)
         losses, squares, sums = losses + lost * lost, squares + codes * codes, sums + codes
-        store_some(coded.words[index], at, len(point) - at, convert(codes + bias, np.int8))
+        masked_store(coded.words[index], at, len(point) - at, convert(codes + bias, np.int8))
     coded.facts[ERROR, index], coded.facts[SUM, index] = lane_sum(losses), lane_sum(sums)
     coded.facts[SQUARE, index] = lane_sum(squares)
 
 
 @inline
 def _finish_facts(facts: Array, first: int, count: int, doubt: float) -> None:
-    scales = load_some(facts[SCALE], first, count)
-    squares = load_some(facts[SQUARE], first, count) * scales * scales
-    lost = sqrt(load_some(facts[ERROR], first, count))
+    scales = masked_load(facts[SCALE], first, count)
+    squares = masked_load(facts[SQUARE], first, count) * scales * scales
+    lost = sqrt(masked_load(facts[ERROR], first, count))
     errors = (lost * _SUM_SLACK + sqrt(squares) * _SQUARE_SLACK + 2.0**-50) * doubt
     errors = where(scales > 0, errors, math.inf)
-    store_some(facts[ERROR], first, count, errors)
-    store_some(facts[SQUARE], first, count, squares)
-    store_some(facts[BASE], first, count, (squares - errors * errors) * 0.5)
+    masked_store(facts[ERROR], first, count, errors)
+    masked_store(facts[SQUARE], first, count, squares)
+    masked_store(facts[BASE], first, count, (squares - errors * errors) * 0.5)
 
 
 class ProductSieve(NamedTuple):
@@ -176,7 +176,7 @@ class ProductSieve(NamedTuple):
         return lengths - (dots + dots)
 
     def limits(self, total: Total, first_row: int, queries: Coded, query: int) -> Any:
-        distances = sqrt(larger(reading(self, total, first_row, queries, query), 0))
+        distances = sqrt(maximum(reading(self, total, first_row, queries, query), 0))
         errors = load_like(self.facts[ERROR], first_row, total)
         return distances - errors, distances + errors
 
@@ -201,13 +201,13 @@ def code_grid_bytes(points: Array, frame: Frame, step: float, coded: Coded) -> N
     """Round each coordinate to 0..255 steps from the origin. ERROR is the sum of the moves."""
     for index in range(len(points)):
         point = points[index]
-        errors = like(_placed(point, frame, 0, np.float32), 0)
+        errors = broadcast(_placed(point, frame, 0, np.float32), 0)
         for at in range(0, len(point), LANES):
             steps = convert(_placed(point, frame, at, np.float64) * (1 / step), np.float32)
-            rounded = rint(larger(smaller(steps, 255), 0))
+            rounded = rint(maximum(minimum(steps, 255), 0))
             errors = errors + abs(steps - rounded)
             codes = convert(convert(rounded, np.int32), np.int8)
-            store_some(coded.words[index], at, len(point) - at, codes)
+            masked_store(coded.words[index], at, len(point) - at, codes)
         error = (lane_sum(errors) * _SUM_SLACK + len(point) * 2.0**-12) * step
         coded.facts[ERROR, index] = error if error < _WILD else math.inf
 
@@ -220,7 +220,7 @@ class GapSieve(NamedTuple):
     step: float
 
     def accumulate(self, total: Total, query_word: Vec, row_words: Vec) -> Total:
-        return add_byte_gaps(total, row_words, query_word)
+        return add_byte_differences(total, row_words, query_word)
 
     def limits(self, total: Total, first_row: int, queries: Coded, query: int) -> Any:
         distances = convert(convert(total, np.int32), np.float32) * self.step
@@ -231,7 +231,7 @@ class GapSieve(NamedTuple):
 @inline
 def word_dot(row: Array, query: Array) -> int:
     """Return `ProductSieve`'s total for one row and one query, both in whole vectors."""
-    total = like(load(row, 0), 0)
+    total = broadcast(load(row, 0), 0)
     for word in range(0, len(row), LANES):
         total = add_byte_products(total, load(row, word), load(query, word))
     return lane_sum(total)
@@ -249,7 +249,7 @@ def code_square(total: int, facts: Array, row: int, queries: Coded, query: int) 
 def offer_scored(shortlist: Shortlist, query: int, facts: Array, row: int, square: Vec) -> None:
     error = facts[ERROR, row]
     if square <= (bound(shortlist, query) + error) ** 2:
-        distance = sqrt(larger(square, 0))
+        distance = sqrt(maximum(square, 0))
         offer_one(shortlist, query, row, distance - error, distance + error)
 
 
@@ -320,7 +320,7 @@ class Coding(Record):
         return coded, self.code_rows(rows, _writer(coded), n_jobs, as_queries=as_queries)
 
     def begin(
-        self, queries: Array, request: Request, n_rows: int, room: int
+        self, queries: Array, params: SearchParams, n_rows: int, room: int
     ) -> tuple[Coded, Shortlist, list[Step]]:
         """Return room for the queries' codes, a shortlist, and the steps that code them."""
         coded, slack = self.empty(len(queries)), self.slack
@@ -333,9 +333,9 @@ class Coding(Record):
             steps = [*ready.steps, self.coder(frozen(ready.points), coded, as_queries=True)]
             slack += self.length(ready.blur * self.scale) if ready.blur else 0.0
         margin = Margin(self.gain, coded.facts[ERROR], slack, self.horizon)
-        if request.radii is not None:
-            request = request._replace(radii=self.to_frame(request.radii))
-        return coded, new_shortlist(request, n_rows, margin, room), steps
+        if params.radii is not None:
+            params = replace(params, radii=self.to_frame(params.radii))
+        return coded, new_shortlist(params, n_rows, margin, room), steps
 
     def prepare_and_code(self, rows: Array, coded: Coded, as_queries: bool) -> float:
         """Return the most that `prepare` moved a coordinate; a query's ERROR allows for that."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from nearkin._compile.decorators import Step
 from nearkin._core.neighbors import Neighbors, assemble, copy_into, empty_neighbors, map_pages
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows, dense, spread_sample
 from nearkin._core.selection import merge
 from nearkin._runtime.memory import SURELY_FITS, Array
@@ -39,20 +39,20 @@ _PROBES = 6
 class Results:
     """Holds answers in place if their size is known, or else to be joined."""
 
-    def __init__(self, n_queries: int, request: Request) -> None:
-        self.n_queries, self.request, self.size = n_queries, request, 0
+    def __init__(self, n_queries: int, params: SearchParams) -> None:
+        self.n_queries, self.params, self.size = n_queries, params, 0
         self.pieces: list[tuple[Array, Neighbors]] = []
-        self.fixed = None if request.ragged else empty_neighbors(np.full(n_queries, request.k))
+        self.fixed = None if params.ragged else empty_neighbors(np.full(n_queries, params.k))
 
     def add(self, numbers: Array, piece: Neighbors) -> None:
         if self.fixed is None:
-            self.size += len(piece.rows)
-            check_result_fits(self.size / 2, self.request)  # The pieces are in memory already.
+            self.size += len(piece.indices)
+            check_result_fits(self.size / 2, self.params)  # The pieces are in memory already.
             self.pieces.append((numbers, piece.copy()))
-        elif len(piece.rows) != len(numbers) * self.request.k:
+        elif len(piece.indices) != len(numbers) * self.params.k:
             raise ValueError(DAMAGED)  # The gaps would be read as row numbers.
         else:
-            copy_into(self.fixed, numbers * self.request.k, piece)
+            copy_into(self.fixed, numbers * self.params.k, piece)
 
     def whole(self) -> Neighbors:
         return self.fixed or assemble(self.n_queries, self.pieces)
@@ -88,11 +88,11 @@ class Filtering(Index):
         """Estimate one thread's time. Estimates steer speed, and never an answer."""
         raise NotImplementedError
 
-    def work_nanoseconds(self, n_queries: int, request: Request) -> float:
-        measuring = n_queries * (request.k or 10) * self.measuring_nanoseconds
+    def work_nanoseconds(self, n_queries: int, params: SearchParams) -> float:
+        measuring = n_queries * (params.k or 10) * self.measuring_nanoseconds
         return self.traversal_nanoseconds(n_queries) + measuring
 
-    def traversal(self, queries: Rows, request: Request, room: int, share: Share) -> Traversal:
+    def traversal(self, queries: Rows, params: SearchParams, room: int, share: Share) -> Traversal:
         raise NotImplementedError
 
     def measuring(self, queries: Rows, pairs: Neighbors) -> Step:
@@ -111,19 +111,24 @@ class Filtering(Index):
         """Return a block of queries in the one form that the kernels are compiled for."""
         return np.array(dense(queries), np.float64, order="C")
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
         n_queries = queries.shape[0]
-        few = n_queries <= _SHELVED_QUERIES and request.is_plain and type(queries) is np.ndarray
-        if few and (found := self._shelf.answer(queries, request)):
+        few = (
+            n_queries <= _SHELVED_QUERIES
+            and params.radii is None
+            and params.selector.selects_all
+            and type(queries) is np.ndarray
+        )
+        if few and (found := self._shelf.answer(queries, params)):
             return found
-        room = 4 * request.k + self.spare_room
+        room = 4 * params.k + self.spare_room
         if n_queries * self.rows.shape[0] * RESULT_BYTES > SURELY_FITS:
-            room = max(room, self._check_size(queries, request, room))
-        work = self.work_nanoseconds(n_queries, request)
+            room = max(room, self._check_size(queries, params, room))
+        work = self.work_nanoseconds(n_queries, params)
         threads = thread_count(n_jobs, work)
         size = self._queries_a_block(n_queries, work, min(room, self.rows.shape[0]), threads)
         if threads == 1 and n_queries <= 2 * size:
-            sheet = self._worksheet(self.admit(queries), request, room, ALL_ROWS)
+            sheet = self._worksheet(self.admit(queries), params, room, ALL_ROWS)
             found = self._settle(sheet, ALL_ROWS)
             is_brief = n_queries == 1 or work < _LEAST_BLOCK_NANOSECONDS
             if few and is_brief and self.reusable and sheet.queries.flags.writeable:
@@ -132,9 +137,9 @@ class Filtering(Index):
             return found
         if self.divisible and n_queries < _FEW_QUERIES * threads:
             count = threads * (1 + int(work / threads / self.block_nanoseconds))
-            return self._by_rows(queries, request, room, count, threads)
+            return self._by_rows(queries, params, room, count, threads)
         n_blocks = threads * -(-n_queries // (size * threads))
-        return self._by_queries(queries, request, room, -(-n_queries // n_blocks), threads)
+        return self._by_queries(queries, params, room, -(-n_queries // n_blocks), threads)
 
     def _queries_a_block(self, n_queries: int, work: float, room: int, threads: int) -> int:
         # Each block takes some calls, and each query in one takes new pages for its room.
@@ -149,20 +154,20 @@ class Filtering(Index):
         return Shelf()
 
     def _by_rows(
-        self, queries: Rows, request: Request, room: int, n_shares: int, threads: int
+        self, queries: Rows, params: SearchParams, room: int, n_shares: int, threads: int
     ) -> Neighbors:
         parts: list[Neighbors] = []
         run_all(
-            lambda share: parts.append(self._answer(queries, request, room, (share, n_shares))),
+            lambda share: parts.append(self._answer(queries, params, room, (share, n_shares))),
             range(n_shares),
             threads,
         )
-        return merge(parts, request)
+        return merge(parts, params)
 
     def _by_queries(
-        self, queries: Rows, request: Request, room: int, size: int, threads: int
+        self, queries: Rows, params: SearchParams, room: int, size: int, threads: int
     ) -> Neighbors:
-        results = Results(queries.shape[0], request)
+        results = Results(queries.shape[0], params)
         order = self.visiting_order(queries, threads)
         if order is not None and results.fixed:
             map_pages(results.fixed, threads)
@@ -171,8 +176,8 @@ class Filtering(Index):
         def answer(span: slice) -> None:
             numbers = np.arange(span.start, span.stop) if order is None else order[span]
             block = queries[span] if order is None else queries.take(numbers, axis=0)
-            part = request.take(numbers)
-            is_standard = self.reusable and len(numbers) == size and request.radii is None
+            part = params.take(numbers)
+            is_standard = self.reusable and len(numbers) == size and part is params
             if is_standard and type(block) is np.ndarray and (sheet := take_sheet(idle)):
                 sheet.reload(block, part)
             else:
@@ -184,12 +189,12 @@ class Filtering(Index):
         run_all(answer, spans(queries.shape[0], size), threads)
         return results.whole()
 
-    def _answer(self, queries: Rows, request: Request, room: int, share: Share) -> Neighbors:
-        return self._settle(self._worksheet(self.admit(queries), request, room, share), share)
+    def _answer(self, queries: Rows, params: SearchParams, room: int, share: Share) -> Neighbors:
+        return self._settle(self._worksheet(self.admit(queries), params, room, share), share)
 
     def _settle(self, sheet: Worksheet, share: Share) -> Neighbors:
         """Answer one block. Queries that overflow their room are asked again with more."""
-        queries, request = sheet.queries, sheet.request
+        queries, params = sheet.queries, sheet.params
         overflowed, found, room = sheet.run(), sheet.found.trimmed(), sheet.shortlist.room
         self.intact()  # A mapped file can also change in the course of a long search.
         if not overflowed:
@@ -202,25 +207,25 @@ class Filtering(Index):
         while len(crowded):
             room = 2 * int(counts[crowded[0]])
             some, crowded = np.split(crowded, [max(1, _BLOCK_ENTRIES // room)])
-            again = self._worksheet(queries[some], request.take(some), room, share)
+            again = self._worksheet(queries[some], params.take(some), room, share)
             pieces.append((some, self._settle(again, share)))
         return assemble(found.n_queries, pieces)
 
-    def _worksheet(self, queries: Rows, request: Request, room: int, share: Share) -> Worksheet:
-        traversal = self.traversal(queries, request, min(room, self.rows.shape[0]), share)
-        measuring = queries.shape[0] * request.k * self.measuring_nanoseconds
+    def _worksheet(self, queries: Rows, params: SearchParams, room: int, share: Share) -> Worksheet:
+        traversal = self.traversal(queries, params, min(room, self.rows.shape[0]), share)
+        measuring = queries.shape[0] * params.k * self.measuring_nanoseconds
         narrowing = self.narrowing if measuring > _SECOND_ROUND_NANOSECONDS else None
-        return Worksheet(queries, request, traversal, self.measuring, narrowing)
+        return Worksheet(queries, params, traversal, self.measuring, narrowing)
 
-    def _check_size(self, queries: Rows, request: Request, room: int) -> int:
+    def _check_size(self, queries: Rows, params: SearchParams, room: int) -> int:
         """Refuse a result that would not fit in memory, and return the room that a query needs."""
         n_queries = queries.shape[0]
-        if (request.k and not request.whole_ties) or n_queries < _FEW_QUERIES:
-            check_result_fits(n_queries * request.k, request)
+        if (params.k and not params.include_ties) or n_queries < _FEW_QUERIES:
+            check_result_fits(n_queries * params.k, params)
             return room
         pilot = spread_sample(n_queries, min(32, n_queries // 8))
-        counts = self._answer(queries[pilot], request.take(pilot), room, ALL_ROWS).counts
-        check_result_fits(n_queries * counts.mean(), request)
+        counts = self._answer(queries[pilot], params.take(pilot), room, ALL_ROWS).counts
+        check_result_fits(n_queries * counts.mean(), params)
         return int(2.5 * counts.max())
 
 
@@ -241,9 +246,9 @@ class CodedIndex(Filtering):
         """
         n_rows = len(self.rows)
         probes = self.admit(self.rows[spread_sample(n_rows, _PROBES)])
-        request, room = Request(min(k + 1, n_rows)), min(n_rows, 2 * k + 4096 + n_rows // 64)
-        traversal = self.traversal(probes, request, room, ALL_ROWS)
-        sheet = Worksheet(probes, request, traversal, self.measuring, self.narrowing)
+        params, room = SearchParams(k=min(k + 1, n_rows)), min(n_rows, 2 * k + 4096 + n_rows // 64)
+        traversal = self.traversal(probes, params, room, ALL_ROWS)
+        sheet = Worksheet(probes, params, traversal, self.measuring, self.narrowing)
         sheet.run()
         counts, pairs, found = sheet.shortlist.counts, sheet.pairs.trimmed(), sheet.found
         farther = pairs.distances > found.farthest[pairs.owners]

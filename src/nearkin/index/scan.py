@@ -23,22 +23,23 @@ from nearkin._compile.simd import (
     LANES,
     Vec,
     any_within,
-    bits,
+    broadcast,
     compress,
     convert,
     count_bits,
     lane_numbers,
-    like,
     load,
     load_across,
     load_like,
-    natural,
+    minimum,
+    movemask,
+    nonnegative,
     rows_across,
-    smaller,
     store,
     transpose,
     where,
 )
+from nearkin._core.params import group_of_query, group_of_row
 from nearkin._runtime.memory import Array, aligned_empty, aligned_zeros
 from nearkin.index.candidates import (
     MOST_ORDERED,
@@ -49,7 +50,6 @@ from nearkin.index.candidates import (
     clear,
     offer,
     offer_run,
-    own_row,
     rough_ceiling,
 )
 from nearkin.metrics.formulas import Formula, Total, finish, fold, start
@@ -70,7 +70,7 @@ def padded_words(n_words: int) -> int:
 
 
 def empty_panels(n_rows: int, like: Array) -> Array:
-    """Return zeros shaped (groups, words, LANES) for rows of the same words as `like`."""
+    """Return zeros shaped (groups, words, LANES) for rows of the same words as `broadcast`."""
     return aligned_zeros((padded(n_rows) // LANES, like.shape[1], LANES), like.dtype)
 
 
@@ -78,7 +78,7 @@ def empty_panels(n_rows: int, like: Array) -> Array:
 def write_panels(panels: Array, first_row: int, words: Array) -> None:
     """Store rows from `first_row`, which is a multiple of LANES."""
     for first in range(0, len(words), LANES):
-        flip(words[first : first + LANES], panels[natural(first_row + first) // LANES])
+        flip(words[first : first + LANES], panels[nonnegative(first_row + first) // LANES])
 
 
 @inline
@@ -92,7 +92,7 @@ def flip(source: Array, target: Array) -> None:
         return
     for down in range(0, height, LANES):
         for across in range(0, width, LANES):  # The last square overlaps the one before.
-            top, left = smaller(down, height - LANES), smaller(across, width - LANES)
+            top, left = minimum(down, height - LANES), minimum(across, width - LANES)
             transpose(source, top * width + left, width, target, left * step + top, step)
 
 
@@ -101,7 +101,7 @@ def scatter_rows(words: Array, places: Array, panels: Array) -> None:
     """Store each row at its place, unless that is negative."""
     for row, place in enumerate(places):
         for word in range(words.shape[1] * (place >= 0)):
-            panels[natural(place) // LANES, word, natural(place) % LANES] = words[row, word]
+            panels[nonnegative(place) // LANES, word, nonnegative(place) % LANES] = words[row, word]
 
 
 class Coded(NamedTuple):
@@ -169,14 +169,14 @@ def stream(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist) -> 
 @kernel
 def tabulate(sieve: Sieve, queries: Coded, first: int, table: Array) -> None:
     """Fill a table, as far as the queries from `first` last, with their readings of every row."""
-    end = smaller(first + len(table), len(queries.words))
+    end = minimum(first + len(table), len(queries.words))
     for first_row in range(0, table.shape[1], rows_across(sieve.panels)):
         for first_query in range(first, end, TILE):
             tile = tile_from(first_query, end)
             totals = tile_totals(sieve, first_row, queries, tile)
             for query, total in zip(tile, totals):  # noqa: B905
-                values = reading(sieve, total, first_row, queries, natural(query))
-                store(table[natural(query - first)], first_row, convert(values, table))
+                values = reading(sieve, total, first_row, queries, nonnegative(query))
+                store(table[nonnegative(query - first)], first_row, convert(values, table))
 
 
 @inline
@@ -188,12 +188,19 @@ def block_at(sieve: Sieve, route: Route, step: int) -> int:
 @inline
 def tile_from(a: int, end: int) -> Tile:
     """Return six numbers from `a`; a tile that reaches `end` repeats its last."""
-    a, last = natural(a), end - 1
+    a, last = nonnegative(a), end - 1
     b = a + (a < last)
     c = b + (b < last)
     d = c + (c < last)
     e = d + (d < last)
-    return a, natural(b), natural(c), natural(d), natural(e), natural(e + (e < last))
+    return (
+        a,
+        nonnegative(b),
+        nonnegative(c),
+        nonnegative(d),
+        nonnegative(e),
+        nonnegative(e + (e < last)),
+    )
 
 
 @inline
@@ -215,7 +222,7 @@ def sift(
     before = -1
     for query, total in zip(tile, totals):  # noqa: B905
         if hits & 1 and query != before:
-            bounds = limits(sieve, total, first_row, queries, natural(query))
+            bounds = limits(sieve, total, first_row, queries, nonnegative(query))
             offer_run(shortlist, query, first_row, numbers, bounds)
         hits, before = hits >> 1, query
 
@@ -231,18 +238,18 @@ def _any_in_reach(
 @inline
 def tile_totals(sieve: Sieve, first_row: int, queries: Coded, tile: Tile) -> tuple[Total, ...]:
     (a, b, c, d, e, f), words = tile, queries.words
-    zero = like(load_across(sieve.panels, first_row, 0), 0)
+    zero = broadcast(load_across(sieve.panels, first_row, 0), 0)
     ta, tb = opening(sieve, zero, queries, a), opening(sieve, zero, queries, b)
     tc, td = opening(sieve, zero, queries, c), opening(sieve, zero, queries, d)
     te, tf = opening(sieve, zero, queries, e), opening(sieve, zero, queries, f)
     for word in range(sieve.panels.shape[1]):
         rows = load_across(sieve.panels, first_row, word)
-        ta = accumulate(sieve, ta, like(rows, words[a, word]), rows)
-        tb = accumulate(sieve, tb, like(rows, words[b, word]), rows)
-        tc = accumulate(sieve, tc, like(rows, words[c, word]), rows)
-        td = accumulate(sieve, td, like(rows, words[d, word]), rows)
-        te = accumulate(sieve, te, like(rows, words[e, word]), rows)
-        tf = accumulate(sieve, tf, like(rows, words[f, word]), rows)
+        ta = accumulate(sieve, ta, broadcast(rows, words[a, word]), rows)
+        tb = accumulate(sieve, tb, broadcast(rows, words[b, word]), rows)
+        tc = accumulate(sieve, tc, broadcast(rows, words[c, word]), rows)
+        td = accumulate(sieve, td, broadcast(rows, words[d, word]), rows)
+        te = accumulate(sieve, te, broadcast(rows, words[e, word]), rows)
+        tf = accumulate(sieve, tf, broadcast(rows, words[f, word]), rows)
     return ta, tb, tc, td, te, tf
 
 
@@ -268,6 +275,7 @@ class Slate(NamedTuple):
 
     size: int
     rows: Array  # The row in each place.
+    groups: Array  # Its `group_of_row`, or -1 for padding.
     firsts: Array  # The first row of each block.
     picks: Array
     lowers: Array  # (some queries, places)
@@ -276,8 +284,8 @@ class Slate(NamedTuple):
 
 def new_slate(size: int, n_queries: int) -> Slate:
     tables = aligned_empty((2, n_queries, size + LANES), np.float32)
-    lists = np.empty((3, size + LANES), np.int32)
-    return Slate(size, lists[0], lists[1], lists[2], tables[0], tables[1])
+    lists = np.empty((4, size + LANES), np.int32)
+    return Slate(size, lists[0], lists[1], lists[2], lists[3], tables[0], tables[1])
 
 
 @kernel
@@ -290,7 +298,7 @@ def scan(sieve: Sieve, route: Route, queries: Coded, shortlist: Shortlist, slate
             slate.firsts[block] = block_at(sieve, route, route.first_step + block)
             name_rows(slate, block * BLOCK_ROWS, slate.firsts[block], shortlist)
         for first in range(0, len(queries.words), len(slate.lowers)):
-            end = smaller(first + len(slate.lowers), len(queries.words))
+            end = minimum(first + len(slate.lowers), len(queries.words))
             _post_all(sieve, queries, range(first, end), shortlist, slate)
             for query in range(first, end):
                 offer_posted(slate, query - first, shortlist, query)
@@ -308,25 +316,28 @@ def _post_all(
         for first_query in range(some.start, some.stop, TILE):
             tile = tile_from(first_query, some.stop)
             for query, total in zip(tile, tile_totals(sieve, first_row, queries, tile)):  # noqa: B905
-                bounds = limits(sieve, total, first_row, queries, natural(query))
-                post(slate, query - some.start, at, bounds, own_row(shortlist, query))
+                bounds = limits(sieve, total, first_row, queries, nonnegative(query))
+                post(
+                    slate, query - some.start, at, bounds, group_of_query(shortlist.selector, query)
+                )
 
 
 @inline
 def name_rows(slate: Slate, at: int, first_row: int, shortlist: Shortlist) -> None:
     """Put a block of rows in the places from `at`; those that no query may have become -1."""
     for row in range(first_row, first_row + BLOCK_ROWS):
-        absent = row >= shortlist.n_rows or (len(shortlist.hidden) and shortlist.hidden[row])
-        slate.rows[natural(at + row - first_row)] = -1 if absent else row
+        slot, is_padding = nonnegative(at + row - first_row), row >= shortlist.n_rows
+        slate.rows[slot] = row
+        slate.groups[slot] = -1 if is_padding else group_of_row(shortlist.selector, row)
 
 
 @inline
 def post(slate: Slate, turn: int, at: int, bounds: tuple[Vec, Vec], own: int) -> None:
     """Write one query's (lower, upper) bounds for the places from `at`."""
-    rows = load_like(slate.rows, at, bounds[0])
-    present = (rows > -1) & (rows != own)
-    store(slate.lowers[natural(turn)], at, where(present, bounds[0], math.nan))
-    store(slate.uppers[natural(turn)], at, where(present, bounds[1], math.inf))
+    groups = load_like(slate.groups, at, bounds[0])
+    present = (groups > -1) & (groups != own)
+    store(slate.lowers[nonnegative(turn)], at, where(present, bounds[0], math.nan))
+    store(slate.uppers[nonnegative(turn)], at, where(present, bounds[1], math.inf))
 
 
 @inline
@@ -336,11 +347,11 @@ def offer_posted(slate: Slate, turn: int, shortlist: Shortlist, query: int) -> N
     for at in range(0, slate.size, LANES):
         wanted = load(lowers, at) <= reach
         store(picks, count, compress(wanted, lane_numbers(wanted) + at))
-        count += count_bits(bits(wanted))
+        count += count_bits(movemask(wanted))
     for entry in range(count):
-        place = natural(picks[entry])
+        place = nonnegative(picks[entry])
         picks[entry], lowers[entry], uppers[entry] = slate.rows[place], lowers[place], uppers[place]
-    store(lowers, count, like(load(lowers, 0), math.nan))
+    store(lowers, count, broadcast(load(lowers, 0), math.nan))
     for at in range(0, count, LANES):
         offer(shortlist, query, load(picks, at), load(lowers, at), load(uppers, at))
 

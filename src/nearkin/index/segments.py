@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._core.selection import displace, merge
 from nearkin._runtime.mapped import Place, append, is_mapped, scratch_file
@@ -28,11 +28,11 @@ _FEW_QUERIES = 16  # Passing on their distances would take longer than it saves.
 
 
 def search_part(
-    part: Index, first: int, queries: Rows, request: Request, n_jobs: int | None
+    part: Index, first: int, queries: Rows, params: SearchParams, n_jobs: int | None
 ) -> Neighbors:
     """Answer a request about all the rows from the part that starts at the place `first`."""
-    found = part.search(queries, for_part(request, first, part.rows.shape[0]), n_jobs)
-    return Neighbors(found.starts, found.rows + first, found.distances)
+    found = part.search(queries, params.for_segment(first, part.rows.shape[0]), n_jobs)
+    return Neighbors(found.indptr, found.indices + first, found.distances)
 
 
 def mean_recall(recalls: Sequence[float], sizes: Sequence[int]) -> float:
@@ -43,29 +43,15 @@ def mean_recall(recalls: Sequence[float], sizes: Sequence[int]) -> float:
     return float(np.average(recalls, weights=sizes))
 
 
-def for_part(request: Request, first: int, size: int) -> Request:
-    """Return the request for an index over `size` places from `first`."""
-    own_rows, hidden, on_offer = request.own_rows, request.hidden, size - 1
-    if own_rows is None and hidden is None and request.k <= size:
-        return request
-    if own_rows is not None:
-        own_rows = np.where((own_rows >= first) & (own_rows < first + size), own_rows - first, -1)
-    if hidden is not None:
-        hidden = hidden[first : first + size]
-        on_offer -= int(np.count_nonzero(hidden))
-    ragged = request.whole_ties or request.k > max(on_offer, 0)  # It may then return fewer than k.
-    return request._replace(whole_ties=ragged, own_rows=own_rows, hidden=hidden)
-
-
-def no_farther(request: Request, found: Neighbors) -> Request:
+def no_farther(params: SearchParams, found: Neighbors) -> SearchParams:
     """Narrow a request to the rows that could displace some already found."""
-    if not request.k or found.n_queries < _FEW_QUERIES or found.counts.min() < request.k:
-        return request
-    return request._replace(radii=found.farthest)
+    if not params.k or found.n_queries < _FEW_QUERIES or found.counts.min() < params.k:
+        return params
+    return replace(params, radii=found.farthest)
 
 
 if TYPE_CHECKING:
-    from nearkin.index.factory import Recipe
+    from nearkin.index.factory import IndexConfig
 
 # The most that building takes: two float64 copies, for a tree, and some lists of row numbers.
 _BYTES_A_VALUE, _BYTES_A_ROW = 16, 100
@@ -76,7 +62,7 @@ _FEW_TO_PROJECT = 32  # So few never make a scan build a projection, which would
 @dataclass(frozen=True, eq=False)
 class Sliced(Index):
     parts: tuple[Index, ...]
-    recipe: "Recipe"
+    config: "IndexConfig"
 
     @property
     def algorithm(self) -> str:
@@ -90,44 +76,46 @@ class Sliced(Index):
     def recalibrated(self, queries: Array | None, recall: float, n_jobs: int | None) -> Index:
         parts = tuple(part.recalibrated(queries, recall, n_jobs) for part in self.parts)
         return replace(
-            self, parts=parts, recipe=replace(self.recipe, recall=recall, queries=queries)
+            self, parts=parts, config=replace(self.config, recall=recall, queries=queries)
         )
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
-        def ask(number: int, request: Request) -> Neighbors:
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
+        def ask(number: int, params: SearchParams) -> Neighbors:
             part = self.parts[number]
             if part.algorithm == "brute" and queries.shape[0] > _FEW_TO_PROJECT:
                 part = with_leaves(part, lambda leaf: leaf)  # Any projection goes with this copy.
-            return search_part(part, number * len(self.parts[0].rows), queries, request, n_jobs)
+            return search_part(part, number * len(self.parts[0].rows), queries, params, n_jobs)
 
-        found = [ask(0, request)]
+        found = [ask(0, params)]
         for number in range(1, len(self.parts)):
-            more = ask(number, no_farther(request, found[0]))
-            if not request.k:
+            more = ask(number, no_farther(params, found[0]))
+            if not params.k:
                 found.append(more)
-                check_result_fits(sum(len(each.rows) for each in found), request)
-            elif request.ragged or (found[0].counts != request.k).any():
-                found = [merge([*found, more], request)]
+                check_result_fits(sum(len(each.indices) for each in found), params)
+            elif params.ragged or (found[0].counts != params.k).any():
+                found = [merge([*found, more], params)]
             else:
                 displace(found[0], more)
-        return found[0] if request.k else merge(found, request)
+        return found[0] if params.k else merge(found, params)
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.intact()
-        return self.recipe.build, (self.rows, self.metric)  # The parts would repeat the rows.
+        return self.config.build, (self.rows, self.metric)  # The parts would repeat the rows.
 
 
-def build_within_memory(rows: Rows, metric: Metric, recipe: "Recipe", n_jobs: int | None) -> Index:
+def build_within_memory(
+    rows: Rows, metric: Metric, config: "IndexConfig", n_jobs: int | None
+) -> Index:
     """Index rows whole if memory surely allows that, and otherwise in slices."""
     if not is_mapped(rows) or isinstance(metric, Precomputed):
-        return recipe.build_whole(rows, metric, n_jobs)
+        return config.build_whole(rows, metric, n_jobs)
     free, row_bytes = free_memory(), _BYTES_A_VALUE * rows.shape[1] + _BYTES_A_ROW
     # A power of two does not change with every change in the free memory.
     size = 1 << max(_LEAST_ROWS, free // row_bytes).bit_length() - 1
     if len(rows) <= max(size, free // row_bytes):
-        return recipe.build_whole(rows, metric, n_jobs)
+        return config.build_whole(rows, metric, n_jobs)
     built = (
-        recipe.build_whole(frozen(rows[span]), metric, n_jobs) for span in spans(len(rows), size)
+        config.build_whole(frozen(rows[span]), metric, n_jobs) for span in spans(len(rows), size)
     )
     parts = []
     for part in built:
@@ -135,7 +123,7 @@ def build_within_memory(rows: Rows, metric: Metric, recipe: "Recipe", n_jobs: in
         if array_bytes(part) - part.rows.nbytes > free / 3 * size / len(rows):
             # At this rate they would take over a third of memory, so the rest go to the disk.
             parts += _spilled(built)
-    return Sliced(rows, metric, tuple(parts), recipe)
+    return Sliced(rows, metric, tuple(parts), config)
 
 
 def _spilled(parts: Iterable[Index]) -> list[Index]:

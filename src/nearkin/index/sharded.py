@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record
@@ -81,7 +81,7 @@ class Sharded(Index):
         """The number of each shard's first row."""
         return [0, *itertools.accumulate(self.outline.sizes[:-1])]
 
-    def search(self, queries: Rows, request: Request, n_jobs: int | None = None) -> Neighbors:
+    def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
         refuse()
 
     def __reduce__(self) -> NoReturn:

@@ -8,7 +8,7 @@ against zero, less what each shared column takes off.
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,17 +18,17 @@ from nearkin._compile.decorators import Step, inline, kernel
 from nearkin._compile.simd import (
     LANES,
     Vec,
-    bits,
+    broadcast,
     convert,
     lane_numbers,
-    larger,
-    like,
     load,
+    maximum,
+    movemask,
     store,
     where,
 )
-from nearkin._core.neighbors import Neighbors, starts_of
-from nearkin._core.params import Request
+from nearkin._core.neighbors import Neighbors, indptr_of
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows, largest_magnitude
 from nearkin._runtime.memory import Array, aligned_zeros
 from nearkin._runtime.record import cached_property, expect, expect_within
@@ -74,12 +74,12 @@ class Sweep(NamedTuple):
 @kernel
 def sweep(index: Postings, queries: Terms, shortlist: Shortlist, scratch: Sweep) -> None:
     clear(shortlist)
-    starts, columns, values = queries.entries
+    indptr, columns, values = queries.entries
     for entry in range(len(columns)):
-        scratch.cursors[entry] = index.columns.starts[columns[entry]]
+        scratch.cursors[entry] = index.columns.indptr[columns[entry]]
     for first in range(0, len(index.sizes), len(scratch.savings)):
         for query in range(len(queries.sizes)):
-            for entry in range(starts[query], starts[query + 1]):
+            for entry in range(indptr[query], indptr[query + 1]):
                 if columns[entry] < len(index.common):
                     _add_common(index, columns[entry], values[entry], first, scratch.savings)
                 else:
@@ -104,8 +104,8 @@ def _add_common(index: Postings, column: int, value: float, first: int, savings:
 def _add_listed(
     index: Postings, column: int, value: float, first: int, entry: int, scratch: Sweep
 ) -> None:
-    starts, rows, values = index.columns
-    at, end = np.uint64(scratch.cursors[entry]), np.uint64(starts[column + 1])
+    indptr, rows, values = index.columns
+    at, end = np.uint64(scratch.cursors[entry]), np.uint64(indptr[column + 1])
     while at < end and rows[at] < first + len(scratch.savings):
         scratch.savings[np.uint64(rows[at] - first)] += _saving(index, value, values[at])
         at += np.uint64(1)
@@ -117,16 +117,16 @@ def _offer_segment(
     index: Postings, first: int, queries: Terms, query: int, savings: Array, shortlist: Shortlist
 ) -> None:
     sizes, size = index.sizes[first : first + len(savings)], queries.sizes[query]
-    n_terms = queries.entries.starts[query + 1] - queries.entries.starts[query]
+    n_terms = queries.entries.indptr[query + 1] - queries.entries.indptr[query]
     rounding = 0.0 if index.jaccard else (n_terms + 16) * 2.0**-50  # Counts are exact.
     reach = float(bound(shortlist, query)) * (1 + 2.0**-20)
     for at in range(0, len(sizes), LANES):
         apart, saved = load(sizes, at) + size, load(savings, at)
-        store(savings, at, like(apart, 0))
+        store(savings, at, broadcast(apart, 0))
         total, error = apart - saved, apart * rounding
         if index.jaccard:
-            total = larger((total + total) / (apart + total), 0)
-        if bits(total - error <= reach):
+            total = maximum((total + total) / (apart + total), 0)
+        if movemask(total - error <= reach):
             lowers, uppers = convert(total - error, np.float32), convert(total + error, np.float32)
             if queries.strangers_lose and reach < math.inf:
                 lowers = where((saved == 0) & (total > 0), math.nan, lowers)
@@ -156,9 +156,9 @@ class Inverted(Filtering):
         ranks, n_common = np.cumsum(is_common) - 1, int(is_common.sum())
         ranks[~is_common] = np.arange(n_common, len(columns))
         shape = padded(n_rows), len(columns)
-        starts = np.pad(rows.indptr, (0, shape[0] - n_rows), "edge")
+        indptr = np.pad(rows.indptr, (0, shape[0] - n_rows), "edge")
         places = ranks.astype(np.int32)[places]
-        lists = scipy.sparse.csr_array((values, places, starts), shape).tocsc()
+        lists = scipy.sparse.csr_array((values, places, indptr), shape).tocsc()
         common, sizes = aligned_zeros((n_common, shape[0]), float), aligned_zeros(shape[:1], float)
         lists[:, :n_common].T.toarray(out=common)
         sizes[:n_rows] = row_sizes
@@ -189,27 +189,27 @@ class Inverted(Filtering):
         reference = self.metric.reference
         return functools.partial(measure_sparse, reference, queries, self.rows, pairs, by_counts)
 
-    def traversal(self, queries: Rows, request: Request, room: int, share: Share) -> Traversal:
+    def traversal(self, queries: Rows, params: SearchParams, room: int, share: Share) -> Traversal:
         values, sizes = _prepare(self.metric, queries, self.scale)
         places = queries.indices
         if len(self.columns) < self.metric.width:
             places = np.searchsorted(self.columns, places)
         shared = places < len(self.columns)
         shared[shared] = self.columns[places[shared]] == queries.indices[shared]
-        starts = starts_of(shared)[queries.indptr]
-        entries = Compressed(starts, self.ranks[places[shared]], values[shared])
-        strangers_lose = not request.ragged and self._tops_at_one and values.min(initial=0) >= 0
+        indptr = indptr_of(shared)[queries.indptr]
+        entries = Compressed(indptr, self.ranks[places[shared]], values[shared])
+        strangers_lose = not params.ragged and self._tops_at_one and values.min(initial=0) >= 0
 
         # Sizes, and the lengths that cosine divides by, round once for each value in a row.
         rounding = (self._longest + np.diff(queries.indptr)) * 2.0**-48
         errors = np.minimum(sizes * rounding, 2.0**100).astype(np.float32)
         errors[errors >= 2.0**100] = np.inf
         margin = Margin(1 + 2.0**-16, errors, self._slack, self._horizon)
-        if request.radii is not None:
-            request = request._replace(radii=self._to_total(request.radii))
-        shortlist = new_shortlist(request, self.rows.shape[0], margin, room)
+        if params.radii is not None:
+            params = replace(params, radii=self._to_total(params.radii))
+        shortlist = new_shortlist(params, self.rows.shape[0], margin, room)
         terms = Terms(entries, sizes, bool(strangers_lose))
-        scratch = Sweep(aligned_zeros((self._segment,), float), np.empty(starts[-1], np.int64))
+        scratch = Sweep(aligned_zeros((self._segment,), float), np.empty(indptr[-1], np.int64))
         step = functools.partial(sweep, self._postings, terms, shortlist, scratch)
         return Traversal(shortlist, [step])
 
@@ -221,17 +221,17 @@ class Inverted(Filtering):
             raise ValueError("an inverted index has a metric for dense rows")
         if not self.scale > 0:
             raise ValueError("an inverted index has no scale")
-        (starts, rows, values), n_columns = self.postings, self.columns.size
+        (indptr, rows, values), n_columns = self.postings, self.columns.size
         size = padded(self.rows.shape[0])
         expect(self.sizes, np.float64, (size,), "the rows' sizes")
         expect(self.common, np.float64, (self.common.size // size, size), "the common columns")
         expect(self.columns, self.columns.dtype, (n_columns,), "the list of columns")
         expect(self.ranks, np.int64, (n_columns,), "the columns' numbers")
         expect_within(self.ranks, 0, n_columns - 1, "the columns' numbers")
-        expect(starts, np.int64, (n_columns + 1,), "the postings' starts")
-        expect(rows, np.int32, (int(starts[-1]),), "the postings' rows")
+        expect(indptr, np.int64, (n_columns + 1,), "the postings' starts")
+        expect(rows, np.int32, (int(indptr[-1]),), "the postings' rows")
         expect(values, np.float64, rows.shape, "the postings' values")
-        lists = scipy.sparse.csc_array((values, rows, starts), (size, n_columns), copy=True)
+        lists = scipy.sparse.csc_array((values, rows, indptr), (size, n_columns), copy=True)
         lists.check_format()
         if not lists.has_canonical_format:
             raise ValueError("the postings are out of order")

@@ -22,23 +22,23 @@ from nearkin._compile.decorators import inline, kernel, method
 from nearkin._compile.simd import (
     LANES,
     Vec,
-    bits,
+    broadcast,
     convert,
     lane_max,
     lane_numbers,
-    larger,
     least_lane,
-    like,
     load,
-    load_some,
     lowest_bit,
-    natural,
+    masked_load,
+    maximum,
+    minimum,
+    movemask,
+    nonnegative,
     prefetch,
-    smaller,
     store,
     where,
 )
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import prefetch_row, spread_sample
 from nearkin._runtime.memory import Array, aligned_empty, aligned_zeros
 from nearkin._runtime.record import cached_property, expect, expect_within
@@ -91,11 +91,11 @@ class Boxes(NamedTuple):
 
     def region_bounds(self, node: int, formula: Formula, point: Array) -> Vec:
         lows, highs = self.lows[node], self.highs[node]
-        total = start(formula, like(load(lows, 0), 0))
+        total = start(formula, broadcast(load(lows, 0), 0))
         for column in range(len(point)):
             low, high = load(lows, column * LANES), load(highs, column * LANES)
-            value = like(low, point[column])
-            total = fold(formula, total, value, smaller(larger(value, low), high))
+            value = broadcast(low, point[column])
+            total = fold(formula, total, value, minimum(maximum(value, low), high))
         return convert(finish(formula, total), np.float32)
 
 
@@ -106,17 +106,17 @@ class Balls(NamedTuple):
     horizon: float
 
     def region_bounds(self, node: int, formula: Formula, point: Array) -> Vec:
-        distances = smaller(panel_distances(formula, self.centres[node], point), self.horizon)
-        return larger(distances / self.gain - load(self.radii[node], 0), 0)
+        distances = minimum(panel_distances(formula, self.centres[node], point), self.horizon)
+        return maximum(distances / self.gain - load(self.radii[node], 0), 0)
 
 
 @inline
 def panel_distances(formula: Formula, panel: Array, point: Array) -> Vec:
     """Return the distances from a point to the LANES rows of a panel, as float32."""
-    total = start(formula, like(load(panel, 0), 0))
+    total = start(formula, broadcast(load(panel, 0), 0))
     for column in range(len(point)):
         values = load(panel, column * LANES)
-        total = fold(formula, total, like(values, point[column]), values)
+        total = fold(formula, total, broadcast(values, point[column]), values)
     return convert(finish(formula, total), np.float32)
 
 
@@ -129,11 +129,11 @@ def descend(tree: Tree, points: Array, shortlist: Shortlist, trail: Trail) -> in
         depth, child = -1, n_leaves + len(tree.children) - 1
         while child >= 0:
             if child < n_leaves:
-                _visit_leaf(tree, natural(child), points[query], shortlist, query)
+                _visit_leaf(tree, nonnegative(child), points[query], shortlist, query)
                 visited += 1
             else:
-                depth = natural(depth + 1)
-                child = _enter(tree, natural(child - n_leaves), points[query], trail, depth)
+                depth = nonnegative(depth + 1)
+                child = _enter(tree, nonnegative(child - n_leaves), points[query], trail, depth)
                 if child >= 0:
                     continue
             child, depth = _next_child(trail, depth, bound(shortlist, query))
@@ -144,7 +144,7 @@ def descend(tree: Tree, points: Array, shortlist: Shortlist, trail: Trail) -> in
 def _visit_leaf(tree: Tree, leaf: int, point: Array, shortlist: Shortlist, query: int) -> None:
     for group in range(tree.panels.shape[1]):
         distances = panel_distances(tree.formula, tree.panels[leaf, group], point)
-        if bits(distances <= bound(shortlist, query)):
+        if movemask(distances <= bound(shortlist, query)):
             offer(shortlist, query, load(tree.rows[leaf, group], 0), distances, distances)
 
 
@@ -153,7 +153,7 @@ def _enter(tree: Tree, node: int, point: Array, trail: Trail, depth: int) -> int
     """Note a node's children, and take one that holds the point if there is one, or else -1."""
     bounds = region_bounds(tree.regions, node, tree.formula, point)
     bounds = where(lane_numbers(bounds) < tree.children[node, 1], bounds, math.nan)
-    holders, home = bits(bounds == 0), trail.homes[depth]
+    holders, home = movemask(bounds == 0), trail.homes[depth]
     # Queries come in spatial order. A branch that the CPU can guess spares it the wait for bounds.
     if not holders >> home & 1:
         home = trail.homes[depth] = lowest_bit(holders | 1 << LANES)
@@ -167,11 +167,11 @@ def _next_child(trail: Trail, depth: int, limit: float) -> tuple[int, int]:
     """Take the nearest child left at the deepest node that has one in reach, or else -1."""
     while depth >= 0:
         bounds = load(trail.bounds, depth * LANES)
-        if bits(bounds <= limit):
+        if movemask(bounds <= limit):
             nearest = least_lane(bounds)
             taken = lane_numbers(bounds) == nearest
             store(trail.bounds, depth * LANES, where(taken, math.nan, bounds))
-            return trail.first_children[natural(depth)] + nearest, depth
+            return trail.first_children[nonnegative(depth)] + nearest, depth
         depth -= 1
     return -1, depth
 
@@ -229,14 +229,14 @@ def _widest_axis(points: Array, cell: Array) -> int:
     widest, best = -1.0, 0
     for at in range(0, points.shape[1], LANES):
         count = points.shape[1] - at
-        before = load_some(points[cell[-1] & _ROW_BITS], at, count)
-        spreads = like(before, 0)
+        before = masked_load(points[cell[-1] & _ROW_BITS], at, count)
+        spreads = broadcast(before, 0)
         for place in range(0, len(cell), stride):
-            values = load_some(points[cell[place] & _ROW_BITS], at, count)
+            values = masked_load(points[cell[place] & _ROW_BITS], at, count)
             spreads, before = spreads + abs(values - before), values
         spread = lane_max(spreads)
         if spread > widest:
-            widest, best = spread, at + lowest_bit(bits(spreads == spread))
+            widest, best = spread, at + lowest_bit(movemask(spreads == spread))
     return best
 
 
@@ -306,8 +306,8 @@ def _pack(points: Array, rows: Array, panels: Array) -> None:
     groups = panels.reshape(-1, width, LANES)
     for place in range(len(numbers)):
         if place + LANES < len(numbers):
-            prefetch_row(points[natural(numbers[place + LANES])])
-        point, panel = points[natural(numbers[place])], groups[place // LANES]
+            prefetch_row(points[nonnegative(numbers[place + LANES])])
+        point, panel = points[nonnegative(numbers[place])], groups[place // LANES]
         for column in range(width):
             panel[column, place % LANES] = point[column]
 
@@ -320,8 +320,8 @@ def _enclose(lows: Array, highs: Array, parents: Boxes) -> None:
         for column in range(lows.shape[2]):
             low, high = load(lows[child, 0, column], 0), load(highs[child, 0, column], 0)
             for group in range(1, lows.shape[1]):
-                low = smaller(low, load(lows[child, group, column], 0))
-                high = larger(high, load(highs[child, group, column], 0))
+                low = minimum(low, load(lows[child, group, column], 0))
+                high = maximum(high, load(highs[child, group, column], 0))
             parents.lows[place // LANES, column, place % LANES] = -lane_max(0 - low)
             parents.highs[place // LANES, column, place % LANES] = lane_max(high)
 
@@ -331,7 +331,7 @@ def _farthest(formula: Formula, groups: Array, span: int, centres: Array, radii:
     for group in range(len(groups)):
         ball = group // span
         distances = panel_distances(formula, groups[group], centres[ball])
-        radii[ball] = larger(lane_max(distances), radii[ball])
+        radii[ball] = maximum(lane_max(distances), radii[ball])
 
 
 @dataclass(frozen=True, eq=False)
@@ -359,7 +359,9 @@ class _TreeIndex(CodedIndex):
     def count_visits(self, k: int) -> float:
         """Return how many leaves a query like the rows opens."""
         probes = self.admit(self.rows[spread_sample(len(self.rows), _PROBES)])
-        steps = self.traversal(probes, Request(min(k + 1, len(self.rows))), 1, ALL_ROWS).steps
+        steps = self.traversal(
+            probes, SearchParams(k=min(k + 1, len(self.rows))), 1, ALL_ROWS
+        ).steps
         return float([step() for step in steps][-1] / len(probes))
 
     @property
@@ -374,8 +376,8 @@ class _TreeIndex(CodedIndex):
         leaf = 25 + self.panels[0].size * 4 * self.coding.nanoseconds_a_value
         return n_queries * (150 + self.visits * leaf)
 
-    def traversal(self, queries: Array, request: Request, room: int, share: Share) -> Traversal:
-        coded, shortlist, coding = self.coding.begin(queries, request, len(self.rows), room)
+    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
+        coded, shortlist, coding = self.coding.begin(queries, params, len(self.rows), room)
         walk = functools.partial(descend, self._tree, coded.words, shortlist, new_trail())
         return Traversal(shortlist, [*coding, walk])
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from nearkin._compile.decorators import Step, kernel
-from nearkin._compile.simd import natural, prefetch, smaller
+from nearkin._compile.simd import minimum, nonnegative, prefetch
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.rows import Rows, largest_magnitude, prefetch_row
 from nearkin._runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
@@ -117,25 +117,25 @@ def check_magnitude(rows: Array, metric: str) -> None:
 def _measure(
     reference: Reference, queries: Array, rows: Array, pairs: Neighbors, scratch: Array, fixed: Any
 ) -> None:
-    width, size = len(fixed) or rows.shape[1], pairs.starts[-1]
+    width, size = len(fixed) or rows.shape[1], pairs.indptr[-1]
     point, row, spare = scratch[0][:width], scratch[1][:width], scratch[2][:width]
     if len(row) != width or rows.shape[1] != width:  # Never, but it tells LLVM so.
         return
     ahead = 2 + _BYTES_AHEAD // (4 * CACHE_LINE + width * rows.itemsize)
-    for first in pairs.rows[: smaller(ahead, size)]:
-        prefetch_row(rows[natural(first)])
+    for first in pairs.indices[: minimum(ahead, size)]:
+        prefetch_row(rows[nonnegative(first)])
     for query in range(len(queries)):
         as_doubles(queries[query], point, width)
-        for pair in range(natural(pairs.starts[query]), pairs.starts[query + 1]):
-            number = natural(pairs.rows[natural(pair)])
-            lead = (pairs.rows[natural(smaller(pair + ahead, size - 1))] - number) * width
+        for pair in range(nonnegative(pairs.indptr[query]), pairs.indptr[query + 1]):
+            number = nonnegative(pairs.indices[nonnegative(pair)])
+            lead = (pairs.indices[nonnegative(minimum(pair + ahead, size - 1))] - number) * width
             prefetch(rows[number], lead)
             prefetch(rows[number], lead + width - 1)
             result = direct(reference, point, rows[number], lead)
             if math.isnan(result):
                 as_doubles(rows[number], row, lead)
                 result = reworked(reference, point, row, spare)
-            pairs.distances[natural(pair)] = math.inf if math.isnan(result) else result
+            pairs.distances[nonnegative(pair)] = math.inf if math.isnan(result) else result
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse
 
-from nearkin._core.neighbors import starts_of
+from nearkin._core.neighbors import indptr_of
 from nearkin._core.rows import Rows
 from nearkin._runtime.forks import delaying_forks
 from nearkin._runtime.memory import Array
@@ -65,8 +65,8 @@ def _sparse_shares(metric: Metric, query: Rows, rows: Rows) -> Rows:
         places.append(used)
         terms = _terms(replace(metric, width=pair.shape[1]), pair[0], pair[1:])
         shares.append(_fractions(terms)[0, :-1])
-    starts = starts_of(np.array([len(used) for used in places[1:]], np.int64))
-    cells = np.concatenate(shares), np.concatenate(places), starts
+    indptr = indptr_of(np.array([len(used) for used in places[1:]], np.int64))
+    cells = np.concatenate(shares), np.concatenate(places), indptr
     return scipy.sparse.csr_array(cells, shape=rows.shape)
 
 

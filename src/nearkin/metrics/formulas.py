@@ -13,17 +13,17 @@ import numpy as np
 from nearkin._compile.decorators import inline, method
 from nearkin._compile.simd import (
     Vec,
+    broadcast,
     convert,
     lane_max,
     lane_sum,
-    larger,
-    like,
     load_eight,
+    maximum,
+    minimum,
     ones_in_common,
     power,
     prefetch,
     rough_power,
-    smaller,
     sqrt,
     where,
 )
@@ -64,7 +64,7 @@ def evaluate(formula: Formula, a: Array, b: Array, lead: int = 0) -> float:
     """
     total, whole = start(formula, 0.0), len(a) & -8
     if whole:
-        totals = start(formula, like(load_eight(a, 0), 0))
+        totals = start(formula, broadcast(load_eight(a, 0), 0))
         for column in range(0, whole, 8):
             prefetch(b, column + lead)
             others = convert(load_eight(b, column), np.float64)
@@ -77,7 +77,7 @@ def evaluate(formula: Formula, a: Array, b: Array, lead: int = 0) -> float:
 
 @inline
 def _ratio(top: Vec, bottom: Vec) -> Vec:
-    return larger(top / bottom, 0)  # 0 / 0 counts as 0.
+    return maximum(top / bottom, 0)  # 0 / 0 counts as 0.
 
 
 class Squares(NamedTuple):
@@ -97,7 +97,7 @@ class Gaps(NamedTuple):
 
 class LargestGap(NamedTuple):
     def fold(self, total: Total, a: Vec, b: Vec) -> Total:
-        return larger(total, abs(a - b))
+        return maximum(total, abs(a - b))
 
     def merge(self, total: Total) -> Total:
         return lane_max(total)
@@ -145,7 +145,7 @@ class Products(NamedTuple):
             return math.nan
         # On whole numbers only the division rounds before the root, so equal angles tie.
         cosine = sqrt(dot * dot / (left * right))
-        return 1 - cosine if dot > 0 else 1 + smaller(cosine, 1)
+        return 1 - cosine if dot > 0 else 1 + minimum(cosine, 1)
 
 
 class Canberra(NamedTuple):
@@ -207,7 +207,7 @@ class PresentGaps(NamedTuple):
         return zero, zero
 
     def fold(self, total: Total, a: Vec, b: Vec) -> Total:
-        return _add_if_present(total, smaller(like(a, 1), abs(a - b)))
+        return _add_if_present(total, minimum(broadcast(a, 1), abs(a - b)))
 
     def finish(self, total: Total) -> Vec:
         return _mean_of_present(total, 1.0)

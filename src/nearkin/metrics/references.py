@@ -15,11 +15,11 @@ from nearkin._compile.simd import (
     Vec,
     convert,
     lane_max,
-    larger,
     load_eight,
-    natural,
+    maximum,
+    minimum,
+    nonnegative,
     prefetch,
-    smaller,
     sqrt,
     store,
 )
@@ -32,7 +32,7 @@ Reference: TypeAlias = Any
 
 class _Peak(NamedTuple):
     def fold(self, total: Total, a: Vec, b: Vec) -> Total:
-        return larger(abs(a), total)
+        return maximum(abs(a), total)
 
     def merge(self, total: Total) -> Total:
         return lane_max(total)
@@ -162,7 +162,7 @@ class GreatCircle(NamedTuple):
         b = np.float64(stored[0]), np.float64(stored[1])
         north, east = math.sin((a[0] - b[0]) / 2), math.sin((a[1] - b[1]) / 2)
         haversine = north * north + math.cos(a[0]) * math.cos(b[0]) * east * east
-        return 2 * math.asin(sqrt(smaller(abs(haversine), 1)))
+        return 2 * math.asin(sqrt(minimum(abs(haversine), 1)))
 
 
 @kernel
@@ -240,7 +240,7 @@ def _power_of_two_below(value: float) -> float:
 class Compressed(NamedTuple):
     """The arrays of a CSR or CSC matrix."""
 
-    starts: Array
+    indptr: Array
     places: Array
     values: Array
 
@@ -258,7 +258,7 @@ def measure_sparse(
     the same in any order, so the two rows need not be merged.
     """
     pairs = pairs.trimmed()
-    longest_row = (rows.indptr[pairs.rows + 1] - rows.indptr[pairs.rows]).max(initial=0)
+    longest_row = (rows.indptr[pairs.indices + 1] - rows.indptr[pairs.indices]).max(initial=0)
     scratch = np.empty((3, np.diff(queries.indptr).max() + longest_row))
     marks = np.zeros(rows.shape[1] * by_counts, np.uint8)
     _measure(reference, compressed(queries), compressed(rows), pairs, scratch, marks)
@@ -273,13 +273,13 @@ def _measure(
     scratch: Array,
     marks: Array,
 ) -> None:
-    for query in range(len(pairs.starts) - 1):
-        marked = queries.places[queries.starts[query] : queries.starts[query + 1]][: len(marks)]
+    for query in range(len(pairs.indptr) - 1):
+        marked = queries.places[queries.indptr[query] : queries.indptr[query + 1]][: len(marks)]
         for column in marked:
             marks[column] = 1
-        for pair in range(pairs.starts[query], pairs.starts[query + 1]):
-            row = pairs.rows[pair]
-            columns = rows.places[rows.starts[row] : rows.starts[row + 1]]
+        for pair in range(pairs.indptr[query], pairs.indptr[query + 1]):
+            row = pairs.indices[pair]
+            columns = rows.places[rows.indptr[row] : rows.indptr[row + 1]]
             result = _counted_cosine(marks, len(marked), columns) if len(marks) else 0.0
             if not result >= NEARLY_PARALLEL:
                 size = _align(queries, query, rows, row, scratch)
@@ -295,15 +295,15 @@ def _measure(
 def _counted_cosine(marks: Array, n_marked: int, columns: Array) -> float:
     shared = 0
     for column in columns:
-        shared += marks[natural(column)]
+        shared += marks[nonnegative(column)]
     return finish(Products(), (float(shared), float(n_marked), float(len(columns))))
 
 
 @inline
 def _align(queries: Compressed, query: int, rows: Compressed, row: int, out: Array) -> int:
     """Write two rows' values side by side to `out[0]` and `out[1]`; return how many columns."""
-    i, i_end = np.uint64(queries.starts[query]), np.uint64(queries.starts[query + 1])
-    j, j_end = np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])
+    i, i_end = np.uint64(queries.indptr[query]), np.uint64(queries.indptr[query + 1])
+    j, j_end = np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])
     size = 0
     while i < i_end and j < j_end:  # Which side is next cannot be predicted, so nothing branches.
         left, right = queries.places[i] <= rows.places[j], rows.places[j] <= queries.places[i]

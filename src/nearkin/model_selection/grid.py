@@ -24,7 +24,7 @@ from sklearn.utils import _safe_indexing
 
 from nearkin._compile.decorators import inline, kernel
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, check_fits, frozen
 from nearkin._runtime.threads import spans
@@ -137,9 +137,9 @@ def swept_votes(
     chunks, results = spans(found.n_queries, 1 + _CHUNK_ENTRIES // each), []
     rows, numbers = np.empty(chunks[0].stop * each, np.int64), np.empty((3, chunks[0].stop * each))
     for chunk in chunks:
-        part = ballot._replace(neighbors=found._replace(starts=found.starts[chunk.start :]))
-        starts = np.empty((chunk.stop - chunk.start) * len(ks) + 1, np.int64)
-        pooled = Ballot(Neighbors(starts, rows, numbers[0]), numbers[1], numbers[2])
+        part = ballot._replace(neighbors=found._replace(indptr=found.indptr[chunk.start :]))
+        indptr = np.empty((chunk.stop - chunk.start) * len(ks) + 1, np.int64)
+        pooled = Ballot(Neighbors(indptr, rows, numbers[0]), numbers[1], numbers[2])
         _pool(_Sweep(part, frozen(ks), electorate.nearer_wins), classes, pooled)
         results.append(rule(pooled, delegates))
     joined = np.concatenate(results)
@@ -152,22 +152,22 @@ def _boundary(sweep: _Sweep, query: int, k: int) -> tuple[int, int, float]:
 
     Those before them have whole places. There are none, unless a tie runs past the k-th.
     """
-    starts, _, distances = sweep.ballot.neighbors
-    cut = min(starts[query] + k, starts[query + 1])
+    indptr, _, distances = sweep.ballot.neighbors
+    cut = min(indptr[query] + k, indptr[query + 1])
     first = last = cut
-    while sweep.share and last < starts[query + 1] and distances[last] == distances[cut - 1]:
+    while sweep.share and last < indptr[query + 1] and distances[last] == distances[cut - 1]:
         last += 1
-    while last > cut and first > starts[query] and distances[first - 1] == distances[cut - 1]:
+    while last > cut and first > indptr[query] and distances[first - 1] == distances[cut - 1]:
         first -= 1
     return first, last, (cut - first) / max(last - first, 1)
 
 
 @kernel
 def _means(sweep: _Sweep, targets: Array, means: Array) -> None:
-    rows, weights = sweep.ballot.neighbors.rows, sweep.ballot.weights
+    rows, weights = sweep.ballot.neighbors.indices, sweep.ballot.weights
     for query in range(means.shape[1]):
         for output in range(targets.shape[1]):
-            done, total, weight = sweep.ballot.neighbors.starts[query], 0.0, 0.0
+            done, total, weight = sweep.ballot.neighbors.indptr[query], 0.0, 0.0
             for place in range(len(sweep.ks)):
                 first, last, part = _boundary(sweep, query, sweep.ks[place])
                 for entry in range(done, first):
@@ -184,25 +184,25 @@ def _means(sweep: _Sweep, targets: Array, means: Array) -> None:
 def _pool(sweep: _Sweep, classes: _Classes, pooled: Ballot) -> None:
     """Write, for each query and then each k, an entry for each class with its rows' totals."""
     ballot, size = sweep.ballot, 0
-    starts, rows, distances = pooled.neighbors
-    for query in range((len(starts) - 1) // len(sweep.ks)):
-        done, n_met = ballot.neighbors.starts[query], 0
+    indptr, rows, distances = pooled.neighbors
+    for query in range((len(indptr) - 1) // len(sweep.ks)):
+        done, n_met = ballot.neighbors.indptr[query], 0
         for place in range(len(sweep.ks)):
             first, last, part = _boundary(sweep, query, sweep.ks[place])
             n_met = _meet(ballot, classes, done, last, n_met)
             for entry in range(done, first):
-                slot = classes.slots[classes.codes[ballot.neighbors.rows[entry]]]
+                slot = classes.slots[classes.codes[ballot.neighbors.indices[entry]]]
                 for column, amount in enumerate(_amounts(ballot, entry)):
                     classes.sums[slot, column] += amount
             done = first
-            starts[query * len(sweep.ks) + place] = size
+            indptr[query * len(sweep.ks) + place] = size
             for slot in range(n_met):
                 rows[size + slot] = classes.met[slot]
                 pooled.weights[size + slot] = classes.sums[slot, _VOTES]
                 pooled.portions[size + slot] = classes.sums[slot, _PLACES]
                 distances[size + slot] = classes.sums[slot, _DISTANCE]
             for entry in range(first, last):
-                at = size + classes.slots[classes.codes[ballot.neighbors.rows[entry]]]
+                at = size + classes.slots[classes.codes[ballot.neighbors.indices[entry]]]
                 votes, places, distance = _amounts(ballot, entry)
                 pooled.weights[at] += part * votes
                 pooled.portions[at] += part * places
@@ -212,14 +212,14 @@ def _pool(sweep: _Sweep, classes: _Classes, pooled: Ballot) -> None:
             size += n_met
         for slot in range(n_met):
             classes.slots[classes.met[slot]] = -1
-    starts[-1] = size
+    indptr[-1] = size
 
 
 @inline
 def _meet(ballot: Ballot, classes: _Classes, first: int, end: int, n_met: int) -> int:
     """Give an empty slot to each new class among some entries, and return how many have one."""
     for entry in range(first, end):
-        code = classes.codes[ballot.neighbors.rows[entry]]
+        code = classes.codes[ballot.neighbors.indices[entry]]
         if classes.slots[code] < 0:
             classes.slots[code], classes.met[n_met] = n_met, code
             for column in range(3):
@@ -319,7 +319,7 @@ class GridSweep:
         for ballot in model.fit(rows, self.y[train])._ballots(model._queries(queries)):
             found = ballot.neighbors
             if units is not None and spare:
-                found = found.kept(units[found.rows] != units[first + found.owners])
+                found = found.kept(units[found.indices] != units[first + found.owners])
             first += found.n_queries
             yield found
 
@@ -345,7 +345,7 @@ class GridSweep:
         if not callable(weighting):
             return tally(found, self._ks)
         # A function may weigh a row by all k distances, so it is called for each k.
-        nearest = (select(found, Request(int(k), whole_ties=share)) for k in self._ks)
+        nearest = (select(found, SearchParams(k=int(k), include_ties=share)) for k in self._ks)
         return np.concatenate(list(map(tally, nearest, self._ks[:, None])))
 
     def _judge(

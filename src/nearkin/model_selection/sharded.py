@@ -17,7 +17,7 @@ import numpy as np
 from pandas.util import hash_array
 from sklearn.model_selection import LeaveOneOut
 
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import spans
@@ -107,7 +107,7 @@ class ShardedSweep(GridSweep):
         fit, keys, sample, n_folds = self.source
         index, k = fit(search["metric"], search["p"]).index, int(self._ks[-1])
         rules = self._rules(len(train if isinstance(held, LeaveOut) else held))
-        request = Request(k, whole_ties=self.template.ties == "share")
+        params = SearchParams(k=k, include_ties=self.template.ties == "share")
         if isinstance(held, LeaveOut):
             wanted, ask = sample.numbers, _search_apart
         else:
@@ -119,8 +119,8 @@ class ShardedSweep(GridSweep):
             if not isinstance(held, LeaveOut):
                 count = functools.partial(_count_classes, n_folds, fold)
                 sizes = sizes - index.shards.map(count, keys).fold(np.add)
-        blocks = _blocks(index, keys, wanted, request)
-        found = search_all(index, blocks, ask, request, keys)
+        blocks = _blocks(index, keys, wanted, params)
+        found = search_all(index, blocks, ask, params, keys)
         voter = Values.of([replace(self, source=None)])
         calls = ((voter[0], haul, sizes, rules) for haul in found)
         batches = Values.apply(_vote, calls, voter, found).compute()
@@ -187,39 +187,39 @@ def _splits(keys: Array, n_folds: int) -> list[Split] | LeaveOut:
     return list(LeaveOut(units).splits()) if n_folds else LeaveOut(units)
 
 
-def _blocks(index: Sharded, keys: Values, wanted: Array, request: Request) -> Values:
+def _blocks(index: Sharded, keys: Values, wanted: Array, params: SearchParams) -> Values:
     """Return blocks of the rows with these numbers, each with their keys."""
     parts = np.split(wanted, wanted.searchsorted(index.firsts[1:]))
     calls = (
-        (request, shard, its_keys, numbers[span] - first)
+        (params, shard, its_keys, numbers[span] - first)
         for shard, its_keys, first, numbers in zip(
             index.shards, keys, index.firsts, parts, strict=True
         )
-        for span in spans(len(numbers), block_size(request))
+        for span in spans(len(numbers), block_size(params))
     )
     return Values.apply(_take_block, calls, index.shards, keys)
 
 
 def _take_block(
-    request: Request, shard: Fitted, keys: Array, places: Array
+    params: SearchParams, shard: Fitted, keys: Array, places: Array
 ) -> tuple[QueryBlock, Array]:
-    return QueryBlock(shard.index.rows[places], request), keys[places]
+    return QueryBlock(shard.index.rows[places], params), keys[places]
 
 
 def _search_apart(held: tuple[QueryBlock, Array], shard: Fitted, first: int, keys: Array) -> Haul:
     """Search a shard for the rows with another key than each query's."""
-    (rows, request), own_keys = held
+    (rows, params), own_keys = held
     spare = int(np.unique(keys[np.isin(keys, own_keys)], return_counts=True)[1].max(initial=0))
-    haul = poll_shard(QueryBlock(rows, request._replace(k=request.k + spare)), shard, first)
-    return haul.kept(keys[haul.found.rows - first] != own_keys[haul.found.owners])
+    haul = poll_shard(QueryBlock(rows, replace(params, k=params.k + spare)), shard, first)
+    return haul.kept(keys[haul.found.indices - first] != own_keys[haul.found.owners])
 
 
 def _search_outside(
     n_folds: int, fold: int, held: tuple[QueryBlock, Array], shard: Fitted, first: int, keys: Array
 ) -> Haul:
     """Search a shard for the rows outside a fold."""
-    (rows, request), hidden = held[0], folds_of(keys, n_folds) == fold
-    return poll_shard(QueryBlock(rows, request), shard, first, hidden)
+    (rows, params), hidden = held[0], folds_of(keys, n_folds) == fold
+    return poll_shard(QueryBlock(rows, params), shard, first, hidden)
 
 
 def _count_classes(n_folds: int, fold: int, shard: Fitted, keys: Array) -> Array:
@@ -228,5 +228,5 @@ def _count_classes(n_folds: int, fold: int, shard: Fitted, keys: Array) -> Array
 
 
 def _vote(sweep: GridSweep, haul: Haul, sizes: Array | None, rules: list[Any]) -> list[Array]:
-    found = haul.found._replace(rows=np.arange(len(haul.found.rows)))
+    found = haul.found._replace(indices=np.arange(len(haul.found.indices)))
     return sweep._votes(found, haul.ledger[0], sizes, rules)

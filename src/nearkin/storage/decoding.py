@@ -4,7 +4,6 @@ From a file's tree and arrays to a model, trusting nothing that the file says.
 """
 
 import contextlib
-import dataclasses
 import inspect
 import os
 from collections.abc import Callable, Iterator
@@ -19,13 +18,14 @@ from nearkin._runtime.memory import Array
 from nearkin.data.arrays import check_finite
 from nearkin.estimators.trees import BallTree, KDTree
 from nearkin.index.base import Index
-from nearkin.index.factory import Recipe
+from nearkin.index.factory import IndexConfig
 from nearkin.metrics.base import Metric
 from nearkin.metrics.supplied import Precomputed
 from nearkin.storage import container
 from nearkin.storage.container import ModelFileError
 from nearkin.storage.encoding import LAYOUT, SCALARS
 from nearkin.storage.schema import (
+    RECORDS,
     UnknownNameError,
     check_field,
     enum_member,
@@ -86,14 +86,19 @@ class ModelDecoder:
     def _record(self, name: str, nodes: dict[str, Any]) -> Any:
         """A field added since the file was written takes its default, except in a cache."""
         kind = record_named(name)
-        names = {field.name for field in dataclasses.fields(kind)}
+        attributes = RECORDS[name].attributes
+        names = attributes.keys()
         if unknown := nodes.keys() - names:
             raise UnknownNameError(f"a field of {name} called {min(unknown)!r}")
         if issubclass(kind, Index) and not self._open_caches:
             raise ValueError(f"{name} is not laid out as an index")
-        if self._open_caches and nodes.keys() != names and not issubclass(kind, Metric | Recipe):
+        if (
+            self._open_caches
+            and nodes.keys() != names
+            and not issubclass(kind, Metric | IndexConfig)
+        ):
             raise ValueError(f"{name} has other fields now")
-        values = {key: self.decode(node) for key, node in nodes.items()}
+        values = {attributes[key]: self.decode(node) for key, node in nodes.items()}
         for key, value in values.items():
             check_field(kind, key, value)
         record = kind(**values)
@@ -101,11 +106,11 @@ class ModelDecoder:
         return record
 
     def _index(self, node: dict[str, Any]) -> Index:
-        rows, metric, recipe = self._each([node["rows"], node["metric"], node["recipe"]])
-        if not (isinstance(metric, Metric) and isinstance(recipe, Recipe)):
+        rows, metric, config = self._each([node["rows"], node["metric"], node["recipe"]])
+        if not (isinstance(metric, Metric) and isinstance(config, IndexConfig)):
             raise ValueError("an index lacks its metric or its settings")
         _check_rows(rows, metric)
-        return self._cached(node) or self._rebuilt(rows, metric, recipe)
+        return self._cached(node) or self._rebuilt(rows, metric, config)
 
     def _cached(self, node: dict[str, Any]) -> Index | None:
         """Return the index as it was built, or None if this version lays it out differently."""
@@ -123,14 +128,14 @@ class ModelDecoder:
             self._open_caches -= 1
         return index if isinstance(index, Index) else None
 
-    def _rebuilt(self, rows: Rows, metric: Metric, recipe: Recipe) -> Index:
+    def _rebuilt(self, rows: Rows, metric: Metric, config: IndexConfig) -> Index:
         dense = isinstance(rows, np.ndarray)
         self._bytes_to_rebuild -= rows.nbytes if dense else rows.data.nbytes + rows.indptr.nbytes
         if self._bytes_to_rebuild < 0:
             raise ValueError("it holds more indexes than its size allows")
         check_finite(rows, metric.allows_nan)
         metric.check(rows)
-        index = recipe.build(rows, metric)
+        index = config.build(rows, metric)
         index.verify()  # The rows may be of a kind that the metric does not take.
         return index
 

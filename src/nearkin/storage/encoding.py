@@ -6,7 +6,6 @@ Each is taken apart into simpler values, and put together again by its own const
 """
 
 import contextlib
-import dataclasses
 import datetime
 import decimal
 import enum
@@ -27,12 +26,12 @@ from nearkin.estimators.parameters import UNSAVED
 from nearkin.estimators.trees import BallTree, KDTree
 from nearkin.estimators.updates import Compacting
 from nearkin.index.base import Index
-from nearkin.index.delta import recipe_of
+from nearkin.index.delta import config_of
 from nearkin.index.exact import Deferred
 from nearkin.index.sharded import Sharded
 from nearkin.metrics.supplied import Function
 from nearkin.storage.container import is_portable
-from nearkin.storage.schema import check_field, enum_member, model_name, record_name
+from nearkin.storage.schema import RECORDS, check_field, enum_member, model_name, record_name
 
 # Raise this when the arrays of any index change their meaning. Files that hold another layout
 # then have their indexes rebuilt from the rows.
@@ -197,15 +196,15 @@ class ModelEncoder:
         kind, fields = type(record.intact()), {}
         if (name := record_name(kind)) is None:
             raise _refusal(record.function if isinstance(record, Function) else record, where)
-        for field in dataclasses.fields(record):
-            value = getattr(record, field.name)
-            fields[field.name] = self.encode(value, f"{where}.{field.name}")
-            check_field(kind, field.name, value)  # Else the file would be refused when loaded.
+        for key, attribute in RECORDS[name].attributes.items():
+            value = getattr(record, attribute)
+            fields[key] = self.encode(value, f"{where}.{attribute}")
+            check_field(kind, attribute, value)  # Else the file would be refused when loaded.
         return {"record": [name, fields]}
 
     def _index(self, index: Index, where: str) -> dict[str, Any]:
         """Hold all that builds the index again, and what was built as a cache."""
-        node: dict[str, Any] = {"recipe": self.encode(recipe_of(index), where)}
+        node: dict[str, Any] = {"recipe": self.encode(config_of(index), where)}
         if isinstance(index, Deferred):
             index = index.lasting()
         node["rows"] = self.encode(index.rows, where)

@@ -7,6 +7,7 @@ import numpy as np
 
 from nearkin._runtime.memory import Array, frozen
 from nearkin.storage.container import Contents
+from nearkin.storage.schema import PARTS
 
 # The fields that hold a value for each row, by record.
 _BY_ROW = {
@@ -20,7 +21,22 @@ _BY_ROW = {
 
 def upgrade(contents: Contents) -> None:
     """Change a file's contents, in place, to what this version would have written."""
-    for name, fields in _records(contents.header["model"]):
+    _from_format_1(contents)
+    for record in _record_nodes([contents.header.get(key) for key in ("model", "shard")]):
+        for part in PARTS:
+            record[0] = part.from_format_2(record[0], record[1], contents.arrays) or record[0]
+
+
+def _record_nodes(node: Any) -> Iterator[list[Any]]:
+    """Yield each record's [name, fields], the inner ones first."""
+    for child in node.values() if isinstance(node, dict) else node if type(node) is list else ():
+        yield from _record_nodes(child)
+    if isinstance(node, dict) and "record" in node:
+        yield node["record"]
+
+
+def _from_format_1(contents: Contents) -> None:
+    for name, fields in _records(contents.header.get("model")):
         if name == "Fitted":
             _close_up(name, fields, fields.get("index", {}), contents.arrays)
         elif name == "Blend":

@@ -19,73 +19,18 @@ from typing import Any
 import numpy as np
 
 import nearkin
+from nearkin.storage import (
+    records_auto,
+    records_data,
+    records_engine,
+    records_estimators,
+    records_tasks,
+)
 
-RECORDS = {
-    # Metrics
-    "Boolean": "metrics.columnwise.Boolean",
-    "BrayCurtis": "metrics.columnwise.BrayCurtis",
-    "Canberra": "metrics.columnwise.Canberra",
-    "Cosine": "metrics.angular.Cosine",
-    "Gower": "metrics.columnwise.Gower",
-    "Hamming": "metrics.columnwise.Hamming",
-    "Haversine": "metrics.angular.Haversine",
-    "Mahalanobis": "metrics.minkowski.Mahalanobis",
-    "MarkedGaps": "metrics.columnwise.MarkedGaps",
-    "Minkowski": "metrics.minkowski.Minkowski",
-    "NanEuclidean": "metrics.columnwise.NanEuclidean",
-    "Precomputed": "metrics.supplied.Precomputed",
-    "SquaredEuclidean": "metrics.minkowski.SquaredEuclidean",
-    "WeightedCorrelation": "metrics.angular.WeightedCorrelation",
-    "WeightedCounts": "metrics.columnwise.WeightedCounts",
-    # Indexes
-    "Recipe": "index.factory.Recipe",
-    "BallTree": "index.tree.BallTree",
-    "BoxTree": "index.tree.BoxTree",
-    "Inverted": "index.sparse.Inverted",
-    "Lookup": "index.precomputed.Lookup",
-    "Outline": "index.sharded.Outline",
-    "Repeats": "index.deduplicated.Repeats",
-    "Scan": "index.flat.Scan",
-    "Aim": "index.calibration.Aim",
-    "Calibrated": "index.calibration.Calibrated",
-    "Graph": "index.graph.Graph",
-    "InvertedFile": "index.ivf.InvertedFile",
-    "Hashing": "index.lsh.Hashing",
-    "LikelyBytes": "index.approximate.LikelyBytes",
-    "RowBytes": "index.approximate.RowBytes",
-    "Bits": "index.quantizers.Bits",
-    "Doubles": "index.quantizers.Doubles",
-    "GridBytes": "index.quantizers.GridBytes",
-    "ScaledBytes": "index.quantizers.ScaledBytes",
-    "Singles": "index.quantizers.Singles",
-    # Estimators
-    "CategoryCodes": "data.frames.CategoryCodes",
-    "Fitted": "estimators.state.Fitted",
-    "Labels": "data.targets.Labels",
-    "Numbering": "estimators.state.Numbering",
-    "Numbers": "data.targets.Numbers",
-    # Tuning
-    "Blend": "auto.ensemble.Blend",
-    "Choices": "auto.ensemble.Choices",
-    "Encoder": "auto.encoders.Encoder",
-    "Flags": "auto.encoders.Flags",
-    "Measures": "auto.encoders.Measures",
-    "Panel": "auto.ensemble.Panel",
-    "Space": "auto.embedding.Space",
-    "Table": "data.table.Table",
-    "Thinning": "auto.ensemble.Thinning",
-    "Tuned": "model_selection.cv.Tuned",
-    "Vote": "auto.predictors.Vote",
-    # Tasks
-    "Densities": "tasks.outliers.Densities",
-    "Donated": "tasks.imputer.Donated",
-    "Oddness": "tasks.outliers.Oddness",
-    "Ratings": "tasks.ratings.Ratings",
-    "Resampling": "tasks.resampling.Resampling",
-    "Tastes": "tasks.recommender.Tastes",
-}
+PARTS = records_engine, records_data, records_estimators, records_auto, records_tasks
+RECORDS = {name: each for part in PARTS for name, each in part.RECORDS.items()}
 _PUBLIC = frozenset(vars(nearkin)["__all__"])
-_KEYS = {f"nearkin.{place}": name for name, place in RECORDS.items()}
+_KEYS = {f"nearkin.{each.path}": name for name, each in RECORDS.items()}
 # What may stand for a plain type, besides itself.
 _ALIKE: dict[Any, Any] = {bool: bool | np.bool_, int: numbers.Integral, float: numbers.Real}
 
@@ -101,7 +46,7 @@ def record_name(kind: type) -> str | None:
 def record_named(name: str) -> Any:
     if name not in RECORDS:
         raise UnknownNameError(f"a record called {name!r}")
-    module, _, attribute = RECORDS[name].rpartition(".")
+    module, _, attribute = RECORDS[name].path.rpartition(".")
     return getattr(importlib.import_module(f"nearkin.{module}"), attribute)
 
 

@@ -7,7 +7,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin._compile.decorators import kernel
 from nearkin._core.identical import distinct_rows
 from nearkin._core.neighbors import Neighbors, empty_neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, excluding
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import Record, expect
 from nearkin._runtime.threads import spans
@@ -93,13 +93,15 @@ class Donors:
         """
         depth = 2 * self.k + 6
         while len(cells.queries) and self._sharing_pays(cells, depth):
-            cells = yield from self._offer(queries, cells, Request(min(depth, len(self.values))))
+            cells = yield from self._offer(
+                queries, cells, SearchParams(k=min(depth, len(self.values)))
+            )
             depth *= 4
         for column in np.unique(cells.columns):
             lacking = np.isnan(self.values[:, column])
             if count := min(self.k, int(np.count_nonzero(~lacking))):
-                request = Request(count, hidden=lacking)
-                yield from self._offer(queries, cells.take(cells.columns == column), request)
+                params = SearchParams(k=count, selector=excluding(lacking))
+                yield from self._offer(queries, cells.take(cells.columns == column), params)
 
     def _sharing_pays(self, cells: Cells, depth: int) -> bool:
         n_queries, n_columns = (np.count_nonzero(np.bincount(places)) for places in cells)
@@ -109,14 +111,14 @@ class Donors:
         return bool(together < apart + (n_columns - 1) * _NANOSECONDS_A_SEARCH)
 
     def _offer(
-        self, queries: Array, cells: Cells, request: Request
+        self, queries: Array, cells: Cells, params: SearchParams
     ) -> Generator[tuple[Cells, Neighbors], None, Cells]:
         """Yield the cells that one search settles, with their donors, and return the others."""
         asking, places = np.unique(cells.queries, return_inverse=True)
-        is_final = request.hidden is not None or request.k == len(self.values)
-        request = request._replace(whole_ties=self.share_ties)
+        is_final = not params.selector.selects_all or params.k == len(self.values)
+        params = replace(params, include_ties=self.share_ties)
         short, first = np.empty(len(places), np.bool_), 0
-        for found in self.index.batches(queries[asking], request, self.n_jobs):
+        for found in self.index.batches(queries[asking], params, self.n_jobs):
             span = slice(*places.searchsorted([first, first + found.n_queries]))
             batch = Cells(places[span] - first, np.ascontiguousarray(cells.columns[span]))
             donors = self._among(found, batch)
@@ -135,8 +137,8 @@ class Donors:
         return donors
 
     def _combine(self, columns: Array, donors: Neighbors) -> Array:
-        offers = self.values[donors.rows, columns[donors.owners]].astype(np.float64)
-        donors = donors._replace(rows=np.arange(len(offers)))  # Each now points at its offer.
+        offers = self.values[donors.indices, columns[donors.owners]].astype(np.float64)
+        donors = donors._replace(indices=np.arange(len(offers)))  # Each now points at its offer.
         places = portions(donors, self.k, None, self.share_ties)
         ballot = weigh(donors, places, self.weighting, ragged=False)
         means = _averaged(lambda some: weighted_means(ballot, frozen(some[:, None]))[:, 0], offers)
@@ -170,7 +172,7 @@ def _averaged(means_of: Callable[[Array], Array], values: Array) -> Array:
 
 
 def _without_empty_lists(found: Neighbors) -> Neighbors:
-    return found._replace(starts=found.starts[np.append(True, found.counts > 0)])
+    return found._replace(indptr=found.indptr[np.append(True, found.counts > 0)])
 
 
 @kernel
@@ -179,21 +181,21 @@ def _pick(
     cells: Cells,
     values: Array,
     k: int,
-    whole_ties: bool,
+    include_ties: bool,
     counts: Array,
     donors: Neighbors,
 ) -> None:
     """Count, and write to `donors` if it has room, the first k neighbours that can fill a cell."""
     for cell in range(len(counts)):
         query, count, reached = cells.queries[cell], 0, 0.0
-        for entry in range(found.starts[query], found.starts[query + 1]):
-            row, distance = found.rows[entry], found.distances[entry]
-            if distance == math.inf or (count >= k and not (whole_ties and distance == reached)):
+        for entry in range(found.indptr[query], found.indptr[query + 1]):
+            row, distance = found.indices[entry], found.distances[entry]
+            if distance == math.inf or (count >= k and not (include_ties and distance == reached)):
                 break
             if not math.isnan(values[row, cells.columns[cell]]):
-                if len(donors.rows):
-                    at = donors.starts[cell] + count
-                    donors.rows[at], donors.distances[at] = row, distance
+                if len(donors.indices):
+                    at = donors.indptr[cell] + count
+                    donors.indices[at], donors.distances[at] = row, distance
                 count, reached = count + 1, distance
         counts[cell] = count
 

@@ -19,10 +19,10 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin._compile.decorators import kernel
-from nearkin._compile.simd import larger
+from nearkin._compile.simd import maximum
 from nearkin._core.identical import distinct_rows
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import Record, cached_property, expect
@@ -84,7 +84,7 @@ def _average(values: Array, rows: Array, floors: Array, means: Array) -> None:
         total = 0.0
         for place in range(rows.shape[1]):
             value = values[rows[query, place]]
-            total += larger(value, floors[query, place]) if len(floors) else value
+            total += maximum(value, floors[query, place]) if len(floors) else value
         means[query] = total / rows.shape[1]
 
 
@@ -107,7 +107,7 @@ def _radii_past_copies(
     radii, waiting, depth = np.empty(len(leaders)), np.arange(len(leaders)), k
     while len(waiting):
         depth = min(4 * depth, most)
-        batches = index.batches(index.rows[leaders[waiting]], Request(depth), n_jobs)
+        batches = index.batches(index.rows[leaders[waiting]], SearchParams(k=depth), n_jobs)
         counts, reached = np.hstack([_differing(found, k, blur) for found in batches])
         # With too few, shrink in proportion: one row that differs from all the rest is odd.
         radii[waiting] = reached * counts / k
@@ -119,7 +119,7 @@ def _differing(found: Neighbors, k: int, blur: float) -> Array:
     """Return how many neighbours, up to k, differ from each query, and how far the last is."""
     copies = totals(found, found.distances <= blur).astype(np.int64)
     counts = np.minimum(totals(found, found.distances < np.inf).astype(np.int64) - copies, k)
-    return np.array([counts, found.distances[found.starts[:-1] + copies + counts - 1]])
+    return np.array([counts, found.distances[found.indptr[:-1] + copies + counts - 1]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,7 +249,7 @@ class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
                 f"training rows, and its score needs {k}: it shares no filled column with the "
                 "rest, or its distances overflow. Fill or drop that row."
             )
-        return distances, found.rows.reshape(-1, k)
+        return distances, found.indices.reshape(-1, k)
 
     @property
     def offset_(self) -> float:

@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from nearkin._core.neighbors import starts_of
+from nearkin._core.neighbors import indptr_of
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, cached_property
 from nearkin.data.frames import column_names, columns_of
@@ -259,8 +259,8 @@ class Ratings(Record):
     def likes(self) -> Any:
         """A CSR matrix with a 1 for each like. Meeting an item without rating it is one."""
         liked = ~(self.table.data < self.min_rating)
-        starts = starts_of(liked)[self.table.indptr]
-        cells = np.ones(starts[-1]), self.table.indices[liked], starts
+        indptr = indptr_of(liked)[self.table.indptr]
+        cells = np.ones(indptr[-1]), self.table.indices[liked], indptr
         return scipy.sparse.csr_array(cells, self.table.shape)
 
     def user_numbers(self, ids: Array) -> Array:

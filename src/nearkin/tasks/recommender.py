@@ -17,9 +17,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._compile.decorators import inline, kernel
-from nearkin._compile.simd import larger, natural
+from nearkin._compile.simd import maximum, nonnegative
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, check_fits, frozen
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
@@ -52,8 +52,10 @@ def nearest_by_likes(likes: Any, k: int, n_jobs: int | None) -> tuple[Array, Arr
     if k:
         rows = likes[leaders]
         index = build_index(rows, Cosine(rows.shape[1]), "auto", k, n_jobs)
-        found = index.search(rows, Request(k, own_rows=np.arange(len(leaders))), n_jobs)
-        nearest, cosines = found.rows.reshape(-1, k), 1 - found.distances.reshape(-1, k)
+        found = index.search(
+            rows, SearchParams(k=k, selector=leave_one_out(np.arange(len(leaders)))), n_jobs
+        )
+        nearest, cosines = found.indices.reshape(-1, k), 1 - found.distances.reshape(-1, k)
         lengths = np.sqrt(np.diff(rows.indptr))
         shared = np.rint(cosines * lengths[:, None] * lengths[nearest])
         neighbors[:-1], weights[:-1] = leaders[nearest], cosines * trust(shared)
@@ -82,14 +84,14 @@ def _distinct_rows(likes: Any) -> tuple[Array, Array]:
 class Links(NamedTuple):
     """A CSR matrix, in the one set of types that the kernel is compiled for."""
 
-    starts: Array
+    indptr: Array
     places: Array
     weights: Array
 
     @classmethod
     def of(cls, matrix: Any) -> "Links":
-        starts, places = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
-        return cls(frozen(starts), frozen(places), frozen(matrix.data))
+        indptr, places = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+        return cls(frozen(indptr), frozen(places), frozen(matrix.data))
 
 
 class Paths(NamedTuple):
@@ -140,8 +142,10 @@ def suggest(paths: Paths, users: Array, n: int, n_jobs: int | None) -> Suggestio
         totals, strongest = np.zeros((2, paths.n_items))
         tally = _Tally(totals, strongest, np.empty(paths.n_items, np.int64))
         size = _offer(paths, users[askers], n, tally, offers)
-        best = select(Neighbors(offers.starts, *(each[:size] for each in offers[1:])), Request(n))
-        items, vias = np.divmod(best.rows, 1 << 32)
+        best = select(
+            Neighbors(offers.indptr, *(each[:size] for each in offers[1:])), SearchParams(k=n)
+        )
+        items, vias = np.divmod(best.indices, 1 << 32)
         parts[number] = askers[best.owners], items, np.abs(best.distances), vias - 1
 
     work = int(ends[-1]) * _NANOSECONDS_A_CANDIDATE if len(users) else 0
@@ -151,7 +155,7 @@ def suggest(paths: Paths, users: Array, n: int, n_jobs: int | None) -> Suggestio
 
 @inline
 def _span(links: Links, row: int) -> range:
-    return range(links.starts[row], links.starts[row + 1]) if row >= 0 else range(0)
+    return range(links.indptr[row], links.indptr[row + 1]) if row >= 0 else range(0)
 
 
 @kernel
@@ -160,7 +164,7 @@ def _count_paths(paths: Paths, users: Array, counts: Array) -> None:
         counts[asker] = 0
         for step in _span(paths.first, users[asker]):
             via = paths.first.places[step]
-            counts[asker] += paths.second.starts[via + 1] - paths.second.starts[via]
+            counts[asker] += paths.second.indptr[via + 1] - paths.second.indptr[via]
 
 
 @kernel
@@ -169,25 +173,25 @@ def _offer(paths: Paths, users: Array, n: int, tally: _Tally, offers: Neighbors)
     size = 0
     for asker in range(len(users)):
         user, first = users[asker], size
-        offers.starts[asker] = first
+        offers.indptr[asker] = first
         for entry in _span(paths.seen, user):
             tally.totals[paths.seen.places[entry]] = math.inf  # Reached already, so never listed.
-        size = _follow(paths, user, tally, offers.rows, size)
+        size = _follow(paths, user, tally, offers.indices, size)
         for item in range(paths.n_items):
             if size - first >= n:
                 break
             if tally.totals[item] == 0:
-                offers.rows[size], tally.vias[item], size = item, -1, size + 1
-        floor = _floor(tally.totals, offers.rows[first:size], n)
-        reached, size = offers.rows[first:size], first
+                offers.indices[size], tally.vias[item], size = item, -1, size + 1
+        floor = _floor(tally.totals, offers.indices[first:size], n)
+        reached, size = offers.indices[first:size], first
         for item in reached:
             if tally.totals[item] >= floor:
-                offers.rows[size] = (item << 32) + tally.vias[item] + 1
+                offers.indices[size] = (item << 32) + tally.vias[item] + 1
                 offers.distances[size], size = -tally.totals[item], size + 1
             tally.totals[item] = tally.strongest[item] = 0
         for entry in _span(paths.seen, user):
             tally.totals[paths.seen.places[entry]] = tally.strongest[paths.seen.places[entry]] = 0
-    offers.starts[-1] = size
+    offers.indptr[-1] = size
     return size
 
 
@@ -197,14 +201,14 @@ def _follow(paths: Paths, user: int, tally: _Tally, reached: Array, size: int) -
     for step in _span(paths.first, user):
         via, weight = paths.first.places[step], paths.first.weights[step]
         for link in _span(paths.second, via):
-            item = paths.second.places[natural(link)]
-            gain = weight * paths.second.weights[natural(link)]
+            item = paths.second.places[nonnegative(link)]
+            gain = weight * paths.second.weights[nonnegative(link)]
             total, strongest, former = tally.totals[item], tally.strongest[item], tally.vias[item]
             # Neither test can be predicted, so both are written not to branch.
-            reached[natural(size)] = item
+            reached[nonnegative(size)] = item
             size += total == 0
             tally.totals[item] = total + gain
-            tally.strongest[item] = larger(gain, strongest)
+            tally.strongest[item] = maximum(gain, strongest)
             tally.vias[item] = former + (via - former) * (gain > strongest)
     return size
 
@@ -415,7 +419,7 @@ class KNNRecommender(BaseEstimator):
         rows, similarities = own[:0], np.empty(0)
         if k and index.rows[own].nnz:
             _, rows, distances = index.search(
-                index.rows[own], Request(k, own_rows=own), self.n_jobs
+                index.rows[own], SearchParams(k=k, selector=leave_one_out(own)), self.n_jobs
             )
             rows, similarities = rows[distances < 1], 1 - distances[distances < 1]
         return _frame(item=tastes.ratings.items[rows], similarity=similarities)

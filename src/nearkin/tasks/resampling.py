@@ -20,7 +20,7 @@ from sklearn.utils import _safe_indexing
 
 from nearkin._compile.decorators import kernel
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import Request
+from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array, check_fits, frozen
 from nearkin._runtime.record import Record
@@ -252,13 +252,15 @@ class Specimens:
         if not is_search:
             queries = rows if len(own_rows) == rows.shape[0] else rows[own_rows]
             index = build_index(rows, self.metric, "auto", k, self.n_jobs, len(own_rows))
-            found = index.search(queries, Request(k, own_rows=own_rows), self.n_jobs)
+            found = index.search(
+                queries, SearchParams(k=k, selector=leave_one_out(own_rows)), self.n_jobs
+            )
         elif self.metric.allows_nan:
             raise ValueError(f"{name} must be a number where X holds more than numbers.")
         else:
             distances, nearest = (t[own_rows] for t in clone(setting).fit(rows).kneighbors(None, k))
             found = Neighbors(k * np.arange(len(of) + 1), nearest.ravel(), distances.ravel())
-        return found if among is None else found._replace(rows=among[found.rows])
+        return found if among is None else found._replace(indices=among[found.indices])
 
     def with_blends(self, parents: Parents) -> Any:
         """Return X followed by new rows, in which all but numbers come from the nearer parent."""

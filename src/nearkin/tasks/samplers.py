@@ -170,16 +170,18 @@ class SMOTE(Sampler):
         return resampled
 
     def _pair(self, specimens: Specimens, codes: Array, rare: Group) -> Parents:
-        starts = partners = rare.members
-        if len(starts) > 1:
-            starts = self._on_border(specimens, codes, rare) if self.borderline else starts
-            partners = specimens.neighbors("k_neighbors", self.k_neighbors, starts, partners).rows
+        indptr = partners = rare.members
+        if len(indptr) > 1:
+            indptr = self._on_border(specimens, codes, rare) if self.borderline else indptr
+            partners = specimens.neighbors(
+                "k_neighbors", self.k_neighbors, indptr, partners
+            ).indices
         else:
             _warn(f"Class {rare.label!r} has one row, and SMOTE needs two: it is only copied.")
-        k = len(partners) // len(starts)
+        k = len(partners) // len(indptr)
         random = _random(self.random_state)
         picks = random.randint(len(partners), size=rare.quota)
-        return Parents(starts[picks // k], partners[picks], random.random_sample(rare.quota))
+        return Parents(indptr[picks // k], partners[picks], random.random_sample(rare.quota))
 
     def _on_border(self, specimens: Specimens, codes: Array, rare: Group) -> Array:
         found = specimens.neighbors("m_neighbors", self.m_neighbors, rare.members)
@@ -269,7 +271,7 @@ class NeighborhoodCleaner(Sampler):
         found = specimens.neighbors("n_neighbors", self.n_neighbors, everyone)
         if self.kind_sel == "all":
             return _strangers(found, codes, everyone) > 0
-        votes = np.ones(len(found.rows))
+        votes = np.ones(len(found.indices))
         electorate = Electorate(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
         return winners(Ballot(found, votes, votes), electorate) != codes
 
@@ -286,13 +288,13 @@ def _random(seed: Any) -> Any:
 
 def _strangers(found: Neighbors, codes: Array, rows: Array) -> Array:
     """Return how many of each row's neighbours are in another class."""
-    return (codes[found.rows].reshape(len(rows), -1) != codes[rows, None]).sum(axis=1)
+    return (codes[found.indices].reshape(len(rows), -1) != codes[rows, None]).sum(axis=1)
 
 
 def _linked(specimens: Specimens, codes: Array) -> Array:
     """Return whether each row is in a Tomek link."""
     everyone = np.arange(len(codes))
-    nearest = specimens.neighbors("n_neighbors", 1, everyone).rows
+    nearest = specimens.neighbors("n_neighbors", 1, everyone).indices
     return (nearest[nearest] == everyone) & (codes[nearest] != codes)
 
 

@@ -58,7 +58,7 @@ def _whole_or_masked(
 
 
 @operation(lambda array, offset, count: Vector(array.dtype, LANES))
-def load_some(emit: Emit, array: Any, offset: Any, count: Any) -> Any:
+def masked_load(emit: Emit, array: Any, offset: Any, count: Any) -> Any:
     """Read at most `count` values; the other lanes are zero."""
     builder, vector = emit.builder, emit.context.get_value_type(emit.result)
     address, slot = _address(emit, array, offset, vector), cgutils.alloca_once(builder, vector)
@@ -73,7 +73,7 @@ def load_some(emit: Emit, array: Any, offset: Any, count: Any) -> Any:
 
 
 @operation(lambda array, offset, count, vector: types.void)
-def store_some(emit: Emit, array: Any, offset: Any, count: Any, vector: Any) -> None:
+def masked_store(emit: Emit, array: Any, offset: Any, count: Any, vector: Any) -> None:
     """Write at most the first `count` lanes."""
     address = _address(emit, array, offset, vector.type)
     name = f"llvm.masked.store.{suffix(vector.type)}.p0"
@@ -137,7 +137,7 @@ def load_like(emit: Emit, array: Any, offset: Any, model: Any) -> Any:
 
 
 @operation(lambda index: types.int64)
-def natural(emit: Emit, index: Any) -> Any:
+def nonnegative(emit: Emit, index: Any) -> Any:
     """An index that is not negative. Saying so spares the test for counting from the end."""
     index = emit.cast(index, emit.types[0], types.int64)
     emit.builder.assume(emit.builder.icmp_signed(">=", index, I64(0)))

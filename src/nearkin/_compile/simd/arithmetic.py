@@ -109,14 +109,14 @@ def power(emit: Emit, a: Any, exponent: Any) -> Any:
 
 
 @operation(widest)
-def larger(emit: Emit, a: Any, b: Any) -> Any:
+def maximum(emit: Emit, a: Any, b: Any) -> Any:
     """The larger of two numbers, or `b` if either is NaN."""
     a, b = _as_result(emit, a, b)
     return emit.builder.select(_comparison(">")(emit.builder, emit.result, a, b), a, b)
 
 
 @operation(widest)
-def smaller(emit: Emit, a: Any, b: Any) -> Any:
+def minimum(emit: Emit, a: Any, b: Any) -> Any:
     """The smaller of two numbers, or `b` if either is NaN."""
     a, b = _as_result(emit, a, b)
     return emit.builder.select(_comparison("<")(emit.builder, emit.result, a, b), a, b)
@@ -128,7 +128,7 @@ def where(emit: Emit, mask: Any, a: Any, b: Any) -> Any:
 
 
 @operation(lambda model, value: model)
-def like(emit: Emit, model: Any, value: Any) -> Any:
+def broadcast(emit: Emit, model: Any, value: Any) -> Any:
     """`value` in the type and in every lane of `model`."""
     return _as_result(emit, value)[0]
 
@@ -193,7 +193,7 @@ def rough_power(a: Vec, p: float) -> Vec:
     t = (rest - 1) / (rest + 1)  # log(rest) = 2 * atanh(t), and |t| < 0.172.
     square = t * t
     log2 = exponent + t * (2 / _LN2 + square * (2 / 3 / _LN2 + square * (2 / 5 / _LN2)))
-    target = smaller(larger(log2 * p, -126), 127)
+    target = minimum(maximum(log2 * p, -126), 127)
     whole = rint(target)
     x = (target - whole) * _LN2  # |x| < 0.347.
     series = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))

@@ -73,7 +73,7 @@ def add_byte_products(emit: Emit, total: Any, unsigned: Any, signed: Any) -> Any
 
 
 @operation(widest)
-def add_byte_gaps(emit: Emit, total: Any, first: Any, second: Any) -> Any:
+def add_byte_differences(emit: Emit, total: Any, first: Any, second: Any) -> Any:
     """Add to each int64 lane the absolute differences of its eight pairs of unsigned bytes."""
     builder = emit.builder
 

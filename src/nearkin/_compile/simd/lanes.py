@@ -98,7 +98,7 @@ def shift_in(emit: Emit, before: Any, vector: Any) -> Any:
 
 
 @operation(lambda mask: types.int64)
-def bits(emit: Emit, mask: Any) -> Any:
+def movemask(emit: Emit, mask: Any) -> Any:
     """A comparison's result with one bit for each lane."""
     return emit.builder.zext(emit.builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
 
