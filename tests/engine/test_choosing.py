@@ -13,24 +13,19 @@ from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 PLANE = np.random.default_rng(0).random((50_000, 2))
 
 
-def test_the_first_batch_decides_and_a_long_use_decides_again():
+@pytest.mark.parametrize("n_queries", [1, 20, 20_000])
+def test_the_algorithm_never_changes_and_nor_do_the_answers(n_queries):
     search = NearestNeighbors().fit(PLANE)
 
-    first = search.kneighbors(PLANE[:20])
-    assert search.algorithm_ == "brute"
+    first = search.kneighbors(PLANE[:n_queries])
 
-    for _ in range(5):
-        assert_array_equal(search.kneighbors(PLANE[:20]), first)
-    assert search.algorithm_ == "kd_tree"
+    for _ in range(6):
+        assert search.algorithm_ == "kd_tree"
+        assert_array_equal(search.kneighbors(PLANE[:n_queries]), first)
 
 
-@pytest.mark.parametrize("n_queries", [0, 1, 20_000])
-def test_single_queries_and_large_batches_get_the_lasting_index(n_queries):
-    search = NearestNeighbors().fit(PLANE)
-    if n_queries:
-        search.kneighbors(PLANE[:n_queries])
-
-    assert search.algorithm_ == "kd_tree"
+def test_the_algorithm_is_known_before_any_query():
+    assert NearestNeighbors().fit(PLANE).algorithm_ == "kd_tree"
 
 
 @pytest.mark.parametrize(("factors", "algorithm"), [(2, "kd_tree"), (24, "brute")])

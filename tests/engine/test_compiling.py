@@ -87,8 +87,10 @@ def sources_of(path, every_name):
 def test_the_key_covers_every_file_that_a_kernel_takes_anything_from():
     covered = {*cache._engine_files(), PACKAGE / "wording.py"}  # Kernels have no words.
     taken = {path: sources_of(path, path in covered) for path in PACKAGE.rglob("*.py")}
+    covered.add(cache._VOTES)
 
-    assert PACKAGE / "rules/weights.py" in taken[PACKAGE / "rules/means.py"]
+    assert PACKAGE / "index/shortlist.py" in taken[PACKAGE / "index/scan.py"]
+    assert PACKAGE / "_compile/simd/__init__.py" in taken[cache._VOTES]
     assert {path: files - covered for path, files in taken.items() if files - covered} == {}
 
 
@@ -179,5 +181,5 @@ def test_the_usual_jobs_compile_each_kernel_once():
     names = subprocess.check_output([sys.executable, "-c", USUAL_JOBS], text=True).split()
 
     repeated = {name: count for name, count in collections.Counter(names).items() if count > 1}
-    assert repeated == {"nearkin.metrics.base._measure": 2}  # Three columns have their own.
+    assert repeated == {}
     assert len(names) <= 18, names

@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal, assert_equal
 
 from nearkin import NearestNeighbors
 from nearkin._core.params import SearchParams
-from nearkin.index.flat import Scan
-from nearkin.index.quantizers import GridBytes, ScaledBytes
+from nearkin.index.flat import FlatIndex
+from nearkin.index.quantizers import Int8Quantizer, Uint8Quantizer
 from nearkin.metrics.registry import make_metric
 
 pytestmark = pytest.mark.usefixtures("eager_threads")
@@ -146,7 +146,7 @@ def test_wide_rows_that_vary_in_few_directions(kind, metric):
 )
 @pytest.mark.parametrize("kind", sorted(awkward.KINDS))
 def test_wide_rows_are_measured_in_two_rounds(kind, metric, monkeypatch):
-    monkeypatch.setattr("nearkin.index.reranking._SECOND_ROUND_NANOSECONDS", 0)
+    monkeypatch.setattr("nearkin.index.planner.SECOND_ROUND_NANOSECONDS", 0)
     rows, queries = awkward.rows_and_queries(kind, 500, 13, 130)
     table = awkward.checked_table(queries, rows, metric)
     index = awkward.index_of(rows, metric, "brute")
@@ -210,7 +210,7 @@ def test_rows_so_wide_that_sums_of_bytes_could_overflow(metric, width):
 
 @pytest.mark.parametrize(
     ("metric", "kind", "low", "high"),
-    [("euclidean", ScaledBytes, -3, 4), ("manhattan", GridBytes, 1, 250)],
+    [("euclidean", Int8Quantizer, -3, 4), ("manhattan", Uint8Quantizer, 1, 250)],
 )
 def test_a_query_that_is_rounded_straight_away_from_its_nearest_row(metric, kind, low, high):
     """The codes are then as much too far apart as the bound allows."""
@@ -219,7 +219,7 @@ def test_a_query_that_is_rounded_straight_away_from_its_nearest_row(metric, kind
     rows[:, 0] = 127  # In this frame, that makes the rows their own codes.
     queries = rows[:40] + 0.51 * rng.choice([-1, 1], (40, 400)) * (np.arange(400) > 0)
     table = awkward.checked_table(queries, rows, metric)
-    index = Scan.build(rows, kind(make_metric(metric, {}, rows), 1.0, np.zeros(400)), 1, 1)
+    index = FlatIndex.build(rows, kind(make_metric(metric, {}, rows), 1.0, np.zeros(400)), 1, 1)
 
     for params in awkward.varied_params(table, 1):
         awkward.assert_exact(index, queries, table, params)

@@ -21,7 +21,7 @@ import nearkin
 from nearkin import AutoKNNClassifier, KNeighborsClassifier
 from nearkin._runtime.record import cached_property
 from nearkin._runtime.threads import run_all, thread_count
-from nearkin.index.plan import Worksheet
+from nearkin.index.reranking import SearchPlan
 
 ROWS, QUERIES = np.split(np.random.default_rng(0).normal(size=(6000, 16)), [5000])
 AN_HOUR = 3.6e12  # Nanoseconds: enough work for any number of threads.
@@ -89,11 +89,11 @@ import numpy as np
 from llvmlite.binding import ffi
 from numba.core.compiler_lock import global_compiler_lock
 from nearkin import KNeighborsClassifier
-from nearkin.runtime import blas
+from nearkin._runtime import threads
 
 sys.setswitchinterval(1000)  # So the holder runs on only if the fork waits for it.
 random = np.random.get_bit_generator().lock
-for lock in (global_compiler_lock._lock, ffi.lib._lock._lock, blas._LOCK, random):
+for lock in (global_compiler_lock._lock, ffi.lib._lock._lock, threads._LOCK, random):
     inside, forking = threading.Event(), threading.Event()
 
     def hold():
@@ -161,7 +161,7 @@ class Slow(np.ndarray):
 metric = make_metric("mahalanobis", {}, np.eye(3))
 sys.setswitchinterval(1000)
 os.register_at_fork(before=forking.set)
-threading.Thread(target=metric.prepare, args=[np.eye(3).view(Slow)]).start()
+threading.Thread(target=metric.transform, args=[np.eye(3).view(Slow)]).start()
 inside.wait()
 if not (child := os.fork()):
     os._exit(0 if done else 1)
@@ -296,18 +296,18 @@ def test_an_error_on_any_thread_reaches_the_caller():
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
 def test_ctrl_c_stops_a_search_after_the_blocks_in_hand_and_spoils_nothing(algorithm, monkeypatch):
     model, queries = fitted(algorithm=algorithm), np.tile(QUERIES, (200, 1))
-    before, run = model.predict_proba(QUERIES), Worksheet.run
+    before, run = model.predict_proba(QUERIES), SearchPlan.run
     caller, caught, blocks = threading.current_thread(), threading.Event(), []
 
-    def interrupted(sheet):
-        blocks.append(len(sheet.queries))
+    def interrupted(plan):
+        blocks.append(len(plan.queries))
         if threading.current_thread() is caller:
             raise KeyboardInterrupt
         caught.wait()
-        return run(sheet)
+        return run(plan)
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
-        patch.setattr(Worksheet, "run", interrupted)
+        patch.setattr(SearchPlan, "run", interrupted)
         patch.setattr("nearkin._runtime.threads._pool", lambda process: pool)
         try:
             with pytest.raises(KeyboardInterrupt):

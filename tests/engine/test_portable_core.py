@@ -56,6 +56,6 @@ def test_a_graph_of_half_bytes_finds_the_nearest_rows():
     model = NearestNeighbors(algorithm="graph", recall=0.9).fit(rows)
     index = model._fitted.index
 
-    assert index.probing.coding.halved
+    assert index.approximate.quantizer.four_bit
     assert index.effort < 20
     assert model.measure_recall(queries) > 0.9

@@ -17,7 +17,7 @@ from nearkin._runtime import mapped as spilling
 from nearkin._runtime import memory
 from nearkin._runtime.mapped import is_mapped
 from nearkin._runtime.record import with_leaves
-from nearkin.index import segments as slices
+from nearkin.index import segments
 from nearkin.metrics import fitting
 
 rng = np.random.default_rng(0)
@@ -29,8 +29,8 @@ LABELS = rng.integers(3, size=len(ROWS))
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
     """Leave room for slices of 64 rows."""
-    monkeypatch.setattr(slices, "free_memory", lambda: 20_000)
-    monkeypatch.setattr(slices, "_LEAST_ROWS", 1)
+    monkeypatch.setattr(segments, "free_memory", lambda: 20_000)
+    monkeypatch.setattr(segments, "_LEAST_ROWS", 1)
     monkeypatch.setattr(spilling, "free_memory", lambda: 20_000)
     monkeypatch.setattr(spilling, "SMALL_BYTES", 1)
 
@@ -49,8 +49,8 @@ def mapped(tmp_path):
 @pytest.mark.parametrize("n_queries", [1, 40])
 def test_slices_find_the_nearest_rows_with_ties_in_order(mapped, algorithm, k, n_queries):
     model = NearestNeighbors(algorithm=algorithm).fit(mapped(ROWS))
-    assert len(model._fitted.index.parts) == 11
-    assert is_mapped(model._fitted.index.parts[-1].panels)
+    assert len(model._fitted.index.segments) == 11
+    assert is_mapped(model._fitted.index.segments[-1].panels)
     table = naive.distances(QUERIES[:n_queries], ROWS)
     distances, rows = model.kneighbors(QUERIES[:n_queries], k)
     assert_array_equal(rows, np.argsort(table, axis=1, kind="stable")[:, :k])
@@ -58,9 +58,9 @@ def test_slices_find_the_nearest_rows_with_ties_in_order(mapped, algorithm, k, n
 
 
 def test_codes_stay_in_memory_if_they_fit(mapped, monkeypatch):
-    monkeypatch.setattr(slices, "free_memory", lambda: 150_000)
+    monkeypatch.setattr(segments, "free_memory", lambda: 150_000)
     rows = mapped(np.random.default_rng(1).normal(size=(1024, 16)))
-    parts = NearestNeighbors().fit(rows)._fitted.index.parts
+    parts = NearestNeighbors().fit(rows)._fitted.index.segments
     assert all(np.shares_memory(part.rows, rows) for part in parts)
     assert not any(is_mapped(part.panels) for part in parts)
 
@@ -108,10 +108,10 @@ def test_a_metric_is_fitted_to_every_chunk(mapped, monkeypatch, metric):
 
 
 def test_approximate_slices_meet_the_recall_together(mapped, monkeypatch, tmp_path):
-    monkeypatch.setattr(slices, "free_memory", lambda: 600_000)
+    monkeypatch.setattr(segments, "free_memory", lambda: 600_000)
     rows, queries = np.split(np.random.default_rng(1).normal(size=(6300, 9)), [6000])
     model = NearestNeighbors(algorithm="ivf", recall=0.8).fit(mapped(rows))
-    assert len(model._fitted.index.parts) == 3
+    assert len(model._fitted.index.segments) == 3
     truth = naive.nearest(naive.distances(queries, rows), 5)[1]
     found = model.kneighbors(queries)[1]
     assert 0.8 <= (found[:, :, None] == truth[:, None]).sum() / truth.size < 0.99
@@ -160,7 +160,7 @@ def test_free_memory_is_within_the_limit_of_the_process(monkeypatch):
 
 def test_a_file_three_times_the_free_memory_is_held_in_half_of_that(mapped, monkeypatch):
     rows, held = mapped(np.random.default_rng(1).random((60_000, 16))), []
-    monkeypatch.setattr(slices, "free_memory", lambda: rows.nbytes // 3)
+    monkeypatch.setattr(segments, "free_memory", lambda: rows.nbytes // 3)
 
     model = NearestNeighbors().fit(rows)
 

@@ -14,8 +14,8 @@ from sklearn.base import clone
 
 import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from nearkin.index import segments as slices
-from nearkin.index.plan import Worksheet
+from nearkin.index import segments
+from nearkin.index.reranking import SearchPlan
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Windows locks a mapped file")
 
@@ -109,8 +109,8 @@ USES = {
 def test_no_use_of_a_model_reads_past_the_end_of_its_file(path, state, monkeypatch):
     monkeypatch.chdir(path.parent)
     if state == "sliced":
-        monkeypatch.setattr(slices, "free_memory", lambda: 20_000)
-        monkeypatch.setattr(slices, "_LEAST_ROWS", 1)
+        monkeypatch.setattr(segments, "free_memory", lambda: 20_000)
+        monkeypatch.setattr(segments, "_LEAST_ROWS", 1)
     model = KNeighborsClassifier().fit(mapped(path), LABELS)
     if state == "updated":
         model.partial_fit(QUERIES, LABELS[:5]).remove([3])
@@ -171,8 +171,8 @@ def test_models_that_copy_at_fit_notice_once_they_are_mapped(tmp_path):
 
 
 def test_a_change_in_the_course_of_a_search_is_noticed(path, monkeypatch):
-    model, run = NearestNeighbors().fit(mapped(path)), Worksheet.run
-    monkeypatch.setattr(Worksheet, "run", lambda sheet: (write_one_value(path), run(sheet))[1])
+    model, run = NearestNeighbors().fit(mapped(path)), SearchPlan.run
+    monkeypatch.setattr(SearchPlan, "run", lambda plan: (write_one_value(path), run(plan))[1])
 
     with changed():
         model.kneighbors(OTHERS)

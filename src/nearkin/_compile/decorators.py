@@ -10,10 +10,11 @@ import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import numba
 from llvmlite.binding import ffi
+from numba._dispatcher import compute_fingerprint
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
@@ -21,9 +22,11 @@ from nearkin._compile.cache import KernelCache
 from nearkin._runtime.forks import hold_across_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Step: TypeAlias = Callable[[], Any]  # A call, usually a kernel's, with its arguments bound.
+Arguments = ParamSpec("Arguments")
+BoundKernel: TypeAlias = Callable[[], Any]  # It reads whatever its buffers hold when it is called.
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_ENTRY_POINTS: dict[tuple[Callable[..., Any], bytes], Callable[..., Any]] = {}
 
 # A fork takes these in reverse, which is the order in which Numba does.
 hold_across_forks(ffi.lib._lock)
@@ -51,15 +54,17 @@ def _compile_aside(compile_here: Callable[[Any], Any], signature: Any) -> Any:
     return compiled.result()
 
 
-def pinned(step: Step) -> Step:
-    """Return a step that has run before, bound straight to its machine code.
+def bind(
+    compiled: Callable[Arguments, Any], *args: Arguments.args, **_: Arguments.kwargs
+) -> BoundKernel:
+    """Return a call of a kernel on these arguments, whose machine code is looked up only now.
 
     Working out the types of records takes Numba ten times as long as the call itself.
     """
-    if not (isinstance(step, functools.partial) and hasattr(step.func, "overloads")):
-        return step
-    compiled = step.func.overloads.get(tuple(map(numba.typeof, step.args)))
-    return functools.partial(compiled.entry_point, *step.args) if compiled else step
+    key = compiled, compute_fingerprint(args)
+    if key not in _ENTRY_POINTS:
+        _ENTRY_POINTS[key] = cast(Any, compiled).compile(tuple(map(numba.typeof, args)))
+    return functools.partial(_ENTRY_POINTS[key], *args)
 
 
 def inline(function: Function) -> Function:

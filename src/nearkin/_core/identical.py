@@ -76,7 +76,7 @@ def _readable(rows: Array) -> Array:
 
 @inline
 def _bits_of(value: float) -> int:
-    bits = np.float64(np.float64(value) + 0.0).view(np.int64)
+    bits = int(np.float64(np.float64(value) + 0.0).view(np.int64))
     return bits if value == value else _NAN_BITS
 
 

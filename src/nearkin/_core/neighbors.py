@@ -47,16 +47,12 @@ class Neighbors(NamedTuple):
         return self.distances[self.indptr[1:] - 1]
 
     def trimmed(self) -> "Neighbors":
-        """Return these neighbours without any spare room after the last."""
+        """Return these neighbours without the spare capacity after the last."""
         size = self.indptr[-1]
         return Neighbors(self.indptr, self.indices[:size], self.distances[:size])
 
     def copy(self) -> "Neighbors":
-        """Return a trimmed copy."""
-        indptr, rows, distances = self
-        if (size := indptr.item(-1)) < len(rows):
-            rows, distances = rows[:size], distances[:size]
-        return Neighbors(indptr.copy(), rows.copy(), distances.copy())
+        return Neighbors(self.indptr.copy(), self.indices.copy(), self.distances.copy())
 
     def kept(self, wanted: Array) -> "Neighbors":
         """Return the entries that are flagged."""
@@ -88,33 +84,33 @@ def _ranges(firsts: Array, indptr: Array) -> Array:
 
 
 def empty_neighbors(counts: Array) -> Neighbors:
-    """Return room for this many neighbours of each query."""
+    """Return buffers for this many neighbours of each query."""
     indptr = indptr_of(counts)
     shape = (indptr.item(-1),)
     return Neighbors(indptr, bulk_empty(shape, np.int64), bulk_empty(shape, np.float64))
 
 
-def map_pages(room: Neighbors, threads: int) -> None:
-    """Touch new room in order: scattered writes would map it all in one call, deaf to Ctrl-C."""
-    if len(room.indices) > _ENTRIES_A_TOUCH:
-        parts = spans(len(room.indices), _ENTRIES_A_TOUCH)
-        pages = [array[span][::512] for array in room[1:] for span in parts]
+def map_pages(buffers: Neighbors, threads: int) -> None:
+    """Touch new pages in order: scattered writes would map them all in one call, deaf to Ctrl-C."""
+    if len(buffers.indices) > _ENTRIES_A_TOUCH:
+        parts = spans(len(buffers.indices), _ENTRIES_A_TOUCH)
+        pages = [array[span][::512] for array in buffers[1:] for span in parts]
         run_all(lambda some: some.fill(0), pages, threads)
 
 
 @kernel
-def copy_into(whole: Neighbors, places: Array, piece: Neighbors) -> None:
-    """Copy each query's neighbours in `piece` to its place in the flat arrays of `whole`."""
-    for query in range(len(places)):
-        if query + _QUERIES_AHEAD < len(places):
+def copy_into(whole: Neighbors, offsets: Array, piece: Neighbors) -> None:
+    """Copy each query's neighbours in `piece` to its offset in the flat arrays of `whole`."""
+    for query in range(len(offsets)):
+        if query + _QUERIES_AHEAD < len(offsets):
             for line in (0, 8):
-                prefetch(whole.indices, places[query + _QUERIES_AHEAD] + line)
-                prefetch(whole.distances, places[query + _QUERIES_AHEAD] + line)
+                prefetch(whole.indices, offsets[query + _QUERIES_AHEAD] + line)
+                prefetch(whole.distances, offsets[query + _QUERIES_AHEAD] + line)
         first, end = piece.indptr[query], piece.indptr[query + 1]
         for at in range(first, end, LANES):
-            place, count = places[query] + at - first, end - at
-            masked_store(whole.indices, place, count, masked_load(piece.indices, at, count))
-            masked_store(whole.distances, place, count, masked_load(piece.distances, at, count))
+            target, count = offsets[query] + at - first, end - at
+            masked_store(whole.indices, target, count, masked_load(piece.indices, at, count))
+            masked_store(whole.distances, target, count, masked_load(piece.distances, at, count))
 
 
 def assemble(n_queries: int, pieces: Sequence[tuple[Array, Neighbors]]) -> Neighbors:

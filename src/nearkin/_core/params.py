@@ -37,7 +37,8 @@ class Selector(NamedTuple):
         """The most rows that one query leaves out, besides the excluded."""
         if not (len(self.query_groups) and len(self.row_groups)):
             return min(len(self.query_groups), 1)
-        return int(np.bincount(self.row_groups).max())
+        sizes = np.bincount(self.row_groups, minlength=self.query_groups.max() + 1)
+        return int(sizes[self.query_groups[self.query_groups >= 0]].max(initial=0))
 
     def excluding(self, flags: Array | None) -> "Selector":
         """Return a selector that also leaves out the flagged rows, for every query."""
@@ -98,7 +99,7 @@ def group_of_row(selector: Selector, row: int) -> int:
     """Return a row's group, or -1 if it is excluded."""
     if len(selector.excluded) and selector.excluded[nonnegative(row)]:
         return -1
-    return selector.row_groups[nonnegative(row)] if len(selector.row_groups) else np.int64(row)
+    return selector.row_groups[nonnegative(row)] if len(selector.row_groups) else int(np.int64(row))
 
 
 @inline

@@ -1,13 +1,12 @@
 """Choosing, from rows with their exact distances, those that a search asks for."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from nearkin._compile.decorators import Step, inline, kernel
+from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
 from nearkin._compile.simd import (
     LANES,
     broadcast,
@@ -27,6 +26,7 @@ from nearkin._runtime.memory import Array, frozen
 _ORDER, _ENDS, _NUMBERS, _KEYS, _ROWS, SCRATCH_ROWS = range(6)
 _FEW_ENTRIES = 40  # Up to this many, comparing all with all is the fastest sort.
 _FEW_OF_MANY = 8
+_SHIFTS_A_SORTED_ENTRY = 32  # Sorting an entry takes about as long as shifting this many.
 _LARGEST_RANKED = 512  # Ranking a bucket takes time in proportion to the square of its size.
 
 
@@ -65,11 +65,11 @@ def sort_entries(entries: Entries, k: int, with_ties: bool, scratch: Array) -> i
 
 @inline
 def _rank(entries: Entries, order: Array, mind_ties: bool) -> bool:
-    """Place each entry by how many precede it, and return whether no two took one place."""
+    """Place each entry by how many precede it, and return whether no two took one slot."""
     taken = 0
     for entry in range(entries.size):
-        place = _count_before(entries, entry, 0, entries.size, mind_ties)
-        order[nonnegative(place)], taken = entry, taken | 1 << place
+        slot = _count_before(entries, entry, 0, entries.size, mind_ties)
+        order[nonnegative(slot)], taken = entry, taken | 1 << slot
     return taken == (1 << entries.size) - 1
 
 
@@ -105,11 +105,11 @@ def _is_sorted(entries: Entries) -> bool:
 def _least(entries: Entries, k: int, order: Array) -> int:
     """List the first k by insertion, which passes quickly over a crowd of ties."""
     for entry in range(entries.size):
-        place = entry if entry < k else k
-        while place and _precedes(entries, entry, order[place - 1]):
-            order[place] = order[place - 1]
-            place -= 1
-        order[place] = entry
+        slot = entry if entry < k else k
+        while slot and _precedes(entries, entry, order[slot - 1]):
+            order[slot] = order[slot - 1]
+            slot -= 1
+        order[slot] = entry
     return k
 
 
@@ -122,26 +122,24 @@ def _bucket_sort(entries: Entries, k: int, scratch: Array) -> int:
     needed, largest = _find_starts(entries, buckets, k, ends[1:])
     for entry in range(entries.size):
         end = 1 + _bucket(buckets, entries.keys[entry])
-        place, ends[end] = nonnegative(ends[end]), ends[end] + 1
-        dealt.keys[place], dealt.rows[place] = entries.keys[entry], entries.rows[entry]
-        order[place] = numbers[place] = entry
+        slot, ends[end] = nonnegative(ends[end]), ends[end] + 1
+        dealt.keys[slot], dealt.rows[slot] = entries.keys[entry], entries.rows[entry]
+        order[slot] = numbers[slot] = entry
     if largest > _LARGEST_RANKED:
         _shell_sort(entries, order[:needed], largest)
         return needed
     ends[0] = 0
-    for place in range(needed):
-        bucket = _bucket(buckets, dealt.keys[place])
-        before = _count_before(dealt, place, ends[bucket], ends[bucket + 1], True)
-        order[nonnegative(ends[bucket] + before)] = numbers[place]
+    for slot in range(needed):
+        bucket = _bucket(buckets, dealt.keys[slot])
+        before = _count_before(dealt, slot, ends[bucket], ends[bucket + 1], True)
+        order[nonnegative(ends[bucket] + before)] = numbers[slot]
     return needed
 
 
 @inline
 def _fit_buckets(entries: Entries) -> _Buckets:
-    lows, highs = (
-        broadcast(masked_load(entries.keys, 0, 0), math.inf),
-        masked_load(entries.keys, 0, 0),
-    )
+    highs = masked_load(entries.keys, 0, 0)
+    lows = broadcast(highs, math.inf)
     for at in range(0, entries.size, LANES):
         first = minimum(at, entries.size - LANES)
         keys = masked_load(entries.keys, first, LANES)
@@ -152,8 +150,8 @@ def _fit_buckets(entries: Entries) -> _Buckets:
 
 @inline
 def _bucket(buckets: _Buckets, key: float) -> int:
-    place = (key - buckets.low) * buckets.density
-    return nonnegative(int(minimum(place, buckets.number - 1)))  # NaN, from equal keys, goes last.
+    slot = (key - buckets.low) * buckets.density
+    return nonnegative(int(minimum(slot, buckets.number - 1)))  # NaN, from equal keys, goes last.
 
 
 @inline
@@ -174,45 +172,55 @@ def _find_starts(entries: Entries, buckets: _Buckets, k: int, indptr: Array) -> 
 
 @inline
 def _shell_sort(entries: Entries, order: Array, disorder: int) -> None:
-    """Sort `order`, in which no entry is more than `disorder` from its place."""
-    gap = disorder // 4 + 1
-    while gap:
-        for next_place in range(gap, len(order)):
-            entry, place = order[next_place], next_place
-            while place >= gap and not _precedes(entries, order[place - gap], entry):
-                order[place] = order[place - gap]
-                place -= gap
-            order[place] = entry
-        gap = 1 if gap == 2 else gap * 5 // 11
+    """Sort `order`, in which no entry is more than `disorder` from its slot."""
+    stride = disorder // 4 + 1
+    while stride:
+        for next_slot in range(stride, len(order)):
+            entry, slot = order[next_slot], next_slot
+            while slot >= stride and not _precedes(entries, order[slot - stride], entry):
+                order[slot] = order[slot - stride]
+                slot -= stride
+            order[slot] = entry
+        stride = 1 if stride == 2 else stride * 5 // 11
 
 
 def merge(parts: Sequence[Neighbors], params: SearchParams) -> Neighbors:
-    """Combine the answers to one request from searches of different rows."""
-    everyone = np.arange(parts[0].n_queries)
+    """Combine the answers of searches, with the same queries, among different rows."""
+    first, others = parts[0], parts[1:]
+    n_others = sum(len(part.indices) for part in others)
+    is_quick = n_others * params.k <= _SHIFTS_A_SORTED_ENTRY * (len(first.indices) + n_others)
+    if is_quick and not params.ragged and (first.counts == params.k).all():
+        found = first.copy()
+        for part in others:
+            displace(found, part)
+        return found
+    everyone = np.arange(first.n_queries)
     return select(assemble(len(everyone), [(everyone, part) for part in parts]), params)
 
 
 def select(candidates: Neighbors, params: SearchParams) -> Neighbors:
-    """Return those of some measured candidates, in any order, that the request asks for."""
-    chosen, step = selecting(candidates, params, len(candidates.indices))
-    step()
+    """Return those of some candidates, in any order, that a search asks for."""
+    chosen, fill = bind_select(candidates, params, len(candidates.indices))
+    fill()
     return chosen.trimmed()
 
 
-def selecting(candidates: Neighbors, params: SearchParams, most: int) -> tuple[Neighbors, Step]:
-    """Return room for what `select` gives, and the step that fills it.
+def bind_select(
+    candidates: Neighbors, params: SearchParams, most: int
+) -> tuple[Neighbors, BoundKernel]:
+    """Return buffers for what `select` gives, and the kernel that fills them.
 
     No query may have more than `most` candidates.
     """
     size = len(candidates.indices) if params.ragged else candidates.n_queries * params.k
     chosen = Neighbors(np.empty_like(candidates.indptr), np.empty(size, np.int64), np.empty(size))
     radii = NO_RADII if params.radii is None else frozen(params.radii)
-    wish = _Wish(params.k or most, params.include_ties, params.by_row, radii)
+    wanted = _Wanted(params.k or most, params.include_ties, params.by_row, radii)
     scratch = np.empty((SCRATCH_ROWS + 1, most + 1), np.int64)
-    return chosen, functools.partial(_select, candidates, wish, scratch, chosen)
+    return chosen, bind(_select, candidates, wanted, scratch, chosen)
 
 
-class _Wish(NamedTuple):
+class _Wanted(NamedTuple):
     k: int
     include_ties: bool
     by_row: bool
@@ -220,24 +228,21 @@ class _Wish(NamedTuple):
 
 
 @kernel
-def _select(candidates: Neighbors, wish: _Wish, scratch: Array, chosen: Neighbors) -> None:
+def _select(candidates: Neighbors, wanted: _Wanted, scratch: Array, chosen: Neighbors) -> None:
     size = 0
     for query in range(len(candidates.indptr) - 1):
         chosen.indptr[query] = size
         first = candidates.indptr[query]
         count = candidates.indptr[query + 1] - first
         rows, distances = candidates.indices[first:], candidates.distances[first:]
-        keys = scratch[-1].view(np.float64) if wish.by_row else distances
-        for entry in range(count * wish.by_row):
+        keys = scratch[-1].view(np.float64) if wanted.by_row else distances
+        for entry in range(count * wanted.by_row):
             keys[entry] = rows[entry]
-        order = scratch[0][
-            : sort_entries(Entries(keys, rows, count), wish.k, wish.include_ties, scratch)
-        ]
-        reach = wish.radii[query] if len(wish.radii) else math.inf
-        for place, entry in enumerate(order.view(np.uint64)):
-            if place >= wish.k and not (
-                wish.include_ties and keys[entry] == keys[order[place - 1]]
-            ):
+        listed = sort_entries(Entries(keys, rows, count), wanted.k, wanted.include_ties, scratch)
+        order = scratch[_ORDER][:listed]
+        reach = wanted.radii[query] if len(wanted.radii) else math.inf
+        for at, entry in enumerate(order.view(np.uint64)):
+            if at >= wanted.k and not (wanted.include_ties and keys[entry] == keys[order[at - 1]]):
                 break
             if distances[entry] <= reach:
                 chosen.indices[size], chosen.distances[size] = rows[entry], distances[entry]
@@ -252,10 +257,10 @@ def displace(found: Neighbors, others: Neighbors) -> None:
     for query in range(len(found.indptr) - 1):
         first, end = found.indptr[query], found.indptr[query + 1]
         for entry in range(others.indptr[query], others.indptr[query + 1]):
-            row, distance, place = others.indices[entry], others.distances[entry], end
-            while place > first and (distance, row) < (distances[place - 1], rows[place - 1]):
-                if place < end:
-                    rows[place], distances[place] = rows[place - 1], distances[place - 1]
-                place -= 1
-            if place < end:
-                rows[place], distances[place] = row, distance
+            row, distance, slot = others.indices[entry], others.distances[entry], end
+            while slot > first and (distance, row) < (distances[slot - 1], rows[slot - 1]):
+                if slot < end:
+                    rows[slot], distances[slot] = rows[slot - 1], distances[slot - 1]
+                slot -= 1
+            if slot < end:
+                rows[slot], distances[slot] = row, distance

@@ -1,8 +1,8 @@
-"""Arrays that live in files: the caller's, watched for changes, and temporary ones.
+"""Arrays that live in files: the caller's, and temporary ones.
 
-Reading such an array would give other values or, past a new end, kill the process.
-
-A file has no name, so it goes with the last array that maps it, even if the process is killed.
+The caller's file is watched, since reading it after a change would give other values or, past a
+new end, kill the process. A temporary file has no name, so it goes with the last array that maps
+it, even if the process is killed.
 """
 
 import contextlib
@@ -86,7 +86,7 @@ def owner(array: Any) -> Any:
     return array
 
 
-class Place(NamedTuple):
+class FileSpan(NamedTuple):
     """Where an array lies in a file."""
 
     offset: int
@@ -106,7 +106,7 @@ def roomy_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         file.truncate(size)
         if hasattr(os, "posix_fallocate"):  # Writing to a map on a full disk kills the process.
             os.posix_fallocate(file.fileno(), 0, size)
-        return Place(0, shape, dtype).within(mmap.mmap(file.fileno(), size))
+        return FileSpan(0, shape, dtype).within(mmap.mmap(file.fileno(), size))
 
 
 @contextlib.contextmanager
@@ -129,9 +129,9 @@ def _scratch_folder() -> str:
     return "/var/tmp" if is_default and os.access("/var/tmp", os.W_OK) else usual
 
 
-def append(file: BinaryIO, array: Array) -> Place:
+def append(file: BinaryIO, array: Array) -> FileSpan:
     """Write an array on the next cache line of a file."""
     file.write(bytes(CACHE_LINE - file.tell() % CACHE_LINE))
-    place = Place(file.tell(), array.shape, array.dtype)
+    span = FileSpan(file.tell(), array.shape, array.dtype)
     file.write(array.reshape(-1).view(np.uint8).data)
-    return place
+    return span

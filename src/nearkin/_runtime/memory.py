@@ -47,7 +47,7 @@ def frozen(array: Array) -> Array:
     an unpickled and a memory-mapped model share their machine code.
     """
     view = np.asarray(array).view()
-    view.setflags(False)  # type: ignore[call-arg]  # Naming it `write` takes twice as long.
+    view.flags.writeable = False
     return view
 
 
@@ -75,26 +75,26 @@ def check_fits(n_bytes: float, what: str, cure: str) -> None:
         )
 
 
-# Buffers with room left, by (identity, rows in use). Taking one out is the right to write past
+# Buffers with capacity left, by (identity, rows in use). Taking one out is the right to write past
 # those rows, so two models that grow from one array never write over each other.
-_ROOMY: weakref.WeakValueDictionary[tuple[int, int], Array] = weakref.WeakValueDictionary()
+_GROWABLE: weakref.WeakValueDictionary[tuple[int, int], Array] = weakref.WeakValueDictionary()
 
 
 def appended(array: Array, more: Array) -> Array:
     """Return `array` followed by `more`, in amortised O(len(more)). `array` stays as it is."""
     used, size = len(array), len(array) + len(more)
-    buffer = _ROOMY.pop((id(array.base), used), None)
+    buffer = _GROWABLE.pop((id(array.base), used), None)
     dtype = np.promote_types(array.dtype, more.dtype)
     if buffer is None or len(buffer) < size or buffer.dtype != dtype:
         buffer = np.empty((size + size // 2 + 16, *array.shape[1:]), dtype)
         buffer[:used] = array
     buffer[used:size] = more
-    _ROOMY[id(buffer), size] = buffer
+    _GROWABLE[id(buffer), size] = buffer
     return frozen(buffer[:size])
 
 
-def blanked(array: Array, places: Array) -> Array:
+def blanked(array: Array, positions: Array) -> Array:
     """Return a copy with zeros in these rows."""
     copy = array.copy()
-    copy[places] = 0
+    copy[positions] = 0
     return copy

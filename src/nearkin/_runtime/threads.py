@@ -1,7 +1,4 @@
-"""Threads that are safe after `fork`, stop on Ctrl-C and keep within the process's limits.
-
-Its idle threads would spin on the cores that the searches need, and can double their time.
-"""
+"""Threads that are safe after `fork`, stop on Ctrl-C and keep within the process's limits."""
 
 import contextlib
 import functools
@@ -21,7 +18,7 @@ Task = TypeVar("Task")
 # Waking a thread and handing it the interpreter can take over 100 microseconds.
 _NANOSECONDS_PER_THREAD = 300_000
 _MOST_THREADS = 256
-# The limit is the whole process's: of fits that overlap, the first sets it and the last lifts it.
+# BLAS's limit is the process's: of fits that overlap, the first sets it and the last lifts it.
 _LOCK, _LIMIT, _USERS = threading.Lock(), contextlib.ExitStack(), dict[object, int]()
 _controller = functools.cache(ThreadpoolController)
 
@@ -63,7 +60,7 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
         for _ in range(min(threads, len(waiting)) - 1):
             others.append(_pool(os.getpid()).submit(drain))
     except RuntimeError as error:  # Once the main thread has ended, pools take no more work.
-        if "shutdown" not in str(error):
+        if "shutdown" not in str(error):  # They have no error class of their own for that.
             raise
     drain()
     for other in others:
@@ -102,6 +99,7 @@ hold_across_forks(_LOCK)
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
+    """Limit BLAS, whose idle threads spin on the cores that searches need, doubling their time."""
     user = object()
     try:
         with _LOCK:

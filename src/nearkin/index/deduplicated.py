@@ -1,6 +1,6 @@
 """The index for tables in which many rows are identical: each distinct row is searched once.
 
-No bound can separate copies, so without this every query would measure all of them.
+No bound can separate copies, so without this every query would rerank all of them.
 """
 
 import math
@@ -18,19 +18,18 @@ from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import expect, expect_within
 from nearkin._runtime.threads import run_all, spans, thread_count
-from nearkin.index.base import Index, check_result_fits
-from nearkin.index.reranking import Results
+from nearkin.index.base import Index, Results, check_result_fits
 
 _BLOCK_ENTRIES = 1 << 16
 
 
 @dataclass(frozen=True, eq=False)
-class Repeats(Index):
+class DeduplicatedIndex(Index):
     distinct: Index  # Over one row of each group.
     groups: tuple[Array, Array]
 
     @classmethod
-    def build(cls, rows: Array, build_inner: Callable[[Array], Index]) -> "Repeats":
+    def build(cls, rows: Array, build_inner: Callable[[Array], Index]) -> "DeduplicatedIndex":
         indptr, members = group_rows(rows)
         distinct = build_inner(frozen(rows[members[indptr[:-1]]]))
         return cls(rows, distinct.metric, distinct, (indptr, members))
@@ -44,8 +43,8 @@ class Repeats(Index):
         check_result_fits(queries.shape[0] * min(params.k, len(members)), params)
         selector, emptied = params.selector, None
         if len(selector.excluded):
-            shown = ~selector.excluded[members]
-            indptr, members = frozen(indptr_of(shown)[indptr]), frozen(members[shown])
+            is_kept = ~selector.excluded[members]
+            indptr, members = frozen(indptr_of(is_kept)[indptr]), frozen(members[is_kept])
             emptied = indptr[1:] == indptr[:-1]
         groups = Groups(indptr, members)
         # More rows than k make up for those that a query leaves out.
@@ -62,7 +61,7 @@ class Repeats(Index):
         self, queries: Rows, params: SearchParams, groups: Groups, n_jobs: int | None
     ) -> Neighbors:
         """Return the nearest groups, with their ties, that hold at least `params.k` rows."""
-        likely = likely_groups(params.k, self.distinct.rows.shape[0] / len(self.rows))
+        likely = likely_groups(params.k, self.distinct.rows.shape[0] / self.rows.shape[0])
         if params.effort or not params.k or 2 * likely > params.k:
             return self.distinct.search(queries, params, n_jobs)
         found = self.distinct.search(queries, replace(params, k=likely), n_jobs)
@@ -84,24 +83,24 @@ class Repeats(Index):
             raise ValueError("the groups of repeated rows overlap")
 
 
-def likely_groups(k: int, distinct_share: float) -> int:
-    """Return how many groups nearly always hold k rows, given the share that is distinct."""
-    return min(k, 2 + int(1.5 * k * distinct_share))
+def likely_groups(k: int, distinct_fraction: float) -> int:
+    """Return how many groups nearly always hold k rows, given the fraction that is distinct."""
+    return min(k, 2 + int(1.5 * k * distinct_fraction))
 
 
 def _rows_of(
     found: Neighbors, groups: Groups, wanted: int, params: SearchParams, n_jobs: int | None
 ) -> Neighbors:
-    """Answer a request from the groups found for it."""
+    """Answer a search from the groups that were found for it."""
     each = wanted if wanted and not params.include_ties else len(groups.members)
 
     def answer(span: slice) -> Neighbors:
         some = found._replace(indptr=found.indptr[span.start : span.stop + 1])
-        counts, owners = np.empty(some.n_queries, np.int64), params.selector.take(span)
-        _expand(some, groups, wanted, each, owners, counts, empty_neighbors(counts[:0]))
+        counts, selector = np.empty(some.n_queries, np.int64), params.selector.take(span)
+        _expand(some, groups, wanted, each, selector, counts, empty_neighbors(counts[:0]))
         check_result_fits(2 * counts.sum(), params)
         pairs = empty_neighbors(counts)
-        _expand(some, groups, wanted, each, owners, counts, pairs)
+        _expand(some, groups, wanted, each, selector, counts, pairs)
         return select(pairs, params.take(span))
 
     entries = len(found.indices) + found.n_queries * wanted
@@ -127,7 +126,7 @@ def _expand(
     counts: Array,
     pairs: Neighbors,
 ) -> None:
-    """Count, and write to `pairs` if it has room, up to `each` rows of the groups found.
+    """Count, and write to `pairs` unless that is empty, up to `each` rows of the groups found.
 
     Groups stop once they hold `wanted` rows and the distance moves on; 0 wants them all.
     """

@@ -1,11 +1,7 @@
-"""From settings to an index of any kind: exact or approximate, whole or in slices.
-
-Building an approximate index, or an exact one where that is as fast.
-"""
+"""From a config to an index of any kind: exact or approximate, whole or in segments."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,59 +9,22 @@ from nearkin._core.rows import Rows
 from nearkin._runtime.mapped import is_mapped
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record
-from nearkin.index.approximate import PROBES, Plan, Probing
+from nearkin.index.approximate import VALIDATION_QUERIES, ApproximateIndex, TrainingSet
 from nearkin.index.base import Index
-from nearkin.index.calibration import Aim, Calibrated, hold_out
-from nearkin.index.deduplicated import Repeats
-from nearkin.index.exact import ALGORITHMS, Deferred, build_index, can_wait
-from nearkin.index.graph import Graph
-from nearkin.index.ivf import InvertedFile
-from nearkin.index.lsh import Hashing
-from nearkin.index.quantizers import MOST_COLUMNS, ScaledBytes, Singles
+from nearkin.index.calibration import CalibratedIndex, RecallTarget, hold_out
+from nearkin.index.deduplicated import DeduplicatedIndex
+from nearkin.index.exact import ALGORITHMS, LazyIndex, build_index
+from nearkin.index.graph import GraphIndex
+from nearkin.index.ivf import IVFIndex
+from nearkin.index.lsh import LSHIndex
+from nearkin.index.quantizers import MOST_COLUMNS, Float32Quantizer, Int8Quantizer
+from nearkin.index.reranking import ExactIndex
 from nearkin.index.segments import build_within_memory
 from nearkin.metrics.base import Metric
 
-KINDS: dict[str, type[Probing]] = {"ivf": InvertedFile, "graph": Graph, "lsh": Hashing}
+KINDS: dict[str, type[ApproximateIndex]] = {"ivf": IVFIndex, "graph": GraphIndex, "lsh": LSHIndex}
 APPROXIMATE = ("approximate", *KINDS)
-_WORTH_TRYING_NANOSECONDS = 6000  # A quicker traversal leaves nothing to gain.
-
-
-def build_approximate(
-    rows: Rows, metric: Metric, algorithm: str, aim: Aim, n_jobs: int | None
-) -> Index:
-    """Build one of APPROXIMATE over validated rows."""
-    aim.verify()
-    kind, named = KINDS.get(algorithm, InvertedFile), algorithm in KINDS
-    suits = Singles.suits if kind is InvertedFile else ScaledBytes.suits
-    servable = isinstance(rows, np.ndarray) and suits(metric) and metric.width < MOST_COLUMNS
-    if named and not servable:
-        norms = "any Minkowski metric" if kind is InvertedFile else "euclidean"
-        raise ValueError(
-            f"algorithm={algorithm!r} takes dense rows of under {MOST_COLUMNS:,} columns, and as "
-            f"its metric {norms}, sqeuclidean, cosine, correlation, seuclidean, mahalanobis or "
-            "haversine. Use algorithm='approximate', which searches everything else exactly."
-        )
-    exact = build_index(rows, metric, "auto", aim.k, n_jobs)
-    if not servable:
-        return exact
-    core: Any = exact.distinct if isinstance(exact, Repeats) else exact
-    to_beat = math.inf if named else core.traversal_nanoseconds(PROBES) / PROBES
-    if to_beat < _WORTH_TRYING_NANOSECONDS or (aim.recall == 1 and not named):
-        return exact
-
-    families, nearest = hold_out(core, aim.k, kind.probe_count(len(core.rows)), aim.seed, n_jobs)
-    plan = Plan(core.rows, metric, type(core.coding), np.unique(families), aim.seed, n_jobs)
-    rows, groups = exact.rows, exact.groups if isinstance(exact, Repeats) else None
-    del exact, core  # It is as large as the next index, and quick to build again.
-    probing = kind.build(plan)
-    inner = probing if groups is None else Repeats(rows, metric, probing, groups)
-    index = Calibrated(rows, metric, inner, aim, families)
-    index = index.recalibrated(aim.queries, aim.recall, n_jobs, nearest)
-    probing.drop_exact()
-    if named or probing.effort_nanoseconds(index.effort) < 0.7 * to_beat:
-        return index
-    del index, inner, probing
-    return build_index(rows, metric, "auto", aim.k, n_jobs)
+_WORTH_TRYING_NANOSECONDS = 6000  # A quicker exact query leaves nothing to gain.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,16 +38,61 @@ class IndexConfig(Record):
     queries: Array | None = None  # To calibrate on, in place of held-out rows.
 
     def build(self, rows: Rows, metric: Metric, n_jobs: int | None = None) -> Index:
-        if self.algorithm in ALGORITHMS and can_wait(rows, metric) and not is_mapped(rows):
-            return Deferred(rows, metric, self.algorithm, self.k, n_jobs)
+        may_wait = self.algorithm in ALGORITHMS and not is_mapped(rows)
+        if may_wait and isinstance(rows, np.ndarray) and LazyIndex.suits(rows, metric):
+            return LazyIndex(rows, metric, self.algorithm, self.k, n_jobs)
         return build_within_memory(rows, metric, self, n_jobs)
 
     def build_whole(self, rows: Rows, metric: Metric, n_jobs: int | None) -> Index:
         if self.algorithm in APPROXIMATE:
-            aim = Aim(self.k, self.recall, self.seed, self.queries)
-            return build_approximate(rows, metric, self.algorithm, aim, n_jobs)
+            target = RecallTarget(self.k, self.recall, self.seed, self.queries)
+            return _build_approximate(rows, metric, self.algorithm, target, n_jobs)
         return build_index(rows, metric, self.algorithm, self.k, n_jobs)
+
+    def with_recall(self, recall: float, queries: Array | None) -> "IndexConfig":
+        return replace(self, recall=recall, queries=queries)
 
     def verify(self) -> None:
         if self.algorithm not in (*ALGORITHMS, *APPROXIMATE) or self.k < 1:
             raise ValueError(f"there is no index with algorithm={self.algorithm!r} and k={self.k}")
+
+
+def _build_approximate(
+    rows: Rows, metric: Metric, algorithm: str, target: RecallTarget, n_jobs: int | None
+) -> Index:
+    """Build one of APPROXIMATE. "approximate" itself is exact wherever that is about as fast."""
+    target.verify()
+    kind, named = KINDS.get(algorithm, IVFIndex), algorithm in KINDS
+    suits = Float32Quantizer.suits if kind is IVFIndex else Int8Quantizer.suits
+    servable = isinstance(rows, np.ndarray) and suits(metric) and metric.width < MOST_COLUMNS
+    if named and not servable:
+        norms = "any Minkowski metric" if kind is IVFIndex else "euclidean"
+        raise ValueError(
+            f"algorithm={algorithm!r} takes dense rows of under {MOST_COLUMNS:,} columns, and as "
+            f"its metric {norms}, sqeuclidean, cosine, correlation, seuclidean, mahalanobis or "
+            "haversine. Use algorithm='approximate', which searches everything else exactly."
+        )
+    exact = build_index(rows, metric, "auto", target.k, n_jobs)
+    distinct = exact.distinct if isinstance(exact, DeduplicatedIndex) else exact
+    if not (servable and isinstance(distinct, ExactIndex)):
+        return exact
+    exact_query = distinct.traversal_nanoseconds(VALIDATION_QUERIES) / VALIDATION_QUERIES
+    to_beat = math.inf if named else exact_query
+    if to_beat < _WORTH_TRYING_NANOSECONDS or (target.recall == 1 and not named):
+        return exact
+
+    count, seed = kind.validation_size(len(distinct.rows)), target.seed
+    families, nearest = hold_out(distinct, target.k, count, seed, n_jobs)
+    quantizer, held_out = type(distinct.quantizer), np.unique(families)
+    training = TrainingSet(distinct.rows, metric, quantizer, held_out, seed, n_jobs)
+    rows, groups = exact.rows, exact.groups if isinstance(exact, DeduplicatedIndex) else None
+    del exact, distinct  # It is as large as the next index, and quick to build again.
+    approximate = kind.build(training)
+    inner = approximate if groups is None else DeduplicatedIndex(rows, metric, approximate, groups)
+    index = CalibratedIndex(rows, metric, inner, target, families)
+    index = index.recalibrated(target.queries, target.recall, n_jobs, nearest)
+    approximate.drop_exact()
+    if named or approximate.traversal_nanoseconds(1, index.effort) < 0.7 * to_beat:
+        return index
+    del index, inner, approximate
+    return build_index(rows, metric, "auto", target.k, n_jobs)

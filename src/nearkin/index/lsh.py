@@ -1,43 +1,42 @@
-"""Locality-sensitive hashing: the approximate index that learns least from its rows.
+"""Multi-probe locality-sensitive hashing: the approximate index that learns least from its rows.
 
-Multi-probe hashing: a row's key has a bit for the side of each plane that it lies on.
+A row's key has a bit for the side of each random hyperplane that it lies on.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from nearkin._compile.decorators import inline, kernel
+from nearkin._compile.decorators import bind, inline, kernel
 from nearkin._compile.simd import lowest_bit
 from nearkin._core.neighbors import indptr_of
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import cached_property, expect, expect_within
+from nearkin.index import planner
 from nearkin.index.approximate import (
-    Plan,
-    Probing,
-    RowBytes,
+    ApproximateIndex,
     RowCodes,
+    RowMajorQuantizer,
+    TrainingSet,
     add_unvisited,
     as_row_codes,
-    code_row_by_row,
+    encode_row_major,
     fetch,
     ladder,
     new_visit,
     score,
     verify_row_codes,
 )
-from nearkin.index.candidates import Shortlist, clear
-from nearkin.index.flat import Scan
-from nearkin.index.ivf import scan_of_points
-from nearkin.index.plan import Traversal
-from nearkin.index.quantizers import ProductSieve, ScaledBytes, offer_scored
-from nearkin.index.reranking import Share
-from nearkin.index.scan import Coded, tabulate
+from nearkin.index.flat import FlatIndex
+from nearkin.index.ivf import flat_index_of
+from nearkin.index.quantizers import Int8Quantizer, QueryEncoder, offer_scored
+from nearkin.index.reranking import Partition, Traversal
+from nearkin.index.scan import Codes, DistanceComputer, tabulate
+from nearkin.index.shortlist import Shortlist, clear
 
 ROWS_AT_ONCE = 16  # The next lot are read from memory while these are scored.
 _TABLES, _ROWS_A_BUCKET, _MOST_BITS = 16, 8, 20
@@ -46,59 +45,59 @@ _MOST_PROBES = 1 << 13
 
 class Tables(NamedTuple):
     codes: RowCodes
-    poles: ProductSieve  # Two opposite points for each plane.
+    hyperplanes: DistanceComputer  # Two opposite points, its poles, for each.
     offsets: Array  # (tables, bits) Where the planes lie between their poles.
     indptr: Array  # (tables, buckets + 1)
     rows: Array  # (tables, rows), by bucket.
 
 
-class Prober(NamedTuple):
+class ProbeState(NamedTuple):
     """The probes to make in each table, and scratch."""
 
     probes: Array  # Bit i flips the key's i-th least certain bit.
     squares: Array  # (1, poles)
     margins: Array  # (bits,)
     flips: Array  # (bits,) The key's bits, from the least certain.
-    stamps: Array
+    visited: Array
     fresh: Array
     scores: Array  # (ROWS_AT_ONCE,)
 
 
 @kernel
-def probe(tables: Tables, queries: Coded, shortlist: Shortlist, prober: Prober) -> None:
+def probe(tables: Tables, queries: Codes, shortlist: Shortlist, state: ProbeState) -> None:
     clear(shortlist)
     for query in range(len(queries.words)):
-        tabulate(tables.poles, queries, query, prober.squares)
-        mark, count = new_visit(prober.stamps), 0
+        tabulate(tables.hyperplanes, queries, query, state.squares)
+        mark, count = new_visit(state.visited), 0
         for table in range(len(tables.offsets)):
-            key, indptr = _key(tables.offsets, table, prober), tables.indptr[table]
-            for ranks in prober.probes:
-                bucket = key ^ _flipped(ranks, prober.flips)
+            key, indptr = _key(tables.offsets, table, state), tables.indptr[table]
+            for ranks in state.probes:
+                bucket = key ^ _flipped(ranks, state.flips)
                 rows = tables.rows[table][indptr[bucket] : indptr[bucket + 1]]
-                count = add_unvisited(rows, prober.stamps, mark, prober.fresh, count)
-        left = prober.fresh[:count]
+                count = add_unvisited(rows, state.visited, mark, state.fresh, count)
+        left = state.fresh[:count]
         while len(left):
             ready, left = left[:ROWS_AT_ONCE], left[ROWS_AT_ONCE:]
             fetch(tables.codes, left[:ROWS_AT_ONCE])
-            score(tables.codes, ready, queries, query, prober.scores)
-            for place, row in enumerate(ready):
-                offer_scored(shortlist, query, tables.codes.facts, row, prober.scores[place])
+            score(tables.codes, ready, queries, query, state.scores)
+            for at, row in enumerate(ready):
+                offer_scored(shortlist, query, tables.codes.stats, row, state.scores[at])
 
 
 @inline
-def _key(offsets: Array, table: int, prober: Prober) -> int:
-    """Return the query's key in one table, and list its bits in `prober.flips`."""
+def _key(offsets: Array, table: int, state: ProbeState) -> int:
+    """Return the query's key in one table, and list its bits in `state.flips`."""
     n_bits, key = offsets.shape[1], 0
     for bit in range(n_bits):
         pole = 2 * (table * n_bits + bit)
-        side = prober.squares[0, pole] - prober.squares[0, pole + 1] - offsets[table, bit]
+        side = state.squares[0, pole] - state.squares[0, pole + 1] - offsets[table, bit]
         key |= (side > 0) << bit
-        place = bit
-        while place and prober.margins[place - 1] > abs(side):
-            prober.margins[place] = prober.margins[place - 1]
-            prober.flips[place] = prober.flips[place - 1]
-            place -= 1
-        prober.margins[place], prober.flips[place] = abs(side), 1 << bit
+        at = bit
+        while at and state.margins[at - 1] > abs(side):
+            state.margins[at] = state.margins[at - 1]
+            state.flips[at] = state.flips[at - 1]
+            at -= 1
+        state.margins[at], state.flips[at] = abs(side), 1 << bit
     return key
 
 
@@ -112,12 +111,12 @@ def _flipped(ranks: int, flips: Array) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Hashing(Probing):
+class LSHIndex(ApproximateIndex):
     """The effort is the number of buckets that a query reads in each table."""
 
-    coding: RowBytes
+    quantizer: RowMajorQuantizer
     codes: tuple[Array, Array]
-    poles: Scan
+    hyperplanes: FlatIndex
     offsets: Array
     indptr: Array
     members: Array
@@ -125,73 +124,78 @@ class Hashing(Probing):
     algorithm = "lsh"
 
     @classmethod
-    def build(cls, plan: Plan) -> Self:
-        rows, coding = plan.rows, RowBytes.fit(plan.metric, plan.rows)
+    def build(cls, training: TrainingSet) -> Self:
+        rows, quantizer = training.rows, RowMajorQuantizer.fit(training.metric, training.rows)
         n_bits = min(max(1, round(math.log2(len(rows) / _ROWS_A_BUCKET))), _MOST_BITS)
-        normals = np.random.default_rng(plan.seed).standard_normal((_TABLES * n_bits, coding.width))
+        random, width = np.random.default_rng(training.seed), quantizer.width
+        normals = random.standard_normal((_TABLES * n_bits, width))
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-        poles = scan_of_points(np.stack([normals, -normals], axis=1).reshape(-1, coding.width))
+        hyperplanes = flat_index_of(np.stack([normals, -normals], axis=1).reshape(-1, width))
 
-        def sides(points: Coded) -> Array:
-            squares = np.empty((len(points.words), poles.facts.shape[1]), np.float32)
-            tabulate(poles.sieve, points, 0, squares)
-            pairs = squares[:, : len(poles.rows)].reshape(-1, _TABLES, n_bits, 2)
+        def sides(points: Codes) -> Array:
+            squares = np.empty((len(points.words), hyperplanes.stats.shape[1]), np.float32)
+            tabulate(hyperplanes.computer, points, 0, squares)
+            pairs = squares[:, : len(hyperplanes.rows)].reshape(-1, _TABLES, n_bits, 2)
             return pairs[..., 0] - pairs[..., 1]
 
         # Each plane halves the rows.
-        sample, _ = coding.code_all(rows[spread_sample(len(rows), 1024)], 1, as_queries=True)
+        sample, _ = quantizer.encode(rows[spread_sample(len(rows), 1024)], 1, as_queries=True)
         offsets, keys = np.median(sides(sample), axis=0), np.empty((_TABLES, len(rows)), np.int32)
 
-        def keep(span: slice, chunk: Coded) -> None:
+        def keep(span: slice, chunk: Codes) -> None:
             keys[:, span] = ((sides(chunk) > offsets) @ (1 << np.arange(n_bits))).T
 
-        coding.code_rows(rows, keep, plan.n_jobs, as_queries=True)
+        quantizer.encode_chunks(rows, keep, training.n_jobs, as_queries=True)
         indptr = np.array([indptr_of(np.bincount(each, minlength=1 << n_bits)) for each in keys])
         for each in keys:
             each[:] = np.sort(each.astype(np.int64) << 32 | np.arange(len(rows))) & 0xFFFFFFFF
-        codes, coding = code_row_by_row(coding, rows, plan.n_jobs)
-        return cls(rows, plan.metric, coding, codes, poles, offsets, indptr.astype(np.int32), keys)
+        codes, quantizer = encode_row_major(quantizer, rows, training.n_jobs)
+        indptr = indptr.astype(np.int32)
+        return cls(rows, training.metric, quantizer, codes, hyperplanes, offsets, indptr, keys)
 
     def efforts(self, k: int) -> Array:
         return np.unique(np.floor(ladder(1, len(self._probes))))
 
-    def effort_nanoseconds(self, effort: float) -> float:
-        scored = min(len(self.rows), 3 * effort * _TABLES * _ROWS_A_BUCKET)
-        return 5000 + 30 * effort * _TABLES + scored * (5 + self.coding.row_words / 6)
+    def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
+        n_buckets = effort * _TABLES
+        n_scored = min(len(self.rows), 3 * n_buckets * _ROWS_A_BUCKET)
+        return n_queries * planner.lsh_query(self.quantizer.row_words, n_buckets, n_scored)
 
-    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
-        coded, shortlist, coding = self.coding.begin(queries, params, len(self.rows), room)
+    def traversal(
+        self, queries: Array, params: SearchParams, capacity: int, partition: Partition
+    ) -> Traversal:
+        encoder = QueryEncoder(self.quantizer, queries)
+        shortlist = encoder.new_shortlist(params, len(self.rows), capacity)
         n_bits, size = self.offsets.shape[1], len(self.rows) + 1
-        prober = Prober(
+        state = ProbeState(
             self._probes[: math.ceil(params.effort)],
-            np.empty((1, self.poles.facts.shape[1]), np.float32),
+            np.empty((1, self.hyperplanes.stats.shape[1]), np.float32),
             np.empty(n_bits, np.float32),
             np.empty(n_bits, np.int64),
             np.zeros(size, np.uint8),
             np.empty(size, np.uint32),
             np.empty(ROWS_AT_ONCE, np.float32),
         )
-        step = functools.partial(probe, self._tables, coded, shortlist, prober)
-        return Traversal(shortlist, [*coding, step])
+        search = bind(probe, self._tables, encoder.codes, shortlist, state)
+        return Traversal(shortlist, [encoder], [search])
 
     def verify(self) -> None:
         super().verify()
         n_rows, n_bits = len(self.rows), min(self.offsets.size // _TABLES, _MOST_BITS)
-        verify_row_codes(self.coding, self.codes, n_rows)
+        verify_row_codes(self.quantizer, self.codes, n_rows)
         expect(self.offsets, np.float32, (_TABLES, n_bits), "the planes' offsets")
-        expect(
-            self.poles.rows, np.float64, (2 * self.offsets.size, self.coding.width), "the planes"
-        )
+        shape = 2 * self.offsets.size, self.quantizer.width
+        expect(self.hyperplanes.rows, np.float64, shape, "the planes")
         expect(self.indptr, np.int32, (_TABLES, (1 << n_bits) + 1), "the buckets' starts")
         expect(self.members, np.int32, (_TABLES, n_rows), "the buckets")
         expect_within(self.members, 0, n_rows - 1, "the buckets")
-        if type(self.poles.coding) is not ScaledBytes:
+        if type(self.hyperplanes.quantizer) is not Int8Quantizer:
             raise ValueError("the planes are not coded in bytes")
 
     @cached_property
     def _tables(self) -> Tables:
-        codes = as_row_codes(self.coding, self.codes)
-        return Tables(codes, self.poles.sieve, self.offsets, self.indptr, self.members)
+        codes = as_row_codes(self.quantizer, self.codes)
+        return Tables(codes, self.hyperplanes.computer, self.offsets, self.indptr, self.members)
 
     @cached_property
     def _probes(self) -> Array:

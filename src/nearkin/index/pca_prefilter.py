@@ -1,18 +1,17 @@
-"""Choosing the axes onto which a scan projects its rows, where that saves time.
-
-A scan of the rows' short projections, which leaves few rows to be scored in full.
+"""The PCA prefilter: a scan of the rows' short projections, which leaves few to score in full.
 
 Projecting onto orthonormal axes never lengthens a difference, so the distance between two
 projections is a lower bound. Where a few axes hold most of the variance, it is a close one.
 """
 
+import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin._compile.decorators import Step, inline, kernel
+from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
 from nearkin._compile.simd import (
     LANES,
     count_bits,
@@ -25,83 +24,149 @@ from nearkin._compile.simd import (
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, aligned_zeros, frozen
 from nearkin._runtime.record import cached_property
-from nearkin.index.candidates import Shortlist, bound
+from nearkin._runtime.threads import one_blas_thread
+from nearkin.index import planner
 from nearkin.index.quantizers import (
     BASE,
     ERROR,
     SQUARE,
-    ProductSieve,
-    ScaledBytes,
-    Singles,
-    code_floats,
+    Float32Quantizer,
+    Int8Computer,
+    Int8Quantizer,
+    Quantizer,
+    QueryEncoder,
     code_square,
+    encode_floats,
     offer_scored,
     word_dot,
 )
 from nearkin.index.scan import (
     BLOCK_ROWS,
     TILE,
-    Coded,
-    FormulaSieve,
-    Route,
+    BlockRange,
+    Codes,
+    FormulaComputer,
     block_at,
     empty_panels,
     flip,
-    gauge,
     padded,
     padded_words,
+    quick_scores,
     tabulate,
     tile_from,
     tile_totals,
     write_panels,
 )
+from nearkin.index.shortlist import Shortlist, bound
 from nearkin.metrics.formulas import Dot
 
+LEAST_QUERIES = 48  # Fewer cannot repay unpacking each block of rows.
 _USUAL_SURVIVORS = 4  # Of one vector of rows. This many are noted without a branch.
-_SAMPLE, _PROBES = 4096, 48
+_SAMPLE, _TRIAL_QUERIES = 4096, 48
 _LEAST_ROWS, _LEAST_WIDTH, _MOST_WIDTH = 2 * _SAMPLE, 64, 4096
 _WHOLE_WIDTH = 448  # Wider rows are first reduced, since decomposing takes cubic time.
 _MOST_BYTES = 1 << 27
 _SIZE_STEP = 16
 
 
-class Stage(NamedTuple):
-    """The rows and the queries in one coding."""
+class PcaPrefilter:
+    """Part of a flat index, which is built once searches have cost several times as much as that.
 
-    sieve: ProductSieve
-    queries: Coded
+    It is the one part of the index that changes. It is not saved, and changes no answer.
+    """
+
+    def __init__(self, rows: Array, quantizer: Quantizer) -> None:
+        self._rows, self._quantizer = rows, quantizer
+        self._spent = 0.0  # Nanoseconds of searching without it.
+        self._k = 0  # What it was fitted for, or found useless for; 0 before that.
+        self._projections: tuple[PcaQuantizer, Array, Array] | None = None
+
+    @property
+    def is_built(self) -> bool:
+        return self._projections is not None
+
+    def consider(self, n_queries: int, k: int, n_jobs: int | None) -> None:
+        """Count a search that is about to be made, and build the prefilter if that now pays."""
+        (n_rows, width), quantizer = self._rows.shape, self._quantizer
+        suits = n_rows >= _LEAST_ROWS and _LEAST_WIDTH <= width <= _MOST_WIDTH
+        if self._k or not (suits and isinstance(quantizer, Int8Quantizer)):
+            return
+        self._spent += planner.flat_search(quantizer, n_rows, n_queries)
+        if self._spent > 4 * planner.pca_build(n_rows, width):
+            with one_blas_thread():
+                pca = _fit_projection(quantizer, self._rows, k, n_jobs)
+            self._projections = pca.encode_panels(self._rows, n_jobs) if pca else None
+            self._k = k
+
+    def serves(self, n_queries: int, k: int) -> bool:
+        return self.is_built and n_queries >= LEAST_QUERIES and 0 < k <= 4 * self._k
+
+    def bind_scans(
+        self, computer: Any, encoder: QueryEncoder, legs: list[BlockRange], shortlist: Shortlist
+    ) -> tuple[QueryEncoder, list[BoundKernel]]:
+        """Return an encoder to run after the index's own, and a kernel for each leg of its scan."""
+        assert self._projections is not None
+        pca, panels, stats = self._projections
+        projector = _Projector(pca, encoder)
+        stages = Stage(Int8Computer(panels, stats), projector.codes), Stage(computer, encoder.codes)
+        survivors = projector.survivors
+        return projector, [
+            bind(scan_projections, *stages, leg, shortlist, survivors) for leg in legs
+        ]
+
+
+class _Projector(QueryEncoder):
+    """Codes the queries' projections, and lays out their full codes for scoring survivors."""
+
+    def __init__(self, quantizer: Quantizer, full: QueryEncoder) -> None:
+        super().__init__(quantizer, full.queries)
+        self._full, self.survivors = full.codes, _new_survivors(full.codes)
+
+    def run(self) -> None:
+        super().run()
+        words, stats = self._full
+        self.survivors.queries[:, : words.shape[1]] = words
+        # The bound allows for the full code's error, which a projection does not have.
+        self.codes.stats[ERROR] -= np.minimum(stats[ERROR], 2.0**100)
+
+
+class Stage(NamedTuple):
+    """The rows and the queries as one quantizer codes them."""
+
+    computer: Int8Computer
+    queries: Codes
 
 
 class Survivors(NamedTuple):
     """Scratch for one block of rows."""
 
-    pairs: Array  # query * BLOCK_ROWS + the row's place in the block.
+    pairs: Array  # query * BLOCK_ROWS + the row's slot in the block.
     rows: Array  # The block's full codes, row by row, in whole vectors.
     queries: Array  # Theirs, likewise.
 
 
-def new_survivors(queries: Coded) -> Survivors:
+def _new_survivors(queries: Codes) -> Survivors:
     n_queries, n_words = queries.words.shape
     pairs = np.empty((n_queries + TILE) * BLOCK_ROWS, np.uint32)
-    codes = (aligned_zeros((n, padded_words(n_words)), np.int32) for n in (BLOCK_ROWS, n_queries))
-    return Survivors(pairs, *codes)
+    tables = (aligned_zeros((n, padded_words(n_words)), np.int32) for n in (BLOCK_ROWS, n_queries))
+    return Survivors(pairs, *tables)
 
 
 @kernel
 def scan_projections(
-    short: Stage, full: Stage, route: Route, shortlist: Shortlist, survivors: Survivors
+    short: Stage, full: Stage, blocks: BlockRange, shortlist: Shortlist, survivors: Survivors
 ) -> None:
     """The short queries' ERROR must be what their limit exceeds the shortlist's bound by."""
-    for step in range(route.first_step, route.end_step):
-        block = nonnegative(block_at(short.sieve, route, step))
-        count = _note_survivors(short, block, shortlist, survivors.pairs, full.sieve.panels)
+    for step in range(blocks.first_step, blocks.end_step):
+        block = nonnegative(block_at(short.computer, blocks, step))
+        count = _note_survivors(short, block, shortlist, survivors.pairs, full.computer.panels)
         for first in range(0, BLOCK_ROWS, LANES):
-            flip(full.sieve.panels[nonnegative(block + first) // LANES], survivors.rows[first:])
+            flip(full.computer.panels[nonnegative(block + first) // LANES], survivors.rows[first:])
         for pair in survivors.pairs[:count]:
-            query, place = nonnegative(pair) // BLOCK_ROWS, nonnegative(pair) % BLOCK_ROWS
-            dot = word_dot(survivors.rows[place], survivors.queries[query])
-            square = code_square(dot, full.sieve.facts, block + place, full.queries, query)
-            offer_scored(shortlist, query, full.sieve.facts, block + place, square)
+            query, slot = nonnegative(pair) // BLOCK_ROWS, nonnegative(pair) % BLOCK_ROWS
+            dot = word_dot(survivors.rows[slot], survivors.queries[query])
+            square = code_square(dot, full.computer.stats, block + slot, full.queries, query)
+            offer_scored(shortlist, query, full.computer.stats, block + slot, square)
 
 
 @inline
@@ -109,16 +174,16 @@ def _note_survivors(
     short: Stage, block: int, shortlist: Shortlist, pairs: Array, full_panels: Array
 ) -> int:
     """List the block's pairs that are in reach, and meanwhile fetch its full codes."""
-    (sieve, queries), count = short, 0
+    (computer, queries), count = short, 0
     fetched, end = block * full_panels.shape[1], (block + BLOCK_ROWS) * full_panels.shape[1]
     lines = 1 + (end - fetched) // LANES * TILE // len(queries.words)
-    for first_row in range(block, block + BLOCK_ROWS, rows_across(sieve.panels)):
+    for first_row in range(block, block + BLOCK_ROWS, rows_across(computer.panels)):
         for first in range(0, len(queries.words), TILE):
             for _ in range(lines * (fetched < end)):
                 prefetch(full_panels, fetched)
                 fetched += LANES
             tile = tile_from(first, len(queries.words))
-            totals = tile_totals(sieve, first_row, queries, tile)
+            totals = tile_totals(computer, first_row, queries, tile)
             masks = (
                 _in_reach(short, totals[0], first_row, tile[0], shortlist),
                 _in_reach(short, totals[1], first_row, tile[1], shortlist),
@@ -136,14 +201,14 @@ def _note_survivors(
 
 @inline
 def _in_reach(short: Stage, total: Array, first_row: int, query: int, shortlist: Shortlist) -> int:
-    reach = bound(shortlist, query) + short.queries.facts[ERROR, query]
-    scores, ceiling = gauge(short.sieve, total, first_row, short.queries, query, reach)
+    reach = bound(shortlist, query) + short.queries.stats[ERROR, query]
+    scores, ceiling = quick_scores(short.computer, total, first_row, short.queries, query, reach)
     return movemask(scores <= ceiling)
 
 
 @inline
 def _note(chosen: int, base: int, pairs: Array, count: int) -> int:
-    """Append `base` plus the place of each set bit, and return the new count."""
+    """Append `base` plus the number of each set bit, and return the new count."""
     end = count + count_bits(chosen)
     while True:
         for extra in range(_USUAL_SURVIVORS):
@@ -155,8 +220,8 @@ def _note(chosen: int, base: int, pairs: Array, count: int) -> int:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ProjectedBytes(ScaledBytes):
-    """`ScaledBytes` of the rows' coordinates along some axes."""
+class PcaQuantizer(Int8Quantizer):
+    """`Int8Quantizer` of the rows' coordinates along some axes."""
 
     axes: Array  # (axes, columns) float32. They lengthen no vector.
 
@@ -164,20 +229,20 @@ class ProjectedBytes(ScaledBytes):
     def width(self) -> int:
         return len(self.axes)
 
-    def coder(self, points: Array, coded: Coded, *, as_queries: bool) -> Step:
-        def code() -> None:
-            placed = Coded(np.empty(points.shape, np.float32), np.empty_like(coded.facts[:1]))
-            code_floats(points, self.frame, self._error_of_size_one, placed)
-            projections = np.empty((len(points), padded(self.width)))
-            tabulate(self._sieve, placed, 0, projections)
-            along = frozen(np.ascontiguousarray(projections[:, : self.width]))
-            self._inner.coder(along, coded, as_queries=as_queries)()
-            facts = coded.facts
-            with np.errstate(over="ignore"):
-                facts[ERROR] += placed.facts[ERROR]
-                facts[BASE] = (facts[SQUARE] - facts[ERROR] ** 2) / 2
+    def bind_encoder(self, points: Array, codes: Codes, *, as_queries: bool) -> BoundKernel:
+        return functools.partial(self._encode, points, codes, as_queries)
 
-        return code
+    def _encode(self, points: Array, codes: Codes, as_queries: bool) -> None:
+        floats = Codes(np.empty(points.shape, np.float32), np.empty_like(codes.stats[:1]))
+        encode_floats(points, self.normalization, self._error_of_size_one, floats)
+        projections = np.empty((len(points), padded(self.width)))
+        tabulate(self._computer, floats, 0, projections)
+        along = frozen(np.ascontiguousarray(projections[:, : self.width]))
+        self._inner.bind_encoder(along, codes, as_queries=as_queries)()
+        stats = codes.stats
+        with np.errstate(over="ignore"):
+            stats[ERROR] += floats.stats[ERROR]
+            stats[BASE] = (stats[SQUARE] - stats[ERROR] ** 2) / 2
 
     @cached_property
     def _error_of_size_one(self) -> float:
@@ -185,30 +250,22 @@ class ProjectedBytes(ScaledBytes):
         return (len(self.origin) + 2) * 2.0**-23 * math.sqrt(self.axes.size)
 
     @cached_property
-    def _inner(self) -> ScaledBytes:
-        return ScaledBytes(self.metric, 1.0, np.zeros(self.width))
+    def _inner(self) -> Int8Quantizer:
+        return Int8Quantizer(self.metric, 1.0, np.zeros(self.width))
 
     @cached_property
-    def _sieve(self) -> FormulaSieve:
+    def _computer(self) -> FormulaComputer:
         panels = empty_panels(self.width, self.axes)
         write_panels(panels, 0, np.array(self.axes, order="C"))
-        return FormulaSieve(panels, Dot())
+        return FormulaComputer(panels, Dot())
 
 
-def projecting_nanoseconds(rows: Array) -> float:
-    """Estimate the time to project rows; it is infinite where that could not pay."""
-    n_rows, width = rows.shape
-    if n_rows < _LEAST_ROWS or not _LEAST_WIDTH <= width <= _MOST_WIDTH:
-        return math.inf
-    return width * (100_000 + width * width / 20 + n_rows * (0.6 + width / 500))
-
-
-def fit_projection(
-    coding: ScaledBytes, rows: Array, k: int, n_jobs: int | None
-) -> ProjectedBytes | None:
+def _fit_projection(
+    quantizer: Int8Quantizer, rows: Array, k: int, n_jobs: int | None
+) -> PcaQuantizer | None:
     """Return the projection that makes a search for `k` neighbours fastest, if any helps."""
-    floats = Singles(coding.metric, coding.scale, coding.origin)
-    (sample, errors), _ = floats.code_all(rows[spread_sample(len(rows), _SAMPLE)], n_jobs)
+    floats = Float32Quantizer(quantizer.metric, quantizer.scale, quantizer.origin)
+    (sample, errors), _ = floats.encode(rows[spread_sample(len(rows), _SAMPLE)], n_jobs)
     if not (tame := errors[ERROR] < 1).all():
         sample = sample[tame]
     if len(sample) < _SAMPLE // 2:
@@ -217,7 +274,7 @@ def fit_projection(
     most = min(width // 2, _MOST_BYTES // len(rows) + _SIZE_STEP)
     axes = _principal_axes(sample, most)
     # On average over a scan, the bound is about the distance to neighbour number 3 k.
-    survivors = _surviving_shares(sample, axes, 1 + 3 * k * len(sample) // len(rows))
+    survivors = _surviving_fractions(sample, axes, 1 + 3 * k * len(sample) // len(rows))
     sizes = _SIZE_STEP * np.arange(1, len(survivors) + 1)
     costs = sizes + 40 + survivors * (1600 + 4 * width)  # In columns of a plain scan.
     if costs.min() > 0.8 * width:
@@ -225,7 +282,9 @@ def fit_projection(
     axes = axes[: sizes[costs.argmin()]].astype(np.float64)
     # No vector grows by more than the root of the largest row sum of the axes' Gram matrix.
     axes /= math.sqrt(np.abs(axes @ axes.T).sum(axis=1).max()) * (1 + 2.0**-16)
-    return ProjectedBytes(coding.metric, coding.scale, coding.origin, axes=axes.astype(np.float32))
+    return PcaQuantizer(
+        quantizer.metric, quantizer.scale, quantizer.origin, axes=axes.astype(np.float32)
+    )
 
 
 def _principal_axes(sample: Array, count: int) -> Array:
@@ -237,17 +296,17 @@ def _principal_axes(sample: Array, count: int) -> Array:
     return _principal_axes(sample @ span, count) @ span.T
 
 
-def _surviving_shares(sample: Array, axes: Array, rank: int) -> Array:
-    """Return the share of rows that each further _SIZE_STEP axes leave within a probe's bound."""
+def _surviving_fractions(sample: Array, axes: Array, rank: int) -> Array:
+    """Return the fraction of rows that each further _SIZE_STEP axes leave within the bound."""
 
     def squares(points: Array) -> Array:
         lengths = np.einsum("ij,ij->i", points, points)
-        return lengths[probes, None] + lengths - 2 * points[probes] @ points.T
+        return lengths[queries, None] + lengths - 2 * points[queries] @ points.T
 
-    probes, rank = spread_sample(len(sample), _PROBES), min(rank, len(sample) - 1)
+    queries, rank = spread_sample(len(sample), _TRIAL_QUERIES), min(rank, len(sample) - 1)
     left = 1.08 * np.partition(squares(sample), rank)[:, rank, None]  # Codes are a little off.
-    projections, shares = sample @ axes.T, []
+    projections, fractions = sample @ axes.T, []
     for first in range(0, len(axes) - _SIZE_STEP + 1, _SIZE_STEP):
         left = left - squares(projections[:, first : first + _SIZE_STEP])
-        shares.append(np.count_nonzero(left >= 0) / left.size)
-    return np.array(shares)
+        fractions.append(np.count_nonzero(left >= 0) / left.size)
+    return np.array(fractions)

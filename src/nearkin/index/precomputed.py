@@ -2,17 +2,29 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
-from nearkin._compile.decorators import Step, inline, kernel
+from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
 from nearkin._compile.simd import LANES, Vec, convert, lane_numbers, masked_load, movemask
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams, group_of_query
-from nearkin._core.rows import Rows
+from nearkin._core.rows import Rows, SparseRows, dense
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, frozen
-from nearkin.index.candidates import (
+from nearkin.index import planner
+from nearkin.index.reranking import Partition, RerankingIndex, Traversal
+from nearkin.index.scan import (
+    BLOCK_ROWS,
+    WarmStart,
+    fill_slots,
+    new_warm_start,
+    offer_written,
+    padded,
+    write_bounds,
+)
+from nearkin.index.shortlist import (
     Shortlist,
     bound,
     clear,
@@ -20,16 +32,13 @@ from nearkin.index.candidates import (
     new_shortlist,
     offer,
 )
-from nearkin.index.plan import Traversal
-from nearkin.index.reranking import Filtering, Share
-from nearkin.index.scan import BLOCK_ROWS, Slate, name_rows, new_slate, offer_posted, padded, post
 from nearkin.metrics.supplied import Function
 
-_SLATE_ROWS = 1024
+_WARM_START_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Filtering):
+class PrecomputedIndex(RerankingIndex[Array]):
     """Reads each query's row of distances to all the indexed rows."""
 
     def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
@@ -40,49 +49,55 @@ class Lookup(Filtering):
         return _from_graph(queries, params)
 
     @property
-    def measuring_nanoseconds(self) -> float:
-        return 30.0
+    def rerank_nanoseconds(self) -> float:
+        return planner.RERANK_BY_LOOKUP
 
-    def traversal_nanoseconds(self, n_queries: int) -> float:
-        # For a function this also keeps a block's table to a few million distances.
-        return n_queries * self.rows.shape[0] * (50 if isinstance(self.metric, Function) else 0.5)
+    def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
+        each = planner.FUNCTION_PAIR if isinstance(self.metric, Function) else planner.TABLE_PAIR
+        return n_queries * self.rows.shape[0] * each
 
-    def admit(self, queries: Rows) -> Array:
+    def prepare_queries(self, queries: Rows) -> Array:
+        """Return the table of distances."""
         if isinstance(self.metric, Function):
-            sparse = not isinstance(self.rows, np.ndarray)
-            queries = type(self.rows)(queries) if sparse else super().admit(queries)
+            if isinstance(self.rows, np.ndarray):
+                queries = np.array(dense(queries), np.float64, order="C")
+            else:
+                queries = cast(Any, type(self.rows))(queries)
             queries = self.metric.table(queries, self.rows)
         return frozen(np.ascontiguousarray(queries, np.float64))
 
-    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
-        shortlist = new_shortlist(params, queries.shape[1], exact_margin(len(queries)), room)
-        slate = new_slate(min(padded(queries.shape[1]), _SLATE_ROWS), 1)
-        step = functools.partial(_offer_table, frozen(queries), shortlist, slate)
-        return Traversal(shortlist, [step])
+    def traversal(
+        self, queries: Array, params: SearchParams, capacity: int, partition: Partition
+    ) -> Traversal:
+        shortlist = new_shortlist(params, queries.shape[1], exact_margin(len(queries)), capacity)
+        warm = new_warm_start(min(padded(queries.shape[1]), _WARM_START_ROWS), 1)
+        return Traversal(shortlist, [], [bind(_offer_table, frozen(queries), shortlist, warm)])
 
-    def measuring(self, queries: Array, pairs: Neighbors) -> Step:
-        def look_up() -> None:
-            wanted = pairs.trimmed()
-            wanted.distances[:] = queries[wanted.owners, wanted.indices]
-
-        return look_up
+    def bind_distances(self, queries: Array, candidates: Neighbors) -> BoundKernel:
+        return functools.partial(_look_up, queries, candidates)
 
     def verify(self) -> None:
         if self.metric.geometry is not None:
             raise ValueError("a table of distances has another metric")
 
 
+def _look_up(table: Array, candidates: Neighbors) -> None:
+    wanted = candidates.trimmed()
+    wanted.distances[:] = table[wanted.owners, wanted.indices]
+
+
 @kernel
-def _offer_table(table: Array, shortlist: Shortlist, slate: Slate) -> None:
+def _offer_table(table: Array, shortlist: Shortlist, warm: WarmStart) -> None:
     clear(shortlist)
-    for at in range(0, slate.size, BLOCK_ROWS):
-        name_rows(slate, at, at, shortlist)
+    for at in range(0, warm.size, BLOCK_ROWS):
+        fill_slots(warm, at, at, shortlist)
     for query in range(len(table)):
-        for at in range(0, slate.size, LANES):
+        own = group_of_query(shortlist.selector, query)
+        for at in range(0, warm.size, LANES):
             distances = _some(table[query], at)
-            post(slate, 0, at, (distances, distances), group_of_query(shortlist.selector, query))
-        offer_posted(slate, 0, shortlist, query)
-        for at in range(slate.size, table.shape[1], LANES):
+            write_bounds(warm, 0, at, (distances, distances), own)
+        offer_written(warm, 0, shortlist, query)
+        for at in range(warm.size, table.shape[1], LANES):
             distances = _some(table[query], at)
             if movemask(distances <= bound(shortlist, query)):
                 offer(shortlist, query, lane_numbers(distances) + at, distances, distances)
@@ -93,16 +108,17 @@ def _some(distances: Array, at: int) -> Vec:
     return convert(masked_load(distances, at, len(distances) - at), np.float32)
 
 
-def _from_graph(graph: Rows, params: SearchParams) -> Neighbors:
+def _from_graph(graph: SparseRows, params: SearchParams) -> Neighbors:
     """Answer from a CSR matrix in which only the stored entries are neighbours."""
     distances = np.asarray(graph.data, np.float64)
     stored = Neighbors(graph.indptr.astype(np.int64), graph.indices.astype(np.int64), distances)
     pairs = params.selector.filter(stored)
     if (fewest := pairs.counts.min()) < params.k:
         itself = params.selector.largest_group
+        counting = ", counting themselves" if itself else ""
         raise ValueError(
             f"{params.k + itself} neighbors per samples are required, but some samples have only "
-            f"{fewest + itself} in the precomputed graph{', counting themselves' * itself}. "
+            f"{fewest + itself} in the precomputed graph{counting}. "
             "Lower n_neighbors, or compute the graph with more."
         )
     return select(pairs, params)

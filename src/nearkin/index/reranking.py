@@ -1,73 +1,85 @@
-"""What the scan and the trees share: coded rows, and a trial of how well the code serves.
+"""The search that every index runs: encode, traverse, rerank, select.
 
-The search that all exact indexes share: shortlist, measure, select, in blocks on threads.
-
-Collecting the answers that threads find for blocks of queries.
+A traversal uses cheap bounds to leave each query a shortlist, which is then reranked by the
+reference distance. Queries go to threads in blocks, and a `SearchPlan` answers one block.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from nearkin._compile.decorators import Step
-from nearkin._core.neighbors import Neighbors, assemble, copy_into, empty_neighbors, map_pages
+from nearkin._compile.decorators import BoundKernel, bind
+from nearkin._core.neighbors import Neighbors, assemble, map_pages
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows, dense, spread_sample
-from nearkin._core.selection import merge
+from nearkin._core.selection import bind_select, displace, merge
 from nearkin._runtime.memory import SURELY_FITS, Array
 from nearkin._runtime.record import cached_property
 from nearkin._runtime.threads import run_all, spans, thread_count
-from nearkin.index.base import RESULT_BYTES, Index, check_result_fits
-from nearkin.index.plan import Shelf, Traversal, Worksheet, take_sheet
-from nearkin.index.quantizers import Coding
+from nearkin.index import planner
+from nearkin.index.base import DAMAGED, RESULT_BYTES, Index, Results, check_result_fits
+from nearkin.index.quantizers import Quantizer, QueryEncoder
+from nearkin.index.shortlist import Shortlist, gather, gather_likeliest, new_candidates, tighten
 
-# `verify` keeps kernels in bounds, but cannot afford to check that a file's codes suit its rows.
-DAMAGED = "The model's index is damaged. Restore its file, or fit it again."
-Share = tuple[int, int]  # The i-th of n parts of the rows.
+Block = TypeVar("Block", bound=Rows)  # Queries in the form that an index's kernels take.
+
 _BLOCK_ENTRIES = 1 << 20  # Caps a block's shortlist, and so each thread's memory.
-_LEAST_BLOCK_NANOSECONDS = 2e6  # Between blocks, threads queue for the interpreter.
-_SECOND_ROUND_NANOSECONDS = 25_000  # What it takes to set up and call.
-_CALLS_IN_ENTRIES = 10_000  # Mapping this many takes as long as one block's calls.
-_SHELVED_QUERIES = 128  # For more, setting up is a small part of the time.
-_FEW_QUERIES = 24  # With fewer for each thread, reading the rows is most of the work.
-_PROBES = 6
+_CALLS_IN_ENTRIES = 10_000  # Mapping the pages of this many takes as long as one block's calls.
+_QUERIES_A_THREAD = 24  # With fewer, reading the rows is most of the work, so they are divided.
+_LEAST_PILOTED = 24  # The size of fewer queries' answers is not worth foretelling.
+_WASTE_SAMPLE = 6
+# A plan is kept for later calls only if it is small, and setting it up was much of the work.
+_MOST_CACHED_QUERIES, _MOST_CACHED_ENTRIES, _MOST_CACHED_SHAPES = 128, 1 << 16, 24
 
 
-class Results:
-    """Holds answers in place if their size is known, or else to be joined."""
+class Partition(NamedTuple):
+    """One of some equal parts of the rows."""
 
-    def __init__(self, n_queries: int, params: SearchParams) -> None:
-        self.n_queries, self.params, self.size = n_queries, params, 0
-        self.pieces: list[tuple[Array, Neighbors]] = []
-        self.fixed = None if params.ragged else empty_neighbors(np.full(n_queries, params.k))
-
-    def add(self, numbers: Array, piece: Neighbors) -> None:
-        if self.fixed is None:
-            self.size += len(piece.indices)
-            check_result_fits(self.size / 2, self.params)  # The pieces are in memory already.
-            self.pieces.append((numbers, piece.copy()))
-        elif len(piece.indices) != len(numbers) * self.params.k:
-            raise ValueError(DAMAGED)  # The gaps would be read as row numbers.
-        else:
-            copy_into(self.fixed, numbers * self.params.k, piece)
-
-    def whole(self) -> Neighbors:
-        return self.fixed or assemble(self.n_queries, self.pieces)
+    number: int
+    out_of: int
 
 
-ALL_ROWS: Share = (0, 1)
+ALL_ROWS = Partition(0, 1)
+
+
+class Traversal(NamedTuple):
+    """How an index fills a shortlist: the encoders run first, and then the kernels, in order."""
+
+    shortlist: Shortlist
+    encoders: Sequence[QueryEncoder]
+    kernels: Sequence[BoundKernel]
 
 
 @dataclass(frozen=True, eq=False)
-class Filtering(Index):
-    """An index that rules rows out by bounds, and measures those that are left."""
+class RerankingIndex(Index, Generic[Block]):
+    """An index that rules rows out by bounds, and reranks those that are left.
+
+    A subclass supplies `prepare_queries`, `traversal` and `traversal_nanoseconds`.
+    """
 
     block_nanoseconds: ClassVar[float] = 100e6  # After Ctrl-C, other threads finish their blocks.
-    divisible: ClassVar[bool] = False  # Whether a traversal can cover a share of the rows.
-    reusable: ClassVar[bool] = False  # Whether a traversal can be run again on other queries.
+    divisible: ClassVar[bool] = False  # Whether a traversal can cover a partition of the rows.
+
+    def prepare_queries(self, queries: Rows) -> Block:
+        """Return a block of queries in the one form that the kernels are compiled for."""
+        raise NotImplementedError
+
+    def traversal(
+        self, queries: Block, params: SearchParams, capacity: int, partition: Partition
+    ) -> Traversal:
+        """Return the calls that leave each query a shortlist of up to `capacity` rows."""
+        raise NotImplementedError
+
+    def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
+        """Return the planner's estimate of one thread's time."""
+        raise NotImplementedError
+
+    @property
+    def rerank_nanoseconds(self) -> float:
+        return planner.rerank_row(self.metric.width)
 
     @property
     def block_size(self) -> int:
@@ -75,181 +87,254 @@ class Filtering(Index):
         return 240
 
     @property
-    def spare_room(self) -> int:
+    def spare_capacity(self) -> int:
         """How many rows, beyond a few times k, a query's shortlist should hold."""
         return min(512, 64 + self.rows.shape[0] // 64)
 
     @property
-    def measuring_nanoseconds(self) -> float:
-        """Estimate the time to measure and place one neighbour."""
-        return 20 + self.metric.width / 6
+    def has_rough_bounds(self) -> bool:
+        """Whether shortlists are so long that it pays to rerank them in two rounds."""
+        return False
 
-    def traversal_nanoseconds(self, n_queries: int) -> float:
-        """Estimate one thread's time. Estimates steer speed, and never an answer."""
-        raise NotImplementedError
-
-    def work_nanoseconds(self, n_queries: int, params: SearchParams) -> float:
-        measuring = n_queries * (params.k or 10) * self.measuring_nanoseconds
-        return self.traversal_nanoseconds(n_queries) + measuring
-
-    def traversal(self, queries: Rows, params: SearchParams, room: int, share: Share) -> Traversal:
-        raise NotImplementedError
-
-    def measuring(self, queries: Rows, pairs: Neighbors) -> Step:
-        return self.metric.measuring(queries, self.rows, pairs)
-
-    @property
-    def narrowing(self) -> Callable[[Array], Array] | None:
-        """The map from distances to bounds, if it pays to measure in two rounds."""
-        return None
+    def bind_distances(self, queries: Block, candidates: Neighbors) -> BoundKernel:
+        return self.metric.bind_distances(queries, self.rows, candidates)
 
     def visiting_order(self, queries: Rows, threads: int) -> Array | None:
         """Return an order in which the queries run faster, if there is one."""
         return None
 
-    def admit(self, queries: Rows) -> Rows:
-        """Return a block of queries in the one form that the kernels are compiled for."""
-        return np.array(dense(queries), np.float64, order="C")
-
     def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
-        n_queries = queries.shape[0]
-        few = (
-            n_queries <= _SHELVED_QUERIES
-            and params.radii is None
-            and params.selector.selects_all
-            and type(queries) is np.ndarray
-        )
-        if few and (found := self._shelf.answer(queries, params)):
-            return found
-        room = 4 * params.k + self.spare_room
-        if n_queries * self.rows.shape[0] * RESULT_BYTES > SURELY_FITS:
-            room = max(room, self._check_size(queries, params, room))
-        work = self.work_nanoseconds(n_queries, params)
+        if plan := self._plans.take(queries, params):
+            return self._run_and_keep(plan)
+        n_queries, n_rows = queries.shape[0], self.rows.shape[0]
+        capacity = 4 * params.k + self.spare_capacity
+        if n_queries * n_rows * RESULT_BYTES > SURELY_FITS:
+            capacity = max(capacity, self._check_size(queries, params, capacity))
+        reranking = n_queries * (params.k or 10) * self.rerank_nanoseconds
+        work = self.traversal_nanoseconds(n_queries, params.effort) + reranking
         threads = thread_count(n_jobs, work)
-        size = self._queries_a_block(n_queries, work, min(room, self.rows.shape[0]), threads)
+        size = self._queries_a_block(n_queries, work, min(capacity, n_rows), threads)
         if threads == 1 and n_queries <= 2 * size:
-            sheet = self._worksheet(self.admit(queries), params, room, ALL_ROWS)
-            found = self._settle(sheet, ALL_ROWS)
-            is_brief = n_queries == 1 or work < _LEAST_BLOCK_NANOSECONDS
-            if few and is_brief and self.reusable and sheet.queries.flags.writeable:
-                found = found.copy()
-                self._shelf.keep(sheet)
-            return found
-        if self.divisible and n_queries < _FEW_QUERIES * threads:
+            plan = self._plan(self.prepare_queries(queries), params, capacity)
+            is_brief = n_queries == 1 or work < planner.LEAST_BLOCK_NANOSECONDS
+            return self._run_and_keep(plan) if is_brief and plan.is_small else self._run(plan)
+        if self.divisible and n_queries < _QUERIES_A_THREAD * threads:
             count = threads * (1 + int(work / threads / self.block_nanoseconds))
-            return self._by_rows(queries, params, room, count, threads)
-        n_blocks = threads * -(-n_queries // (size * threads))
-        return self._by_queries(queries, params, room, -(-n_queries // n_blocks), threads)
-
-    def _queries_a_block(self, n_queries: int, work: float, room: int, threads: int) -> int:
-        # Each block takes some calls, and each query in one takes new pages for its room.
-        cheapest = math.sqrt(n_queries * _CALLS_IN_ENTRIES * threads / room)
-        lengthy = n_queries * _LEAST_BLOCK_NANOSECONDS / work
-        in_time = n_queries * self.block_nanoseconds / work
-        wanted = max(self.block_size, min(cheapest, lengthy))
-        return max(1, int(min(wanted, _BLOCK_ENTRIES // room, in_time)))
+            return self._by_rows(queries, params, capacity, count, threads)
+        n_blocks = threads * math.ceil(n_queries / (size * threads))
+        return self._by_queries(queries, params, capacity, math.ceil(n_queries / n_blocks), threads)
 
     @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf()
+    def _plans(self) -> "PlanCache":
+        return PlanCache()
+
+    def _queries_a_block(self, n_queries: int, work: float, capacity: int, threads: int) -> int:
+        # Each block takes some calls, and each query in one takes new pages for its shortlist.
+        cheapest = math.sqrt(n_queries * _CALLS_IN_ENTRIES * threads / capacity)
+        lengthy = n_queries * planner.LEAST_BLOCK_NANOSECONDS / work
+        in_time = n_queries * self.block_nanoseconds / work
+        wanted = max(self.block_size, min(cheapest, lengthy))
+        return max(1, int(min(wanted, _BLOCK_ENTRIES // capacity, in_time)))
 
     def _by_rows(
-        self, queries: Rows, params: SearchParams, room: int, n_shares: int, threads: int
+        self, queries: Rows, params: SearchParams, capacity: int, count: int, threads: int
     ) -> Neighbors:
         parts: list[Neighbors] = []
-        run_all(
-            lambda share: parts.append(self._answer(queries, params, room, (share, n_shares))),
-            range(n_shares),
-            threads,
-        )
+
+        def answer(number: int) -> None:
+            block, partition = self.prepare_queries(queries), Partition(number, count)
+            parts.append(self._run(self._plan(block, params, capacity, partition)))
+
+        run_all(answer, range(count), threads)
         return merge(parts, params)
 
     def _by_queries(
-        self, queries: Rows, params: SearchParams, room: int, size: int, threads: int
+        self, queries: Rows, params: SearchParams, capacity: int, size: int, threads: int
     ) -> Neighbors:
-        results = Results(queries.shape[0], params)
+        results, plans = Results(queries.shape[0], params), PlanCache()
         order = self.visiting_order(queries, threads)
         if order is not None and results.fixed:
             map_pages(results.fixed, threads)
-        idle: list[Worksheet] = []
 
         def answer(span: slice) -> None:
             numbers = np.arange(span.start, span.stop) if order is None else order[span]
-            block = queries[span] if order is None else queries.take(numbers, axis=0)
+            block = queries[span] if order is None else np.take(dense(queries), numbers, axis=0)
             part = params.take(numbers)
-            is_standard = self.reusable and len(numbers) == size and part is params
-            if is_standard and type(block) is np.ndarray and (sheet := take_sheet(idle)):
-                sheet.reload(block, part)
-            else:
-                sheet = self._worksheet(self.admit(block), part, room, ALL_ROWS)
-            results.add(numbers, self._settle(sheet, ALL_ROWS))
-            if is_standard and sheet.queries.flags.writeable:
-                idle.append(sheet)
+            plan = plans.take(block, part) or self._plan(
+                self.prepare_queries(block), part, capacity
+            )
+            results.add(numbers, self._run(plan))
+            plans.keep(plan)
 
         run_all(answer, spans(queries.shape[0], size), threads)
         return results.whole()
 
-    def _answer(self, queries: Rows, params: SearchParams, room: int, share: Share) -> Neighbors:
-        return self._settle(self._worksheet(self.admit(queries), params, room, share), share)
+    def _plan(
+        self, queries: Block, params: SearchParams, capacity: int, partition: Partition = ALL_ROWS
+    ) -> "SearchPlan":
+        reranking = queries.shape[0] * params.k * self.rerank_nanoseconds
+        two_rounds = self.has_rough_bounds and reranking > planner.SECOND_ROUND_NANOSECONDS
+        return SearchPlan(self, queries, params, capacity, partition, two_rounds=two_rounds)
 
-    def _settle(self, sheet: Worksheet, share: Share) -> Neighbors:
-        """Answer one block. Queries that overflow their room are asked again with more."""
-        queries, params = sheet.queries, sheet.params
-        overflowed, found, room = sheet.run(), sheet.found.trimmed(), sheet.shortlist.room
+    def _run_and_keep(self, plan: "SearchPlan") -> Neighbors:
+        found = self._run(plan).copy()
+        self._plans.keep(plan)
+        return found
+
+    def _run(self, plan: "SearchPlan") -> Neighbors:
+        """Answer one block. Queries that overflow their shortlists are asked again with longer."""
+        overflowed, found = plan.run(), plan.found.trimmed()
         self.intact()  # A mapped file can also change in the course of a long search.
         if not overflowed:
             return found
-        pieces = [(np.arange(found.n_queries), found)]
-        counts = sheet.shortlist.counts
-        crowded = np.argsort(-counts)[: np.count_nonzero(counts > room)]
-        if room >= self.rows.shape[0]:
+        counts, capacity = plan.shortlist.counts, plan.shortlist.capacity
+        if capacity >= self.rows.shape[0]:
             raise ValueError(DAMAGED)  # It offers some row again and again.
+        pieces = [(np.arange(found.n_queries), found)]
+        crowded = np.argsort(-counts)[: np.count_nonzero(counts > capacity)]
         while len(crowded):
-            room = 2 * int(counts[crowded[0]])
-            some, crowded = np.split(crowded, [max(1, _BLOCK_ENTRIES // room)])
-            again = self._worksheet(queries[some], params.take(some), room, share)
-            pieces.append((some, self._settle(again, share)))
+            capacity = 2 * int(counts[crowded[0]])
+            some, crowded = np.split(crowded, [max(1, _BLOCK_ENTRIES // capacity)])
+            again = self._plan(plan.queries[some], plan.params.take(some), capacity, plan.partition)
+            pieces.append((some, self._run(again)))
         return assemble(found.n_queries, pieces)
 
-    def _worksheet(self, queries: Rows, params: SearchParams, room: int, share: Share) -> Worksheet:
-        traversal = self.traversal(queries, params, min(room, self.rows.shape[0]), share)
-        measuring = queries.shape[0] * params.k * self.measuring_nanoseconds
-        narrowing = self.narrowing if measuring > _SECOND_ROUND_NANOSECONDS else None
-        return Worksheet(queries, params, traversal, self.measuring, narrowing)
-
-    def _check_size(self, queries: Rows, params: SearchParams, room: int) -> int:
-        """Refuse a result that would not fit in memory, and return the room that a query needs."""
+    def _check_size(self, queries: Rows, params: SearchParams, capacity: int) -> int:
+        """Refuse a result that would not fit in memory, and return the capacity that it needs."""
         n_queries = queries.shape[0]
-        if (params.k and not params.include_ties) or n_queries < _FEW_QUERIES:
+        if (params.k and not params.include_ties) or n_queries < _LEAST_PILOTED:
             check_result_fits(n_queries * params.k, params)
-            return room
+            return capacity
         pilot = spread_sample(n_queries, min(32, n_queries // 8))
-        counts = self._answer(queries[pilot], params.take(pilot), room, ALL_ROWS).counts
+        plan = self._plan(self.prepare_queries(queries[pilot]), params.take(pilot), capacity)
+        counts = self._run(plan).counts
         check_result_fits(n_queries * counts.mean(), params)
         return int(2.5 * counts.max())
 
 
 @dataclass(frozen=True, eq=False)
-class CodedIndex(Filtering):
-    coding: Coding
+class QuantizedIndex(RerankingIndex[Array]):
+    """An index over dense rows, which it holds as a quantizer's codes."""
 
-    reusable = True
+    rows: Array
+    quantizer: Quantizer
+
+    def prepare_queries(self, queries: Rows) -> Array:
+        return np.array(dense(queries), np.float64, order="C")
+
+    def verify(self) -> None:
+        self.quantizer.verify_for(self.rows, self.metric)
+
+
+@dataclass(frozen=True, eq=False)
+class ExactIndex(QuantizedIndex):
+    """The flat index or a tree: what the planner chooses between."""
 
     @classmethod
-    def build(cls, rows: Array, coding: Coding, k: int, n_jobs: int | None) -> Self:
+    def build(cls, rows: Array, quantizer: Quantizer, k: int, n_jobs: int | None) -> Self:
         raise NotImplementedError
 
     def waste(self, k: int) -> float:
-        """Return how many rows beyond its k nearest a query like the rows has to measure.
+        """Return how many rows beyond its k nearest a query like the rows has to rerank.
 
-        Ties are no waste, since no coding could tell them apart.
+        Ties are no waste, since no quantizer could tell them apart.
         """
         n_rows = len(self.rows)
-        probes = self.admit(self.rows[spread_sample(n_rows, _PROBES)])
-        params, room = SearchParams(k=min(k + 1, n_rows)), min(n_rows, 2 * k + 4096 + n_rows // 64)
-        traversal = self.traversal(probes, params, room, ALL_ROWS)
-        sheet = Worksheet(probes, params, traversal, self.measuring, self.narrowing)
-        sheet.run()
-        counts, pairs, found = sheet.shortlist.counts, sheet.pairs.trimmed(), sheet.found
-        farther = pairs.distances > found.farthest[pairs.owners]
-        return float(counts[counts > room].sum() + farther.sum()) / len(probes)
+        queries = self.prepare_queries(self.rows[spread_sample(n_rows, _WASTE_SAMPLE)])
+        params, capacity = SearchParams(k=min(k + 1, n_rows)), 2 * k + 4096 + n_rows // 64
+        plan = SearchPlan(self, queries, params, capacity, two_rounds=self.has_rough_bounds)
+        plan.run()
+        counts, candidates = plan.shortlist.counts, plan.candidates.trimmed()
+        farther = candidates.distances > plan.found.farthest[candidates.owners]
+        return float(counts[counts > plan.shortlist.capacity].sum() + farther.sum()) / len(queries)
+
+
+class SearchPlan:
+    """The buffers and the bound kernels that answer one block of queries.
+
+    Setting these up takes longer than one query's search, so a plan can be run again once other
+    queries have been written over its own.
+    """
+
+    def __init__(
+        self,
+        index: RerankingIndex[Any],
+        queries: Any,
+        params: SearchParams,
+        capacity: int,
+        partition: Partition = ALL_ROWS,
+        *,
+        two_rounds: bool,
+    ) -> None:
+        self.queries, self.params, self.partition = queries, params, partition
+        capacity = min(capacity, index.rows.shape[0])
+        traversal = index.traversal(queries, params, capacity, partition)
+        self.shortlist, self._encoders, self._kernels = traversal
+        self.candidates = new_candidates(self.shortlist)
+        self._gather = bind(gather, self.shortlist, self.candidates)
+        self._rerank = index.bind_distances(queries, self.candidates)
+        self.found, self._select = bind_select(self.candidates, params, capacity)
+        self._two_rounds = two_rounds and self.shortlist.k > 0 and not params.ragged
+
+    @property
+    def is_small(self) -> bool:
+        few = self.queries.shape[0] <= _MOST_CACHED_QUERIES
+        return few and self.candidates.indices.size <= _MOST_CACHED_ENTRIES
+
+    def run(self) -> bool:
+        """Fill `found`, and return whether a query got nothing because its shortlist overflowed."""
+        for encoder in self._encoders:
+            encoder.run()
+        for kernel in self._kernels:
+            kernel()
+        if self._two_rounds:
+            self._rerank_likeliest()
+        overflowed = self._gather()
+        self._rerank()
+        if self._two_rounds:
+            displace(self.found, self.candidates)
+        else:
+            self._select()
+        return bool(overflowed)
+
+    def _rerank_likeliest(self) -> None:
+        """Rerank the likeliest k rows, whose distances are a bound free of their codes' errors.
+
+        On wide rows, whose distances are much alike, that rules out most of the others.
+        """
+        gather_likeliest(self.shortlist, self.candidates)
+        self._rerank()
+        self._select()
+        kth = np.where(self.found.counts == self.shortlist.k, self.found.farthest, np.inf)
+        tighten(self.shortlist, self._encoders[0].quantizer.to_code_units(kth))
+
+
+class PlanCache:
+    """Idle plans, by the shape of the call that they answer. Threads may share a cache."""
+
+    def __init__(self) -> None:
+        self._idle: dict[object, list[SearchPlan]] = {}
+
+    def take(self, queries: Rows, params: SearchParams) -> SearchPlan | None:
+        """Return a plan that now holds these queries, if one is idle."""
+        try:
+            plan = self._idle[_shape_of(queries, params)].pop()
+        except (KeyError, IndexError):
+            return None
+        plan.queries[:] = queries
+        return plan
+
+    def keep(self, plan: SearchPlan) -> None:
+        """Hold a plan for a later call, if it can take other queries."""
+        shape = _shape_of(plan.queries, plan.params)
+        if shape is not None and plan.queries.flags.writeable:
+            if len(self._idle) > _MOST_CACHED_SHAPES:
+                self._idle = {}
+            self._idle.setdefault(shape, []).append(plan)
+
+
+def _shape_of(queries: Rows, params: SearchParams) -> object:
+    """Return what calls must have in common to share a plan, or None if this one cannot."""
+    if isinstance(queries, np.ndarray) and params.radii is None and params.selector.selects_all:
+        return len(queries), params.k, params.include_ties, params.by_row, params.effort
+    return None

@@ -1,9 +1,7 @@
-"""The index for sparse rows, which are never made dense.
-
-The traversal of an inverted index, which reads only the columns that a query has.
+"""The inverted index for sparse rows, which reads only the columns that a query has.
 
 For a formula that adds up a term for each column, the total between two rows is their totals
-against zero, less what each shared column takes off.
+against zero, less what each column that both have takes off. The rows are never made dense.
 """
 
 import functools
@@ -14,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from nearkin._compile.decorators import Step, inline, kernel
+from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
 from nearkin._compile.simd import (
     LANES,
     Vec,
@@ -29,50 +27,52 @@ from nearkin._compile.simd import (
 )
 from nearkin._core.neighbors import Neighbors, indptr_of
 from nearkin._core.params import SearchParams
-from nearkin._core.rows import Rows, largest_magnitude
+from nearkin._core.rows import Rows, SparseRows, largest_magnitude
 from nearkin._runtime.memory import Array, aligned_zeros
 from nearkin._runtime.record import cached_property, expect, expect_within
-from nearkin.index.candidates import Margin, Shortlist, bound, clear, new_shortlist, offer
-from nearkin.index.plan import Traversal
-from nearkin.index.reranking import Filtering, Share
+from nearkin.index import planner
+from nearkin.index.reranking import Partition, RerankingIndex, Traversal
 from nearkin.index.scan import padded
+from nearkin.index.shortlist import Margin, Shortlist, bound, clear, new_shortlist, offer
 from nearkin.metrics.angular import Cosine
 from nearkin.metrics.base import Metric
 from nearkin.metrics.columnwise import Boolean
 from nearkin.metrics.minkowski import Minkowski, SquaredEuclidean
-from nearkin.metrics.references import Compressed, measure_sparse
+from nearkin.metrics.references import CSR, fill_binary_cosines
 
 _FARTHEST = 2.0**400  # A query's scaled values are held within this, so squares stay finite.
 _COMMON_BYTES = 1 << 26
 
 
 class Postings(NamedTuple):
-    columns: Compressed  # Each column's rows, ascending, and their values.
+    columns: CSR  # Each column's rows, ascending, and their values.
     common: Array  # The first columns, which so many rows have that they are kept whole.
     sizes: Array  # Each row's total against zero, padded to whole vectors.
-    squared: bool  # Whether the terms are squared gaps, and not gaps.
-    jaccard: bool  # Whether to turn the count of differing columns into Jaccard's share.
+    squared: bool  # Whether the terms are squared differences, and not absolute ones.
+    jaccard: bool  # Whether to turn the count of differing columns into Jaccard's fraction.
 
 
 class Terms(NamedTuple):
     """Queries, with their columns numbered as in the index."""
 
-    entries: Compressed
+    entries: CSR
     sizes: Array
     # Whether the rows that share no column with a query all lie at the greatest distance, so
     # that any k rows before one of them rule it out.
-    strangers_lose: bool
+    disjoint_rows_lose: bool
 
 
-class Sweep(NamedTuple):
+class PostingsScratch(NamedTuple):
     """One thread's scratch."""
 
-    savings: Array  # What shared columns take off the total of each row in a segment; starts at 0.
+    savings: Array  # What shared columns take off the total of each row in a span; starts at 0.
     cursors: Array  # For each of the queries' entries, how far its column has been read.
 
 
 @kernel
-def sweep(index: Postings, queries: Terms, shortlist: Shortlist, scratch: Sweep) -> None:
+def scan_postings(
+    index: Postings, queries: Terms, shortlist: Shortlist, scratch: PostingsScratch
+) -> None:
     clear(shortlist)
     indptr, columns, values = queries.entries
     for entry in range(len(columns)):
@@ -84,7 +84,7 @@ def sweep(index: Postings, queries: Terms, shortlist: Shortlist, scratch: Sweep)
                     _add_common(index, columns[entry], values[entry], first, scratch.savings)
                 else:
                     _add_listed(index, columns[entry], values[entry], first, entry, scratch)
-            _offer_segment(index, first, queries, query, scratch.savings, shortlist)
+            _offer_span(index, first, queries, query, scratch.savings, shortlist)
 
 
 @inline
@@ -102,7 +102,7 @@ def _add_common(index: Postings, column: int, value: float, first: int, savings:
 
 @inline
 def _add_listed(
-    index: Postings, column: int, value: float, first: int, entry: int, scratch: Sweep
+    index: Postings, column: int, value: float, first: int, entry: int, scratch: PostingsScratch
 ) -> None:
     indptr, rows, values = index.columns
     at, end = np.uint64(scratch.cursors[entry]), np.uint64(indptr[column + 1])
@@ -113,7 +113,7 @@ def _add_listed(
 
 
 @inline
-def _offer_segment(
+def _offer_span(
     index: Postings, first: int, queries: Terms, query: int, savings: Array, shortlist: Shortlist
 ) -> None:
     sizes, size = index.sizes[first : first + len(savings)], queries.sizes[query]
@@ -128,14 +128,15 @@ def _offer_segment(
             total = maximum((total + total) / (apart + total), 0)
         if movemask(total - error <= reach):
             lowers, uppers = convert(total - error, np.float32), convert(total + error, np.float32)
-            if queries.strangers_lose and reach < math.inf:
+            if queries.disjoint_rows_lose and reach < math.inf:
                 lowers = where((saved == 0) & (total > 0), math.nan, lowers)
             offer(shortlist, query, lane_numbers(lowers) + (first + at), lowers, uppers)
             reach = float(bound(shortlist, query)) * (1 + 2.0**-20)
 
 
 @dataclass(frozen=True, eq=False)
-class Inverted(Filtering):
+class SparseInvertedIndex(RerankingIndex[SparseRows]):
+    rows: SparseRows
     scale: float  # A power of two that brings the largest value near 1.
     columns: Array  # Those that hold a value, ascending.
     ranks: Array  # The number that each of them has in the postings: the common ones come first.
@@ -145,20 +146,20 @@ class Inverted(Filtering):
     reads: float  # How many listed postings a query like the rows reads.
 
     @classmethod
-    def build(cls, rows: Rows, metric: Metric) -> "Inverted":
+    def build(cls, rows: SparseRows, metric: Metric) -> "SparseInvertedIndex":
         n_rows, unitless = rows.shape[0], isinstance(metric, Cosine | Boolean)
         peak = 0.5 if unitless else largest_magnitude(rows.data)
         scale = math.ldexp(1.0, min(1000, -math.frexp(peak)[1]))
-        values, row_sizes = _prepare(metric, rows, scale)
-        columns, places = _number_columns(rows)
-        counts = np.bincount(places, minlength=len(columns))
+        values, row_sizes = _transform(metric, rows, scale)
+        columns, numbers = _number_columns(rows)
+        counts = np.bincount(numbers, minlength=len(columns))
         is_common = _choose_common(counts, n_rows)
         ranks, n_common = np.cumsum(is_common) - 1, int(is_common.sum())
         ranks[~is_common] = np.arange(n_common, len(columns))
         shape = padded(n_rows), len(columns)
         indptr = np.pad(rows.indptr, (0, shape[0] - n_rows), "edge")
-        places = ranks.astype(np.int32)[places]
-        lists = scipy.sparse.csr_array((values, places, indptr), shape).tocsc()
+        numbers = ranks.astype(np.int32)[numbers]
+        lists = scipy.sparse.csr_array((values, numbers, indptr), shape).tocsc()
         common, sizes = aligned_zeros((n_common, shape[0]), float), aligned_zeros(shape[:1], float)
         lists[:, :n_common].T.toarray(out=common)
         sizes[:n_rows] = row_sizes
@@ -171,47 +172,52 @@ class Inverted(Filtering):
         return 512
 
     @property
-    def spare_room(self) -> int:
+    def spare_capacity(self) -> int:
         return 512
 
     @property
-    def measuring_nanoseconds(self) -> float:
-        return float(40 + 4 * self.rows.nnz / self.rows.shape[0])
+    def rerank_nanoseconds(self) -> float:
+        return planner.rerank_sparse_row(self.rows.nnz / self.rows.shape[0])
 
-    def traversal_nanoseconds(self, n_queries: int) -> float:
-        return n_queries * (100 + self.reads + len(self.sizes) / 8)
+    def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
+        return n_queries * planner.sparse_query(len(self.sizes), self.reads)
 
-    def admit(self, queries: Rows) -> Rows:
+    def prepare_queries(self, queries: Rows) -> SparseRows:
         return scipy.sparse.csr_array(queries, dtype=np.float64)
 
-    def measuring(self, queries: Rows, pairs: Neighbors) -> Step:
-        by_counts = self._is_cosine_of_ones and bool((queries.data == 1).all())
-        reference = self.metric.reference
-        return functools.partial(measure_sparse, reference, queries, self.rows, pairs, by_counts)
+    def bind_distances(self, queries: SparseRows, candidates: Neighbors) -> BoundKernel:
+        if self._is_cosine_of_ones and (queries.data == 1).all():
+            return functools.partial(fill_binary_cosines, queries, self.rows, candidates)
+        return super().bind_distances(queries, candidates)
 
-    def traversal(self, queries: Rows, params: SearchParams, room: int, share: Share) -> Traversal:
-        values, sizes = _prepare(self.metric, queries, self.scale)
-        places = queries.indices
+    def traversal(
+        self, queries: SparseRows, params: SearchParams, capacity: int, partition: Partition
+    ) -> Traversal:
+        values, sizes = _transform(self.metric, queries, self.scale)
+        numbers = queries.indices
         if len(self.columns) < self.metric.width:
-            places = np.searchsorted(self.columns, places)
-        shared = places < len(self.columns)
-        shared[shared] = self.columns[places[shared]] == queries.indices[shared]
+            numbers = np.searchsorted(self.columns, numbers)
+        shared = numbers < len(self.columns)
+        shared[shared] = self.columns[numbers[shared]] == queries.indices[shared]
         indptr = indptr_of(shared)[queries.indptr]
-        entries = Compressed(indptr, self.ranks[places[shared]], values[shared])
-        strangers_lose = not params.ragged and self._tops_at_one and values.min(initial=0) >= 0
+        entries = CSR(indptr, self.ranks[numbers[shared]], values[shared])
+        disjoint_rows_lose = not params.ragged and self._tops_at_one and values.min(initial=0) >= 0
 
         # Sizes, and the lengths that cosine divides by, round once for each value in a row.
         rounding = (self._longest + np.diff(queries.indptr)) * 2.0**-48
         errors = np.minimum(sizes * rounding, 2.0**100).astype(np.float32)
         errors[errors >= 2.0**100] = np.inf
-        margin = Margin(1 + 2.0**-16, errors, self._slack, self._horizon)
+        margin = Margin(1 + 2.0**-16, errors, self._absolute_error, self._overflow_limit)
         if params.radii is not None:
             params = replace(params, radii=self._to_total(params.radii))
-        shortlist = new_shortlist(params, self.rows.shape[0], margin, room)
-        terms = Terms(entries, sizes, bool(strangers_lose))
-        scratch = Sweep(aligned_zeros((self._segment,), float), np.empty(indptr[-1], np.int64))
-        step = functools.partial(sweep, self._postings, terms, shortlist, scratch)
-        return Traversal(shortlist, [step])
+        shortlist = new_shortlist(params, self.rows.shape[0], margin, capacity)
+        terms = Terms(entries, sizes, bool(disjoint_rows_lose))
+        scratch = PostingsScratch(
+            aligned_zeros((self._span,), float), np.empty(indptr[-1], np.int64)
+        )
+        return Traversal(
+            shortlist, [], [bind(scan_postings, self._postings, terms, shortlist, scratch)]
+        )
 
     def verify(self) -> None:
         if isinstance(self.rows, np.ndarray) or self.rows.shape[1] != self.metric.width:
@@ -237,11 +243,11 @@ class Inverted(Filtering):
             raise ValueError("the postings are out of order")
 
     @cached_property
-    def _segment(self) -> int:
+    def _span(self) -> int:
         """How many rows to sum at once.
 
         Few keep their sums in the first-level cache, but each of a query's lists is taken up
-        again for every segment, which costs a long query more.
+        again for every span, which costs a long query more.
         """
         return 2048 if self.rows.nnz < 32 * self.rows.shape[0] else 16384
 
@@ -256,7 +262,7 @@ class Inverted(Filtering):
         return isinstance(self.metric, Cosine | Boolean) and self.postings[2].min(initial=0) >= 0
 
     def _to_total(self, distances: Any) -> Any:
-        """Return the totals that the sweep finds for rows at these reference distances."""
+        """Return the totals that the traversal finds for rows at these reference distances."""
         with np.errstate(over="ignore"):
             return (self.metric.to_geometry(distances) * self.scale) ** _power(self.metric)
 
@@ -265,18 +271,18 @@ class Inverted(Filtering):
         return float(np.diff(self.rows.indptr).max()) + 4
 
     @cached_property
-    def _slack(self) -> float:
+    def _absolute_error(self) -> float:
         return 2.0**-118 + float(self._to_total(np.float64(5e-324 * self._longest)))
 
     @cached_property
-    def _horizon(self) -> float:
+    def _overflow_limit(self) -> float:
         reach = min(2.0**60, self.metric.overflow * self.scale)
         return float(reach ** _power(self.metric))
 
     @cached_property
     def _postings(self) -> Postings:
         squared, jaccard = _power(self.metric) == 2, isinstance(self.metric, Boolean)
-        return Postings(Compressed(*self.postings), self.common, self.sizes, squared, jaccard)
+        return Postings(CSR(*self.postings), self.common, self.sizes, squared, jaccard)
 
 
 def _choose_common(counts: Array, n_rows: int) -> Array:
@@ -291,8 +297,8 @@ def _power(metric: Metric) -> int:
     return 2 if metric.geometry is not None and metric.geometry.p == 2 else 1
 
 
-def _prepare(metric: Metric, matrix: Rows, scale: float) -> tuple[Array, Array]:
-    """Return a CSR matrix's values as the sweep reads them, and each row's total against zero."""
+def _transform(metric: Metric, matrix: SparseRows, scale: float) -> tuple[Array, Array]:
+    """Return a CSR matrix's values as postings hold them, and each row's total against zero."""
     values, counts = matrix.data.astype(np.float64), np.diff(matrix.indptr)
     if isinstance(metric, Cosine):
         values /= np.repeat(_each_row(np.maximum, np.abs(values), matrix, empty=1), counts)
@@ -305,7 +311,7 @@ def _prepare(metric: Metric, matrix: Rows, scale: float) -> tuple[Array, Array]:
     return values, _each_row(np.add, np.abs(values) ** _power(metric), matrix, empty=0)
 
 
-def _each_row(ufunc: np.ufunc, values: Array, matrix: Rows, empty: float) -> Array:
+def _each_row(ufunc: np.ufunc, values: Array, matrix: SparseRows, empty: float) -> Array:
     """Reduce each row's values; a row with none, or with a result of 0, gets `empty`."""
     filled = np.diff(matrix.indptr) > 0
     results = np.zeros(len(filled))
@@ -313,8 +319,8 @@ def _each_row(ufunc: np.ufunc, values: Array, matrix: Rows, empty: float) -> Arr
     return np.where(results > 0, results, empty)
 
 
-def _number_columns(rows: Rows) -> tuple[Array, Array]:
-    """Return the columns to index and each value's place among them."""
+def _number_columns(rows: SparseRows) -> tuple[Array, Array]:
+    """Return the columns to index and each value's number among them."""
     if rows.shape[1] <= rows.nnz:
         return np.arange(rows.shape[1]), rows.indices
     return np.unique(rows.indices, return_inverse=True)  # Hashed features: mostly unused.

@@ -1,24 +1,18 @@
-"""The k-d tree and the ball tree: one partition, fenced by boxes or by balls.
+"""The k-d tree and the ball tree: one partition of the rows, bounded by boxes or by balls.
 
-Building a tree's leaves, and the regions above them.
-
-The k-d order: points halved again and again along the axis on which they spread most.
-
-Descent of a tree whose nodes have LANES children, nearest child first.
-
-A node keeps its children's regions in the layout that a leaf keeps rows in, so one vector
-operation bounds all the children, with the formula that also measures the rows.
+Points are halved again and again along the axis on which they spread most, and a node has LANES
+children. It keeps their bounding volumes in the layout that a leaf keeps rows in, so one vector
+operation bounds all the children, with the formula that also bounds the rows.
 """
 
-import functools
 import itertools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from nearkin._compile.decorators import inline, kernel, method
+from nearkin._compile.decorators import bind, inline, kernel, method
 from nearkin._compile.simd import (
     LANES,
     Vec,
@@ -39,49 +33,52 @@ from nearkin._compile.simd import (
     where,
 )
 from nearkin._core.params import SearchParams
-from nearkin._core.rows import prefetch_row, spread_sample
+from nearkin._core.rows import Rows, prefetch_row, spread_sample
 from nearkin._runtime.memory import Array, aligned_empty, aligned_zeros
 from nearkin._runtime.record import cached_property, expect, expect_within
 from nearkin._runtime.threads import run_all, spans, thread_count
-from nearkin.index.candidates import Shortlist, bound, clear, offer
-from nearkin.index.plan import Traversal
-from nearkin.index.quantizers import Coding, Singles
-from nearkin.index.reranking import ALL_ROWS, CodedIndex, Share
+from nearkin.index import planner
+from nearkin.index.quantizers import Float32Quantizer, Quantizer, QueryEncoder
+from nearkin.index.reranking import ExactIndex, Partition, Traversal
+from nearkin.index.shortlist import Shortlist, bound, clear, offer
 from nearkin.metrics.formulas import Formula, finish, fold, start
 
-Regions: TypeAlias = Any
 _DEEPEST = 8  # LANES ** 8 leaves hold more rows than an index may have.
 _ROW_BITS = 0xFFFFFFFF
 _CACHED_ROWS = 1 << 16  # A subtree of this size is finished in one go, while it is in cache.
 _ROWS_AHEAD = 32
 _SAMPLE = 16  # Rows that choose a node's axis, at the least.
 _VALUES_IN_A_TASK = 1 << 18
-_PROBES, _FEW_ROWS = 16, 2048
+_TRIAL_QUERIES, _FEW_ROWS = 16, 2048
+
+
+class BoundingVolumes(Protocol):
+    def child_bounds(self, node: int, formula: Formula, point: Array) -> Vec: ...
 
 
 class Tree(NamedTuple):
     formula: Formula
     panels: Array  # (leaves, groups in a leaf, columns, LANES)
-    rows: Array  # (leaves, groups in a leaf, LANES) The row in each place.
-    regions: Regions  # Of each node's children. The last node is the root.
+    rows: Array  # (leaves, groups in a leaf, LANES) The row in each slot.
+    volumes: BoundingVolumes  # Of each node's children. The last node is the root.
     children: Array  # (nodes, 2) The first child and how many. Leaves are numbered before nodes.
 
 
-class Trail(NamedTuple):
+class Stack(NamedTuple):
     """The nodes from the root to the current one."""
 
     first_children: Array
     bounds: Array  # Of each node's children; NaN once visited.
-    homes: Array  # The child that the last query took first.
+    last_taken: Array  # The child that the last query took first.
 
 
-def new_trail() -> Trail:
+def new_stack() -> Stack:
     bounds = aligned_empty((_DEEPEST * LANES,), np.float32)
-    return Trail(np.empty(_DEEPEST, np.int64), bounds, np.zeros(_DEEPEST, np.int64))
+    return Stack(np.empty(_DEEPEST, np.int64), bounds, np.zeros(_DEEPEST, np.int64))
 
 
 @method
-def region_bounds(regions: Regions, node: int, formula: Formula, point: Array) -> Vec:
+def child_bounds(volumes: BoundingVolumes, node: int, formula: Formula, point: Array) -> Vec:
     """Return, for each child of a node, a distance that none of its rows is nearer than."""
 
 
@@ -89,7 +86,7 @@ class Boxes(NamedTuple):
     lows: Array  # (nodes, columns, LANES)
     highs: Array
 
-    def region_bounds(self, node: int, formula: Formula, point: Array) -> Vec:
+    def child_bounds(self, node: int, formula: Formula, point: Array) -> Vec:
         lows, highs = self.lows[node], self.highs[node]
         total = start(formula, broadcast(load(lows, 0), 0))
         for column in range(len(point)):
@@ -101,13 +98,14 @@ class Boxes(NamedTuple):
 
 class Balls(NamedTuple):
     centres: Array  # (nodes, columns, LANES)
-    radii: Array  # (nodes, LANES) float32, rounded up by `gain`.
-    gain: float
-    horizon: float
+    radii: Array  # (nodes, LANES) float32, rounded up by `error_factor`.
+    error_factor: float
+    overflow_limit: float
 
-    def region_bounds(self, node: int, formula: Formula, point: Array) -> Vec:
-        distances = minimum(panel_distances(formula, self.centres[node], point), self.horizon)
-        return maximum(distances / self.gain - load(self.radii[node], 0), 0)
+    def child_bounds(self, node: int, formula: Formula, point: Array) -> Vec:
+        distances = panel_distances(formula, self.centres[node], point)
+        distances = minimum(distances, self.overflow_limit)
+        return maximum(distances / self.error_factor - load(self.radii[node], 0), 0)
 
 
 @inline
@@ -121,7 +119,7 @@ def panel_distances(formula: Formula, panel: Array, point: Array) -> Vec:
 
 
 @kernel
-def descend(tree: Tree, points: Array, shortlist: Shortlist, trail: Trail) -> int:
+def query_tree(tree: Tree, points: Array, shortlist: Shortlist, stack: Stack) -> int:
     """Offer each query the rows of every leaf that it cannot rule out; count those leaves."""
     clear(shortlist)
     n_leaves, visited = len(tree.panels), 0
@@ -133,10 +131,10 @@ def descend(tree: Tree, points: Array, shortlist: Shortlist, trail: Trail) -> in
                 visited += 1
             else:
                 depth = nonnegative(depth + 1)
-                child = _enter(tree, nonnegative(child - n_leaves), points[query], trail, depth)
+                child = _enter(tree, nonnegative(child - n_leaves), points[query], stack, depth)
                 if child >= 0:
                     continue
-            child, depth = _next_child(trail, depth, bound(shortlist, query))
+            child, depth = _next_child(stack, depth, bound(shortlist, query))
     return visited
 
 
@@ -149,39 +147,39 @@ def _visit_leaf(tree: Tree, leaf: int, point: Array, shortlist: Shortlist, query
 
 
 @inline
-def _enter(tree: Tree, node: int, point: Array, trail: Trail, depth: int) -> int:
+def _enter(tree: Tree, node: int, point: Array, stack: Stack, depth: int) -> int:
     """Note a node's children, and take one that holds the point if there is one, or else -1."""
-    bounds = region_bounds(tree.regions, node, tree.formula, point)
+    bounds = child_bounds(tree.volumes, node, tree.formula, point)
     bounds = where(lane_numbers(bounds) < tree.children[node, 1], bounds, math.nan)
-    holders, home = movemask(bounds == 0), trail.homes[depth]
+    holders, taken = movemask(bounds == 0), stack.last_taken[depth]
     # Queries come in spatial order. A branch that the CPU can guess spares it the wait for bounds.
-    if not holders >> home & 1:
-        home = trail.homes[depth] = lowest_bit(holders | 1 << LANES)
-    store(trail.bounds, depth * LANES, where(lane_numbers(bounds) == home, math.nan, bounds))
-    trail.first_children[depth] = tree.children[node, 0]
-    return tree.children[node, 0] + home if home < LANES else -1
+    if not holders >> taken & 1:
+        taken = stack.last_taken[depth] = lowest_bit(holders | 1 << LANES)
+    store(stack.bounds, depth * LANES, where(lane_numbers(bounds) == taken, math.nan, bounds))
+    stack.first_children[depth] = tree.children[node, 0]
+    return tree.children[node, 0] + taken if taken < LANES else -1
 
 
 @inline
-def _next_child(trail: Trail, depth: int, limit: float) -> tuple[int, int]:
+def _next_child(stack: Stack, depth: int, limit: float) -> tuple[int, int]:
     """Take the nearest child left at the deepest node that has one in reach, or else -1."""
     while depth >= 0:
-        bounds = load(trail.bounds, depth * LANES)
+        bounds = load(stack.bounds, depth * LANES)
         if movemask(bounds <= limit):
             nearest = least_lane(bounds)
             taken = lane_numbers(bounds) == nearest
-            store(trail.bounds, depth * LANES, where(taken, math.nan, bounds))
-            return trail.first_children[nonnegative(depth)] + nearest, depth
+            store(stack.bounds, depth * LANES, where(taken, math.nan, bounds))
+            return stack.first_children[nonnegative(depth)] + nearest, depth
         depth -= 1
     return -1, depth
 
 
 def spatial_order(points: Array, leaf_rows: int, threads: int) -> Array:
-    """Return row numbers such that each aligned run of `leaf_rows * 2**i` is one k-d cell.
+    """Return positions such that each aligned run of `leaf_rows * 2**i` is one k-d cell.
 
     `points` holds finite floats, and `leaf_rows` is a power of two.
     """
-    # A key holds a coordinate above a row number, so NumPy's SIMD selection moves both.
+    # A key holds a coordinate above a position, so NumPy's SIMD selection moves both.
     keys = np.arange(len(points))
     width = 1 << (len(points) - 1).bit_length()
     in_one_go = min(_CACHED_ROWS, len(points) // (2 * threads)) if threads > 1 else _CACHED_ROWS
@@ -213,26 +211,26 @@ def _write_keys(points: Array, keys: Array, width: int) -> None:
     for first in range(0, len(keys), width):
         cell = keys[first : first + width]
         axis = _widest_axis(points, cell)
-        for place in range(len(cell)):
-            if place + _ROWS_AHEAD < len(cell) > _CACHED_ROWS // 16:
-                prefetch(points[cell[place + _ROWS_AHEAD] & _ROW_BITS], axis)
-            row = cell[place] & _ROW_BITS
+        for slot in range(len(cell)):
+            if slot + _ROWS_AHEAD < len(cell) > _CACHED_ROWS // 16:
+                prefetch(points[cell[slot + _ROWS_AHEAD] & _ROW_BITS], axis)
+            row = cell[slot] & _ROW_BITS
             word = np.int64(np.float32(points[row, axis]).view(np.int32))
             # Flipping a negative float's lower bits makes integers order as the floats do.
-            cell[place] = (word ^ (word >> 31 & 0x7FFFFFFF)) << 32 | row
+            cell[slot] = (word ^ (word >> 31 & 0x7FFFFFFF)) << 32 | row
 
 
 @inline
 def _widest_axis(points: Array, cell: Array) -> int:
-    """Return the axis with the largest mean gap between pairs of the cell's rows."""
+    """Return the axis with the largest mean difference between pairs of the cell's rows."""
     stride = len(cell) // (_SAMPLE + (len(cell) >> 8)) + 1
     widest, best = -1.0, 0
     for at in range(0, points.shape[1], LANES):
         count = points.shape[1] - at
         before = masked_load(points[cell[-1] & _ROW_BITS], at, count)
         spreads = broadcast(before, 0)
-        for place in range(0, len(cell), stride):
-            values = masked_load(points[cell[place] & _ROW_BITS], at, count)
+        for slot in range(0, len(cell), stride):
+            values = masked_load(points[cell[slot] & _ROW_BITS], at, count)
             spreads, before = spreads + abs(values - before), values
         spread = lane_max(spreads)
         if spread > widest:
@@ -240,13 +238,13 @@ def _widest_axis(points: Array, cell: Array) -> int:
     return best
 
 
-def grow_leaves(points: Array, groups: int, threads: int) -> tuple[Array, Array]:
+def build_leaves(points: Array, groups: int, threads: int) -> tuple[Array, Array]:
     """Return the `panels` and `rows` of a `Tree` with `groups * LANES` rows in a leaf."""
     order = spatial_order(points, groups * LANES, threads)
     n_leaves = -(-len(points) // (groups * LANES))
     rows = aligned_zeros((n_leaves, groups, LANES), np.int32)
     rows.ravel()[: len(points)] = order
-    rows.ravel()[len(points) :] = order[-1]  # Padding that repeats a row stretches no region.
+    rows.ravel()[len(points) :] = order[-1]  # Padding that repeats a row stretches no volume.
     panels = aligned_zeros((n_leaves, groups, points.shape[1], LANES), points.dtype)
     tasks = spans(n_leaves, 1 + _VALUES_IN_A_TASK // panels[0].size)
     run_all(lambda some: _pack(points, rows[some], panels[some]), tasks, threads)
@@ -273,7 +271,7 @@ def link_children(n_leaves: int) -> Array:
     return links
 
 
-def grow_boxes(panels: Array) -> Boxes:
+def build_boxes(panels: Array) -> Boxes:
     """Return the smallest box around each leaf and node."""
     sizes = level_sizes(len(panels))[1:]
     shape = (sum(sizes), panels.shape[2], LANES)
@@ -287,7 +285,7 @@ def grow_boxes(panels: Array) -> Boxes:
     return boxes
 
 
-def grow_radii(formula: Formula, panels: Array, centres: Array) -> Array:
+def build_radii(formula: Formula, panels: Array, centres: Array) -> Array:
     """Return the distance from each centre to the farthest row beneath it."""
     radii = aligned_zeros((len(centres), LANES), np.float32)
     groups = panels.reshape(-1, *panels.shape[2:])
@@ -304,26 +302,26 @@ def grow_radii(formula: Formula, panels: Array, centres: Array) -> Array:
 def _pack(points: Array, rows: Array, panels: Array) -> None:
     width, numbers = points.shape[1], rows.reshape(-1)
     groups = panels.reshape(-1, width, LANES)
-    for place in range(len(numbers)):
-        if place + LANES < len(numbers):
-            prefetch_row(points[nonnegative(numbers[place + LANES])])
-        point, panel = points[nonnegative(numbers[place])], groups[place // LANES]
+    for slot in range(len(numbers)):
+        if slot + LANES < len(numbers):
+            prefetch_row(points[nonnegative(numbers[slot + LANES])])
+        point, panel = points[nonnegative(numbers[slot])], groups[slot // LANES]
         for column in range(width):
-            panel[column, place % LANES] = point[column]
+            panel[column, slot % LANES] = point[column]
 
 
 @kernel
 def _enclose(lows: Array, highs: Array, parents: Boxes) -> None:
     """Write each child's corners to its lane in its parent; spare lanes repeat the last child."""
-    for place in range(len(parents.lows) * LANES):
-        child = place if place < len(lows) else len(lows) - 1
+    for slot in range(len(parents.lows) * LANES):
+        child = slot if slot < len(lows) else len(lows) - 1
         for column in range(lows.shape[2]):
             low, high = load(lows[child, 0, column], 0), load(highs[child, 0, column], 0)
             for group in range(1, lows.shape[1]):
                 low = minimum(low, load(lows[child, group, column], 0))
                 high = maximum(high, load(highs[child, group, column], 0))
-            parents.lows[place // LANES, column, place % LANES] = -lane_max(0 - low)
-            parents.highs[place // LANES, column, place % LANES] = lane_max(high)
+            parents.lows[slot // LANES, column, slot % LANES] = -lane_max(0 - low)
+            parents.highs[slot // LANES, column, slot % LANES] = lane_max(high)
 
 
 @kernel
@@ -335,68 +333,75 @@ def _farthest(formula: Formula, groups: Array, span: int, centres: Array, radii:
 
 
 @dataclass(frozen=True, eq=False)
-class _TreeIndex(CodedIndex):
+class _TreeIndex(ExactIndex):
     panels: Array
-    places: Array  # The row in each place of the panels.
+    ids: Array  # The row in each slot of the panels.
     children: Array
-    fences: tuple[Array, Array]  # The arrays of the regions.
+    volumes: tuple[Array, Array]  # The arrays of the `Boxes` or `Balls`.
     visits: float = 6.0  # How many leaves a typical query opens.
 
     @classmethod
-    def build(cls, rows: Array, coding: Coding, k: int, n_jobs: int | None) -> Self:
-        groups = 1 if coding.width <= 3 else 2 if coding.width <= 6 else 4
-        tree = cls.grow(rows, coding, n_jobs, groups)
+    def build(cls, rows: Array, quantizer: Quantizer, k: int, n_jobs: int | None) -> Self:
+        groups = 1 if quantizer.width <= 3 else 2 if quantizer.width <= 6 else 4
+        tree = cls.with_leaf_size(rows, quantizer, n_jobs, groups)
         return tree if len(rows) < _FEW_ROWS else replace(tree, visits=tree.count_visits(k))
 
     @classmethod
-    def grow(cls, rows: Array, coding: Coding, n_jobs: int | None, groups: int) -> Self:
+    def with_leaf_size(
+        cls, rows: Array, quantizer: Quantizer, n_jobs: int | None, groups: int
+    ) -> Self:
         """Return a tree with `groups` vectors of rows in each leaf."""
-        (points, _), coding = coding.code_all(rows, n_jobs)
-        panels, places = grow_leaves(points, groups, thread_count(n_jobs, 50 * len(rows)))
-        children, fences = link_children(len(panels)), cls._fence(coding, panels)
-        return cls(rows, coding.metric, coding, panels, places, children, fences)
+        (points, _), quantizer = quantizer.encode(rows, n_jobs)
+        panels, ids = build_leaves(points, groups, thread_count(n_jobs, 50 * len(rows)))
+        children, volumes = link_children(len(panels)), cls._bounding_volumes(quantizer, panels)
+        return cls(rows, quantizer.metric, quantizer, panels, ids, children, volumes)
 
     def count_visits(self, k: int) -> float:
         """Return how many leaves a query like the rows opens."""
-        probes = self.admit(self.rows[spread_sample(len(self.rows), _PROBES)])
-        steps = self.traversal(
-            probes, SearchParams(k=min(k + 1, len(self.rows))), 1, ALL_ROWS
-        ).steps
-        return float([step() for step in steps][-1] / len(probes))
+        n_rows = len(self.rows)
+        queries = self.prepare_queries(self.rows[spread_sample(n_rows, _TRIAL_QUERIES)])
+        encoder = QueryEncoder(self.quantizer, queries)
+        shortlist = encoder.new_shortlist(SearchParams(k=min(k + 1, n_rows)), n_rows, 1)
+        encoder.run()
+        return query_tree(self._tree, encoder.codes.words, shortlist, new_stack()) / len(queries)
 
     @property
     def block_size(self) -> int:
         return 2048
 
     @property
-    def spare_room(self) -> int:
+    def spare_capacity(self) -> int:
         return 24
 
-    def traversal_nanoseconds(self, n_queries: int) -> float:
-        leaf = 25 + self.panels[0].size * 4 * self.coding.nanoseconds_a_value
-        return n_queries * (150 + self.visits * leaf)
+    def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
+        return n_queries * planner.tree_query(self.quantizer, self.panels[0].size, self.visits)
 
-    def traversal(self, queries: Array, params: SearchParams, room: int, share: Share) -> Traversal:
-        coded, shortlist, coding = self.coding.begin(queries, params, len(self.rows), room)
-        walk = functools.partial(descend, self._tree, coded.words, shortlist, new_trail())
-        return Traversal(shortlist, [*coding, walk])
+    def traversal(
+        self, queries: Array, params: SearchParams, capacity: int, partition: Partition
+    ) -> Traversal:
+        encoder = QueryEncoder(self.quantizer, queries)
+        shortlist = encoder.new_shortlist(params, len(self.rows), capacity)
+        query = bind(query_tree, self._tree, encoder.codes.words, shortlist, new_stack())
+        return Traversal(shortlist, [encoder], [query])
 
-    def visiting_order(self, queries: Array, threads: int) -> Array | None:
-        narrow = isinstance(queries, np.ndarray) and queries.shape[1] <= 2 * LANES
-        if not narrow or len(self.rows) < _FEW_ROWS:
+    def visiting_order(self, queries: Rows, threads: int) -> Array | None:
+        is_worth_it = queries.shape[1] <= 2 * LANES and len(self.rows) >= _FEW_ROWS
+        if not (is_worth_it and isinstance(queries, np.ndarray)):
             return None
-        (points, _), _ = self.coding.code_all(queries, threads)
+        (points, _), _ = self.quantizer.encode(queries, threads)
         return spatial_order(points, LANES, threads)
 
     def verify(self) -> None:
-        self.coding.verify_for(self.rows, self.metric)
-        if not isinstance(self.coding, Singles) or self.places.ndim != 3 or not self.places.size:
+        super().verify()
+        if not (
+            isinstance(self.quantizer, Float32Quantizer) and self.ids.ndim == 3 and self.ids.size
+        ):
             raise ValueError("the tree has no leaves of floats")
-        n_rows, width, dtype = len(self.rows), self.coding.width, self.coding.dtype
-        n_leaves, groups, _ = self.places.shape
-        expect(self.places, np.int32, (n_leaves, groups, LANES), "the tree's list of rows")
-        expect_within(self.places, 0, n_rows, "the tree's list of rows")
-        if (np.bincount(self.places.ravel(), minlength=n_rows)[:n_rows] != 1).any():
+        n_rows, width, dtype = len(self.rows), self.quantizer.width, self.quantizer.dtype
+        n_leaves, groups, _ = self.ids.shape
+        expect(self.ids, np.int32, (n_leaves, groups, LANES), "the tree's list of rows")
+        expect_within(self.ids, 0, n_rows, "the tree's list of rows")
+        if (np.bincount(self.ids.ravel(), minlength=n_rows)[:n_rows] != 1).any():
             raise ValueError("the tree does not hold each row once")
         expect(self.panels, dtype, (n_leaves, groups, width, LANES), "the tree's leaves")
         links = link_children(n_leaves)
@@ -404,53 +409,53 @@ class _TreeIndex(CodedIndex):
         if not np.array_equal(self.children, links):
             raise ValueError("the tree's nodes are wrongly linked")
         corners: Any = dtype, (len(links), width, LANES)
-        second = corners if isinstance(self, BoxTree) else (np.float32, (len(links), LANES))
-        for fence, (kind, shape) in zip(self.fences, (corners, second), strict=True):
-            expect(fence, kind, shape, "the tree's regions")
+        second = corners if isinstance(self, KDTreeIndex) else (np.float32, (len(links), LANES))
+        for volume, (kind, shape) in zip(self.volumes, (corners, second), strict=True):
+            expect(volume, kind, shape, "the tree's bounding volumes")
 
     @cached_property
     def _tree(self) -> Tree:
-        formula = self.coding.geometry.formula
-        return Tree(formula, self.panels, self.places, self._regions(), self.children)
+        formula = self.quantizer.geometry.formula
+        return Tree(formula, self.panels, self.ids, self._volumes(), self.children)
 
     @staticmethod
-    def _fence(coding: Coding, panels: Array) -> tuple[Array, Array]:
+    def _bounding_volumes(quantizer: Quantizer, panels: Array) -> tuple[Array, Array]:
         raise NotImplementedError
 
-    def _regions(self) -> Regions:
+    def _volumes(self) -> BoundingVolumes:
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
-class BoxTree(_TreeIndex):
-    """`fences` holds the lowest and the highest corners."""
+class KDTreeIndex(_TreeIndex):
+    """`volumes` holds the lowest and the highest corners."""
 
     algorithm = "kd_tree"
 
     @staticmethod
-    def _fence(coding: Coding, panels: Array) -> tuple[Array, Array]:
-        lows, highs = grow_boxes(panels)
+    def _bounding_volumes(quantizer: Quantizer, panels: Array) -> tuple[Array, Array]:
+        lows, highs = build_boxes(panels)
         return lows, highs
 
-    def _regions(self) -> Regions:
-        return Boxes(*self.fences)
+    def _volumes(self) -> BoundingVolumes:
+        return Boxes(*self.volumes)
 
 
 @dataclass(frozen=True, eq=False)
-class BallTree(_TreeIndex):
-    """`fences` holds the centres and the radii."""
+class BallTreeIndex(_TreeIndex):
+    """`volumes` holds the centres and the radii."""
 
     algorithm = "ball_tree"
 
     @staticmethod
-    def _fence(coding: Coding, panels: Array) -> tuple[Array, Array]:
-        centres, highs = grow_boxes(panels)
+    def _bounding_volumes(quantizer: Quantizer, panels: Array) -> tuple[Array, Array]:
+        centres, highs = build_boxes(panels)
         centres += (highs - centres) / 2
-        radii = grow_radii(coding.geometry.formula, panels, centres)
-        radii[radii >= coding.horizon] = np.inf
-        radii *= coding.gain
-        radii += min(2 * coding.slack, 2.0**100)
+        radii = build_radii(quantizer.geometry.formula, panels, centres)
+        radii[radii >= quantizer.overflow_limit] = np.inf
+        radii *= quantizer.error_factor
+        radii += min(2 * quantizer.absolute_error, 2.0**100)
         return centres, radii
 
-    def _regions(self) -> Regions:
-        return Balls(*self.fences, self.coding.gain, self.coding.horizon)
+    def _volumes(self) -> BoundingVolumes:
+        return Balls(*self.volumes, self.quantizer.error_factor, self.quantizer.overflow_limit)

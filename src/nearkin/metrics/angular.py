@@ -1,6 +1,5 @@
 """Metrics of direction, which become Euclidean between points on a sphere."""
 
-import functools
 import math
 import re
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from nearkin._compile.decorators import inline, kernel
 from nearkin._core.rows import Rows, largest_magnitude
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import cached_property
-from nearkin.metrics.base import ROUNDING, Metric, Preparation, _Weighted, check_magnitude
+from nearkin.metrics.base import ROUNDING, Metric, WeightedMetric, check_magnitude
 from nearkin.metrics.minkowski import EUCLIDEAN
 from nearkin.metrics.references import Angle, GreatCircle, Reference, distance, to_directions
 
@@ -24,7 +23,7 @@ class Cosine(Metric):
     centred: bool = False
 
     geometry = EUCLIDEAN
-    prepares_any_type = True
+    transforms_any_dtype = True
 
     @cached_property
     def reference(self) -> Reference:
@@ -34,28 +33,20 @@ class Cosine(Metric):
         if self.centred:
             check_magnitude(rows, "correlation")
 
-    def prepare(self, rows: Array) -> tuple[Array, float]:
-        return _run(self._directions(rows, zero_length=1.0))
+    def transform(self, rows: Array) -> tuple[Array, float]:
+        return self._directions(rows, zero_length=1.0)
 
-    def prepare_queries(self, queries: Array) -> tuple[Array, float]:
-        return _run(self.preparation(queries))
-
-    def preparation(self, queries: Array) -> Preparation:
+    def transform_queries(self, queries: Array) -> tuple[Array, float]:
         # A zero query stays at the origin, equally far from every row.
         return self._directions(queries, zero_length=0.0)
 
-    def _directions(self, rows: Array, zero_length: float) -> Preparation:
-        rows, points = frozen(np.ascontiguousarray(rows)), np.empty((len(rows), self.width + 1))
-        step = functools.partial(to_directions, rows, self.centred, zero_length, points)
-        return Preparation(points, (self.width + 8) * ROUNDING, [step])
+    def _directions(self, rows: Array, zero_length: float) -> tuple[Array, float]:
+        points = np.empty((len(rows), self.width + 1))
+        to_directions(frozen(np.ascontiguousarray(rows)), self.centred, zero_length, points)
+        return points, (self.width + 8) * ROUNDING
 
     def to_geometry(self, distances: Array) -> Array:
         return np.sqrt(2 * np.minimum(distances, 2))
-
-
-def _run(preparation: Preparation) -> tuple[Array, float]:
-    preparation.steps[0]()
-    return preparation.points, preparation.blur
 
 
 def check_latitude_first(metric: Any, names: tuple[Any, ...] | None) -> None:
@@ -91,7 +82,7 @@ class Haversine(Metric):
                     "with np.radians(X), and put the latitude first."
                 )
 
-    def prepare(self, rows: Array) -> tuple[Array, float]:
+    def transform(self, rows: Array) -> tuple[Array, float]:
         points = np.empty((len(rows), 3))
         sines, cosines = np.sin(rows), np.cos(rows)
         points[:, 0] = cosines[:, 0] * cosines[:, 1]
@@ -108,23 +99,23 @@ class Haversine(Metric):
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedCorrelation(_Weighted):
+class WeightedCorrelation(WeightedMetric):
     """The cosine distance between rows less their weighted means, in weighted columns."""
 
     geometry = Cosine.geometry
 
     @cached_property
     def reference(self) -> "_WeightedAngle":
-        return _WeightedAngle(self.shares, int(self.shares.argmax()))
+        return _WeightedAngle(self.weights, int(self.weights.argmax()))
 
     def check(self, rows: Rows) -> None:
         check_magnitude(rows, "correlation")
 
-    def prepare(self, rows: Array) -> tuple[Array, float]:
-        return Cosine(self.width).prepare(self._centred(rows))
+    def transform(self, rows: Array) -> tuple[Array, float]:
+        return Cosine(self.width).transform(self._centred(rows))
 
-    def prepare_queries(self, queries: Array) -> tuple[Array, float]:
-        return Cosine(self.width).prepare_queries(self._centred(queries))
+    def transform_queries(self, queries: Array) -> tuple[Array, float]:
+        return Cosine(self.width).transform_queries(self._centred(queries))
 
     def to_geometry(self, distances: Array) -> Array:
         return Cosine(self.width).to_geometry(distances)
@@ -136,10 +127,10 @@ class WeightedCorrelation(_Weighted):
 
 
 class _WeightedAngle(NamedTuple):
-    shares: Array
+    weights: Array
     anchor: int  # A column that has weight. Measured from it, a constant row is exactly 0.
 
-    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float:
         _centre(self, a, spare)
         _centre(self, b, b)
         return distance(Angle(False), spare, b, spare)
@@ -149,9 +140,9 @@ class _WeightedAngle(NamedTuple):
 def _centre(angle: _WeightedAngle, row: Array, out: Array) -> None:
     origin, mean = row[angle.anchor], 0.0
     for column in range(len(row)):
-        mean += angle.shares[column] * (row[column] - origin)
+        mean += angle.weights[column] * (row[column] - origin)
     for column in range(len(row)):
-        out[column] = (row[column] - origin - mean) * math.sqrt(angle.shares[column])
+        out[column] = (row[column] - origin - mean) * math.sqrt(angle.weights[column])
 
 
 @kernel

@@ -1,7 +1,4 @@
-"""Metrics under the rarer parameters that scikit-learn passes on to SciPy or to its own code.
-
-Metrics that compare rows column by column and are not norms.
-"""
+"""Metrics that compare rows column by column and are not norms."""
 
 import math
 from dataclasses import dataclass
@@ -13,9 +10,9 @@ from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import cached_property, expect
 from nearkin.metrics import formulas
-from nearkin.metrics.base import Geometry, Metric, _Weighted, check_magnitude
-from nearkin.metrics.minkowski import rescaled, stretch
-from nearkin.metrics.references import Plain, Reference, Stretched, distance
+from nearkin.metrics.base import Geometry, Metric, WeightedMetric, check_magnitude
+from nearkin.metrics.minkowski import rescaled, weigh_columns
+from nearkin.metrics.references import Plain, Reference, Weighted, distance
 
 # The weights of `formulas.Overlap`, for each boolean metric but Yule's.
 OVERLAPS = {
@@ -76,7 +73,7 @@ class Boolean(_Direct):
 
 @dataclass(frozen=True, eq=False)
 class Hamming(Metric):
-    """The share of columns that differ."""
+    """The fraction of columns that differ."""
 
     binary: bool  # Whether the indexed rows hold only 0 and 1, and so pack into bits.
 
@@ -88,9 +85,9 @@ class Hamming(Metric):
     def geometry(self) -> Geometry:
         if self.binary:
             return _bit_geometry(formulas.Overlap(float(self.width), *OVERLAPS["matching"]))
-        return Geometry(self.reference.formula)
+        return Geometry(formulas.Mismatches(float(self.width)))
 
-    def prepare(self, rows: Array) -> tuple[Array, float]:
+    def transform(self, rows: Array) -> tuple[Array, float]:
         return rows, math.inf if self.binary and not is_binary(rows) else 0.0
 
 
@@ -102,7 +99,7 @@ class NanEuclidean(Metric):
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry(formulas.PresentSquares(float(self.width)), boxes=False, balls=False)
+        return Geometry(formulas.NanL2(float(self.width)), boxes=False, balls=False)
 
     @cached_property
     def reference(self) -> Reference:
@@ -111,7 +108,7 @@ class NanEuclidean(Metric):
 
 @dataclass(frozen=True, eq=False)
 class Gower(Metric):
-    """The mean of each column's gap times its factor, at most 1, over the columns both have.
+    """The mean of the differences times their factors, each at most 1, over the columns both have.
 
     A number's factor is one over its range. A category is a whole-number code with factor 1.
     """
@@ -119,14 +116,14 @@ class Gower(Metric):
     factors: Array
 
     allows_nan = True
-    geometry = Geometry(formulas.PresentGaps(), boxes=False, balls=False)
+    geometry = Geometry(formulas.GowerMean(), boxes=False, balls=False)
 
     @cached_property
     def reference(self) -> Reference:
-        return Stretched(Plain(formulas.PresentGaps()), self.factors)
+        return Weighted(Plain(formulas.GowerMean()), self.factors)
 
-    def prepare(self, rows: Array) -> tuple[Array, float]:
-        return stretch(rows, self.factors)
+    def transform(self, rows: Array) -> tuple[Array, float]:
+        return weigh_columns(rows, self.factors)
 
     def verify(self) -> None:
         super().verify()
@@ -142,7 +139,7 @@ def _bit_geometry(formula: formulas.Formula) -> Geometry:
 
 
 @dataclass(frozen=True, eq=False)
-class WeightedCounts(_Weighted):
+class WeightedCounts(WeightedMetric):
     """Hamming, or one of the boolean family, with a column counted by its weight."""
 
     name: str
@@ -151,48 +148,48 @@ class WeightedCounts(_Weighted):
     def geometry(self) -> Geometry:
         return Boolean(self.width, "matching").geometry
 
-    def prepare_queries(self, queries: Array) -> tuple[Array, float]:
-        return queries, math.inf  # Bits say nothing of weights, so every row is measured.
+    def transform_queries(self, queries: Array) -> tuple[Array, float]:
+        return queries, math.inf  # Bits say nothing of weights, so every row is reranked.
 
     @cached_property
     def reference(self) -> Reference:
         if self.name == "hamming":
-            return _WeightedMismatches(self.shares)
-        whole = float(self.shares.cumsum()[-1])  # In the kernel's order, so that it cancels.
+            return _WeightedMismatches(self.weights)
+        whole = float(self.weights.cumsum()[-1])  # In the kernel's order, so that it cancels.
         if self.name == "yule":
-            return _WeightedTruths(formulas.Yule(whole), self.shares)
-        return _WeightedTruths(formulas.Overlap(whole, *OVERLAPS[self.name]), self.shares)
+            return _WeightedTruths(formulas.Yule(whole), self.weights)
+        return _WeightedTruths(formulas.Overlap(whole, *OVERLAPS[self.name]), self.weights)
 
 
 class _WeightedMismatches(NamedTuple):
-    shares: Array
+    weights: Array
 
-    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float:
         total = 0.0
         for column in range(len(a)):
-            total += self.shares[column] * (a[column] != b[column])
+            total += self.weights[column] * (a[column] != b[column])
         return total
 
 
 class _WeightedTruths(NamedTuple):
     formula: formulas.Formula
-    shares: Array
+    weights: Array
 
-    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float:
         both = left = right = 0.0
         for column in range(len(a)):
-            in_a, in_b, share = a[column] != 0, b[column] != 0, self.shares[column]
+            in_a, in_b, weight = a[column] != 0, b[column] != 0, self.weights[column]
             both, left, right = (
-                both + share * in_a * in_b,
-                left + share * in_a,
-                right + share * in_b,
+                both + weight * in_a * in_b,
+                left + weight * in_a,
+                right + weight * in_b,
             )
         return formulas.finish(self.formula, (both, left, right))
 
 
 @dataclass(frozen=True, eq=False)
-class MarkedGaps(NanEuclidean):
-    """`NanEuclidean` in which a number also marks a gap, or whose root is not taken."""
+class MarkedNanEuclidean(NanEuclidean):
+    """`NanEuclidean` in which a number also marks a missing value, or whose root is not taken."""
 
     marker: float
     squared: bool
@@ -201,7 +198,7 @@ class MarkedGaps(NanEuclidean):
     def reference(self) -> Reference:
         return _Unmarked(rescaled(self.geometry.formula, 2), self.marker, self.squared)
 
-    def prepare(self, rows: Array) -> tuple[Array, float]:
+    def transform(self, rows: Array) -> tuple[Array, float]:
         return np.where(rows == self.marker, np.nan, rows), 0.0
 
     def to_geometry(self, distances: Array) -> Array:
@@ -213,7 +210,7 @@ class _Unmarked(NamedTuple):
     marker: float
     squared: bool
 
-    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float:
         for column in range(len(a)):
             if a[column] == self.marker or b[column] == self.marker:
                 b[column] = math.nan

@@ -34,8 +34,8 @@ def column_factors(weights: Any, p: float, width: int) -> Array:
     return np.where(weights > 0, weights ** (1 / p), 0.0)
 
 
-def column_shares(weights: Any, width: int) -> Array:
-    """Return the weights `w` as shares of their total."""
+def normalized_weights(weights: Any, width: int) -> Array:
+    """Return the weights `w` as fractions of their total."""
     weights = _parameter("w", weights, (width,), negative=False)
     if not weights.any():
         raise ValueError("Every weight in metric_params['w'] is zero. Make one above zero.")

@@ -1,12 +1,11 @@
 """Distances that are built up column by column.
 
-A formula is a record with up to four methods. The same source runs on vectors whose lanes are
-rows (to bound many rows at once), on vectors whose lanes are columns, and on scalars (both for
-the reference distance).
+The same source runs on vectors whose lanes are rows (to bound many rows at once), and on vectors
+whose lanes are columns and on scalars (both for the reference distance).
 """
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -29,8 +28,13 @@ from nearkin._compile.simd import (
 )
 from nearkin._runtime.memory import Array
 
-Formula: TypeAlias = Any
 Total: TypeAlias = Any  # A vector or a tuple of them.
+
+
+class Formula(Protocol):
+    """A NamedTuple with `fold`. It may also have `start`, `merge` and `finish`, as below."""
+
+    def fold(self, total: Total, a: Vec, b: Vec) -> Total: ...
 
 
 @method
@@ -80,7 +84,7 @@ def _ratio(top: Vec, bottom: Vec) -> Vec:
     return maximum(top / bottom, 0)  # 0 / 0 counts as 0.
 
 
-class Squares(NamedTuple):
+class L2(NamedTuple):
     root: bool = True
 
     def fold(self, total: Total, a: Vec, b: Vec) -> Total:
@@ -90,12 +94,12 @@ class Squares(NamedTuple):
         return sqrt(total) if self.root else total
 
 
-class Gaps(NamedTuple):
+class L1(NamedTuple):
     def fold(self, total: Total, a: Vec, b: Vec) -> Total:
         return total + abs(a - b)
 
 
-class LargestGap(NamedTuple):
+class LInfinity(NamedTuple):
     def fold(self, total: Total, a: Vec, b: Vec) -> Total:
         return maximum(total, abs(a - b))
 
@@ -185,7 +189,7 @@ def _mean_of_present(total: Total, times: float) -> Vec:
     return where(total[1] > 0, total[0] * times / total[1], math.inf)
 
 
-class PresentSquares(NamedTuple):
+class NanL2(NamedTuple):
     """Euclidean over the columns that both rows have, scaled up to all columns."""
 
     width: float
@@ -200,8 +204,8 @@ class PresentSquares(NamedTuple):
         return sqrt(_mean_of_present(total, self.width))
 
 
-class PresentGaps(NamedTuple):
-    """The mean gap, each counted as at most 1, over the columns that both rows have."""
+class GowerMean(NamedTuple):
+    """The mean difference, each counted as at most 1, over the columns that both rows have."""
 
     def start(self, zero: Vec) -> Total:
         return zero, zero
@@ -228,7 +232,7 @@ def _agreement(total: Total, width: float) -> tuple[Vec, Vec, Vec, Vec]:
 
 
 class Overlap(NamedTuple):
-    """A weighted share of the columns in which two boolean rows disagree."""
+    """A weighted fraction of the columns in which two boolean rows disagree."""
 
     width: float
     both: float  # The weight of a column that is true in both rows; one that differs has 1.

@@ -10,17 +10,17 @@ from nearkin._runtime.forks import delaying_forks
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import cached_property, expect
 from nearkin.metrics import formulas
-from nearkin.metrics.base import ROUNDING, Geometry, Metric, Preparation
-from nearkin.metrics.references import Plain, Reference, Rescaled, Stretched, Whitened
+from nearkin.metrics.base import ROUNDING, Geometry, Metric
+from nearkin.metrics.references import Plain, Reference, Rescaled, Weighted, Whitened
 
-EUCLIDEAN = Geometry(formulas.Squares(), p=2.0)
+EUCLIDEAN = Geometry(formulas.L2(), p=2.0)
 
-# Higher powers leave float32's range, and their norm is close to the largest gap anyway.
+# Higher powers leave float32's range, and their norm is close to the largest difference anyway.
 _HIGHEST_POWER = 12
 _SIMPLE_NORMS = {
-    1.0: Geometry(formulas.Gaps(), p=1.0),
+    1.0: Geometry(formulas.L1(), p=1.0),
     2.0: EUCLIDEAN,
-    math.inf: Geometry(formulas.LargestGap(), p=math.inf),
+    math.inf: Geometry(formulas.LInfinity(), p=math.inf),
 }
 
 
@@ -29,8 +29,8 @@ def rescaled(formula: formulas.Formula, p: float) -> Reference:
     return Rescaled(formula, floor=2.0 ** (-900 / p))
 
 
-def stretch(rows: Array, factors: Array) -> tuple[Array, float]:
-    """Prepare rows by multiplying each column by its factor."""
+def weigh_columns(rows: Array, factors: Array) -> tuple[Array, float]:
+    """Transform rows by multiplying each column by its factor."""
     with np.errstate(over="ignore"):
         points = rows * factors
     return points, ROUNDING * largest_magnitude(points)
@@ -43,7 +43,7 @@ class Minkowski(Metric):
     p: float
     factors: Array | None = None
 
-    prepares_any_type = True
+    transforms_any_dtype = True
 
     @cached_property
     def geometry(self) -> Geometry:
@@ -55,13 +55,10 @@ class Minkowski(Metric):
     def reference(self) -> Reference:
         formula = self.geometry.formula if self.p in _SIMPLE_NORMS else formulas.Powers(self.p)
         norm = rescaled(formula, self.p) if 1 < self.p < math.inf else Plain(formula)
-        return norm if self.factors is None else Stretched(norm, self.factors)
+        return norm if self.factors is None else Weighted(norm, self.factors)
 
-    def preparation(self, queries: Array) -> Preparation | None:
-        return Preparation(queries, 0.0, []) if self.factors is None else None
-
-    def prepare(self, rows: Array) -> tuple[Array, float]:
-        return (rows, 0.0) if self.factors is None else stretch(rows, self.factors)
+    def transform(self, rows: Array) -> tuple[Array, float]:
+        return (rows, 0.0) if self.factors is None else weigh_columns(rows, self.factors)
 
     def verify(self) -> None:
         super().verify()
@@ -74,11 +71,11 @@ class Minkowski(Metric):
 @dataclass(frozen=True, eq=False)
 class SquaredEuclidean(Metric):
     geometry = EUCLIDEAN
-    reference = Plain(formulas.Squares(root=False))
+    reference = Plain(formulas.L2(root=False))
     overflow = 1e153
-    prepares_any_type = True
+    transforms_any_dtype = True
 
-    def prepare(self, rows: Array) -> tuple[Array, float]:
+    def transform(self, rows: Array) -> tuple[Array, float]:
         return rows, 2.0**-536  # Smaller differences vanish when they are squared.
 
     def to_geometry(self, distances: Array) -> Array:
@@ -97,7 +94,7 @@ class Mahalanobis(Metric):
     def reference(self) -> Reference:
         return Whitened(rescaled(EUCLIDEAN.formula, 2), self.whitening)
 
-    def prepare(self, rows: Array) -> tuple[Array, float]:
+    def transform(self, rows: Array) -> tuple[Array, float]:
         with np.errstate(over="ignore", invalid="ignore"), delaying_forks():
             points = rows @ self.whitening
             largest_sum = (np.abs(rows).max(axis=0) @ np.abs(self.whitening)).max()

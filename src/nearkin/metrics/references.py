@@ -1,12 +1,11 @@
-"""Reference distances between sparse rows: the dense ones, on the columns that either has.
+"""Reference distances: the one number that decides order, ties and radius membership.
 
-Reference distances: the one number that decides order, ties and radius membership.
-
-A reference is a record with a `direct` method, a `reworked` method, or both.
+It is float64, on the rows as they were given, summed in an order that is the same on every CPU.
+Between sparse rows it is the dense distance, on the columns that either row has.
 """
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -24,27 +23,28 @@ from nearkin._compile.simd import (
     store,
 )
 from nearkin._core.neighbors import Neighbors
+from nearkin._core.rows import SparseRows
 from nearkin._runtime.memory import Array, frozen
-from nearkin.metrics.formulas import Dot, Formula, Products, Squares, Total, evaluate, finish
-
-Reference: TypeAlias = Any
-
-
-class _Peak(NamedTuple):
-    def fold(self, total: Total, a: Vec, b: Vec) -> Total:
-        return maximum(abs(a), total)
-
-    def merge(self, total: Total) -> Total:
-        return lane_max(total)
-
+from nearkin.metrics.formulas import L2, Dot, Formula, Products, Total, evaluate, finish
 
 # Below this, 1 - cosine has lost more than ten bits to cancellation.
 NEARLY_PARALLEL = 2.0**-10
 
 
+class _Fast(Protocol):
+    def fast_path(self, a: Array, stored: Array, lead: int) -> float: ...
+
+
+class _Slow(Protocol):
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float: ...
+
+
+Reference: TypeAlias = _Fast | _Slow  # A NamedTuple with either method, or both.
+
+
 @method
-def direct(reference: Reference, a: Array, stored: Array, lead: int) -> float:
-    """Return the distance to a row as it is stored, or NaN if that takes `reworked`.
+def fast_path(reference: Reference, a: Array, stored: Array, lead: int) -> float:
+    """Return the distance to a row as it is stored, or NaN if that takes `slow_path`.
 
     `lead` is as in `evaluate`.
     """
@@ -52,21 +52,21 @@ def direct(reference: Reference, a: Array, stored: Array, lead: int) -> float:
 
 
 @method
-def reworked(reference: Reference, a: Array, b: Array, spare: Array) -> float:
-    """Return a distance that `direct` could not. `b` and `spare` are float64 scratch."""
+def slow_path(reference: Reference, a: Array, b: Array, spare: Array) -> float:
+    """Return a distance that `fast_path` could not. `b` and `spare` are float64 scratch."""
     return math.nan
 
 
 @inline
 def distance(reference: Reference, a: Array, b: Array, spare: Array) -> float:
-    result = direct(reference, a, b, 0)
-    return reworked(reference, a, b, spare) if math.isnan(result) else result
+    result = fast_path(reference, a, b, 0)
+    return slow_path(reference, a, b, spare) if math.isnan(result) else result
 
 
 class Plain(NamedTuple):
     formula: Formula
 
-    def direct(self, a: Array, stored: Array, lead: int) -> float:
+    def fast_path(self, a: Array, stored: Array, lead: int) -> float:
         return evaluate(self.formula, a, stored, lead)
 
 
@@ -76,11 +76,11 @@ class Rescaled(NamedTuple):
     formula: Formula
     floor: float  # A smaller result may have lost terms to underflow.
 
-    def direct(self, a: Array, stored: Array, lead: int) -> float:
+    def fast_path(self, a: Array, stored: Array, lead: int) -> float:
         result = evaluate(self.formula, a, stored, lead)
         return result if self.floor <= result < math.inf else math.nan
 
-    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float:
         for column in range(len(a)):
             b[column] -= a[column]
             spare[column] = 0
@@ -92,13 +92,13 @@ class Rescaled(NamedTuple):
         return evaluate(self.formula, spare, b) * unit
 
 
-class Stretched(NamedTuple):
+class Weighted(NamedTuple):
     """A norm of the differences times a factor for each column."""
 
     norm: Reference
     factors: Array
 
-    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float:
         for column in range(len(a)):
             b[column] = (b[column] - a[column]) * self.factors[column]
             spare[column] = 0
@@ -111,13 +111,13 @@ class Whitened(NamedTuple):
     norm: Reference
     matrix: Array
 
-    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float:
         for column in range(len(a)):
             spare[column] = 0
         for column in range(len(a)):
-            gap, b[column] = b[column] - a[column], 0
+            difference, b[column] = b[column] - a[column], 0
             for axis in range(len(a)):
-                spare[axis] += gap * self.matrix[column, axis]
+                spare[axis] += difference * self.matrix[column, axis]
         return distance(self.norm, b, spare, b)
 
 
@@ -126,10 +126,10 @@ class Angle(NamedTuple):
 
     centred: bool
 
-    def direct(self, a: Array, stored: Array, lead: int) -> float:
+    def fast_path(self, a: Array, stored: Array, lead: int) -> float:
         return math.nan if self.centred else _wide_angle(a, stored, lead)
 
-    def reworked(self, a: Array, b: Array, spare: Array) -> float:
+    def slow_path(self, a: Array, b: Array, spare: Array) -> float:
         if self.centred:
             _centre(a, spare)
             _centre(b, b)
@@ -147,7 +147,7 @@ class Angle(NamedTuple):
             return result
         _normalise(spare)
         _normalise(b)
-        return evaluate(Squares(False), spare, b) / 2
+        return evaluate(L2(False), spare, b) / 2
 
 
 @inline
@@ -158,7 +158,7 @@ def _wide_angle(a: Array, b: Array, lead: int) -> float:
 
 
 class GreatCircle(NamedTuple):
-    def direct(self, a: Array, stored: Array, lead: int) -> float:
+    def fast_path(self, a: Array, stored: Array, lead: int) -> float:
         b = np.float64(stored[0]), np.float64(stored[1])
         north, east = math.sin((a[0] - b[0]) / 2), math.sin((a[1] - b[1]) / 2)
         haversine = north * north + math.cos(a[0]) * math.cos(b[0]) * east * east
@@ -170,7 +170,7 @@ def to_directions(rows: Array, centred: bool, zero_length: float, points: Array)
     """Write each row as a unit vector with one more column, along which a zero row points."""
     for index in range(len(rows)):
         point = points[index, :-1]
-        as_doubles(rows[index], point, 2 * len(point))
+        as_float64(rows[index], point, 2 * len(point))
         if centred:
             _centre(point, point)
         square = evaluate(Dot(), point, point)
@@ -182,7 +182,7 @@ def to_directions(rows: Array, centred: bool, zero_length: float, points: Array)
 
 
 @inline
-def as_doubles(stored: Array, row: Array, lead: int) -> None:
+def as_float64(stored: Array, row: Array, lead: int) -> None:
     """Copy a row in the pieces that `evaluate` reads, so that those need not wait for memory."""
     whole = len(row) & -8
     for column in range(0, whole, 8):
@@ -220,6 +220,14 @@ def _centre(row: Array, out: Array) -> None:
         out[column] = out[column] * len(row) - total
 
 
+class _Peak(NamedTuple):
+    def fold(self, total: Total, a: Vec, b: Vec) -> Total:
+        return maximum(abs(a), total)
+
+    def merge(self, total: Total) -> Total:
+        return lane_max(total)
+
+
 @inline
 def _peak(row: Array) -> float:
     """Return the largest magnitude, ignoring NaN."""
@@ -237,80 +245,87 @@ def _power_of_two_below(value: float) -> float:
     return math.ldexp(0.5, math.frexp(value)[1])
 
 
-class Compressed(NamedTuple):
+class CSR(NamedTuple):
     """The arrays of a CSR or CSC matrix."""
 
     indptr: Array
-    places: Array
-    values: Array
+    indices: Array
+    data: Array
 
 
-def compressed(matrix: Any) -> Compressed:
-    return Compressed(frozen(matrix.indptr), frozen(matrix.indices), frozen(matrix.data))
+def fill_sparse_distances(reference: Reference, queries: Any, rows: Any, pairs: Neighbors) -> None:
+    """Fill in `pairs.distances` for CSR matrices with sorted columns."""
+    _sparse_distances(reference, *_sparse_arguments(queries, rows, pairs))
 
 
-def measure_sparse(
-    reference: Reference, queries: Any, rows: Any, pairs: Neighbors, by_counts: bool = False
-) -> None:
-    """Fill in `pairs.distances` for CSR matrices with sorted columns.
+def fill_binary_cosines(queries: SparseRows, rows: SparseRows, pairs: Neighbors) -> None:
+    """Do as `fill_sparse_distances`, for cosine where every stored value is 1, as in a click log.
 
-    `by_counts` is for cosine where every stored value is 1. Its sums are then counts, which are
-    the same in any order, so the two rows need not be merged.
+    The sums are then counts, which are the same in any order, so two rows need not be merged.
     """
+    _binary_cosines(*_sparse_arguments(queries, rows, pairs), np.zeros(rows.shape[1], np.uint8))
+
+
+def _sparse_arguments(
+    queries: SparseRows, rows: SparseRows, pairs: Neighbors
+) -> tuple[CSR, CSR, Neighbors, Array]:
     pairs = pairs.trimmed()
     longest_row = (rows.indptr[pairs.indices + 1] - rows.indptr[pairs.indices]).max(initial=0)
     scratch = np.empty((3, np.diff(queries.indptr).max() + longest_row))
-    marks = np.zeros(rows.shape[1] * by_counts, np.uint8)
-    _measure(reference, compressed(queries), compressed(rows), pairs, scratch, marks)
+    left, right = (CSR(*map(frozen, (m.indptr, m.indices, m.data))) for m in (queries, rows))
+    return left, right, pairs, scratch
 
 
 @kernel
-def _measure(
-    reference: Reference,
-    queries: Compressed,
-    rows: Compressed,
-    pairs: Neighbors,
-    scratch: Array,
-    marks: Array,
+def _sparse_distances(
+    reference: Reference, queries: CSR, rows: CSR, pairs: Neighbors, scratch: Array
 ) -> None:
     for query in range(len(pairs.indptr) - 1):
-        marked = queries.places[queries.indptr[query] : queries.indptr[query + 1]][: len(marks)]
+        for pair in range(pairs.indptr[query], pairs.indptr[query + 1]):
+            size = _align(queries, query, rows, pairs.indices[pair], scratch)
+            pairs.distances[pair] = _aligned_distance(reference, scratch, size)
+
+
+@kernel
+def _binary_cosines(
+    queries: CSR, rows: CSR, pairs: Neighbors, scratch: Array, marks: Array
+) -> None:
+    for query in range(len(pairs.indptr) - 1):
+        marked = queries.indices[queries.indptr[query] : queries.indptr[query + 1]]
         for column in marked:
             marks[column] = 1
         for pair in range(pairs.indptr[query], pairs.indptr[query + 1]):
-            row = pairs.indices[pair]
-            columns = rows.places[rows.indptr[row] : rows.indptr[row + 1]]
-            result = _counted_cosine(marks, len(marked), columns) if len(marks) else 0.0
+            row, in_both = pairs.indices[pair], 0
+            columns = rows.indices[rows.indptr[row] : rows.indptr[row + 1]]
+            for column in columns:
+                in_both += marks[nonnegative(column)]
+            result = finish(Products(), (float(in_both), float(len(marked)), float(len(columns))))
             if not result >= NEARLY_PARALLEL:
                 size = _align(queries, query, rows, row, scratch)
-                result = distance(
-                    reference, scratch[0][:size], scratch[1][:size], scratch[2][:size]
-                )
-            pairs.distances[pair] = math.inf if math.isnan(result) else result
+                result = _aligned_distance(Angle(False), scratch, size)
+            pairs.distances[pair] = result
         for column in marked:
             marks[column] = 0
 
 
 @inline
-def _counted_cosine(marks: Array, n_marked: int, columns: Array) -> float:
-    shared = 0
-    for column in columns:
-        shared += marks[nonnegative(column)]
-    return finish(Products(), (float(shared), float(n_marked), float(len(columns))))
+def _aligned_distance(reference: Reference, scratch: Array, size: int) -> float:
+    result = distance(reference, scratch[0][:size], scratch[1][:size], scratch[2][:size])
+    return math.inf if math.isnan(result) else result
 
 
 @inline
-def _align(queries: Compressed, query: int, rows: Compressed, row: int, out: Array) -> int:
+def _align(queries: CSR, query: int, rows: CSR, row: int, out: Array) -> int:
     """Write two rows' values side by side to `out[0]` and `out[1]`; return how many columns."""
     i, i_end = np.uint64(queries.indptr[query]), np.uint64(queries.indptr[query + 1])
     j, j_end = np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])
     size = 0
     while i < i_end and j < j_end:  # Which side is next cannot be predicted, so nothing branches.
-        left, right = queries.places[i] <= rows.places[j], rows.places[j] <= queries.places[i]
-        out[0, size], out[1, size] = queries.values[i] * left, rows.values[j] * right
+        left, right = queries.indices[i] <= rows.indices[j], rows.indices[j] <= queries.indices[i]
+        out[0, size], out[1, size] = queries.data[i] * left, rows.data[j] * right
         i, j, size = i + np.uint64(left), j + np.uint64(right), size + 1
     for at in range(i, i_end):
-        out[0, size], out[1, size], size = queries.values[at], 0, size + 1
+        out[0, size], out[1, size], size = queries.data[at], 0, size + 1
     for at in range(j, j_end):
-        out[0, size], out[1, size], size = 0, rows.values[at], size + 1
+        out[0, size], out[1, size], size = 0, rows.data[at], size + 1
     return size

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import scipy.sparse
 
 from nearkin._core.rows import Rows
+from nearkin._runtime.memory import Array
 from nearkin.metrics import columnwise, fitting
 from nearkin.metrics.angular import Cosine, Haversine, WeightedCorrelation
 from nearkin.metrics.base import Metric
-from nearkin.metrics.columnwise import MarkedGaps, WeightedCounts
+from nearkin.metrics.columnwise import MarkedNanEuclidean, WeightedCounts
 from nearkin.metrics.minkowski import Mahalanobis, Minkowski, SquaredEuclidean
 from nearkin.metrics.supplied import Function, Precomputed
 
@@ -27,11 +28,11 @@ def _minkowski(rows: Rows, width: int, p: Any = 2, w: Any = None) -> Metric:
     return Minkowski(width, float(p), None if w is None else fitting.column_factors(w, p, width))
 
 
-def _seuclidean(rows: Rows, width: int, V: Any = None) -> Metric:
+def _seuclidean(rows: Array, width: int, V: Any = None) -> Metric:
     return Minkowski(width, 2.0, fitting.standardising_factors(V, rows))
 
 
-def _mahalanobis(rows: Rows, width: int, V: Any = None, VI: Any = None) -> Metric:
+def _mahalanobis(rows: Array, width: int, V: Any = None, VI: Any = None) -> Metric:
     return Mahalanobis(width, fitting.whitening(V, VI, rows))
 
 
@@ -53,7 +54,7 @@ def _precomputed(rows: Rows, width: int) -> Metric:
     return Precomputed(width)
 
 
-def _gower(rows: Rows, width: int, categorical: Any = ()) -> Metric:
+def _gower(rows: Array, width: int, categorical: Any = ()) -> Metric:
     factors = fitting.range_factors(rows)
     factors[list(categorical)] = 1
     return columnwise.Gower(width, factors)
@@ -62,7 +63,7 @@ def _gower(rows: Rows, width: int, categorical: Any = ()) -> Metric:
 def _correlation(rows: Rows, width: int, w: Any = None) -> Metric:
     if w is None:
         return Cosine(width, centred=True)
-    return WeightedCorrelation(width, fitting.column_shares(w, width))
+    return WeightedCorrelation(width, fitting.normalized_weights(w, width))
 
 
 def _nan_euclidean(
@@ -72,7 +73,7 @@ def _nan_euclidean(
     marker = float(rows.dtype.type(missing_values) if rows.dtype.kind == "f" else missing_values)
     if math.isnan(marker) and not squared:
         return columnwise.NanEuclidean(width)
-    return MarkedGaps(width, marker, bool(squared))
+    return MarkedNanEuclidean(width, marker, bool(squared))
 
 
 def _counting(name: str, **traits: Any) -> Entry:
@@ -85,7 +86,7 @@ def _counting(name: str, **traits: Any) -> Entry:
             return columnwise.Boolean(width, name)
         if scipy.sparse.issparse(rows):
             raise ValueError(f"metric={name!r} takes `w` for dense input alone. Pass X.toarray().")
-        return WeightedCounts(width, fitting.column_shares(w, width), name)
+        return WeightedCounts(width, fitting.normalized_weights(w, width), name)
 
     return Entry(make, ("w",), **traits)
 

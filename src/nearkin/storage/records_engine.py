@@ -2,7 +2,14 @@
 
 from typing import Any
 
-from nearkin.storage.records_base import saved
+from nearkin.storage.records_base import Saved, saved
+
+_TREE = {"coding": "quantizer", "places": "ids", "fences": "volumes"}
+
+
+def _quantizer(path: str, **more: str) -> Saved:
+    return saved(f"index.{path}", "metric scale origin", blur="transform_error", **more)
+
 
 RECORDS = {
     "Boolean": saved("metrics.columnwise.Boolean", "width name"),
@@ -13,46 +20,54 @@ RECORDS = {
     "Hamming": saved("metrics.columnwise.Hamming", "width binary"),
     "Haversine": saved("metrics.angular.Haversine", "width"),
     "Mahalanobis": saved("metrics.minkowski.Mahalanobis", "width whitening"),
-    "MarkedGaps": saved("metrics.columnwise.MarkedGaps", "width marker squared"),
+    "MarkedGaps": saved("metrics.columnwise.MarkedNanEuclidean", "width marker squared"),
     "Minkowski": saved("metrics.minkowski.Minkowski", "width p factors"),
     "NanEuclidean": saved("metrics.columnwise.NanEuclidean", "width"),
     "Precomputed": saved("metrics.supplied.Precomputed", "width"),
     "SquaredEuclidean": saved("metrics.minkowski.SquaredEuclidean", "width"),
-    "WeightedCorrelation": saved("metrics.angular.WeightedCorrelation", "width shares"),
-    "WeightedCounts": saved("metrics.columnwise.WeightedCounts", "width shares name"),
+    "WeightedCorrelation": saved("metrics.angular.WeightedCorrelation", "width", shares="weights"),
+    "WeightedCounts": saved("metrics.columnwise.WeightedCounts", "width name", shares="weights"),
     "Recipe": saved("index.factory.IndexConfig", "algorithm k recall seed queries"),
-    "BallTree": saved(
-        "index.tree.BallTree", "rows metric coding panels places children fences visits"
-    ),
-    "BoxTree": saved(
-        "index.tree.BoxTree", "rows metric coding panels places children fences visits"
-    ),
+    "BallTree": saved("index.tree.BallTreeIndex", "rows metric panels children visits", **_TREE),
+    "BoxTree": saved("index.tree.KDTreeIndex", "rows metric panels children visits", **_TREE),
     "Inverted": saved(
-        "index.sparse.Inverted", "rows metric scale columns ranks postings common sizes reads"
+        "index.sparse.SparseInvertedIndex",
+        "rows metric scale columns ranks postings common sizes reads",
     ),
-    "Lookup": saved("index.precomputed.Lookup", "rows metric"),
-    "Repeats": saved("index.deduplicated.Repeats", "rows metric distinct groups"),
-    "Scan": saved("index.flat.Scan", "rows metric coding panels facts"),
-    "Aim": saved("index.calibration.Aim", "k recall seed queries"),
+    "Lookup": saved("index.precomputed.PrecomputedIndex", "rows metric"),
+    "Repeats": saved("index.deduplicated.DeduplicatedIndex", "rows metric distinct groups"),
+    "Scan": saved("index.flat.FlatIndex", "rows metric panels", coding="quantizer", facts="stats"),
+    "Aim": saved("index.calibration.RecallTarget", "k recall seed queries"),
     "Calibrated": saved(
-        "index.calibration.Calibrated", "rows metric inner aim families effort measured"
+        "index.calibration.CalibratedIndex",
+        "rows metric inner families effort measured",
+        aim="target",
     ),
-    "Graph": saved("index.graph.Graph", "rows metric coding codes links"),
+    "Graph": saved("index.graph.GraphIndex", "rows metric codes links", coding="quantizer"),
     "InvertedFile": saved(
-        "index.ivf.InvertedFile",
-        "rows metric coding guide centres panels facts places",
+        "index.ivf.IVFIndex",
+        "rows metric panels",
+        coding="quantizer",
+        guide="coarse_quantizer",
+        centres="centroids",
+        facts="stats",
+        places="ids",
         starts="indptr",
     ),
     "Hashing": saved(
-        "index.lsh.Hashing", "rows metric coding codes poles offsets members", starts="indptr"
+        "index.lsh.LSHIndex",
+        "rows metric codes offsets members",
+        coding="quantizer",
+        poles="hyperplanes",
+        starts="indptr",
     ),
-    "LikelyBytes": saved("index.approximate.LikelyBytes", "metric scale origin blur"),
-    "RowBytes": saved("index.approximate.RowBytes", "metric scale origin blur halved"),
-    "Bits": saved("index.quantizers.Bits", "metric scale origin blur"),
-    "Doubles": saved("index.quantizers.Doubles", "metric scale origin blur"),
-    "GridBytes": saved("index.quantizers.GridBytes", "metric scale origin blur step"),
-    "ScaledBytes": saved("index.quantizers.ScaledBytes", "metric scale origin blur"),
-    "Singles": saved("index.quantizers.Singles", "metric scale origin blur"),
+    "LikelyBytes": _quantizer("approximate.ExpectedErrorQuantizer"),
+    "RowBytes": _quantizer("approximate.RowMajorQuantizer", halved="four_bit"),
+    "Bits": _quantizer("quantizers.BinaryQuantizer"),
+    "Doubles": _quantizer("quantizers.Float64Quantizer"),
+    "GridBytes": _quantizer("quantizers.Uint8Quantizer", step="step"),
+    "ScaledBytes": _quantizer("quantizers.Int8Quantizer"),
+    "Singles": _quantizer("quantizers.Float32Quantizer"),
 }
 
 

@@ -1,15 +1,9 @@
-"""Measuring a shortlist in two rounds, the likeliest k rows first.
+"""The shortlist: for each query, the rows that no bound has yet ruled out.
 
-Their distances make a bound that is free of their codes' errors, which halves the margin. On wide
-rows, whose distances are much alike, that spares most of the others.
-
-The collector: for each query, the rows that no bound has yet ruled out.
-
-A traversal asks it for `bound` and hands it rows through `offer`. A top-k shortlist tightens
-its bound as rows arrive; a radius shortlist keeps the one it began with. docs/architecture.md
-proves that the rows left include every row of the answer.
-
-The least values seen so far: a few kept ascending, or many in a pool that is thinned.
+A traversal asks it for `bound` and hands it rows through `offer`. A top-k shortlist tightens its
+bound as rows arrive, from the least upper bounds so far: a few kept ascending, or many in a pool
+that is thinned. A radius shortlist keeps the bound that it began with. docs/architecture.md proves
+that the rows left include every row of the answer.
 """
 
 import math
@@ -46,8 +40,248 @@ from nearkin._core.params import NO_RADII, SearchParams, Selector, allows, group
 from nearkin._runtime.memory import Array, aligned_empty, frozen
 
 _FEW_LANES = 2  # More than this are sorted and merged, not inserted one by one.
-_GROUPS_A_VALUE = 3  # With this many groups for each value wanted, few share a group.
+_GROUPS_A_VALUE = 3  # With this many groups for each value wanted, few fall in one group.
 MOST_ORDERED = 2 * LANES  # For a higher k, keeping the upper bounds in order is too slow.
+
+
+class Margin(NamedTuple):
+    """How far past the k-th upper bound, or the radius, a wanted row's lower bound can lie."""
+
+    error_factor: float  # The relative error.
+    errors: Array  # Each query's own absolute error, as float32.
+    absolute_error: float  # The absolute error that they all have.
+    overflow_limit: float  # Bounds beyond this may have overflowed, and rule nothing out.
+
+
+def exact_margin(n_queries: int) -> Margin:
+    """Return the margin for reference distances themselves: rounding keeps their order."""
+    return Margin(1.0, np.zeros(n_queries, np.float32), 0.0, math.inf)
+
+
+class Shortlist(NamedTuple):
+    k: int  # 0 for a radius search.
+    n_rows: int  # Higher positions are padding.
+    capacity: int  # For each query.
+    margin: Margin
+    radii: Array
+    selector: Selector
+    bounds: Array  # (queries,) A row whose lower bound is above this is out.
+    uppers: Array  # The least upper bounds so far: ascending, or else a pool with spare capacity.
+    pooled: Array  # (queries,) How many are in each pool.
+    counts: Array  # (queries,) It goes on counting past the capacity.
+    rows: Array  # (queries, capacity + LANES)
+    lowers: Array
+    repeats: bool = False  # Whether a row may be offered to a query more than once.
+
+
+def new_shortlist(params: SearchParams, n_rows: int, margin: Margin, capacity: int) -> Shortlist:
+    """Return a shortlist for a traversal to `clear`. `params.radii` are in its own units."""
+    n_queries, k = (
+        len(margin.errors),
+        params.k if params.k < n_rows else 0,
+    )  # All rows need no bound.
+    n_uppers = k if k <= MOST_ORDERED else k + k // 4 + 2 * LANES
+    return Shortlist(
+        k,
+        n_rows,
+        capacity,
+        margin,
+        NO_RADII if params.radii is None else frozen(params.radii),
+        params.selector,
+        np.empty(n_queries, np.float32),
+        aligned_empty((n_queries, -(-n_uppers // LANES) * LANES), np.float32),
+        np.empty(n_queries, np.int64),
+        np.empty(n_queries, np.int64),
+        np.empty((n_queries, capacity + LANES), np.int32),
+        np.empty((n_queries, capacity + LANES), np.float32),
+    )
+
+
+def new_candidates(shortlist: Shortlist) -> Neighbors:
+    """Return buffers for all that `gather` may find."""
+    # One buffer outweighs a plan's others, so the allocator keeps them all for the next call.
+    rows, distances = np.empty((2, shortlist.rows.size), np.int64)
+    return Neighbors(np.empty(len(shortlist.counts) + 1, np.int64), rows, distances.view(float))
+
+
+@inline
+def clear(shortlist: Shortlist) -> None:
+    for query in range(len(shortlist.counts)):
+        radius = shortlist.radii[query] if len(shortlist.radii) else math.inf
+        shortlist.bounds[query] = widen(shortlist.margin, query, radius)
+        shortlist.counts[query] = shortlist.pooled[query] = 0
+    for at in range(0, shortlist.uppers.size * (shortlist.k <= MOST_ORDERED), LANES):
+        store(shortlist.uppers, at, broadcast(load(shortlist.uppers, at), math.inf))
+
+
+@inline
+def bound(shortlist: Shortlist, query: int) -> float:
+    return shortlist.bounds[nonnegative(query)]
+
+
+@inline
+def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec) -> None:
+    """Take those of LANES rows whose lower bound is in reach. NaN leaves a lane out."""
+    query = nonnegative(query)
+    selector = shortlist.selector
+    wanted = (rows < shortlist.n_rows) & (lowers <= bound(shortlist, query))
+    if not len(selector.row_groups):  # A row is then its own group, and one comparison will do.
+        wanted = wanted & (rows != group_of_query(selector, query))
+    one_by_one = len(selector.excluded) or len(selector.row_groups) or shortlist.repeats
+    unchecked = movemask(wanted) if one_by_one else 0
+    while unchecked:
+        index = lowest_bit(unchecked)
+        unchecked &= unchecked - 1
+        row = nonnegative(lane(rows, index))
+        is_held = shortlist.repeats and _holds(shortlist, query, row)
+        if is_held or not allows(selector, query, row):
+            wanted = wanted & (lane_numbers(rows) != index)
+    _append(shortlist, query, wanted, rows, lowers)
+    if shortlist.k > MOST_ORDERED:
+        before, k = shortlist.pooled[query], shortlist.k
+        store(shortlist.uppers[query], before, compress(wanted, uppers))
+        count = shortlist.pooled[query] = before + count_bits(movemask(wanted))
+        if count > k + k // 4 or before < k <= count:
+            _thin(shortlist, query)
+    elif shortlist.k:
+        admit(shortlist.uppers[query], wanted, uppers)
+        _set_bound(shortlist, query, shortlist.uppers[query, nonnegative(shortlist.k - 1)])
+
+
+@inline
+def _thin(shortlist: Shortlist, query: int) -> None:
+    _set_bound(
+        shortlist, query, thin(shortlist.uppers[query], shortlist.pooled[query], shortlist.k)
+    )
+    shortlist.pooled[query] = shortlist.k
+
+
+@inline
+def _set_bound(shortlist: Shortlist, query: int, kth_upper: float) -> None:
+    shortlist.bounds[query] = bound_given(shortlist, query, kth_upper)
+
+
+@inline
+def bound_given(shortlist: Shortlist, query: int, kth_upper: float) -> float:
+    """Return the bound that follows if k rows have upper bounds within this one."""
+    margin = shortlist.margin
+    widened = widen(margin, query, np.float32(kth_upper) + margin.errors[query])
+    return minimum(widened, bound(shortlist, query))
+
+
+@inline
+def offer_run(
+    shortlist: Shortlist, query: int, first: int, numbers: Array, limits: tuple[Vec, Vec]
+) -> None:
+    """Offer any number of rows from the slot `first`, given their (lower, upper) bounds.
+
+    `numbers` holds the row in each slot, or is empty if that is the slot itself.
+    """
+    chosen = movemask(limits[0] <= bound(shortlist, query))
+    while chosen:
+        at = lowest_bit(chosen) & -LANES
+        chosen &= ~((2**LANES - 1) << at)
+        lowers, uppers = part(limits[0], at), part(limits[1], at)
+        rows = load(numbers, first + at) if len(numbers) else lane_numbers(lowers) + (first + at)
+        offer(shortlist, query, rows, lowers, uppers)
+
+
+@inline
+def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: float) -> None:
+    model = load(shortlist.lowers, 0)
+    lowers = where(lane_numbers(model) == 0, broadcast(model, lower), math.nan)
+    offer(shortlist, query, broadcast(lane_numbers(model), row), lowers, broadcast(model, upper))
+
+
+@inline
+def widen(margin: Margin, query: int, distance: float) -> Vec:
+    """Return the greatest lower bound that a row at this reference distance can have."""
+    # The absolute error is tiny, so it is taken twice here, and `bound_given` need not add it.
+    allowance = margin.errors[query] + np.float32(2 * margin.absolute_error)
+    widened = (np.float32(distance) + allowance) * np.float32(margin.error_factor)
+    return widened if widened < np.float32(margin.overflow_limit) else np.float32(math.inf)
+
+
+@inline
+def _holds(shortlist: Shortlist, query: int, row: int) -> bool:
+    count, found = shortlist.counts[query], 0
+    for at in range(0, count * (count <= shortlist.capacity), LANES):
+        rows = load(shortlist.rows[query], at)
+        found |= movemask((rows == row) & (lane_numbers(rows) < count - at))
+    return found != 0
+
+
+@inline
+def _append(shortlist: Shortlist, query: int, wanted: Vec, rows: Vec, lowers: Vec) -> None:
+    count, capacity = shortlist.counts[query], shortlist.capacity
+    more = count_bits(movemask(wanted))
+    if count <= capacity < count + more:
+        kept = _compact(shortlist, query, shortlist.rows[query], 0)
+        # A list that stays nearly full overflows, or it would be compacted again and again.
+        count = kept if 4 * kept <= 3 * capacity else capacity
+    if count < capacity:
+        store(shortlist.rows[query], count, compress(wanted, rows))
+        store(shortlist.lowers[query], count, compress(wanted, lowers))
+    shortlist.counts[query] = count + more
+
+
+@inline
+def _compact(shortlist: Shortlist, query: int, out: Array, first: int) -> int:
+    """Move the rows still within the bound to `out[first:]`, and return how many there are."""
+    rows, lowers, count = shortlist.rows[query], shortlist.lowers[query], shortlist.counts[query]
+    kept = 0
+    for at in range(0, count, LANES):
+        some = load(lowers, at)
+        stay = (some <= bound(shortlist, query)) & (lane_numbers(some) < count - at)
+        store(out, first + kept, convert(compress(stay, load(rows, at)), out))
+        store(lowers, kept, compress(stay, some))
+        kept += count_bits(movemask(stay))
+    return kept
+
+
+@kernel
+def gather(shortlist: Shortlist, pairs: Neighbors) -> bool:
+    """Use up a shortlist: write its rows to `pairs`, and return whether any query's overflowed.
+
+    Such a query gets no rows.
+    """
+    size, overflowed = 0, False
+    for query in range(len(shortlist.counts)):
+        pairs.indptr[query] = size
+        if shortlist.pooled[query] > shortlist.k:
+            _thin(shortlist, query)
+        if shortlist.counts[query] > shortlist.capacity:
+            overflowed = True
+        else:
+            size += _compact(shortlist, query, pairs.indices, size)
+    pairs.indptr[-1] = size
+    return overflowed
+
+
+@kernel
+def gather_likeliest(shortlist: Shortlist, pairs: Neighbors) -> None:
+    """Move each query's k rows with the least lower bounds, and their ties, to `pairs`."""
+    size = 0
+    for query in range(len(shortlist.counts)):
+        pairs.indptr[query] = size
+        rows, lowers = shortlist.rows[query], shortlist.lowers[query]
+        count = shortlist.counts[query] if shortlist.counts[query] <= shortlist.capacity else 0
+        top = ceiling(lowers, count, shortlist.k)
+        for at in range(0, count, LANES):
+            some = load(lowers, at)
+            taken = some <= top
+            store(pairs.indices, size, convert(compress(taken, load(rows, at)), pairs.indices))
+            store(lowers, at, where(taken, math.nan, some))
+            size += count_bits(movemask(taken))
+    pairs.indptr[-1] = size
+
+
+@kernel
+def tighten(shortlist: Shortlist, distances: Array) -> None:
+    """Rule out what lies beyond each query's distance, given in the traversal's units."""
+    for query, distance in enumerate(distances):
+        widened = widen(shortlist.margin, query, distance)
+        shortlist.bounds[query] = minimum(widened, bound(shortlist, query))
 
 
 @inline
@@ -136,237 +370,3 @@ def thin(pool: Array, count: int, k: int) -> Vec:
         kept += count_bits(movemask(values < top))
     pool[kept:k] = top
     return top
-
-
-class Margin(NamedTuple):
-    """How far past the k-th upper bound, or the radius, a wanted row's lower bound can lie."""
-
-    gain: float  # The relative error.
-    errors: Array  # Each query's own absolute error, as float32.
-    slack: float  # The absolute error that they all have.
-    horizon: float  # Bounds beyond this may have overflowed, and rule nothing out.
-
-
-def exact_margin(n_queries: int) -> Margin:
-    """Return the margin for reference distances themselves: rounding keeps their order."""
-    return Margin(1.0, np.zeros(n_queries, np.float32), 0.0, math.inf)
-
-
-class Shortlist(NamedTuple):
-    k: int  # 0 for a radius search.
-    n_rows: int  # Higher row numbers are padding.
-    room: int  # For each query.
-    margin: Margin
-    radii: Array
-    selector: Selector
-    bounds: Array  # (queries,) A row whose lower bound is above this is out.
-    uppers: Array  # The least upper bounds so far: ascending, or else a pool with room for more.
-    pooled: Array  # (queries,) How many are in each pool.
-    counts: Array  # (queries,) It goes on counting when a query's room is full.
-    rows: Array  # (queries, room and one more vector)
-    lowers: Array
-    repeats: bool = False  # Whether a row may be offered to a query more than once.
-
-
-def new_shortlist(params: SearchParams, n_rows: int, margin: Margin, room: int) -> Shortlist:
-    """Return a shortlist for a traversal to `clear`. `params.radii` are in its own units."""
-    n_queries, k = len(margin.errors), params.k
-    k *= k < n_rows
-    n_uppers = k if k <= MOST_ORDERED else k + k // 4 + 2 * LANES
-    return Shortlist(
-        k,
-        n_rows,
-        room,
-        margin,
-        NO_RADII if params.radii is None else frozen(params.radii),
-        params.selector,
-        np.empty(n_queries, np.float32),
-        aligned_empty((n_queries, -(-n_uppers // LANES) * LANES), np.float32),
-        np.empty(n_queries, np.int64),
-        np.empty(n_queries, np.int64),
-        np.empty((n_queries, room + LANES), np.int32),
-        np.empty((n_queries, room + LANES), np.float32),
-    )
-
-
-def new_pairs(shortlist: Shortlist) -> Neighbors:
-    """Return room for all that `gather` may find."""
-    # One buffer outweighs a sheet's others, so the allocator keeps them all for the next call.
-    rows, distances = np.empty((2, shortlist.rows.size), np.int64)
-    return Neighbors(np.empty(len(shortlist.counts) + 1, np.int64), rows, distances.view(float))
-
-
-@inline
-def clear(shortlist: Shortlist) -> None:
-    for query in range(len(shortlist.counts)):
-        radius = shortlist.radii[query] if len(shortlist.radii) else math.inf
-        shortlist.bounds[query] = widen(shortlist.margin, query, radius)
-        shortlist.counts[query] = shortlist.pooled[query] = 0
-    for at in range(0, shortlist.uppers.size * (shortlist.k <= MOST_ORDERED), LANES):
-        store(shortlist.uppers, at, broadcast(load(shortlist.uppers, at), math.inf))
-
-
-@inline
-def bound(shortlist: Shortlist, query: int) -> float:
-    return shortlist.bounds[nonnegative(query)]
-
-
-@inline
-def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec) -> None:
-    """Take those of LANES rows whose lower bound is in reach. NaN leaves a lane out."""
-    query = nonnegative(query)
-    selector = shortlist.selector
-    wanted = (rows < shortlist.n_rows) & (lowers <= bound(shortlist, query))
-    if not len(selector.row_groups):  # A row is then its own group, and one comparison will do.
-        wanted = wanted & (rows != group_of_query(selector, query))
-    one_by_one = len(selector.excluded) or len(selector.row_groups) or shortlist.repeats
-    unchecked = movemask(wanted) if one_by_one else 0
-    while unchecked:
-        index = lowest_bit(unchecked)
-        unchecked &= unchecked - 1
-        row = nonnegative(lane(rows, index))
-        is_held = shortlist.repeats and _holds(shortlist, query, row)
-        if is_held or not allows(selector, query, row):
-            wanted = wanted & (lane_numbers(rows) != index)
-    _append(shortlist, query, wanted, rows, lowers)
-    if shortlist.k > MOST_ORDERED:
-        before, k = shortlist.pooled[query], shortlist.k
-        store(shortlist.uppers[query], before, compress(wanted, uppers))
-        count = shortlist.pooled[query] = before + count_bits(movemask(wanted))
-        if count > k + k // 4 or before < k <= count:
-            _thin(shortlist, query)
-    elif shortlist.k:
-        admit(shortlist.uppers[query], wanted, uppers)
-        _tighten(shortlist, query, shortlist.uppers[query, nonnegative(shortlist.k - 1)])
-
-
-@inline
-def _thin(shortlist: Shortlist, query: int) -> None:
-    _tighten(shortlist, query, thin(shortlist.uppers[query], shortlist.pooled[query], shortlist.k))
-    shortlist.pooled[query] = shortlist.k
-
-
-@inline
-def _tighten(shortlist: Shortlist, query: int, kth_upper: float) -> None:
-    shortlist.bounds[query] = bound_given(shortlist, query, kth_upper)
-
-
-@inline
-def bound_given(shortlist: Shortlist, query: int, kth_upper: float) -> float:
-    """Return the bound that follows if k rows have upper bounds within this one."""
-    margin = shortlist.margin
-    widened = widen(margin, query, np.float32(kth_upper) + margin.errors[query])
-    return minimum(widened, bound(shortlist, query))
-
-
-@inline
-def offer_run(
-    shortlist: Shortlist, query: int, first: int, numbers: Array, limits: tuple[Vec, Vec]
-) -> None:
-    """Offer any number of rows from place `first`, given their (lower, upper) bounds.
-
-    `numbers` holds the row in each place, or is empty if that is the place itself.
-    """
-    chosen = movemask(limits[0] <= bound(shortlist, query))
-    while chosen:
-        at = lowest_bit(chosen) & -LANES
-        chosen &= ~((2**LANES - 1) << at)
-        lowers, uppers = part(limits[0], at), part(limits[1], at)
-        rows = load(numbers, first + at) if len(numbers) else lane_numbers(lowers) + (first + at)
-        offer(shortlist, query, rows, lowers, uppers)
-
-
-@inline
-def offer_one(shortlist: Shortlist, query: int, row: int, lower: float, upper: float) -> None:
-    model = load(shortlist.lowers, 0)
-    lowers = where(lane_numbers(model) == 0, broadcast(model, lower), math.nan)
-    offer(shortlist, query, broadcast(lane_numbers(model), row), lowers, broadcast(model, upper))
-
-
-@inline
-def widen(margin: Margin, query: int, distance: float) -> Vec:
-    """Return the greatest lower bound that a row at this reference distance can have."""
-    # The slack is tiny, so it is taken twice here, and `bound_given` need not add it.
-    allowance = margin.errors[query] + np.float32(2 * margin.slack)
-    widened = (np.float32(distance) + allowance) * np.float32(margin.gain)
-    return widened if widened < np.float32(margin.horizon) else np.float32(math.inf)
-
-
-@inline
-def _holds(shortlist: Shortlist, query: int, row: int) -> bool:
-    count, found = shortlist.counts[query], 0
-    for at in range(0, count * (count <= shortlist.room), LANES):
-        rows = load(shortlist.rows[query], at)
-        found |= movemask((rows == row) & (lane_numbers(rows) < count - at))
-    return found != 0
-
-
-@inline
-def _append(shortlist: Shortlist, query: int, wanted: Vec, rows: Vec, lowers: Vec) -> None:
-    count, room, more = shortlist.counts[query], shortlist.room, count_bits(movemask(wanted))
-    if count <= room < count + more:
-        kept = _sweep(shortlist, query, shortlist.rows[query], 0)
-        count = kept if 4 * kept <= 3 * room else room  # Else it would sweep again and again.
-    if count < room:
-        store(shortlist.rows[query], count, compress(wanted, rows))
-        store(shortlist.lowers[query], count, compress(wanted, lowers))
-    shortlist.counts[query] = count + more
-
-
-@inline
-def _sweep(shortlist: Shortlist, query: int, out: Array, first: int) -> int:
-    """Move the rows still within the bound to `out[first:]`, and return how many there are."""
-    rows, lowers, count = shortlist.rows[query], shortlist.lowers[query], shortlist.counts[query]
-    kept = 0
-    for at in range(0, count, LANES):
-        some = load(lowers, at)
-        stay = (some <= bound(shortlist, query)) & (lane_numbers(some) < count - at)
-        store(out, first + kept, convert(compress(stay, load(rows, at)), out))
-        store(lowers, kept, compress(stay, some))
-        kept += count_bits(movemask(stay))
-    return kept
-
-
-@kernel
-def gather(shortlist: Shortlist, pairs: Neighbors) -> bool:
-    """Use up a shortlist: write its rows to `pairs`, and return whether any room overflowed.
-
-    A query whose room overflowed gets no rows.
-    """
-    size, overflowed = 0, False
-    for query in range(len(shortlist.counts)):
-        pairs.indptr[query] = size
-        if shortlist.pooled[query] > shortlist.k:
-            _thin(shortlist, query)
-        if shortlist.counts[query] > shortlist.room:
-            overflowed = True
-        else:
-            size += _sweep(shortlist, query, pairs.indices, size)
-    pairs.indptr[-1] = size
-    return overflowed
-
-
-@kernel
-def gather_likeliest(shortlist: Shortlist, pairs: Neighbors) -> None:
-    """Move each query's k rows with the least lower bounds, and their ties, to `pairs`."""
-    size = 0
-    for query in range(len(shortlist.counts)):
-        pairs.indptr[query] = size
-        rows, lowers = shortlist.rows[query], shortlist.lowers[query]
-        count = shortlist.counts[query] if shortlist.counts[query] <= shortlist.room else 0
-        top = ceiling(lowers, count, shortlist.k)
-        for at in range(0, count, LANES):
-            some = load(lowers, at)
-            taken = some <= top
-            store(pairs.indices, size, convert(compress(taken, load(rows, at)), pairs.indices))
-            store(lowers, at, where(taken, math.nan, some))
-            size += count_bits(movemask(taken))
-    pairs.indptr[-1] = size
-
-
-@kernel
-def narrow(shortlist: Shortlist, distances: Array) -> None:
-    """Rule out what lies beyond each query's distance, given in the traversal's units."""
-    for query, distance in enumerate(distances):
-        widened = widen(shortlist.margin, query, distance)
-        shortlist.bounds[query] = minimum(widened, bound(shortlist, query))
