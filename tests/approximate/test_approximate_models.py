@@ -40,7 +40,7 @@ def test_a_saved_or_pickled_model_gives_the_same_answers(algorithm, mmap, tmp_pa
     model = NearestNeighbors(algorithm=algorithm, recall=0.7).fit(ROWS).calibrate(QUERIES)
     nearkin.save(model, tmp_path / "model")
     with monkeypatch.context() as patch:
-        patch.delattr("nearkin.index.factory.build_approximate")  # Loading must not rebuild.
+        patch.delattr("nearkin.index.factory.IndexConfig.build_whole")  # Loading must not rebuild.
         copies = nearkin.load(tmp_path / "model", mmap=mmap), pickle.loads(pickle.dumps(model))
     for copy in copies:
         assert (copy.algorithm_, copy.recall_) == (algorithm, model.recall_)
