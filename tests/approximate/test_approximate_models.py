@@ -117,7 +117,7 @@ def test_the_detectors_report_their_recall(name):
 
 def test_a_model_that_is_still_exact_keeps_the_queries_to_calibrate_on():
     model = NearestNeighbors(algorithm="approximate").fit(ROWS[:100]).calibrate(QUERIES)
-    assert_array_equal(model.partial_fit(ROWS[100:])._fitted.recipe.queries, QUERIES)
+    assert_array_equal(model.partial_fit(ROWS[100:])._fitted.config.queries, QUERIES)
 
 
 def test_calibrating_does_not_undo_an_update_from_another_thread():

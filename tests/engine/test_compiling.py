@@ -90,7 +90,7 @@ def test_the_key_covers_every_file_that_a_kernel_takes_anything_from():
     covered.add(cache._VOTES)
 
     assert PACKAGE / "index/shortlist.py" in taken[PACKAGE / "index/scan.py"]
-    assert PACKAGE / "_compile/simd/__init__.py" in taken[cache._VOTES]
+    assert PACKAGE / "_core/neighbors.py" in taken[cache._VOTES]
     assert {path: files - covered for path, files in taken.items() if files - covered} == {}
 
 

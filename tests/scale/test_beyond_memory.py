@@ -133,7 +133,7 @@ def test_a_full_disk_names_the_cure(mapped, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(spilling, "append", fail)
+    monkeypatch.setattr(segments, "append", fail)
     with pytest.raises(MemoryError, match=r"No space left on device\. Set TMPDIR"):
         NearestNeighbors().fit(mapped(ROWS))
 
