@@ -6,6 +6,8 @@ import struct
 import numpy as np
 import xxhash
 
+FORMAT = 3
+
 
 def take_apart(data):
     """Return a file's header and its arrays."""
@@ -18,7 +20,7 @@ def take_apart(data):
     return header, arrays
 
 
-def put_together(header, arrays, version=1, **lies):
+def put_together(header, arrays, version=FORMAT, **lies):
     """Return a small file whose checksums are right. `lies` replace facts of the first array."""
     table = [
         {
@@ -42,3 +44,22 @@ def slots(node):
         for key in list(node) if isinstance(node, dict) else range(len(node)):
             yield node, key
             yield from slots(node[key])
+
+
+def records(node):
+    """Yield [name, fields] for every record in a tree, with its layout after if it has one."""
+    return (holder[key] for holder, key in slots(node) if key == "record")
+
+
+def indexes(node):
+    """Yield the body of every index in a tree, except those inside another."""
+    if isinstance(node, dict) and node.keys() == {"index"}:
+        yield node["index"]
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from indexes(child)
+
+
+def files_of(path):
+    """Return a model's file or, if it is sharded, all those in its folder."""
+    return sorted(path.iterdir()) if path.is_dir() else [path]

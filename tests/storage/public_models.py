@@ -30,8 +30,9 @@ PARAMETERS = {
 
 
 def classes():
-    """Return the public names that are classes, going by their spelling so as to import none."""
-    return [name for name in nearkin.__all__ if name[0].isupper() and "_" not in name]
+    """Return the names of the public estimators and trees."""
+    kinds = {name: getattr(nearkin, name) for name in nearkin.__all__ if name[0].isupper()}
+    return [name for name, kind in kinds.items() if hasattr(kind, "fit") or name.endswith("Tree")]
 
 
 def table(n_rows, start=0):

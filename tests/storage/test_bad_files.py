@@ -7,6 +7,7 @@ import os
 import pickle
 import signal
 import warnings
+from pathlib import Path
 
 import forgery
 import numpy as np
@@ -16,7 +17,7 @@ from numpy.testing import assert_equal
 
 import nearkin
 from nearkin import AutoKNNRegressor, KNeighborsClassifier, KNeighborsRegressor
-from nearkin.storage import container, decoding
+from nearkin.storage import container
 from nearkin.storage.container import ModelFileError
 
 RNG = np.random.default_rng(0)
@@ -27,12 +28,12 @@ MODELS = {
     "sparse": lambda: KNeighborsClassifier().fit(scipy.sparse.csr_array(X * (X > 0.5)), Y),
     "repeats": lambda: KNeighborsClassifier().fit(np.tile(X[:4], (160, 1)), np.tile(Y, 16)),
 }
-GAPPY = np.where(X < 0.9, X, np.nan)
+WITH_MISSING = np.where(X < 0.9, X, np.nan)
 ELABORATE = {
     "ivf": lambda: KNeighborsClassifier(algorithm="ivf").fit(X, Y),
     "graph": lambda: KNeighborsClassifier(algorithm="graph").fit(X, Y),
     "lsh": lambda: KNeighborsClassifier(algorithm="lsh").fit(X, Y),
-    "automatic": lambda: AutoKNNRegressor(time_budget=1e-9).fit(GAPPY, X.sum(axis=1)),
+    "automatic": lambda: AutoKNNRegressor(time_budget=1e-9).fit(WITH_MISSING, X.sum(axis=1)),
 }
 
 
@@ -82,7 +83,7 @@ def test_every_corruption_is_noticed(name, path, opened):
 ODD_VALUES = [None, True, -1, 0, 1, 2, 7, 2**31, 2**70, 0.5, "", "auto", [], {}, {"float": ["nan"]}]
 
 
-def forge(header, arrays, rng):
+def forge(header, arrays, rng, version=forgery.FORMAT):
     """Change one thing in a file, as a faulty writer might, so that no checksum can tell."""
     header, arrays = copy.deepcopy(header), list(arrays)
     slots = list(forgery.slots(header["model"]["fitted"]))
@@ -103,18 +104,19 @@ def forge(header, arrays, rng):
         case _:
             extreme = np.array(rng.choice([-1, -(2**30), 2**30, len(X), 2**62]))
             array.flat[rng.integers(array.size)] = extreme.astype(array.dtype)
-    return forgery.put_together(header, arrays)
+    return forgery.put_together(header, arrays, version)
 
 
 @pytest.mark.parametrize(
     ("name", "rebuilt"),
     [*((name, False) for name in MODELS | ELABORATE), *((name, True) for name in MODELS)],
 )
-def test_no_file_with_right_checksums_can_crash_a_query(name, rebuilt, path, opened, monkeypatch):
-    if rebuilt:
-        monkeypatch.setattr(decoding, "LAYOUT", np.inf)
+def test_no_file_with_right_checksums_can_crash_a_query(name, rebuilt, path, opened):
     nearkin.save((MODELS | ELABORATE)[name](), path)
     parts, rng, refused = forgery.take_apart(path.read_bytes()), np.random.default_rng(2), 0
+    if rebuilt:
+        for index in forgery.indexes(parts[0]):
+            del index["cache"]
     for _ in range(400):
         with warnings.catch_warnings(action="ignore"):
             try:
@@ -128,12 +130,25 @@ def test_no_file_with_right_checksums_can_crash_a_query(name, rebuilt, path, ope
     assert 0 < refused < 400
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_old_file_that_cannot_be_migrated_is_refused(version, opened):
+    data = Path(__file__).with_name(f"format{version}").joinpath("updated.nearkin").read_bytes()
+    parts, rng, refused = forgery.take_apart(data), np.random.default_rng(3), 0
+    for _ in range(100):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                opened(forge(*parts, rng, version))
+        except ModelFileError:
+            refused += 1
+    assert 0 < refused < 100
+
+
 @pytest.mark.parametrize("name", ["tree", "automatic"])
-def test_a_coding_that_hides_every_row_gets_an_error(name, path, opened):
-    # A search for every row prunes nothing, so the blend gets more rows than it asks for.
+def test_a_quantizer_that_hides_every_row_gets_an_error(name, path, opened):
+    # A search for every row prunes nothing, so the ensemble gets more rows than it asks for.
     many = np.random.default_rng(0).random((300, X.shape[1]))
-    blend = AutoKNNRegressor(time_budget=1e-9)
-    nearkin.save(MODELS[name]() if name in MODELS else blend.fit(many, many.sum(axis=1)), path)
+    automatic = AutoKNNRegressor(time_budget=1e-9)
+    nearkin.save(MODELS[name]() if name in MODELS else automatic.fit(many, many.sum(axis=1)), path)
     header, arrays = forgery.take_apart(path.read_bytes())
     for node, key in forgery.slots(header):
         if key == "blur":
@@ -155,6 +170,7 @@ def test_the_error_says_what_is_wrong(data, opened, mmap):
         (b"a,b\n1,2\n", "is not a nearkin model file"),
         (pickle.dumps(MODELS["scan"]()), "never a pickle"),
         (forgery.put_together(*forgery.take_apart(data), version=99), "format 99, .* Upgrade"),
+        (forgery.put_together(*forgery.take_apart(data), version=0), "there is no format 0"),
     ]:
         with pytest.raises(ModelFileError, match=f"odd' .*{complaint}"):
             opened(damaged, mmap)
@@ -173,6 +189,8 @@ def test_an_array_cannot_claim_what_the_file_lacks(lie, data, opened):
     [
         {"name": "save"},
         {"name": "os.system"},
+        {"name": "ModelFileError"},
+        {"name": "VALID_METRICS"},
         {"params": {"future": 1}},
         {"fitted": {"record": ["Function", {}]}},
         {"fitted": {"record": ["Fitted", {"future": 1}]}},
@@ -187,6 +205,33 @@ def test_a_file_can_name_only_what_is_listed(change, data, opened):
         opened(forgery.put_together(header, arrays))
 
 
+@pytest.mark.parametrize(
+    ("record", "field", "value"),
+    [
+        ("Fitted", "names", "abc"),
+        ("Fitted", "index", None),
+        ("Recipe", "k", True),
+        ("Recipe", "k", 2**70),
+        ("Labels", "codes", [0, 1]),
+    ],
+)
+def test_a_field_of_the_wrong_type_is_refused(record, field, value, data, opened):
+    header, arrays = forgery.take_apart(data)
+    next(each for each in forgery.records(header) if each[0] == record)[1][field] = value
+
+    with pytest.raises(ModelFileError, match=f"altered .* is a {type(value).__name__}, not"):
+        opened(forgery.put_together(header, arrays))
+
+
+def test_a_tree_without_rows_is_refused(path, opened):
+    nearkin.save(nearkin.KDTree(X), path)
+    header, arrays = forgery.take_apart(path.read_bytes())
+    header["model"]["fitted"]["model"]["fitted"] = None
+
+    with pytest.raises(ModelFileError, match="a tree has no rows"):
+        opened(forgery.put_together(header, arrays))
+
+
 def test_a_parameter_that_a_file_lacks_takes_its_default(data, opened):
     header, arrays = forgery.take_apart(data)
     del header["model"]["params"]["ties"]
@@ -194,14 +239,20 @@ def test_a_parameter_that_a_file_lacks_takes_its_default(data, opened):
     assert opened(forgery.put_together(header, arrays)).ties == "first"
 
 
-@pytest.mark.parametrize("change", ["layout", "name", "more fields", "fewer fields"])
+@pytest.mark.parametrize(
+    "change", ["layout", "quantizer's layout", "no layout", "name", "more fields", "fewer fields"]
+)
 def test_an_index_in_another_layout_is_rebuilt(change, data, opened):
     header, arrays = forgery.take_apart(data)
-    index = header["model"]["fitted"]["record"][1]["index"]["index"]
+    (index,) = forgery.indexes(header)
     cache = index["cache"]["record"]
     arrays[cache[1]["panels"]["array"]][:] = 0  # The answers would be wrong if it were used.
     if change == "layout":
-        index["layout"] += 1
+        cache[2] += 1
+    elif change == "quantizer's layout":
+        cache[1]["coding"]["record"][2] += 1
+    elif change == "no layout":
+        del cache[2]
     elif change == "name":
         cache[0] = "Future"
     elif change == "more fields":

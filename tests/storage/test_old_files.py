@@ -2,7 +2,6 @@
 
 import io
 import json
-from pathlib import Path
 
 import forgery
 import naive
@@ -14,27 +13,21 @@ from public_models import plain
 from write_fixtures import (
     APPROXIMATE,
     COMMANDS,
+    FILES,
     FOLDER,
     MODELS,
     NEW_ROWS,
     NOTES,
+    RELEASED,
     SCATTERED,
+    STALE,
     WRITERS,
+    label,
     run,
 )
 
 import nearkin
-from nearkin.storage import decoding
-from nearkin.storage import schema as names
-from nearkin.storage.files import load_with_notes
-
-FILES = sorted(Path(__file__).parent.glob("format*/*.nearkin"))
-# These hold caches in a shape that no release reads, so their indexes are always rebuilt.
-STALE = {"format1/graph", "format1/sparse"}
-
-
-def label(path):
-    return f"{path.parent.name}/{path.stem}"
+from nearkin.storage import container, schema
 
 
 def each_file(stems):
@@ -43,12 +36,12 @@ def each_file(stems):
 
 
 def as_recorded(probabilities, model, path):
-    """Format 1 recorded an automatic classifier's shares of the vote, with its class weights."""
+    """Format 1 recorded an automatic classifier's probabilities times its class weights."""
     were_weighted = path.parent.name == "format1" and isinstance(model, nearkin.AutoKNNClassifier)
     if not were_weighted:
         return plain(probabilities)
-    shares = np.multiply(probabilities, [model.class_weight_[each] for each in model.classes_])
-    return plain(shares / shares.sum(axis=1, keepdims=True))
+    votes = np.multiply(probabilities, [model.class_weight_[each] for each in model.classes_])
+    return plain(votes / votes.sum(axis=1, keepdims=True))
 
 
 def roughly(tree):
@@ -64,33 +57,41 @@ def recorded(path):
     return json.loads(path.with_suffix(".json").read_text())
 
 
+def count_outdated(path):
+    """Return how many of a model's indexes have a record of another layout than the present one."""
+    n_outdated = 0
+    for file in forgery.files_of(path):
+        for index in forgery.indexes(forgery.take_apart(file.read_bytes())[0]):
+            # Formats 1 and 2 have one layout for the whole index.
+            n_outdated += label(path) in STALE or any(
+                name in schema.LAYOUTS and schema.LAYOUTS[name] not in (own or [index["layout"]])
+                for name, _, *own in forgery.records(index["cache"])
+            )
+    return n_outdated
+
+
 @pytest.fixture(params=["cached", "rebuilt"])
-def _either_layout(request, monkeypatch, path):
-    """A cache that cannot be read is passed over in silence, so watch which ones are used."""
+def load(request, monkeypatch, load_counting_builds):
+    """`load_with_notes`, as it is and after every layout has changed. No other index is rebuilt."""
     if request.param == "rebuilt":
-        monkeypatch.setattr(decoding, "LAYOUT", np.inf)
-    read, rebuild = decoding.ModelDecoder._index, decoding.ModelDecoder._rebuilt
-    outdated, rebuilt = [], []
+        for name, layout in schema.LAYOUTS.items():
+            monkeypatch.setitem(schema.LAYOUTS, name, layout + 1)
 
-    def watch_reading(decoder, node):
-        outdated.append(node["layout"] != decoding.LAYOUT or label(path) in STALE)
-        return read(decoder, node)
+    def checked(path):
+        model, notes, n_built = load_counting_builds(path)
+        assert n_built == count_outdated(path), (
+            "An index of a present layout was refused. If what it saves has changed, raise its "
+            "number in LAYOUTS in storage/schema.py."
+        )
+        return model, notes
 
-    def watch_rebuilding(*arguments):
-        rebuilt.append(True)
-        return rebuild(*arguments)
-
-    monkeypatch.setattr(decoding.ModelDecoder, "_index", watch_reading)
-    monkeypatch.setattr(decoding.ModelDecoder, "_rebuilt", watch_rebuilding)
-    yield
-    assert sum(rebuilt) == sum(outdated), "If an index's fields have changed, raise LAYOUT."
+    return checked
 
 
 @pytest.mark.filterwarnings("ignore:X has feature names")
-@pytest.mark.usefixtures("_either_layout")
 @each_file(MODELS)
-def test_an_old_file_gives_its_old_answers(path):
-    model = nearkin.load(path)
+def test_an_old_file_gives_its_old_answers(path, load):
+    model, _ = load(path)
 
     answers = MODELS[path.stem].ask(model)
 
@@ -100,10 +101,9 @@ def test_an_old_file_gives_its_old_answers(path):
         assert answers[question] == roughly(expected), question
 
 
-@pytest.mark.usefixtures("_either_layout")
 @each_file(APPROXIMATE)
-def test_an_old_approximate_index_keeps_its_recall(path):
-    model, queries = nearkin.load(path), SCATTERED[500:]
+def test_an_old_approximate_index_keeps_its_recall(path, load):
+    model, queries = load(path)[0], SCATTERED[500:]
     table = naive.distances(queries, SCATTERED[:400])
     table[:, 0] = np.inf
 
@@ -114,10 +114,9 @@ def test_an_old_approximate_index_keeps_its_recall(path):
     assert (distances <= np.sort(table)[:, 4:5] + 1e-9).mean() >= 0.8
 
 
-@pytest.mark.usefixtures("_either_layout")
 @each_file(COMMANDS)
-def test_the_command_predicts_from_an_old_file_as_it_did(path):
-    model, notes = load_with_notes(path)
+def test_the_command_predicts_from_an_old_file_as_it_did(path, load):
+    model, notes = load(path)
     expected = pd.read_csv(path.with_suffix(".csv"))
 
     output = pd.read_csv(io.StringIO(run("predict", path, path.with_name(NEW_ROWS))))
@@ -129,8 +128,8 @@ def test_the_command_predicts_from_an_old_file_as_it_did(path):
 
 
 @each_file(["notes"])
-def test_old_notes_keep_their_values_and_types(path):
-    notes = load_with_notes(path)[1]
+def test_old_notes_keep_their_values_and_types(path, load):
+    _, notes = load(path)
 
     assert_equal(notes, NOTES)
     assert repr(notes | {"nested": None}) == repr(NOTES | {"nested": None})  # Sets have no order.
@@ -138,7 +137,7 @@ def test_old_notes_keep_their_values_and_types(path):
 
 def test_a_format_1_model_tunes_again_without_lowering_its_k():
     """It may have been tuned on groups, without which a small k is flattered."""
-    model = nearkin.load(FILES[0].parent / "AutoKNNRegressor.nearkin")
+    model = nearkin.load(FOLDER.with_name("format1") / "AutoKNNRegressor.nearkin")
     k, rows = model.n_neighbors_, model.training_rows()
     assert k > 1
 
@@ -147,18 +146,17 @@ def test_a_format_1_model_tunes_again_without_lowering_its_k():
     assert min(member.n_neighbors for member in model.members_) >= k
 
 
-def test_every_fixture_is_on_file_and_every_file_is_tested():
-    present = {path.stem for path in FILES if path.parent == FOLDER}
+@pytest.mark.parametrize("version", range(1, container.FORMAT + 1))
+def test_every_format_has_its_files(version):
+    paths = [path for path in FILES if path.parent.name == f"format{version}"]
+    if version == container.FORMAT and version not in RELEASED and not paths:
+        pytest.xfail(f"Format {version} has no files yet. Run tests/storage/write_fixtures.py.")
 
-    assert present == set(WRITERS), "Run tests/storage/write_fixtures.py."
-    assert {path.stem for path in FILES} == present
-
-
-def test_every_record_is_in_some_file():
-    found = set()
-    for path in FILES:
-        for file in path.iterdir() if path.is_dir() else [path]:
-            header, _ = forgery.take_apart(file.read_bytes())
-            found |= {node[key][0] for node, key in forgery.slots(header) if key == "record"}
-
-    assert not names.RECORDS.keys() - found, "Add a model to tests/storage/write_fixtures.py."
+    if version == container.FORMAT:
+        assert {path.stem for path in paths} == set(WRITERS), "Run tests/storage/write_fixtures.py."
+    else:
+        assert version in RELEASED, "Add the format to RELEASED in write_fixtures.py."
+    assert len(paths) >= RELEASED.get(version, 0), "Restore the files that were released."
+    for path in paths:
+        assert path.stem in WRITERS, "No test opens it."
+        assert {file.read_bytes()[8] for file in forgery.files_of(path)} == {version}

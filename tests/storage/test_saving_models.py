@@ -24,7 +24,7 @@ import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from nearkin.index.factory import IndexConfig
 from nearkin.metrics.registry import METRICS, make_metric
-from nearkin.storage import schema as names
+from nearkin.storage.encoding import UnsavableError
 from nearkin.storage.files import load_with_notes
 
 ROWS = np.random.default_rng(0).random((40, 3))
@@ -39,11 +39,6 @@ def test_every_public_estimator_comes_back_the_same(name, reloaded):
         assert type(loaded) is type(model)
         assert_equal(public_models.attributes(loaded), public_models.attributes(model))
         assert_equal(public_models.answers(loaded), public_models.answers(model))
-
-
-def test_every_listed_record_exists():
-    for name in names.RECORDS:
-        assert names.record_name(names.record_named(name)) == name
 
 
 @pytest.mark.parametrize("name", METRICS)
@@ -76,6 +71,18 @@ def test_an_index_is_loaded_and_not_built_again(kind, mmap, reloaded, monkeypatc
         if isinstance(array, np.ndarray):
             assert array.ctypes.data % 64 == 0
             assert not array.flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"), [("f2", "f4"), ("f4", "f4"), ("f8", "f8"), ("u1", "u1")]
+)
+def test_rows_keep_their_dtype_except_float16(given, kept, reloaded):
+    X = np.floor(3 * ROWS).astype(given)
+
+    rows = reloaded(nearkin.KDTree(X)).data
+
+    assert rows.dtype == kept
+    assert_array_equal(rows, X)
 
 
 def objects(*values):
@@ -239,9 +246,10 @@ Stray = enum.Enum("Nameless", "RED BLUE")
 def test_what_needs_code_is_refused_by_name(model, y, complaint, path):
     path.write_bytes(b"before")
 
-    with pytest.raises(TypeError, match=complaint):
+    with pytest.raises(TypeError, match=complaint) as caught:
         nearkin.save(model.fit(ROWS, y), path)
 
+    assert caught.type is UnsavableError
     assert [each.read_bytes() for each in path.parent.iterdir()] == [b"before"]
 
 

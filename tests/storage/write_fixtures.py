@@ -32,6 +32,11 @@ from nearkin.cli.app import main
 from nearkin.storage import container
 from nearkin.storage.files import load_with_notes
 
+# Each released format, with how many models its folder held when it was released.
+RELEASED = {1: 64, 2: 64}
+FILES = sorted(Path(__file__).parent.glob("format*/*.nearkin"))
+# These hold caches in a shape that no release reads, so their indexes are always rebuilt.
+STALE = {"format1/graph", "format1/sparse"}
 FOLDER = Path(__file__).with_name(f"format{container.FORMAT}")
 SCATTERED = np.frombuffer(hashlib.shake_128(b"").digest(800 * 8), np.uint8).reshape(800, 8)
 
@@ -39,6 +44,10 @@ SCATTERED = np.frombuffer(hashlib.shake_128(b"").digest(800 * 8), np.uint8).resh
 class Fixture(NamedTuple):
     fit: Callable
     ask: Callable = public_models.answers
+
+
+def label(path):
+    return f"{path.parent.name}/{path.stem}"
 
 
 def uniform(seed, n_rows, width):
@@ -115,12 +124,12 @@ def by_metric(metric, convert=lambda X: X, **params):
     return on_points("KNeighborsRegressor", AMOUNTS, convert, **settings)
 
 
-def with_gaps(X, mark=np.nan):
+def with_missing(X, mark=np.nan):
     return np.where(X < 0.1, mark, X)
 
 
 def with_codes(X):
-    return with_gaps(np.c_[X[:, :3], np.ceil(3 * X[:, 3])])
+    return with_missing(np.c_[X[:, :3], np.ceil(3 * X[:, 3])])
 
 
 def distances_to_rows(X):
@@ -258,7 +267,7 @@ MODELS = {
     "haversine": by_metric("haversine", lambda X: X[:, :2]),
     "jaccard": by_metric("jaccard", lambda X: X > 0.5),
     "manhattan": by_metric("manhattan"),
-    "marked_gaps": by_metric("nan_euclidean", partial(with_gaps, mark=-1), missing_values=-1),
+    "marked_gaps": by_metric("nan_euclidean", partial(with_missing, mark=-1), missing_values=-1),
     "precomputed": by_metric("precomputed", distances_to_rows),
     "sparse_cached": by_metric("cosine", lambda X: scipy.sparse.csr_array(X * (X > 0.4))),
     "sqeuclidean": by_metric("sqeuclidean"),

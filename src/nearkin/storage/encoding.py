@@ -1,21 +1,10 @@
-"""From a model to a tree of JSON values and a list of arrays. `decoding` is the way back.
-
-The single values, beyond JSON's own, that labels, categories and column names can be.
-
-Each is taken apart into simpler values, and put together again by its own constructor.
-"""
+"""From a model to a tree of JSON values and a list of arrays. `decoding` is the way back."""
 
 import contextlib
-import datetime
-import decimal
 import enum
-import fractions
-import importlib
 import math
-import uuid
-import zoneinfo
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -30,93 +19,12 @@ from nearkin.index.delta import config_of
 from nearkin.index.exact import Deferred
 from nearkin.index.sharded import Sharded
 from nearkin.metrics.supplied import Function
+from nearkin.storage import schema
 from nearkin.storage.container import is_portable
-from nearkin.storage.schema import RECORDS, check_field, enum_member, model_name, record_name
 
-# Raise this when the arrays of any index change their meaning. Files that hold another layout
-# then have their indexes rebuilt from the rows.
-LAYOUT = 1
 # Only `fit` reads these parameters, so a model works without the objects that they can hold.
 # An estimator lists any more in `_unsaved_parameters`.
 _FIT_ONLY = ("cv", "scoring", "random_state")
-
-
-class Scalar(NamedTuple):
-    type_name: str  # The top package and the class, so that pandas need not be imported to look.
-    split: Callable[[Any], tuple[Any, ...]]
-    join: Callable[..., Any]
-
-
-def _pandas() -> Any:
-    return importlib.import_module("pandas")
-
-
-def _clock(value: Any) -> tuple[Any, ...]:
-    return value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold
-
-
-def _from_clock(kind: Any) -> Callable[..., Any]:
-    return lambda text, zone, fold: kind.fromisoformat(text).replace(tzinfo=zone, fold=fold)
-
-
-def _timestamp(instant: Any, zone: Any) -> Any:
-    stamp = _pandas().Timestamp(instant)
-    if zone is None:
-        return stamp
-    # Given a name, pandas would open any file as a time zone.
-    if not isinstance(zone, datetime.tzinfo):
-        raise ValueError(f"{zone!r} is not a time zone")
-    return stamp.tz_localize("UTC").tz_convert(zone)
-
-
-SCALARS = {
-    "float": Scalar("builtins.float", lambda value: (repr(value),), float),
-    "complex": Scalar("builtins.complex", lambda value: (value.real, value.imag), complex),
-    "bytes": Scalar("builtins.bytes", lambda value: (value.hex(),), bytes.fromhex),
-    "range": Scalar("builtins.range", lambda value: (value.start, value.stop, value.step), range),
-    "decimal": Scalar("decimal.Decimal", lambda value: (str(value),), decimal.Decimal),
-    "fraction": Scalar(
-        "fractions.Fraction",
-        fractions.Fraction.as_integer_ratio,
-        lambda top, bottom: fractions.Fraction(top, bottom or 0),
-    ),
-    "uuid": Scalar("uuid.UUID", lambda value: (str(value),), uuid.UUID),
-    "date": Scalar("datetime.date", lambda value: (str(value),), datetime.date.fromisoformat),
-    "time": Scalar("datetime.time", _clock, _from_clock(datetime.time)),
-    "datetime": Scalar("datetime.datetime", _clock, _from_clock(datetime.datetime)),
-    "timedelta": Scalar(
-        "datetime.timedelta",
-        lambda value: (value.days, value.seconds, value.microseconds),
-        datetime.timedelta,
-    ),
-    "offset": Scalar("datetime.timezone", lambda zone: (zone.utcoffset(None),), datetime.timezone),
-    "zone": Scalar("zoneinfo.ZoneInfo", lambda zone: (zone.key,), zoneinfo.ZoneInfo),
-    "pandas.NA": Scalar("pandas.NAType", lambda _: (), lambda: _pandas().NA),
-    "pandas.NaT": Scalar("pandas.NaTType", lambda _: (), lambda: _pandas().NaT),
-    "pandas.Timestamp": Scalar(
-        "pandas.Timestamp", lambda value: (value.to_datetime64(), value.tzinfo), _timestamp
-    ),
-    "pandas.Timedelta": Scalar(
-        "pandas.Timedelta",
-        lambda value: (value.to_timedelta64(),),
-        lambda length: _pandas().Timedelta(length),
-    ),
-    "pandas.Interval": Scalar(
-        "pandas.Interval",
-        lambda value: (value.left, value.right, value.closed),
-        lambda left, right, closed: _pandas().Interval(left, right, closed),
-    ),
-    "pandas.Period": Scalar(
-        "pandas.Period",
-        lambda value: (value.ordinal, value.freqstr),
-        lambda ordinal, freq: _pandas().Period(ordinal=ordinal, freq=freq),
-    ),
-}
-_TAGS = {scalar.type_name: tag for tag, scalar in SCALARS.items()}
-
-
-def scalar_tag(kind: type) -> str | None:
-    return _TAGS.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}")
 
 
 class UnsavableError(TypeError):
@@ -124,12 +32,12 @@ class UnsavableError(TypeError):
 
 
 class ModelEncoder:
-    """`where` is the path to a value, for the message if it is refused."""
+    """Collects the arrays of what it encodes. `where` names a value, in case it is refused."""
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
         self.sharded: Sharded | None = None  # Its shards go in files of their own.
-        self._numbers: dict[Any, int] = {}
+        self._positions: dict[tuple[object, ...], int] = {}  # In `arrays`, by address and shape.
 
     def encode(self, value: Any, where: str) -> Any:
         kind = type(value)
@@ -141,12 +49,12 @@ class ModelEncoder:
             return {kind.__name__: self._each(value, where)}
         if isinstance(value, dict):
             return {"dict": [self._each(map(_plain, item), where) for item in value.items()]}
-        if tag := scalar_tag(kind):
-            return {tag: self._each(SCALARS[tag].split(value), where)}
+        if tag := schema.scalar_tag(kind):
+            return {tag: self._each(schema.SCALARS[tag].split(value), where)}
         if isinstance(value, enum.Enum):
-            place = [kind.__module__, kind.__qualname__, value.name]
-            if enum_member(*place) is value:  # Not so if a function defined it.
-                return {"enum": place}
+            path = [kind.__module__, kind.__qualname__, value.name]
+            if schema.enum_member(*path) is value:  # Not so if a function defined it.
+                return {"enum": path}
         if isinstance(value, np.generic):
             return {"scalar": self._scalar(value, where)}
         if isinstance(value, np.ndarray) and not np.ma.is_masked(value):
@@ -163,8 +71,8 @@ class ModelEncoder:
             return {"index": self._index(value, where)}
         if isinstance(value, Record):
             return self._record(value, where)
-        if name := model_name(kind):
-            return {"model": self._model(value, name)}
+        if schema.model_class(kind.__name__) is kind:
+            return {"model": self._model(value, kind.__name__)}
         raise _refusal(value, where)
 
     def _each(self, values: Iterable[Any], where: str) -> list[Any]:
@@ -187,30 +95,33 @@ class ModelEncoder:
                 "Convert it to float64 or to text, and fit again."
             )
         key = array.__array_interface__["data"][0], array.dtype, array.shape, array.strides
-        if key not in self._numbers:  # An array that several records share is written once.
-            self._numbers[key] = len(self.arrays)
+        if key not in self._positions:  # An array that several records hold is written once.
+            self._positions[key] = len(self.arrays)
             self.arrays.append(array)
-        return {"array": self._numbers[key]}
+        return {"array": self._positions[key]}
 
-    def _record(self, record: Record, where: str) -> Any:
-        kind, fields = type(record.intact()), {}
-        if (name := record_name(kind)) is None:
+    def _record(self, record: Record, where: str) -> dict[str, Any]:
+        kind = type(record.intact())
+        if (name := schema.record_name(kind)) is None:
             raise _refusal(record.function if isinstance(record, Function) else record, where)
-        for key, attribute in RECORDS[name].attributes.items():
+        layout, fields = schema.LAYOUTS.get(name), {}
+        for field, attribute in schema.RECORDS[name].attributes.items():
             value = getattr(record, attribute)
-            fields[key] = self.encode(value, f"{where}.{attribute}")
-            check_field(kind, attribute, value)  # Else the file would be refused when loaded.
-        return {"record": [name, fields]}
+            # An index inside another is never built again alone, so it needs no config.
+            encode = self._record if layout and isinstance(value, Index) else self.encode
+            fields[field] = encode(value, f"{where}.{attribute}")
+            schema.check_field(kind, attribute, value)  # Else the file could not be loaded.
+        return {"record": [name, fields, layout] if layout else [name, fields]}
 
     def _index(self, index: Index, where: str) -> dict[str, Any]:
-        """Hold all that builds the index again, and what was built as a cache."""
-        node: dict[str, Any] = {"recipe": self.encode(config_of(index), where)}
+        """Hold all that builds the index again and, if the schema lists it, what was built."""
+        node = {"recipe": self.encode(config_of(index), where)}
         if isinstance(index, Deferred):
             index = index.lasting()
         node["rows"] = self.encode(index.rows, where)
         node["metric"] = self.encode(index.metric, f"{where}.metric")
         with contextlib.suppress(UnsavableError):
-            node |= {"cache": self._record(index, where), "layout": LAYOUT}
+            node["cache"] = self._record(index, where)
         return node
 
     def _model(self, model: Any, name: str) -> dict[str, Any]:

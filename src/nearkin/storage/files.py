@@ -1,64 +1,24 @@
-"""`save` and `load`.
-
-A file's notes, which stay with its model from `load` to the next `save`.
-"""
+"""`save` and `load`, and the notes that stay with a model from one to the other."""
 
 import contextlib
 import copy
 import os
 import pathlib
+from collections.abc import Iterable
 from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
 import nearkin
+from nearkin.index.base import Index
 from nearkin.storage import container
 from nearkin.storage.container import replacing
 from nearkin.storage.decoding import ModelDecoder, opened
 from nearkin.storage.encoding import ModelEncoder
-from nearkin.storage.migration import upgrade
-from nearkin.storage.schema import model_name
 
 ORIGIN = "origin"  # What `nearkin fit` noted of its table, to read new files in the same way.
 Path = str | os.PathLike[str]
 _HEAD = "model.nearkin"  # In a sharded model's folder, the file with all but the shards.
-
-
-class Notes(dict[str, Any]):
-    def pruned(self, blend: Any) -> "Notes":
-        """Return the notes without the labels that an automatic model's state no longer holds.
-
-        The origin spells out each column's labels, including any that only removed rows had.
-        """
-        origin, table = self.get(ORIGIN), blend.table
-        if not (isinstance(origin, dict) and {"types", "target_type"} <= origin.keys()):
-            return self  # Any note of that name is a user's own.
-        types = {
-            name: _spelling(column, table.levels_in_use(place) if place in table.levels else ())
-            for place, (name, column) in enumerate(origin["types"].items())
-        }
-        target_type = _spelling(origin["target_type"], getattr(blend.targets, "classes", ()))
-        return Notes(self | {ORIGIN: origin | {"types": types, "target_type": target_type}})
-
-
-def keep_notes(model: Any, notes: dict[str, Any]) -> None:
-    if notes:
-        model._notes = Notes(copy.deepcopy(notes))
-
-
-def notes_to_save(model: Any, given: dict[str, Any] | None) -> dict[str, Any]:
-    """Return the notes given, or else those kept. The command's stay in either case."""
-    kept = getattr(model, "_notes", {})
-    notes = kept if given is None else given
-    if ORIGIN in kept and hasattr(model, "training_rows"):
-        return Notes({ORIGIN: kept[ORIGIN]} | notes).pruned(model._compact())
-    return notes
-
-
-def _spelling(column: dict[str, Any], labels: Any) -> dict[str, Any]:
-    """Return a column's type with the spellings of just these labels."""
-    held = {*map(str, labels), *column["gaps"]}
-    return column | {"spellings": tuple(each for each in column["spellings"] if each in held)}
 
 
 def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None:
@@ -74,26 +34,24 @@ def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None
     path : str or path-like
         Where to write it.
     notes : dict, default=None
-        Plain values to keep with the model, which `nearkin.storage.files.load_with_notes` returns.
+        Plain values to keep with the model, which `load_with_notes` returns.
         None keeps those that the model was loaded with. The notes of `nearkin fit` always stay.
 
     Raises
     ------
-    TypeError
-        If the model holds a function, or an estimator from another library.
+    UnsavableError
+        A `TypeError`, if the model holds a function or an estimator from another library.
     """
     if isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first and the path second: save(model, path).")
-    encoder = ModelEncoder()
+    encoder, name = ModelEncoder(), type(model).__name__
     tree = encoder.encode(model, "the model")
-    if model_name(type(model)) is None:
-        raise TypeError(f"save takes one of nearkin's estimators, not a {type(model).__name__}.")
+    if not (isinstance(tree, dict) and "model" in tree):
+        raise TypeError(f"save takes one of nearkin's estimators, not a {name}.")
     if tree["model"]["fitted"] is None:
-        raise NotFittedError(
-            f"This {type(model).__name__} is not fitted yet. Fit it, then save it."
-        )
-    notes = encoder.encode(notes_to_save(model, notes), "notes")
-    header = {"nearkin": nearkin.__version__, **tree, "notes": notes}
+        raise NotFittedError(f"This {name} is not fitted yet. Fit it, then save it.")
+    header = {"nearkin": nearkin.__version__, **tree}
+    header["notes"] = encoder.encode(_notes_to_save(model, notes), "notes")
     with contextlib.ExitStack() as stack:
         if encoder.sharded:
             from nearkin.storage import shards
@@ -115,24 +73,67 @@ def load(path: Path, mmap: bool = False) -> Any:
 
     Raises
     ------
-    ValueError
-        If the file is foreign, truncated, altered or from a newer version. The message says which.
+    ModelFileError
+        A `ValueError` that says whether the file is foreign, truncated, altered or too new.
     """
     return load_with_notes(path, mmap)[0]
 
 
 def load_with_notes(path: Path, mmap: bool = False) -> tuple[Any, dict[str, Any]]:
-    """Return a saved model, as `load` does, and the notes that were saved with it."""
+    """Return a saved model, as `load` does, and the notes that were saved with it.
+
+    Parameters
+    ----------
+    path : str or path-like
+        As in `load`.
+    mmap : bool, default=False
+        As in `load`.
+    """
     file = pathlib.Path(path, _HEAD) if os.path.isfile(pathlib.Path(path, _HEAD)) else path
 
-    def read_shards(metric: Any, outline: Any) -> Any:
+    def read_shards(*description: Any) -> Index:
         from nearkin.storage import shards
 
-        return shards.read(pathlib.Path(file).absolute().parent, mmap, metric, outline)
+        return shards.read(pathlib.Path(file).absolute().parent, mmap, *description)
 
     with opened(file, mmap) as contents:
-        upgrade(contents)
-        decoder, header = ModelDecoder(contents, read_shards), contents.header
-        model, notes = decoder.decode({"model": header["model"]}), decoder.decode(header["notes"])
-        keep_notes(model, notes := dict(notes))
+        decoder = ModelDecoder(contents, read_shards)
+        model = decoder.decode({"model": contents.header["model"]})
+        notes = dict(decoder.decode(contents.header["notes"]))
+        if notes:
+            model._notes = Notes(copy.deepcopy(notes))
         return model, notes
+
+
+class Notes(dict[str, Any]):
+    """The notes that a model was loaded with."""
+
+    def pruned(self, fitted: Any) -> "Notes":
+        """Return the notes without the labels that an automatic model's state no longer holds.
+
+        The origin spells out each column's labels, including any that only removed rows had.
+        """
+        origin, table = self.get(ORIGIN), fitted.table
+        if not (isinstance(origin, dict) and {"types", "target_type"} <= origin.keys()):
+            return self  # Any note of that name is a user's own.
+        types = {
+            name: _spelling(kind, table.levels_in_use(column) if column in table.levels else ())
+            for column, (name, kind) in enumerate(origin["types"].items())
+        }
+        target_type = _spelling(origin["target_type"], getattr(fitted.targets, "classes", ()))
+        return Notes(self | {ORIGIN: origin | {"types": types, "target_type": target_type}})
+
+
+def _notes_to_save(model: Any, given: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the notes given, or else those kept. The command's stay in either case."""
+    kept = getattr(model, "_notes", {})
+    notes = kept if given is None else given
+    if ORIGIN in kept and hasattr(model, "training_rows"):
+        return Notes({ORIGIN: kept[ORIGIN]} | notes).pruned(model._compact())
+    return notes
+
+
+def _spelling(kind: dict[str, Any], labels: Iterable[object]) -> dict[str, Any]:
+    """Return a column's type with the spellings of just these labels."""
+    held = {*map(str, labels), *kind["gaps"]}
+    return kind | {"spellings": tuple(each for each in kind["spellings"] if each in held)}

@@ -1,15 +1,20 @@
-"""From an earlier format's tree and arrays to today's. The decoder knows only today's."""
+"""Reading older files: a chain of steps, each from one format's header and arrays to the next's.
+A step changes only its own copy, and uses only the names in files, so it never needs editing.
+"""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from nearkin._runtime.memory import Array, frozen
-from nearkin.storage.container import Contents
-from nearkin.storage.schema import PARTS
+from nearkin.storage.container import FORMAT, Contents
+from nearkin.storage.schema import LAYOUTS, PARTS
 
-# The fields that hold a value for each row, by record.
+Json = dict[str, Any]
+
+# In format 1, the field that holds a value for each row, by record.
 _BY_ROW = {
     "Blend": "fingerprints",
     "Fitted": "multiplicities",
@@ -19,54 +24,68 @@ _BY_ROW = {
 }
 
 
-def upgrade(contents: Contents) -> None:
-    """Change a file's contents, in place, to what this version would have written."""
-    _from_format_1(contents)
-    for record in _record_nodes([contents.header.get(key) for key in ("model", "shard")]):
-        for part in PARTS:
-            record[0] = part.from_format_2(record[0], record[1], contents.arrays) or record[0]
+def upgrade(contents: Contents) -> Contents:
+    """Return a file's contents in the present format."""
+    steps = {1: _from_format_1, 2: _from_format_2}
+    header, arrays = contents.header, contents.arrays
+    for version in range(contents.format, FORMAT):
+        header, arrays = steps[version](header, arrays)
+    return contents._replace(format=FORMAT, header=header, arrays=arrays)
 
 
-def _record_nodes(node: Any) -> Iterator[list[Any]]:
-    """Yield each record's [name, fields], the inner ones first."""
-    for child in node.values() if isinstance(node, dict) else node if type(node) is list else ():
-        yield from _record_nodes(child)
-    if isinstance(node, dict) and "record" in node:
-        yield node["record"]
-
-
-def _from_format_1(contents: Contents) -> None:
-    for name, fields in _records(contents.header.get("model")):
+def _from_format_1(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]]:
+    """Format 1 left a blank for every row ever removed, and kept no groups or times."""
+    header, arrays = json.loads(json.dumps(header)), list(arrays)
+    for name, fields in _tagged(header, "record"):
         if name == "Fitted":
-            _close_up(name, fields, fields.get("index", {}), contents.arrays)
+            _close_up(name, fields, fields["index"], arrays)
         elif name == "Blend":
-            _close_up(name, fields, fields["indexes"]["tuple"][0], contents.arrays)
-            if "n_tuned" not in fields:
-                # Without its groups or times, tuning again could be flattered into a smaller k.
-                first_vote = next(own for each, own in _records(fields) if each == "Vote")
-                fields["least_k"] = first_vote["k"]
+            _close_up(name, fields, fields["indexes"]["tuple"][0], arrays)
+            # Without its groups or times, tuning again could be flattered into a smaller k.
+            votes = [own for each, own in _tagged(fields, "record") if each == "Vote"]
+            fields["least_k"] = votes[0]["k"]
+    for index in _tagged(header, "index"):
+        index.pop("numbers", None)
+        index.pop("count", None)
+    return header, arrays
 
 
-def _close_up(name: str, fields: dict[str, Any], node: Any, arrays: list[Array]) -> None:
-    """Format 1 left a blank for every row ever removed, and kept the row numbers in the index."""
+def _close_up(name: str, fields: Json, node: Json, arrays: list[Array]) -> None:
+    """Drop the blanks of removed rows, and give a record the row numbers that its index had."""
     index = node.get("index", {})
     if "numbers" not in index:
         return
-    numbers = arrays[index["numbers"]["array"]]
-    for each, own in _records({"record": [name, fields]}):
+    row_numbers = arrays[index["numbers"]["array"]]
+    for each, own in _tagged({"record": [name, fields]}, "record"):
         if each in _BY_ROW and (held := own[_BY_ROW[each]]) is not None:
-            arrays.append(frozen(np.take(arrays[held["array"]], numbers, axis=0)))
+            arrays.append(frozen(np.take(arrays[held["array"]], row_numbers, axis=0)))
             held["array"] = len(arrays) - 1
-    numbering = {"n_dropped": index["count"] - len(numbers), "kept": index["numbers"]}
+    numbering = {"n_dropped": index["count"] - len(row_numbers), "kept": index["numbers"]}
     fields["numbering"] = {"record": ["Numbering", numbering]}
 
 
-def _records(node: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the name and the fields of each record in a tree."""
-    if isinstance(node, dict):
-        if "record" in node:
-            yield tuple(node["record"])
-        node = list(node.values())
-    for child in node if isinstance(node, list) else ():
+def _from_format_2(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]]:
+    """Format 2 had other fields in some records, and one layout number for a whole index."""
+    header, arrays = json.loads(json.dumps(header)), list(arrays)
+    for record in _tagged(header, "record"):
+        for part in PARTS:
+            record[0] = part.from_format_2(record[0], record[1], arrays) or record[0]
+    for index in _tagged(header, "index"):
+        if cache := index.get("cache"):
+            layout, fields = index.pop("layout"), cache["record"][1]
+            for field, node in fields.items():
+                if isinstance(node, dict) and "index" in node:  # An inner index is just its cache.
+                    fields[field] = node["index"].get("cache")
+            for record in _tagged(cache, "record"):
+                if record[0] in LAYOUTS:
+                    record[2:] = [layout]
+    return header, arrays
+
+
+def _tagged(node: Json | list[Any], tag: str) -> Iterator[Any]:
+    """Yield the body of each value in a tree that has this tag, the inner ones first."""
+    for child in node.values() if isinstance(node, dict) else node:
         if isinstance(child, dict | list):
-            yield from _records(child)
+            yield from _tagged(child, tag)
+    if isinstance(node, dict) and node.keys() == {tag}:
+        yield node[tag]

@@ -1,12 +1,11 @@
-"""Checking values against the annotations of the fields that hold them.
-
-The only classes that a file can name: the public estimators, and the records listed here.
-
-Files hold these names, so a name never changes. A class that is renamed or moved keeps its key.
-An index with an unlisted record in it is saved without its cache, and is rebuilt when loaded.
+"""All that a file can name, and what stands for it in the code. A name in files never changes, so
+renaming or moving a class or a field changes only the code's side of its entry.
 """
 
+import datetime
+import decimal
 import enum
+import fractions
 import functools
 import importlib
 import inspect
@@ -14,11 +13,16 @@ import numbers
 import sys
 import types
 import typing
-from typing import Any
+import uuid
+import zoneinfo
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import nearkin
+from nearkin._runtime.record import Record
 from nearkin.storage import (
     records_auto,
     records_data,
@@ -27,12 +31,24 @@ from nearkin.storage import (
     records_tasks,
 )
 
+# Each record by its name in files.
 PARTS = records_engine, records_data, records_estimators, records_auto, records_tasks
 RECORDS = {name: each for part in PARTS for name, each in part.RECORDS.items()}
-_PUBLIC = frozenset(vars(nearkin)["__all__"])
-_KEYS = {f"nearkin.{each.path}": name for name, each in RECORDS.items()}
-# What may stand for a plain type, besides itself.
+_RECORD_NAMES = {f"nearkin.{each.path}": name for name, each in RECORDS.items()}
+
+# The parts of a built index, which is only a cache. Raise a number when that record's fields, or
+# what its arrays mean, change: each saved index that has it is then built again from its rows.
+LAYOUTS = {
+    "Scan": 1, "BoxTree": 1, "BallTree": 1, "Inverted": 1, "Lookup": 1, "Repeats": 1,
+    "InvertedFile": 1, "Graph": 1, "Hashing": 1, "Calibrated": 1, "Aim": 1,
+    # Quantizers, which several kinds of index have in common.
+    "Singles": 1, "Doubles": 1, "Bits": 1, "ScaledBytes": 1, "GridBytes": 1,
+    "LikelyBytes": 1, "RowBytes": 1,
+}  # fmt: skip
+
+# What may stand for a plain type in a field, besides itself.
 _ALIKE: dict[Any, Any] = {bool: bool | np.bool_, int: numbers.Integral, float: numbers.Real}
+_hints = functools.cache(typing.get_type_hints)
 
 
 class UnknownNameError(ValueError):
@@ -40,27 +56,20 @@ class UnknownNameError(ValueError):
 
 
 def record_name(kind: type) -> str | None:
-    return _KEYS.get(f"{kind.__module__}.{kind.__qualname__}")
+    return _RECORD_NAMES.get(f"{kind.__module__}.{kind.__qualname__}")
 
 
-def record_named(name: str) -> Any:
+def record_class(name: str) -> type[Record]:
     if name not in RECORDS:
         raise UnknownNameError(f"a record called {name!r}")
     module, _, attribute = RECORDS[name].path.rpartition(".")
     return getattr(importlib.import_module(f"nearkin.{module}"), attribute)
 
 
-def model_name(kind: type) -> str | None:
-    name = kind.__name__
-    is_public = kind.__module__.startswith("nearkin.") and name in _PUBLIC
-    return name if is_public and getattr(nearkin, name) is kind else None
-
-
-def model_named(name: str) -> Any:
-    kind = getattr(nearkin, name) if name in _PUBLIC else None
-    if not isinstance(kind, type):
-        raise UnknownNameError(f"an estimator called {name!r}")
-    return kind
+def model_class(name: str) -> Any:
+    """Return an estimator or a tree, or else None. Their public names are as lasting as files."""
+    kind = getattr(nearkin, name) if name in vars(nearkin)["__all__"] else None
+    return kind if hasattr(kind, "get_params") or hasattr(kind, "query") else None
 
 
 def enum_member(module: str, path: str, name: str) -> Any:
@@ -79,11 +88,6 @@ def check_field(owner: type, name: str, value: Any) -> None:
     hint = _hints(owner).get(name, Any)
     if not _fits(value, hint):
         raise ValueError(f"{owner.__name__}.{name} is a {type(value).__name__}, not {hint}")
-
-
-@functools.cache
-def _hints(owner: type) -> dict[str, Any]:
-    return typing.get_type_hints(owner)
 
 
 def _fits(value: Any, hint: Any) -> bool:
@@ -107,3 +111,76 @@ def _fits(value: Any, hint: Any) -> bool:
     if origin in (tuple, list) and arguments and arguments[0] is not Any:
         return all(_fits(item, arguments[0]) for item in value)
     return True
+
+
+class Scalar(NamedTuple):
+    """A kind of single value, beyond JSON's own, that a label, category or column name can be."""
+
+    type_name: str  # The top package and the class, so that pandas need not be imported to look.
+    split: Callable[[Any], tuple[Any, ...]]  # Into simpler values.
+    join: Callable[..., Any]
+
+
+def _pandas() -> Any:
+    return importlib.import_module("pandas")
+
+
+def _clock(value: Any) -> tuple[Any, ...]:
+    return value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold
+
+
+def _from_clock(kind: Any) -> Callable[..., Any]:
+    return lambda text, zone, fold: kind.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+
+
+def _timestamp(instant: Any, zone: Any) -> Any:
+    stamp = _pandas().Timestamp(instant)
+    if zone is None:
+        return stamp
+    # Given a name, pandas would open any file as a time zone.
+    if not isinstance(zone, datetime.tzinfo):
+        raise ValueError(f"{zone!r} is not a time zone")
+    return stamp.tz_localize("UTC").tz_convert(zone)
+
+
+# Each kind of scalar by its tag in files.
+SCALARS = {
+    "float": Scalar("builtins.float", lambda value: (repr(value),), float),
+    "complex": Scalar("builtins.complex", attrgetter("real", "imag"), complex),
+    "bytes": Scalar("builtins.bytes", lambda value: (value.hex(),), bytes.fromhex),
+    "range": Scalar("builtins.range", attrgetter("start", "stop", "step"), range),
+    "decimal": Scalar("decimal.Decimal", lambda value: (str(value),), decimal.Decimal),
+    "fraction": Scalar(
+        "fractions.Fraction",
+        fractions.Fraction.as_integer_ratio,
+        lambda top, bottom: fractions.Fraction(top, bottom or 0),
+    ),
+    "uuid": Scalar("uuid.UUID", lambda value: (str(value),), uuid.UUID),
+    "date": Scalar("datetime.date", lambda value: (str(value),), datetime.date.fromisoformat),
+    "time": Scalar("datetime.time", _clock, _from_clock(datetime.time)),
+    "datetime": Scalar("datetime.datetime", _clock, _from_clock(datetime.datetime)),
+    "timedelta": Scalar(
+        "datetime.timedelta", attrgetter("days", "seconds", "microseconds"), datetime.timedelta
+    ),
+    "offset": Scalar("datetime.timezone", lambda zone: (zone.utcoffset(None),), datetime.timezone),
+    "zone": Scalar("zoneinfo.ZoneInfo", lambda zone: (zone.key,), zoneinfo.ZoneInfo),
+    "pandas.NA": Scalar("pandas.NAType", lambda _: (), lambda: _pandas().NA),
+    "pandas.NaT": Scalar("pandas.NaTType", lambda _: (), lambda: _pandas().NaT),
+    "pandas.Timestamp": Scalar("pandas.Timestamp", attrgetter("asm8", "tzinfo"), _timestamp),
+    "pandas.Timedelta": Scalar(
+        "pandas.Timedelta", lambda value: (value.asm8,), lambda length: _pandas().Timedelta(length)
+    ),
+    "pandas.Interval": Scalar(
+        "pandas.Interval", attrgetter("left", "right", "closed"), lambda *p: _pandas().Interval(*p)
+    ),
+    "pandas.Period": Scalar(
+        "pandas.Period",
+        attrgetter("ordinal", "freqstr"),
+        lambda ordinal, freq: _pandas().Period(ordinal=ordinal, freq=freq),
+    ),
+}
+_SCALAR_TAGS = {scalar.type_name: tag for tag, scalar in SCALARS.items()}
+
+
+def scalar_tag(kind: type) -> str | None:
+    return _SCALAR_TAGS.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}")
