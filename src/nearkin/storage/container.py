@@ -1,6 +1,4 @@
-"""The bytes of a model file: a preamble, a JSON header and aligned arrays, all under checksums and
-replaced in one step. docs/saving.md gives the format.
-"""
+"""The bytes of a model file, as docs/saving.md gives them, and replacing one in a single step."""
 
 import contextlib
 import errno

@@ -1,9 +1,8 @@
 """Reading older files: a chain of steps, each from one format's header and arrays to the next's.
-A step changes only its own copy, and uses only the names in files, so it never needs editing.
+A step changes only its own copy, and goes by the names in files, which never change.
 """
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -38,29 +37,27 @@ def _from_format_1(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]
     header, arrays = json.loads(json.dumps(header)), list(arrays)
     for name, fields in _tagged(header, "record"):
         if name == "Fitted":
-            _close_up(name, fields, fields["index"], arrays)
+            _close_up(name, fields, [fields["index"]], arrays)
         elif name == "Blend":
-            _close_up(name, fields, fields["indexes"]["tuple"][0], arrays)
+            _close_up(name, fields, fields["indexes"]["tuple"], arrays)
             # Without its groups or times, tuning again could be flattered into a smaller k.
             votes = [own for each, own in _tagged(fields, "record") if each == "Vote"]
             fields["least_k"] = votes[0]["k"]
-    for index in _tagged(header, "index"):
-        index.pop("numbers", None)
-        index.pop("count", None)
     return header, arrays
 
 
-def _close_up(name: str, fields: Json, node: Json, arrays: list[Array]) -> None:
-    """Drop the blanks of removed rows, and give a record the row numbers that its index had."""
-    index = node.get("index", {})
-    if "numbers" not in index:
+def _close_up(name: str, fields: Json, indexes: list[Json], arrays: list[Array]) -> None:
+    """Drop the blanks of removed rows, and give a record the row numbers that its indexes had."""
+    if "numbers" not in indexes[0].get("index", {}):
         return
-    row_numbers = arrays[index["numbers"]["array"]]
+    for node in reversed(indexes):  # The first is the one to go by.
+        kept, count = node["index"].pop("numbers", None), node["index"].pop("count", None)
+    row_numbers = arrays[kept["array"]]
     for each, own in _tagged({"record": [name, fields]}, "record"):
         if each in _BY_ROW and (held := own[_BY_ROW[each]]) is not None:
             arrays.append(frozen(np.take(arrays[held["array"]], row_numbers, axis=0)))
             held["array"] = len(arrays) - 1
-    numbering = {"n_dropped": index["count"] - len(row_numbers), "kept": index["numbers"]}
+    numbering = {"n_dropped": count - len(row_numbers), "kept": kept}
     fields["numbering"] = {"record": ["Numbering", numbering]}
 
 
@@ -82,10 +79,16 @@ def _from_format_2(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]
     return header, arrays
 
 
-def _tagged(node: Json | list[Any], tag: str) -> Iterator[Any]:
-    """Yield the body of each value in a tree that has this tag, the inner ones first."""
-    for child in node.values() if isinstance(node, dict) else node:
-        if isinstance(child, dict | list):
-            yield from _tagged(child, tag)
-    if isinstance(node, dict) and node.keys() == {tag}:
-        yield node[tag]
+def _tagged(tree: Json, tag: str) -> list[Any]:
+    """Return the body of each value in a tree that has this tag, in order, inner ones first."""
+    bodies: list[Any] = []
+    waiting: list[Any] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if type(node) is dict:
+            if len(node) == 1 and tag in node:
+                bodies.append(node[tag])
+            waiting += node.values()
+        elif type(node) is list:
+            waiting += node
+    return bodies[::-1]
