@@ -12,18 +12,18 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 from sklearn.neighbors import KNeighborsRegressor
 
 import nearkin
-from nearkin.cli.study.problem import Roles, pose
+from nearkin.cli.study.problem import Roles, define_problem
 from nearkin.cli.study.run import hold_out, plan_folds
 from nearkin.cli.study.scores import Answers, Objective
 from nearkin.tables.reading import load_table
-from nearkin.tables.source import Reading
+from nearkin.tables.source import ReadOptions
 
 QUICK = ("--k", 3, "--metric", "manhattan", "--budget", 0.001)
 
 
 def posed(frame, target, **roles):
     frame.to_csv("t.csv", index=False)
-    return pose(load_table(Path("t.csv"), Reading()), Roles(target, **roles))
+    return define_problem(load_table(Path("t.csv"), ReadOptions()), Roles(target, **roles))
 
 
 def test_the_screen_shows_each_guess_with_its_flag(classifier):
@@ -202,8 +202,8 @@ def test_the_task_follows_the_targets_values(y, task):
 
 def test_the_real_tables_are_posed_from_their_target_alone(shared):
     for each in json.loads((shared / "tables/tables.json").read_text()):
-        table = load_table(shared / "tables" / each["file"], Reading())
-        problem = pose(table, Roles(str(each["target"])))
+        table = load_table(shared / "tables" / each["file"], ReadOptions())
+        problem = define_problem(table, Roles(str(each["target"])))
         assert (problem.task, len(problem.y)) == (each["task"], each["rows"])
         assert set(problem.left_out) == set(each["id_columns"]) - {"studyName"}
 

@@ -29,7 +29,7 @@ def new(birds):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(source, "_BLOCK_CELLS", 1)
-    monkeypatch.setattr(delimited, "_STRETCH", 12_000)
+    monkeypatch.setattr(delimited, "_CHUNK_BYTES", 12_000)
 
 
 def in_python(fitted, frame, method="predict"):

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from nearkin import read_table
+from nearkin.tables.delimited import escape, write_rows
 from nearkin.tables.reading import load_table
-from nearkin.tables.source import Reading, TableError, TableWarning
-from nearkin.tables.writing import escape, write_rows
+from nearkin.tables.source import ReadOptions, TableError, TableWarning
 
 FRAME = pd.DataFrame(
     {
@@ -76,7 +76,7 @@ def test_the_largest_sheet_is_read_with_its_own_row_numbers(tmp_path):
         FRAME.to_excel(book, sheet_name="Data", startrow=2, startcol=1, index=False)
     with pytest.warns(TableWarning, match="Read 'Data', the largest"):
         assert_frame_equal(read_table(path), FRAME)
-    assert load_table(path, Reading()).lines.tolist() == [4, 5, 6]
+    assert load_table(path, ReadOptions()).lines.tolist() == [4, 5, 6]
     assert list(read_table(path, sheet="Notes")) == ["note"]
     with pytest.raises(TableError, match="Choose from Notes and Data"):
         read_table(path, sheet="data 2")
@@ -133,7 +133,7 @@ def without_dates(path):
 def read_or_refuse(path):
     """Any error but a TableError fails the test."""
     with contextlib.suppress(TableError):
-        table = load_table(path, Reading())
+        table = load_table(path, ReadOptions())
         assert len(table.frame) == len(table.lines) > 0
         assert all(note.text for note in table.notes + table.facts)
 
@@ -172,7 +172,7 @@ def test_any_cell_survives_writing_and_reading(tmp_path_factory, cells, separato
     with path.open("w", newline="", encoding="utf-8") as file:
         rows = [["n", "cell", "end"], *(["1", f"<{cell}", "2"] for cell in cells)]
         write_rows(file, rows, separator=separator, raw=True)
-    assert load_table(path, Reading()).written("cell") == [f"<{cell}" for cell in cells]
+    assert load_table(path, ReadOptions()).written("cell") == [f"<{cell}" for cell in cells]
 
 
 def test_formulas_are_escaped_but_numbers_are_not():

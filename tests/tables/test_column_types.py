@@ -9,7 +9,7 @@ import pytest
 
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.reading import load_table, stream_table
-from nearkin.tables.source import Reading, TableError, TableWarning
+from nearkin.tables.source import ReadOptions, TableError, TableWarning
 
 NINE = [str(n) for n in range(1, 10)]
 
@@ -24,7 +24,7 @@ def load(tmp_path):
             csv.writer(file, delimiter=sep).writerows([("x", "other"), *rows])
         with warnings.catch_warnings():
             warnings.simplefilter("error", TableWarning)
-            return load_table(tmp_path / "t.csv", Reading(**options))
+            return load_table(tmp_path / "t.csv", ReadOptions(**options))
 
     return load
 
@@ -177,7 +177,7 @@ def test_an_ambiguous_date_follows_the_file_or_is_pointed_out(load):
 def test_new_rows_may_have_been_through_a_spreadsheet(load, tmp_path, before, now, expected):
     types = load(before * 2).types
     load(now)
-    (table,) = stream_table(tmp_path / "t.csv", types, Reading())
+    (table,) = stream_table(tmp_path / "t.csv", types, ReadOptions())
     assert values(table) == expected
 
 
@@ -186,12 +186,12 @@ def test_bare_numbers_are_not_taken_for_percentages(tmp_path):
     (text := tmp_path / "t.csv").write_text("x\n12%\n")
     for before, now in ((typed, text), (text, typed)):
         with pytest.raises(TableError, match="'x' held numbers"):
-            list(stream_table(now, load_table(before, Reading()).types, Reading()))
+            list(stream_table(now, load_table(before, ReadOptions()).types, ReadOptions()))
 
 
 def test_new_rows_follow_the_earlier_file_and_say_so_where_that_is_unlikely(tmp_path):
     (path := tmp_path / "t.csv").write_text("x,y\n1.234,5.678\n")
     types = {"x": ColumnType("number", ","), "y": ColumnType("number", ".")}
-    (table,) = stream_table(path, types, Reading())
+    (table,) = stream_table(path, types, ReadOptions())
     assert table.frame.to_dict("list") == {"x": [1234], "y": [5.678]}
     assert [note.text[:3] for note in table.source.notes] == ["'x'"]

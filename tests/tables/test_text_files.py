@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 from nearkin import read_table
 from nearkin.tables import delimited, formats, reading, source
 from nearkin.tables.reading import load_table
-from nearkin.tables.source import Reading, TableError, TableWarning
+from nearkin.tables.source import ReadOptions, TableError, TableWarning
 
 HEADER = ["name", "mass", "count", "kind"]
 ROWS = [[f"bird {n}", f"{n}.5", str(7 * n), ["tern", "gull, big"][n % 2]] for n in range(1, 13)]
@@ -180,7 +180,7 @@ def test_a_header_that_omits_the_row_names_is_shifted(saved):
 def test_encodings_are_recognised(saved, encoding, words, every):
     cells = [words if n % every == 0 else "plain" for n in range(40)]
     path = saved(as_csv([["n", "words"], *enumerate(cells)]), encoding)
-    table = load_table(path, Reading())
+    table = load_table(path, ReadOptions())
     assert table.frame["words"].tolist() == cells
     assert bool(table.notes) == (not encoding.startswith("utf"))
 
@@ -203,7 +203,7 @@ def test_quotes_may_be_escaped_by_backslashes(saved):
 
 
 def test_rows_know_their_lines_and_cells(saved):
-    table = load_table(saved('Title\n\na,b\n1.50,"x\ny"\n\n 2,z\n'), Reading())
+    table = load_table(saved('Title\n\na,b\n1.50,"x\ny"\n\n 2,z\n'), ReadOptions())
     assert table.lines.tolist() == [4, 7]
     assert (table.written("a"), table.written("b")) == (["1.50", " 2"], ["x\ny", "z"])
     assert table.source.other_rows == {1: ["Title"], 3: ["a", "b"]}
@@ -212,15 +212,15 @@ def test_rows_know_their_lines_and_cells(saved):
 
 @pytest.mark.parametrize("n_rows", [198, 199, 200, 319, 320, 449, 450, 451])  # Straddle the edges.
 def test_no_row_is_lost_between_blocks(saved, monkeypatch, n_rows):
-    monkeypatch.setattr(delimited, "_STRETCH", 750)
+    monkeypatch.setattr(delimited, "_CHUNK_BYTES", 750)
     rows = [["k", "n"], *(["x", n] for n in range(n_rows)), ["Total", 0]]
-    assert load_table(saved(as_csv(rows)), Reading()).frame["n"].tolist() == list(range(n_rows))
+    assert load_table(saved(as_csv(rows)), ReadOptions()).frame["n"].tolist() == list(range(n_rows))
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_cells_and_lines_are_those_written_wherever_the_file_is_cut(saved, monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(delimited, "_STRETCH", rng.choice([40, 900, 3000]))
+    monkeypatch.setattr(delimited, "_CHUNK_BYTES", rng.choice([40, 900, 3000]))
     monkeypatch.setattr(formats, "thread_count", lambda *_: 1 + seed % 3)
     end, gap = rng.choice(["\n", "\r\n", "\r"]), rng.choice([",", ";", ", "])
     pool = ["a", "é", "", 'q"r', "a, b", "x\ny", "x\r\n\r\n, y\n"]
@@ -229,7 +229,7 @@ def test_cells_and_lines_are_those_written_wherever_the_file_is_cut(saved, monke
         text += end * (rng.random() < 0.05)
         lines.append(len(text.splitlines()) + 1)
         text += f'{place}{gap}"' + cell.replace('"', '""') + '"' + gap * (place % 97 == 9) + end
-    table = load_table(saved(text), Reading())
+    table = load_table(saved(text), ReadOptions())
     assert (table.lines.tolist(), table.written("cell")) == (lines, cells)
 
 
@@ -260,7 +260,7 @@ def test_a_bad_file_is_refused_with_its_name_and_place(saved, content, message):
 )
 def test_a_file_past_a_limit_is_refused(saved, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 3)
-    monkeypatch.setattr(delimited, "_STRETCH", 1)
+    monkeypatch.setattr(delimited, "_CHUNK_BYTES", 1)
     with pytest.raises(TableError, match=r"table\.csv.* 3\b"):
         read_table(saved(CLEAN))
 

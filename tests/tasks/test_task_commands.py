@@ -153,3 +153,11 @@ def test_the_ranking_is_shown_and_written_with_text_kept_as_text(run, tmp_path):
 def test_a_refusal_names_the_cause(run, tmp_path, command, text, options, code, message):
     assert message in run(command, text, *options, code=code).err
     assert (tmp_path / "in.csv").read_text() == text
+
+
+def test_words_in_a_column_read_as_text_are_not_filled_over(run):
+    doses = [*(str(n % 40) for n in range(190)), *(f"see note {n}" for n in range(10))]
+    table = pd.DataFrame({"x": np.sin(np.arange(200)).round(3), "dose": doses}).astype(str)
+    printed = run("impute", table)
+    assert "so the column is read as text" in printed.err
+    assert read(printed.out).equals(table)

@@ -1,195 +1,346 @@
-"""`nearkin similar`: the rows most like a given one.
+"""The commands that compare rows without a target: `impute`, `outliers` and `similar`."""
 
-`nearkin outliers`: a table's oddest rows, and what is odd about each.
-
-`nearkin impute`: the same table with its gaps filled.
-"""
-
-import enum
 import heapq
+import math
+import statistics
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any, NamedTuple
 
-import typer
+import numpy as np
+import pandas as pd
 
+from nearkin._runtime.memory import Array
+from nearkin._runtime.record import cached_property
+from nearkin._runtime.threads import spans
+from nearkin.auto.encoders import Encoder, Features
+from nearkin.auto.estimators import Automatic
+from nearkin.auto.fitting import live_data
 from nearkin.cli import terminal
-from nearkin.cli.options import (
-    Drop,
-    Json,
-    Keep,
-    NeighborCount,
-    Out,
-    Raw,
-    Recall,
-    TableFile,
-    reads_table,
-)
-from nearkin.cli.outputs import check_output, text_output
+from nearkin.cli.outputs import text_output
+from nearkin.cli.study.saved import open_model
+from nearkin.data.table import CATEGORY, DATE, NUMBER, TEXT, Table
+from nearkin.diagnosis.data_checks import identifiers_in
+from nearkin.estimators.explanation import Sheet, SheetColumn, as_text, written
+from nearkin.estimators.nearest import NearestNeighbors
+from nearkin.index.exact import build_index
+from nearkin.metrics.contributions import distance_shares, pool_shares
+from nearkin.metrics.minkowski import Minkowski
+from nearkin.metrics.registry import make_metric
+from nearkin.tables.cells import spell, tidy
+from nearkin.tables.delimited import write_rows
+from nearkin.tables.reading import load_table
+from nearkin.tables.source import Note, ReadOptions, Source
+from nearkin.tables.table import FileTable
+from nearkin.tasks.imputer import Donors, typical_values
+from nearkin.tasks.outliers import KNNOutlierDetector, LocalOutlierFactor
 from nearkin.wording import counted, listed, quoted
 
-if TYPE_CHECKING:
-    from nearkin.tables.source import Reading
-    from nearkin.tables.table import FileTable
+_MOST_NEIGHBORS = 10
+_REMARKS_EMPTINESS = 0.75  # Categories that are missing more often than this are taken for remarks.
+_MOST_CODES, _ROWS_A_CODE = 10, 5  # Numbers with so few values, each so common, are voted on.
+_MOST_NAMED = 3  # Columns, for one outlier.
+_CHUNK_VALUES = 1 << 20
+
+# Columns, each with its contribution to the squared distance from the neighbours' median.
+Reasons = list[tuple[int, float]]
 
 
-@reads_table
-def impute(
-    file: TableFile,
-    reading: "Reading",
-    out: Out = None,
-    k: NeighborCount = None,
-    drop: Drop = None,
-    keep: Keep = None,
-    raw: Raw = False,
-) -> None:
-    """Fill a table's empty cells from the most similar rows.
+@dataclass(frozen=True)
+class UnsupervisedTable:
+    """A file, and the columns of it that say how alike two rows are."""
 
-    A number gets their mean, and a category their vote. Every other cell is written back as it
-    was, and so are the gaps in identifiers, remarks and any column given to --drop.
+    file: FileTable
+    data: Table
 
-    \b
-    Example:
-      nearkin impute survey.csv --out filled.csv
-    """
-    from nearkin.cli.study.comparison import Comparison
-    from nearkin.tables.reading import load_table
-    from nearkin.tables.writing import write_rows
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.data.headings
 
-    check_output(out, file)
-    table = load_table(file, reading)
-    terminal.warn_all(table.notes)
-    comparison = Comparison.of(table, reading, drop or [], keep or [])
-    terminal.warn_all(comparison.notes)
+    @property
+    def usual_k(self) -> int:
+        return min(_MOST_NEIGHBORS, math.isqrt(len(self.data)))
+
+    def empty_rows(self, column: int) -> Array:
+        """Return the rows in which a column is empty, as opposed to unreadable."""
+        missing = np.flatnonzero(np.isnan(self.data.cells[:, column]))
+        return np.setdiff1d(missing, self.file.columns[self.names[column]].failures)
+
+    def filled(self, k: int | None = None) -> Array:
+        """Return the cells, imputed. Amounts are compared by rank, so no unit dominates."""
+        cells, missing = self.data.cells.copy(), np.isnan(self.data.cells)
+        if missing.any():
+            ranks = np.ascontiguousarray(pd.DataFrame(cells).rank(), np.float64)
+            metric = make_metric("gower", {"categorical": list(self.data.levels)}, ranks)
+            codes, k = self._codes, k or self.usual_k
+            for column, (_, coded) in codes.items():
+                cells[:, column] = coded
+            typical = typical_values(cells, tuple(codes))
+            donors = Donors(build_index(ranks, metric), cells, typical, k, None, True, tuple(codes))
+            cells[missing] = donors.fill(ranks, missing)
+            for column, (distinct, _) in codes.items():
+                cells[:, column] = distinct[cells[:, column].astype(np.int64)]
+        return cells
+
+    def usual(self, column: int, values: Array, odd: float) -> str:
+        """Return the cell that best stands for some of a column's values, against an odd one."""
+        ordered = np.sort(values)
+        if column in self.data.levels and (ordered != odd).any():
+            return self.spell(column, np.array([statistics.mode(ordered[ordered != odd])]))[0]
+        return self.spell(column, ordered[[len(values) // 2]])[0]
+
+    def spell(self, column: int, values: Array) -> list[str]:
+        """Return values as cells that look like the column's own."""
+        if not len(values):
+            return []
+        name, cells = self.names[column], self.data.cells[:, column]
+        rows, type_ = np.flatnonzero(~np.isnan(cells)), self.file.columns[name].type
+        if column in self.data.levels:
+            return self.data.levels[column][values.astype(np.int64)].tolist()
+        if type_.kind == NUMBER and column not in self._codes:
+            return [*map(type_.spell, (_rounded_like(cells[rows], values) + 0.0).tolist())]
+        # The nearest cell in the file is sure to be in the file's style.
+        distinct, firsts = np.unique(cells[rows], return_index=True)
+        nearest = np.searchsorted(distinct[:-1] + np.diff(distinct) / 2, values)
+        return [*map(tidy, self.file.written(name, rows[firsts[nearest]]))]
+
+    @cached_property
+    def _codes(self) -> dict[int, tuple[Array, Array]]:
+        """For each column that has no mean, its values in order and each row's code among them.
+
+        That includes numbers with a few values, such as 4, 6 or 8 cylinders. The order is that of
+        the values, so that a tied vote does not depend on the order of the rows.
+        """
+        found = {}
+        for column, cells in enumerate(self.data.cells.T):
+            present = ~np.isnan(cells)
+            distinct, codes = np.unique(cells[present], return_inverse=True)
+            few = len(distinct) <= min(_MOST_CODES, present.sum() / _ROWS_A_CODE)
+            if column in self.data.levels:
+                order = np.argsort(self.data.levels[column][distinct.astype(np.int64)])
+                distinct, codes = distinct[order], np.argsort(order)[codes]
+            elif not (few or np.isin(distinct, (0, 1)).all()):
+                continue
+            found[column] = distinct, np.full(len(cells), np.nan)
+            found[column][1][present] = codes
+        return found
+
+
+def load_unsupervised(
+    path: Path, options: ReadOptions, drop: list[str], keep: list[str]
+) -> UnsupervisedTable:
+    """Read a file and choose its columns, given the names that the user wants dropped and kept."""
+    file = load_table(path, options)
+    terminal.warn_all(file.notes)
+    dropped, notes = {*map(file.find, drop)}, []
+    if names := [name for name in file.columns if name not in dropped]:
+        data = file.typed(names, categories={*map(file.find, options.text)})
+        unfit = _unfit_columns(data, {*map(file.find, keep)})
+        for reason in dict.fromkeys(unfit.values()):
+            left_out = [quoted(name) for name in unfit if unfit[name] == reason]
+            notes.append(Note(f"Left out {listed(left_out)}: {reason}"))
+        if used := [column for column, name in enumerate(names) if name not in unfit]:
+            terminal.warn_all(notes)
+            return UnsupervisedTable(file, data.select(used))
+    raise ValueError(
+        f"{path} has no column left to compare rows by. Keep at least one of numbers, dates or "
+        "categories." + "".join(f"\n{note}" for note in notes)
+    )
+
+
+def _unfit_columns(data: Table, kept: set[str]) -> dict[str, str]:
+    """Return the columns that would mislead a search, each with the reason and the override."""
+    identifiers, unfit = identifiers_in(data), {}
+    for column, (name, kind) in enumerate(zip(data.headings, data.kinds, strict=True)):
+        emptiness = np.isnan(data.cells[:, column]).mean()
+        if emptiness == 1:
+            unfit[name] = "there are no values."
+        elif kind == TEXT:
+            unfit[name] = "free text cannot be compared. [--text]"
+        elif name not in kept and column in identifiers:
+            unfit[name] = "an identifier does not say how alike rows are. [--keep]"
+        elif name not in kept and kind == CATEGORY and emptiness > _REMARKS_EMPTINESS:
+            unfit[name] = "text that is mostly empty looks like remarks. [--keep]"
+    return unfit
+
+
+def _rounded_like(examples: Array, values: Array) -> Array:
+    """Round to as many decimals as the examples have."""
+    with np.errstate(over="ignore"):
+        exact = (digits for digits in range(16) if (examples.round(digits) == examples).all())
+        return values if (digits := next(exact, None)) is None else values.round(digits)
+
+
+def impute(table: UnsupervisedTable, k: int | None, out: Path | None, raw: bool) -> None:
     with terminal.progress("Filling gaps"):
-        filled = comparison.filled(k)
-    columns, counts = {name: table.written(name) for name in table.source.names}, {}
-    for place, name in enumerate(comparison.names):
-        rows = comparison.gaps(place)
-        for row, cell in zip(rows, comparison.spell(place, filled[rows, place]), strict=True):
+        filled = table.filled(k)
+    file, counts = table.file, {}
+    columns = {name: file.written(name) for name in file.source.names}
+    for column, name in enumerate(table.names):
+        rows = table.empty_rows(column)
+        for row, cell in zip(rows, table.spell(column, filled[rows, column]), strict=True):
             columns[name][row] = cell
         counts[name] = len(rows)
     with text_output(out) as stream:
-        rows_out = _with_other_rows(table, zip(*columns.values(), strict=True))
-        write_rows(stream, rows_out, separator=table.source.separator or ",", raw=raw)
-    (terminal.say if out else terminal.warn)(_summary(counts) + (f" Wrote {out}." if out else ""))
+        lines = _with_other_rows(file, zip(*columns.values(), strict=True))
+        write_rows(stream, lines, separator=file.source.separator or ",", raw=raw)
+    text = "There were no gaps to fill."
+    if each := [f"{count:,} in {quoted(name)}" for name, count in counts.items() if count]:
+        text = f"Filled {counted(sum(counts.values()), 'gap')}: {listed(each)}."
+    if out:
+        terminal.say(f"{text} Wrote {out}.")
+    else:
+        terminal.warn(text)
 
 
-def _with_other_rows(table: "FileTable", rows: Iterable[Iterable[str]]) -> Iterable[Iterable[str]]:
+def _with_other_rows(file: FileTable, rows: Iterable[Iterable[str]]) -> Iterable[Iterable[str]]:
     """Put the header, and any titles, totals and empty lines, back in their places."""
-    source = table.source
+    source = file.source
     others = source.other_rows or ({0: source.names} if source.has_header else {})
     others = {line: [] for line in source.empty_lines} | others
-    numbered = sorted(others.items()), zip(table.lines.tolist(), rows, strict=True)
+    numbered = sorted(others.items()), zip(file.lines.tolist(), rows, strict=True)
     return (cells for _, cells in heapq.merge(*numbered, key=lambda each: each[0]))
 
 
-def _summary(counts: dict[str, int]) -> str:
-    if not (total := sum(counts.values())):
-        return "There were no gaps to fill."
-    each = [f"{count:,} in {quoted(name)}" for name, count in counts.items() if count]
-    return f"Filled {counted(total, 'gap')}: {listed(each)}."
+@dataclass(frozen=True)
+class OutlierReport:
+    """A table's rows scored by how odd they are, and the columns that make them so."""
+
+    table: UnsupervisedTable
+    cells: Array  # Imputed, so that a missing value makes no row odd.
+    points: Array
+    sources: Array  # The column behind each coordinate.
+    detector: KNNOutlierDetector | LocalOutlierFactor
+    order: Array  # The row of the file behind each of the detector's.
+
+    @classmethod
+    def find(
+        cls, table: UnsupervisedTable, k: int | None, recall: float | None, local: bool
+    ) -> "OutlierReport":
+        path, n_rows = table.file.source.path, len(table.data)
+        k = k or table.usual_k * (2 if local else 1)
+        if n_rows < 3 or k >= n_rows:
+            raise ValueError(
+                f"{path} has {counted(n_rows, 'row')}, too few to tell which are odd."
+                + (f" Use --k {n_rows - 1} or less." if n_rows >= 3 else " Give it more.")
+            )
+        # As plain numbers, dates get no extra coordinates for their season and weekday.
+        kinds = tuple(NUMBER if kind == DATE else kind for kind in table.data.kinds)
+        data = replace(table.data, kinds=kinds, cells=table.filled())
+        # Ties go to the lower row. Sorted by content, the order in the file does not matter.
+        order = np.argsort(data.fingerprints)
+        points, sources = _coordinates(data.take(order))
+        if not points.size:
+            raise ValueError(f"The rows of {path} are all the same, so none is odd.")
+        search: dict[str, Any] = {"algorithm": "approximate", "recall": recall, "random_state": 0}
+        kind = LocalOutlierFactor if local else KNNOutlierDetector
+        detector = kind(k, **(search if recall else {})).fit(points)
+        return cls(table, data.cells, points[np.argsort(order)], sources, detector, order)
+
+    @cached_property
+    def scores(self) -> Array:
+        return self.detector.outlier_scores_[np.argsort(self.order)].astype(np.float64)
+
+    @property
+    def threshold(self) -> float:
+        """Within one deviation of its neighbours, a row is ordinary however tight the rest are."""
+        return max(-self.detector.offset_, 1.0)
+
+    def neighbors(self, rows: Array) -> Array:
+        """Return each row's nearest, without itself."""
+        k = self.detector.n_neighbors_
+        found = self.order[self.detector.kneighbors(self.points[rows], k + 1)[1]]
+        itself_last = np.argsort(found == rows[:, None], axis=1, kind="stable")
+        return np.take_along_axis(found, itself_last[:, :k], axis=1)
+
+    def reasons(self, rows: Array) -> list[Reasons]:
+        """Return the columns that set each row apart from its neighbours, the largest first."""
+        size = max(1, _CHUNK_VALUES // (self.points.shape[1] * self.detector.n_neighbors_))
+        return [each for span in spans(len(rows), size) for each in self._reasons(rows[span])]
+
+    def _reasons(self, rows: Array) -> list[Reasons]:
+        width, k = self.points.shape[1], self.detector.n_neighbors_
+        differences = (
+            self.points[rows] - np.sort(self.points[self.neighbors(rows)], axis=1)[:, k // 2]
+        )
+        each = np.asarray(distance_shares(Minkowski(width, 2.0), np.zeros(width), differences))
+        contributions = pool_shares(each, self.sources, self.cells.shape[1])
+        contributions[np.isnan(self.table.data.cells[rows])] = 0
+        columns = np.argsort(-contributions, axis=1, kind="stable")[:, :_MOST_NAMED]
+        largest = np.take_along_axis(contributions, columns, axis=1)
+        return [
+            [pair for pair in zip(line, sizes, strict=True) if pair[1] > sizes[0] / 3]
+            for line, sizes in zip(columns.tolist(), largest.tolist(), strict=True)
+        ]
 
 
-if TYPE_CHECKING:
-    from nearkin._runtime.memory import Array
-    from nearkin.cli.study.comparison import Oddities
-    from nearkin.tables.source import Reading, Source
+def _coordinates(data: Table) -> tuple[Array, Array]:
+    """Return rows in deviations of each column, and the column behind each coordinate."""
+    encoder = Encoder.fit(data)
+    points, measures = Features(encoder, data)["z-score"].astype(np.float64), encoder.measures
+    # One wild value would inflate the deviation and hide the rest, so it is that of the middle.
+    middle = measures.quantiles[2:-2].std(axis=0)
+    spreads = np.where(np.ptp(measures.quantiles[2:-2], axis=0) > 0, middle, measures.deviations)
+    points[:, : len(spreads)] = (measures.read(data) - measures.quantiles[2]) / spreads
+    return points, encoder.sources("z-score")
 
 
-class Method(enum.StrEnum):
-    distance = "distance"
-    lof = "lof"
-
-
-@reads_table
 def outliers(
-    file: TableFile,
-    reading: "Reading",
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many rows to show.")] = 10,
-    out: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="Also write every row, oddest first.")
-    ] = None,
-    method: Annotated[
-        Method,
-        typer.Option(help="Far from its neighbours, or in a sparser place than they are."),
-    ] = Method.distance,
-    k: NeighborCount = None,
-    recall: Recall = None,
-    drop: Drop = None,
-    keep: Keep = None,
-    as_json: Json = False,
-    raw: Raw = False,
+    table: UnsupervisedTable,
+    method: str,
+    k: int | None,
+    recall: float | None,
+    top: int,
+    out: Path | None,
+    as_json: bool,
+    raw: bool,
 ) -> None:
-    """Rank a table's rows by how odd they are.
-
-    Each comes with the columns in which it differs most from the rows that are most like it.
-
-    \b
-    Examples:
-      nearkin outliers orders.csv
-      nearkin outliers orders.csv --drop notes --out ranked.csv
-    """
-    from nearkin.cli.study.comparison import Comparison, Oddities
-    from nearkin.tables.reading import load_table
-    from nearkin.tables.writing import write_rows
-
-    check_output(out, file)
-    table = load_table(file, reading)
-    terminal.warn_all(table.notes)
-    comparison = Comparison.of(table, reading, drop or [], keep or [])
-    terminal.warn_all(comparison.notes)
     with terminal.progress("Comparing rows"):
-        oddities = Oddities.find(comparison, k, recall, local=method is Method.lof)
-    ranking = (-oddities.scores).argsort(kind="stable")
+        report = OutlierReport.find(table, k, recall, local=method == "lof")
+    ranking, source = (-report.scores).argsort(kind="stable"), table.file.source
     if out:
         with text_output(out) as stream:
-            rows = _ranked_rows(oddities, ranking)
-            write_rows(stream, rows, separator=table.source.separator or ",", raw=raw)
-    report = _report(oddities, ranking[:top], method)
+            rows = _ranked_rows(report, ranking)
+            write_rows(stream, rows, separator=source.separator or ",", raw=raw)
+    summary = {"method": method} | _summary(report, ranking[:top])
     if as_json:
-        terminal.show_json(report)
+        terminal.show_json(summary)
     else:
-        _show(report, table.source, out)
+        _show_outliers(summary, source, out)
 
 
-def _report(oddities: "Oddities", rows: "Array", method: Method) -> dict[str, Any]:
-    from nearkin.tables.cells import tidy
-
-    comparison, table, scores = oddities.comparison, oddities.comparison.table, oddities.scores
-    cells, oddest = oddities.cells, []
-    for row, near, reasons in zip(
-        rows, oddities.neighbors(rows), oddities.reasons(rows), strict=True
-    ):
+def _summary(report: OutlierReport, rows: Array) -> dict[str, Any]:
+    table, cells, scores, oddest = report.table, report.cells, report.scores, []
+    for row, near, reasons in zip(rows, report.neighbors(rows), report.reasons(rows), strict=True):
         columns = [
             {
-                "column": comparison.names[place],
-                "share": round(share, 3),
-                "value": tidy(table.written(comparison.names[place], [row])[0]),
-                "neighbors": comparison.usual(place, cells[near, place], cells[row, place]),
+                "column": table.names[column],
+                "share": round(contribution, 3),
+                "value": tidy(table.file.written(table.names[column], [row])[0]),
+                "neighbors": table.usual(column, cells[near, column], cells[row, column]),
             }
-            for place, share in reasons
+            for column, contribution in reasons
         ]
-        line, is_outlier = int(table.lines[row]), bool(scores[row] > oddities.threshold)
+        line, is_outlier = int(table.file.lines[row]), bool(scores[row] > report.threshold)
         oddest.append({"line": line, "score": scores[row], "outlier": is_outlier, "why": columns})
     return {
-        "method": method.value,
-        "k": oddities.detector.n_neighbors_,
-        "columns": comparison.names,
+        "k": report.detector.n_neighbors_,
+        "columns": table.names,
         "rows": len(scores),
-        "outliers": int((scores > oddities.threshold).sum()),
-        "threshold": oddities.threshold,
-        "typical_score": float(sorted(scores.tolist())[len(scores) // 2]),
+        "outliers": int((scores > report.threshold).sum()),
+        "threshold": report.threshold,
+        "typical_score": float(np.sort(scores)[len(scores) // 2]),
         "oddest": oddest,
     }
 
 
-def _show(report: dict[str, Any], source: "Source", out: Path | None) -> None:
-    count, k = report["outliers"], report["k"]
+def _show_outliers(summary: dict[str, Any], source: Source, out: Path | None) -> None:
+    count, k = summary["outliers"], summary["k"]
     prefix = "" if source.has_header else "column "
     verb = "stands" if count <= 1 else "stand"
     terminal.say(
-        f"{f'{count:,}' if count else 'None'} of {report['rows']:,} rows {verb} out.", "bold"
+        f"{f'{count:,}' if count else 'None'} of {summary['rows']:,} rows {verb} out.", "bold"
     )
     terminal.say()
     rows = [
@@ -202,20 +353,20 @@ def _show(report: dict[str, Any], source: "Source", out: Path | None) -> None:
                 for each in row["why"]
             ),
         )
-        for row in report["oddest"]
+        for row in summary["oddest"]
     ]
     terminal.table(
         rows, (source.unit, "score", "outlier", "what is odd (and usual in similar rows)"), "rr"
     )
     meaning = (
         f"how many times sparser a row's surroundings are than those of its {k} nearest"
-        if report["method"] == Method.lof
+        if summary["method"] == "lof"
         else f"the mean distance to the {k} most similar rows, in standard deviations"
     )
     terminal.say()
     terminal.say(
-        f"The score is {meaning}. A typical row has {_figure(report['typical_score'])}, and an "
-        f"outlier more than {_figure(report['threshold'])}."
+        f"The score is {meaning}. A typical row has {_figure(summary['typical_score'])}, and an "
+        f"outlier more than {_figure(summary['threshold'])}."
     )
     if out:
         terminal.say(f"Wrote every row, oddest first, to {out}.")
@@ -225,107 +376,89 @@ def _figure(score: float) -> str:
     return f"{score:,.2f}" if score < 1e9 else f"{score:.1e}"
 
 
-def _ranked_rows(oddities: "Oddities", ranking: "Array") -> Iterator[list[str]]:
-    comparison, table, scores = oddities.comparison, oddities.comparison.table, oddities.scores
-    names, added = table.source.names, [table.source.unit, "score", "outlier", "odd_columns"]
+def _ranked_rows(report: OutlierReport, ranking: Array) -> Iterator[list[str]]:
+    file, scores = report.table.file, report.scores
+    names, added = file.source.names, [file.source.unit, "score", "outlier", "odd_columns"]
     while not set(added).isdisjoint(names):
         added = [f"nearkin_{name}" for name in added]
     yield [*added, *names]
-    columns = [table.written(name) for name in names]
-    mark = "," if any(kind.style == "," for kind in table.types.values()) else "."
-    for row, reasons in zip(ranking.tolist(), oddities.reasons(ranking), strict=True):
+    columns = [file.written(name) for name in names]
+    mark = "," if any(type_.style == "," for type_ in file.types.values()) else "."
+    for row, reasons in zip(ranking.tolist(), report.reasons(ranking), strict=True):
         yield [
-            str(table.lines[row]),
+            str(file.lines[row]),
             f"{scores[row]:.4f}".replace(".", mark),
-            "yes" if scores[row] > oddities.threshold else "no",
-            "; ".join(comparison.names[place] for place, _ in reasons),
-            *(column[row] for column in columns),
+            "yes" if scores[row] > report.threshold else "no",
+            "; ".join(report.table.names[column] for column, _ in reasons),
+            *(cells[row] for cells in columns),
         ]
 
 
-if TYPE_CHECKING:
-    from nearkin.cli.study.comparison import Likeness
-    from nearkin.tables.source import Reading
+class SimilarRows(NamedTuple):
+    headline: str
+    unit: str  # What `lines` count.
+    lines: Array
+    distances: Array
+    rows: pd.DataFrame  # The given row, and then those like it.
+    basis: str
 
 
-@reads_table
-def similar(
-    file: TableFile,
-    reading: "Reading",
-    line: Annotated[int, typer.Option(metavar="N", help="The row's line in FILE.")],
-    model: Annotated[
-        Path | None,
-        typer.Option(
-            "--model", metavar="MODEL", help="Search this model's training rows, not FILE."
-        ),
-    ] = None,
-    count: Annotated[int, typer.Option("--count", "-k", min=1, metavar="N", help="How many.")] = 10,
-    drop: Drop = None,
-    keep: Keep = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="CSV", help="Write every column here.")
-    ] = None,
-    raw: Raw = False,
-) -> None:
-    """List the rows most like a given one.
+def similar_in_table(table: UnsupervisedTable, line: int, count: int) -> SimilarRows:
+    """Compare by the table's columns, each scaled to count equally."""
+    file, source, row = table.file, table.file.source, table.file.row_at(line)
+    points = Features(Encoder.fit(table.data), table.data)["z-score"]
+    distances, rows = _nearest(points, points[[row]], count + 1)
+    distances, rows = distances[rows != row][:count], rows[rows != row][:count]
+    names = sorted(file.columns, key=lambda name: name in table.names)  # Identifiers first.
+    headline = f"The rows of {source.path} most like {source.at([line])}"
+    basis = "Distances are between standardised columns."
+    shown = file.frame[names].iloc[[row, *rows]]
+    return SimilarRows(headline, source.unit, file.lines[rows], distances, shown, basis)
 
-    \b
-    Examples:
-      nearkin similar cars.csv --line 12
-      nearkin similar new.csv --line 12 --model cars.nearkin --out alike.csv
-    """
-    if model is not None and (drop or keep or reading.text or reading.number):
-        raise typer.BadParameter(
-            "--model fixes the columns: omit --drop, --keep, --text, --number."
-        )
-    check_output(out, file, model)
 
-    from nearkin.cli.study.comparison import Comparison, like_in_table, like_in_training
-    from nearkin.cli.study.saved import open_model
-    from nearkin.tables.reading import load_table
+def similar_in_training(
+    path: Path, file: Path, options: ReadOptions, line: int, count: int
+) -> SimilarRows:
+    """Compare as the model saved at `path` does: by the columns that bear on its target."""
+    saved = open_model(path)
+    model, origin, ((where, query),) = saved.model, saved.origin, saved.pick(file, options, [line])
+    if not isinstance(model, Automatic):
+        raise ValueError(f"A {type(model).__name__} is searched from Python, with `kneighbors`.")
+    distances, positions = _nearest(model.coordinates(), model.coordinates(query), count)
+    rows = model.row_numbers_[positions]
+    targets = live_data(model._fitted).targets.decoded().ravel()[positions]
+    values = model.training_rows(rows)
+    shown = pd.DataFrame(np.vstack([np.array(query, object), values]), columns=values.columns)
+    shown = shown.iloc[:, np.argsort([-each.weight for each in model.columns_], kind="stable")]
+    shown.insert(0, origin.target or "target", ["", *targets], allow_duplicates=True)
+    headline = f"The rows of {origin.file} most like {where} of {file}"
+    basis = "Distances weigh the columns as the model does; the heaviest come first."
+    lines = np.array([saved.line_of(row) for row in rows])
+    return SimilarRows(headline, origin.unit, lines, distances, shown, basis)
 
-    if model is None:
-        table = load_table(file, reading)
-        terminal.warn_all(table.notes)
-        comparison = Comparison.of(table, reading, drop or [], keep or [])
-        terminal.warn_all(comparison.notes)
-        found = like_in_table(table, comparison.data, table.row_at(line), count)
-        unit = table.source.unit
-        headline = f"The rows of {file} most like {table.source.at([line])}"
-    else:
-        saved = open_model(model)
-        ((place, query),) = saved.pick(file, reading, [line])
-        found, unit = like_in_training(saved, query, count), saved.origin.unit
-        headline = f"The rows of {saved.origin.file} most like {place} of {file}"
+
+def _nearest(points: Array, query: Array, count: int) -> tuple[Array, Array]:
+    if not points.shape[1]:  # Every column is constant.
+        points, query = np.zeros((len(points), 1)), np.zeros((1, 1))
+    search = NearestNeighbors(n_neighbors=min(count, len(points)), algorithm="brute").fit(points)
+    distances, rows = search.kneighbors(query)
+    return distances[0], rows[0]
+
+
+def show_similar(found: SimilarRows, out: Path | None, raw: bool) -> None:
     if out is not None:
-        _write(found, out, raw)
-    _show_similar(found, headline, unit)
-
-
-def _show_similar(found: "Likeness", headline: str, unit: str) -> None:
-    from nearkin.estimators.explanation import Sheet, SheetColumn, as_text, written
-
+        cells = found.rows[1:].astype(object).where(found.rows[1:].notna(), None).to_numpy()
+        with text_output(out) as output:
+            write_rows(output, [["line", "distance", *map(str, found.rows.columns)]], raw=raw)
+            for line, distance, row in zip(found.lines, found.distances, cells, strict=True):
+                write_rows(output, [[str(line), f"{distance:.6g}", *map(spell, row)]], raw=raw)
     facts = [
-        SheetColumn([unit, "given", *map(str, found.lines)]),
+        SheetColumn([found.unit, "given", *map(str, found.lines)]),
         SheetColumn(["distance", "", *(written(each, 3) for each in found.distances)]),
     ]
     values = [
-        SheetColumn([str(name), *map(written, column)], place)
-        for place, (name, column) in enumerate(found.rows.items())
+        SheetColumn([str(name), *map(written, column)], position)
+        for position, (name, column) in enumerate(found.rows.items())
     ]
-    terminal.block(
-        as_text(Sheet(headline, facts, values, len(values), (found.basis,)), terminal.width())
-    )
-
-
-def _write(found: "Likeness", out: Path, raw: bool) -> None:
-    from nearkin.tables.cells import spell
-    from nearkin.tables.writing import write_rows
-
-    values = found.rows[1:].astype(object).where(found.rows[1:].notna(), None).to_numpy()
-    rows = zip(found.lines, found.distances, values, strict=True)
-    with text_output(out) as output:
-        write_rows(output, [["line", "distance", *map(str, found.rows.columns)]], raw=raw)
-        write_rows(
-            output, ([str(n), f"{gap:.6g}", *map(spell, row)] for n, gap, row in rows), raw=raw
-        )
+    sheet = Sheet(found.headline, facts, values, len(values), (found.basis,))
+    terminal.block(as_text(sheet, terminal.width()))

@@ -1,76 +1,90 @@
-"""The one door for rows: whatever the caller has becomes an array that kernels can read.
-
-Refusing NaN and infinity, by the cell that holds one.
-"""
+"""Validating rows: whatever the caller has becomes an array or CSR matrix that kernels can read."""
 
 import datetime
-import math
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse
 from sklearn.utils import check_array
 
-from nearkin._compile.decorators import kernel
-from nearkin._compile.simd import LANES, masked_load, movemask
 from nearkin._core.rows import MOST_ROWS, Rows, largest_magnitude
 from nearkin._runtime.mapped import roomy_empty, watched
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.threads import run_all, spans, thread_count
 
-_FEW_VALUES, _MANY_VALUES = 16, 1 << 13
-_CHUNK_VALUES = 1 << 17
+_CHUNK_VALUES = 1 << 17  # A chunk that has been copied is still in cache when it is checked.
 _EXACT_INTEGERS = 2**53
+_NOT_NUMBERS = str, bytes, datetime.date, datetime.time
 
 
-def check_cells(chunk: Array, first_row: int, allow_nan: bool) -> None:
-    """Raise ValueError for the first bad float in some dense rows."""
-    if not all_finite(chunk, allow_nan):
-        row, column = np.argwhere(is_bad(chunk, allow_nan))[0]
-        refuse_cell(chunk[row, column], first_row + row, column)
+def as_rows(X: Any) -> Rows:
+    """Return X as a non-empty 2-D array or CSR matrix of numbers, copying only if it must."""
+    if type(X) is np.ndarray:
+        rows = X
+    elif scipy.sparse.issparse(X):
+        return _as_csr(X)
+    else:
+        rows = _as_array(X)
+    if not (rows.ndim == 2 and rows.size and rows.dtype.kind in "fiub"):
+        rows = _convert(X, rows)
+    if rows.dtype.itemsize >= 8 and rows.dtype.kind != "f":
+        _check_integers(rows)
+    return rows
 
 
-def all_finite(values: Array, allow_nan: bool) -> bool:
-    if allow_nan or values.itemsize > 8:
-        return not is_bad(values, allow_nan).any()
-    if values.size <= _FEW_VALUES:  # For one short row, NumPy's calls take longer than this.
-        return all(map(math.isfinite, values.ravel().tolist()))
-    if (
-        values.size > _MANY_VALUES
-        and values.dtype in (np.float32, np.float64)
-        and values.flags.forc
-    ):
-        return _all_finite(frozen(values.ravel("K")))
-    return np.count_nonzero(np.isfinite(values)) == values.size
+def check_finite(rows: Rows, allow_nan: bool, n_jobs: int | None = None) -> None:
+    """Raise ValueError, naming the cell, for infinity and, unless it is allowed, for NaN."""
+    if rows.dtype.kind != "f":
+        return
+    if not isinstance(rows, np.ndarray):
+        if not (is_valid := _are_valid(rows.data, allow_nan)).all():
+            entry = int(is_valid.argmin())
+            row = np.searchsorted(rows.indptr, entry, side="right") - 1
+            _refuse_cell(rows.data[entry], int(row), rows.indices[entry])
+    elif rows.size <= _CHUNK_VALUES:
+        _check_chunk(rows, 0, allow_nan)
+    else:
+        _each_chunk(rows, lambda span: _check_chunk(rows[span], span.start, allow_nan), n_jobs)
 
 
-@kernel
-def _all_finite(values: Array) -> bool:
-    zeros = masked_load(values, 0, 0)
-    for at in range(0, len(values), LANES):
-        some = masked_load(values, at, len(values) - at)
-        zeros = zeros + (some - some)
-    return not movemask(zeros != 0)
-
-
-def is_bad(values: Array, allow_nan: bool) -> Array:
-    if values.dtype.itemsize > 8:
-        with np.errstate(over="ignore"):
-            values = values.astype(np.float64)
-    return np.isinf(values) if allow_nan else ~np.isfinite(values)
-
-
-def refuse_cell(value: float, row: int, column: int) -> NoReturn:
-    place = f"at row {row}, column {column} (counting from 0)"
-    if math.isnan(value):
+def check_not_empty(shape: tuple[int, ...]) -> None:
+    """Raise ValueError for a table that has no rows or no columns."""
+    if 0 in shape:
+        what = "feature(s)" if shape[0] else "sample(s)"
         raise ValueError(
-            f"Input X contains NaN {place}. Fill the gaps (nearkin.KNNImputer does), "
-            "drop those rows, or use metric='nan_euclidean'."
+            f"Found array with 0 {what} (shape={shape}) while a minimum of 1 is required. "
+            "Check the step that loaded or filtered X: it left nothing."
         )
-    raise ValueError(
-        f"Input X contains infinity ({value}) {place}. Replace it with a finite number, or "
-        "drop that row."
-    )
+
+
+def owned_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
+    """Check `rows`, which came from X, and return them in memory that the caller cannot change."""
+    if rows.shape[0] > MOST_ROWS:
+        raise ValueError(f"X has {rows.shape[0]:,} rows; one index holds up to {MOST_ROWS:,}.")
+    dtype = stored_dtype(rows.dtype)
+    if not isinstance(rows, np.ndarray):
+        check_finite(rows, allow_nan)
+        return rows.astype(dtype, copy=True)
+    if rows.dtype == dtype and (in_file := _in_place(X, rows)) is not None:
+        check_finite(in_file, allow_nan, n_jobs)
+        return in_file
+    owned = roomy_empty(rows.shape, dtype)
+
+    def copy(span: slice) -> None:
+        owned[span] = rows[span]
+        if dtype.kind == "f":
+            _check_chunk(owned[span], span.start, allow_nan)
+
+    _each_chunk(rows, copy, n_jobs)
+    return frozen(owned)
+
+
+def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the type in which an index keeps values of this one."""
+    if dtype.kind == "f":  # Numba has neither float16 nor long double.
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 
 def is_dask(X: Any) -> bool:
@@ -108,53 +122,17 @@ def computed_beside(X: Any, column: Any) -> Any:
     return column.loc[order]
 
 
-def as_rows(X: Any) -> Rows:
-    """Return X as a non-empty 2-D array or CSR matrix of numbers, copying only if it must."""
-    if type(X) is not np.ndarray and scipy.sparse.issparse(X):
-        return _as_csr(X)
-    rows = X if type(X) is np.ndarray else _as_array(X)
-    if not (rows.ndim == 2 and rows.size and rows.dtype.kind in "fiub"):
-        rows = _convert(X, rows)
-    if rows.dtype.itemsize >= 8 and rows.dtype.kind != "f":
-        _check_integers(rows)
-    return rows
+def frame_library(X: Any) -> str | None:
+    """Return "pandas", "polars" or "pyarrow" for a table of that library, and otherwise None."""
+    if isinstance(X, np.ndarray | list | tuple):  # Their users need not wait for the import.
+        return None
+    from narwhals.stable.v2 import dependencies
 
-
-def check_finite(rows: Rows, allow_nan: bool, n_jobs: int | None = None) -> None:
-    """Raise ValueError, naming the cell, for infinity and, unless it is allowed, for NaN."""
-    if rows.dtype.kind != "f":
-        return
-    if not isinstance(rows, np.ndarray):
-        if not all_finite(rows.data, allow_nan):
-            cells = rows.tocoo()
-            at = np.flatnonzero(is_bad(cells.data, allow_nan))[0]
-            refuse_cell(cells.data[at], cells.row[at], cells.col[at])
-    elif rows.size <= _CHUNK_VALUES:
-        check_cells(rows, 0, allow_nan)
-    else:
-        _each_chunk(rows, lambda span: check_cells(rows[span], span.start, allow_nan), n_jobs)
-
-
-def owned_rows(X: Any, rows: Rows, allow_nan: bool, n_jobs: int | None) -> Rows:
-    """Check `rows`, which came from X, and return them in memory that the caller cannot change."""
-    if rows.shape[0] > MOST_ROWS:
-        raise ValueError(f"X has {rows.shape[0]:,} rows; one index holds up to {MOST_ROWS:,}.")
-    dtype = stored_dtype(rows.dtype)
-    if not isinstance(rows, np.ndarray):
-        check_finite(rows, allow_nan)
-        return rows.astype(dtype, copy=True)
-    if rows.dtype == dtype and (in_file := _in_place(X, rows)) is not None:
-        check_finite(in_file, allow_nan, n_jobs)
-        return in_file
-    owned = roomy_empty(rows.shape, dtype)
-
-    def copy(span: slice) -> None:
-        owned[span] = rows[span]
-        if dtype.kind == "f":
-            check_cells(owned[span], span.start, allow_nan)
-
-    _each_chunk(rows, copy, n_jobs)
-    return frozen(owned)
+    if dependencies.is_pandas_like_dataframe(X):
+        return "pandas"
+    if dependencies.is_polars_dataframe(X):
+        return "polars"
+    return "pyarrow" if dependencies.is_pyarrow_table(X) else None
 
 
 def _in_place(X: Any, rows: Array) -> Array | None:
@@ -170,66 +148,95 @@ def _in_place(X: Any, rows: Array) -> Array | None:
     return watched(rows, X.filename, complaint)
 
 
-def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the type in which an index keeps values of this one."""
-    if dtype.kind == "f":  # Numba has neither float16 nor long double.
-        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
-
-
-def _each_chunk(rows: Array, work: Any, n_jobs: int | None) -> None:
+def _each_chunk(rows: Array, work: Callable[[slice], None], n_jobs: int | None) -> None:
     chunks = spans(len(rows), max(16, _CHUNK_VALUES // rows.shape[1]))
     run_all(work, chunks, thread_count(n_jobs, rows.size / 2))
 
 
+def _check_chunk(chunk: Array, first_row: int, allow_nan: bool) -> None:
+    if np.count_nonzero(is_valid := _are_valid(chunk, allow_nan)) < chunk.size:
+        row, column = np.argwhere(~is_valid)[0]
+        _refuse_cell(chunk[row, column], first_row + row, column)
+
+
+def _are_valid(values: Array, allow_nan: bool) -> Array:
+    if values.itemsize > 8:  # A long double may be finite, but not as the float64 it becomes.
+        with np.errstate(over="ignore"):
+            values = values.astype(np.float64)
+    return ~np.isinf(values) if allow_nan else np.isfinite(values)
+
+
+def _refuse_cell(value: float, row: int, column: int) -> NoReturn:
+    where = f"at row {row}, column {column} (counting from 0)"
+    if np.isnan(value):
+        raise ValueError(
+            f"Input X contains NaN {where}. Fill the gaps (nearkin.KNNImputer does), "
+            "drop those rows, or use metric='nan_euclidean'."
+        )
+    raise ValueError(
+        f"Input X contains infinity ({value}) {where}. Replace it with a finite number, or "
+        "drop that row."
+    )
+
+
 def _as_array(X: Any) -> Array:
+    """A frame's dtypes are checked first: joining columns rounds integers and makes dates numbers.
+
+    Each library is asked for them itself, as narwhals takes many times as long on a wide frame.
+    """
     check_local(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         return np.ma.filled(X.astype(np.float64), np.nan)
-    is_frame = hasattr(X, "columns") and hasattr(X, "to_numpy")
-    return np.asarray(_from_frame(X) if is_frame else X)
+    library = frame_library(X)
+    if library == "pandas":
+        return _from_pandas(X)
+    return _from_polars(X) if library == "polars" else np.asarray(X)
 
 
-def _from_frame(frame: Any) -> Array:
-    """Look at the columns' types first: joining them rounds integers and makes dates numbers."""
+def _from_pandas(frame: Any) -> Array:
     dtypes = list(frame.dtypes)
-    names = {dtype: str(dtype).lower() for dtype in set(dtypes)}
-    for dtype, name in names.items():
-        if name.startswith(("date", "time", "duration")):
+    distinct = set(dtypes)
+    is_nullable = not all(isinstance(dtype, np.dtype) for dtype in distinct)
+    for dtype in distinct:
+        if dtype.kind in "Mm":
             _refuse_column(frame, dtypes.index(dtype), dtype)
-        if "int64" in name and (len(names) > 1 or not isinstance(dtype, np.dtype)):
-            for place in (place for place, each in enumerate(dtypes) if each == dtype):
-                _check_integers(np.asarray(column_of(frame, place)))
-    kinds = {getattr(dtype, "kind", "O") for dtype in names}
-    nullable = not all(isinstance(dtype, np.dtype) for dtype in names)
-    if kinds <= set("fiub") and (nullable or kinds > {"b"}):  # pandas would make these objects.
+        is_int64 = dtype.kind in "iu" and getattr(dtype, "itemsize", 8) == 8
+        if is_int64 and (is_nullable or len(distinct) > 1):
+            for column in (column for column, each in enumerate(dtypes) if each == dtype):
+                _check_integers(np.asarray(frame.iloc[:, column]))
+    letters = {dtype.kind for dtype in distinct}
+    if letters <= set("fiub") and (is_nullable or letters > {"b"}):  # Else they become objects.
         return frame.to_numpy(np.float64, na_value=np.nan)
+    return np.asarray(frame.to_numpy())
+
+
+def _from_polars(frame: Any) -> Array:
+    import polars as pl
+
+    dtypes = frame.dtypes
+    for dtype in set(dtypes):
+        if dtype.is_temporal():
+            _refuse_column(frame, dtypes.index(dtype), dtype)
+        if dtype in (pl.Int64, pl.UInt64):
+            for column in frame.select(pl.col(dtype)):
+                _check_integers(column.to_numpy())
     return frame.to_numpy()
-
-
-def column_of(frame: Any, place: int) -> Any:
-    """Return a column of a pandas or Polars DataFrame by position."""
-    return frame.iloc[:, place] if hasattr(frame, "iloc") else frame[:, place]
 
 
 def _convert(X: Any, rows: Array) -> Array:
     """Turn objects into numbers, or raise an error that says what X should be."""
-    if rows.ndim == 2 and 0 in rows.shape:
-        what = "sample(s)" if not len(rows) else "feature(s)"
-        raise ValueError(
-            f"Found array with 0 {what} (shape={rows.shape}) while a minimum of 1 is required. "
-            "Check the step that loaded or filtered X: it left nothing."
-        )
-    if rows.ndim == 2 and rows.dtype.kind in "Mm":
-        _refuse_column(X, 0, rows.dtype)
-    source = X if hasattr(X, "iloc") else rows
+    if rows.ndim == 2:
+        check_not_empty(rows.shape)
+        if rows.dtype.kind in "Mm":
+            _refuse_column(X, 0, rows.dtype)
+    source = X if frame_library(X) == "pandas" else rows
     try:
         return check_array(source, dtype=np.float64, ensure_all_finite=False, input_name="X")
     except (TypeError, ValueError):
-        for place, column in enumerate(rows.T if rows.ndim == 2 else ()):
-            for value in column.tolist():
-                if isinstance(value, str | bytes | datetime.date) and not _is_numeral(value):
-                    _refuse_column(X, place, repr(value))
+        for column, values in enumerate(rows.T if rows.ndim == 2 else ()):
+            for value in values.tolist():
+                if isinstance(value, _NOT_NUMBERS) and not _is_numeral(value):
+                    _refuse_column(X, column, repr(value))
         raise
 
 
@@ -242,8 +249,14 @@ def _is_numeral(text: Any) -> bool:
 
 
 def _as_csr(X: Any) -> Rows:
-    if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "fiub":
-        check_array(X, accept_sparse=True, input_name="X")
+    if X.ndim != 2:
+        raise ValueError(
+            f"Expected 2D input, got input with shape {X.shape}. Reshape your data: pass "
+            "X.reshape(-1, 1) for one column, and X.reshape(1, -1) for one row."
+        )
+    check_not_empty(X.shape)
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported: split each column of X into two.")
     rows = X.tocsr()
     rows = type(rows)((rows.data, rows.indices, rows.indptr), rows.shape)
     rows.check_format()  # SciPy trusts the indices that it is given; a kernel cannot.
@@ -269,8 +282,8 @@ def _check_integers(values: Array) -> None:
         )
 
 
-def _refuse_column(X: Any, place: int, content: Any) -> NoReturn:
-    name = repr(X.columns[place]) if hasattr(X, "dtypes") else place
+def _refuse_column(X: Any, column: int, content: object) -> NoReturn:
+    name = repr(X.columns[column]) if frame_library(X) in ("pandas", "polars") else column
     raise ValueError(
         f"Column {name} of X holds {content}, which is not a number. Drop or encode that "
         "column, or use metric='gower' on a DataFrame that mixes numbers, categories and dates."

@@ -1,4 +1,8 @@
-"""A table's columns: their names, and the codes that stand for categories under Gower."""
+"""The columns of a DataFrame, an array or a list of rows, and their codes under Gower's distance.
+
+Gower does not go through `Table`, because it parses no strings and gives each category back as the
+object that it was.
+"""
 
 import datetime
 import numbers
@@ -9,15 +13,25 @@ import numpy as np
 
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record
-from nearkin.data.arrays import check_local, column_of
+from nearkin.data.arrays import check_local, frame_library
+from nearkin.data.table import BOOLEAN, CATEGORY, DATE, DURATION, NUMBER, TEXT, Table
 
 _UNSEEN = -1.0  # Differs from every category in the training rows.
-_CONTENTS = {"M": "dates", "m": "durations"}
-_EPOCH = np.datetime64(0, "s")
+_TIMES = {"M": DATE, "m": DURATION}  # By NumPy's letter for a dtype, as is the next.
+_KINDS = {**_TIMES, "b": BOOLEAN, "U": TEXT, "S": TEXT, **dict.fromkeys("fiu", NUMBER)}
+PLURALS = {
+    CATEGORY: "categories",
+    NUMBER: "numbers",
+    DATE: "dates",
+    DURATION: "durations",
+}  # RENAMED
+_EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
 
 
 def column_names(X: Any) -> tuple[Any, ...] | None:
-    """Return a DataFrame's column names, and None for anything else."""
+    """Return the column names of a Table or any DataFrame, Dask's too, and otherwise None."""
+    if isinstance(X, Table):
+        return X.names
     names = getattr(X, "columns", None)
     if names is None:
         return None
@@ -38,6 +52,61 @@ def check_unnamed_order(fitted: tuple[Any, ...], given: tuple[Any, ...]) -> None
         )
 
 
+def columns_of(X: Any) -> list[Any]:
+    """Return the columns of a DataFrame, an array or a list of rows, each in its own type."""
+    check_local(X)
+    if (library := frame_library(X)) and X.shape[1]:
+        if library == "polars":
+            return list(X.get_columns())
+        return [column for _, column in (X.to_pandas() if library == "pyarrow" else X).items()]
+    table = X if isinstance(X, np.ndarray) else np.array(X, object)
+    if table.ndim != 2 or not table.shape[1]:
+        raise ValueError(
+            f"metric='gower' takes a dense table, but X has shape {np.shape(X)}. "
+            "Pass a DataFrame or a 2-D array."
+        )
+    return list(table.T)
+
+
+def declared_kind(column: Any) -> str | None:
+    """Return the kind of a column's dtype: TEXT for strings, and None if only cells can tell."""
+    letter = getattr(column.dtype, "kind", "O")
+    if letter != "O" or isinstance(column.dtype, np.dtype):
+        return _KINDS.get(letter)
+    import narwhals.stable.v2 as nw
+
+    dtype = nw.from_native(column, series_only=True).dtype
+    if dtype in (nw.Categorical, nw.Enum):
+        return CATEGORY
+    return TEXT if dtype == nw.String else BOOLEAN if dtype == nw.Boolean else None
+
+
+def numpy_values(column: Any) -> Array:
+    """Return a column as an array: times in NumPy's types and UTC, and missing objects as NaN."""
+    zone = getattr(getattr(column.dtype, "pyarrow_dtype", column.dtype), "tz", None)
+    values = np.asarray(column if zone is None else column.dt.tz_convert(None))
+    if values.dtype.kind != "O":
+        return values
+    cells = [None if is_missing(value) else value for value in values]
+    types = {type(cell) for cell in cells if cell is not None}
+    if types and all(issubclass(each, datetime.date | np.datetime64) for each in types):
+        return np.array([in_utc(cell) for cell in cells], "datetime64[us]")
+    if types and all(issubclass(each, datetime.timedelta | np.timedelta64) for each in types):
+        return np.array(cells, "timedelta64[us]")
+    return np.fromiter((np.nan if cell is None else cell for cell in cells), object, len(cells))
+
+
+def as_seconds(times: Any) -> Any:
+    """Return NumPy's durations in seconds, or its dates in seconds since 1970."""
+    return (times - _EPOCH if times.dtype.kind == "M" else times) / _SECOND
+
+
+def in_utc(moment: Any) -> Any:
+    """Return a time that has a zone as a plain one in UTC, so that one moment is one number."""
+    is_zoned = getattr(moment, "tzinfo", None) is not None
+    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if is_zoned else moment
+
+
 def is_missing(value: Any) -> bool:
     """Whether a cell is None, NaN, NaT or pandas' NA."""
     return value is None or ((value == value) is not True and (value == value) is not np.True_)
@@ -45,10 +114,19 @@ def is_missing(value: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class CategoryCodes(Record):
-    """Turns a mixed table into floats: a category's place, a date's seconds, NaN for a gap."""
+    """Turns a mixed table into floats: a category's code, a time's seconds, NaN if missing."""
 
     categories: tuple[tuple[Any, ...] | None, ...]  # None for a column that is not categorical.
-    contents: tuple[str, ...]  # Each is "categories", "numbers", "dates" or "durations".
+    kinds: tuple[str, ...]  # Each is CATEGORY, NUMBER, DATE or DURATION.
+
+    def __post_init__(self) -> None:  # RENAMED
+        singular = {plural: kind for kind, plural in PLURALS.items()}
+        vars(self)["kinds"] = tuple(singular.get(kind, kind) for kind in self.kinds)
+        super().__post_init__()
+
+    @property
+    def contents(self) -> tuple[str, ...]:  # RENAMED
+        return tuple(PLURALS[kind] for kind in self.kinds)
 
     @classmethod
     def fit(
@@ -59,67 +137,72 @@ class CategoryCodes(Record):
         `parameter` is the name under which the user gave it.
         """
         columns = columns_of(X)
-        chosen = _places(categorical, column_names(X) or (), len(columns), parameter)
-        contents = tuple(
-            "categories" if place in chosen else _content(column)
-            for place, column in enumerate(columns)
+        chosen = _positions(categorical, column_names(X) or (), len(columns), parameter)
+        kinds = tuple(
+            CATEGORY if position in chosen else _gower_kind(column)
+            for position, column in enumerate(columns)
         )
         categories = tuple(
-            _distinct(column) if content == "categories" else None
-            for column, content in zip(columns, contents, strict=True)
+            _distinct(column) if kind == CATEGORY else None
+            for column, kind in zip(columns, kinds, strict=True)
         )
-        return cls(categories, contents)
+        return cls(categories, kinds)
 
     def verify(self) -> None:
-        if len(self.categories) != len(self.contents):
-            raise ValueError("the categories and the contents are of different columns")
+        if len(self.categories) != len(self.kinds):
+            raise ValueError("the categories and the kinds are of different columns")
 
     @property
     def categorical(self) -> list[int]:
-        return [place for place, known in enumerate(self.categories) if known is not None]
+        return [column for column, known in enumerate(self.categories) if known is not None]
 
     def encode(self, X: Any) -> Array:
         columns = columns_of(X)
         if len(columns) != len(self.categories):
             return np.zeros((len(columns[0]), len(columns)))  # The caller refuses its width.
         coded = [
-            _numbers(column, place, self.contents[place])
+            _numbers(column, position, self.kinds[position])
             if known is None
             else _codes(column, known)
-            for place, (column, known) in enumerate(zip(columns, self.categories, strict=True))
+            for position, (column, known) in enumerate(zip(columns, self.categories, strict=True))
         ]
         return np.column_stack(coded)
 
     def decode(self, rows: Array) -> Array:
-        """Return coded rows as objects. A gap is None, and a date in a time zone is in UTC."""
+        """Return coded rows as objects, with None if missing. A date in a time zone is in UTC."""
         cells = np.full(rows.shape, None, object)
-        for (row, place), value in np.ndenumerate(rows):
-            known, content = self.categories[place], self.contents[place]
+        for (row, column), value in np.ndenumerate(rows):
+            known, kind = self.categories[column], self.kinds[column]
             if known is not None:
-                cells[row, place] = known[int(value)] if value >= 0 else None
-            elif content == "numbers":
-                cells[row, place] = None if np.isnan(value) else float(value)
+                cells[row, column] = known[int(value)] if value >= 0 else None
+            elif kind == NUMBER:
+                cells[row, column] = None if np.isnan(value) else float(value)
             elif not np.isnan(value):
                 since = np.timedelta64(round(value * 1e6), "us")
-                cells[row, place] = _EPOCH + since if content == "dates" else since
+                cells[row, column] = _EPOCH + since if kind == DATE else since
         return cells
 
 
-def columns_of(X: Any) -> list[Any]:
-    """Return the columns of a DataFrame, an array or a list of rows, each in its own type."""
-    check_local(X)
-    if hasattr(X, "columns") and X.shape[1]:
-        return [column_of(X, place) for place in range(X.shape[1])]
-    table = X if isinstance(X, np.ndarray) else np.array(X, object)
-    if table.ndim != 2 or not table.shape[1]:
-        raise ValueError(
-            f"metric='gower' takes a dense table, but X has shape {np.shape(X)}. "
-            "Pass a DataFrame or a 2-D array."
-        )
-    return list(table.T)
+def extend_categories(codes: CategoryCodes, X: Any) -> CategoryCodes:
+    """Give the next codes to the categories that first appear in X, a table already validated."""
+    categories = tuple(
+        None if known is None else tuple(dict.fromkeys(known + _distinct(column)))
+        for known, column in zip(codes.categories, columns_of(X), strict=True)
+    )
+    return replace(codes, categories=categories)
 
 
-def _places(choice: Any, names: tuple[Any, ...], width: int, parameter: str) -> set[int]:
+def forget_categories(codes: CategoryCodes, rows: Array) -> tuple[CategoryCodes, Array]:
+    """Return just the categories that some encoded rows have, and the rows in their new codes."""
+    categories, rows = list(codes.categories), rows.copy()
+    for column in codes.categorical:
+        known, present = codes.categories[column] or (), ~np.isnan(rows[:, column])
+        used, rows[present, column] = np.unique(rows[present, column], return_inverse=True)
+        categories[column] = tuple(known[int(code)] for code in used)
+    return replace(codes, categories=tuple(categories)), rows
+
+
+def _positions(choice: Any, names: tuple[Any, ...], width: int, parameter: str) -> set[int]:
     """Return the positions of columns given by name, by position or by a flag for each."""
     picks: list[Any] = [choice] if isinstance(choice, str | numbers.Integral) else list(choice)
     if any(isinstance(pick, bool | np.bool_) for pick in picks):
@@ -129,54 +212,30 @@ def _places(choice: Any, names: tuple[Any, ...], width: int, parameter: str) -> 
                 "Give one for each, or use column names."
             )
         return set(np.flatnonzero(picks).tolist())
-    places = {names.index(pick) if pick in names else pick for pick in picks}
-    if unknown := places - set(range(width)):
+    positions = {names.index(pick) if pick in names else pick for pick in picks}
+    if unknown := positions - set(range(width)):
         raise ValueError(
             f"{parameter} holds {unknown.pop()!r}, which is not a column "
             "of X. Use column names, or positions counted from 0."
         )
-    return places
+    return positions
 
 
-def _content(column: Any) -> str:
-    if str(column.dtype).lower().startswith(("categ", "enum", "str", "bool")):
-        return "categories"
-    values = _values(column)
-    if values.dtype.kind == "O":
-        is_numeric = all(isinstance(value, numbers.Number) for value in values)
-        return "numbers" if is_numeric else "categories"
-    return (
-        "categories" if values.dtype.kind in "US" else _CONTENTS.get(values.dtype.kind, "numbers")
-    )
+def _gower_kind(column: Any) -> str:
+    if declared_kind(column) in (CATEGORY, TEXT, BOOLEAN):
+        return CATEGORY
+    values = numpy_values(column)
+    if values.dtype.kind == "O" and not all(isinstance(each, numbers.Number) for each in values):
+        return CATEGORY
+    return _TIMES.get(values.dtype.kind, NUMBER)
 
 
-def _values(column: Any) -> Array:
-    """Return a column as an array, with times in NumPy's types and NaN for a gap in objects."""
-    is_zoned = getattr(column.dtype, "tz", None) is not None
-    values = np.asarray(column.dt.tz_convert(None) if is_zoned else column)
-    if values.dtype.kind != "O":
-        return values
-    cells = [None if is_missing(value) else value for value in values]
-    kinds = {type(cell) for cell in cells if cell is not None}
-    if kinds and all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
-        return np.array([in_utc(cell) for cell in cells], "datetime64[us]")
-    if kinds and all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in kinds):
-        return np.array(cells, "timedelta64[us]")
-    return np.fromiter((np.nan if cell is None else cell for cell in cells), object, len(cells))
-
-
-def in_utc(moment: Any) -> Any:
-    """Return a time that has a zone as a plain one in UTC, so that one moment is one number."""
-    is_zoned = getattr(moment, "tzinfo", None) is not None
-    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if is_zoned else moment
+def _cells(column: Any) -> list[Any]:
+    return column.tolist() if isinstance(column, np.ndarray) else column.to_list()
 
 
 def _distinct(column: Any) -> tuple[Any, ...]:
     return tuple(value for value in dict.fromkeys(_cells(column)) if not is_missing(value))
-
-
-def _cells(column: Any) -> list[Any]:
-    return column.to_list() if hasattr(column, "to_list") else column.tolist()
 
 
 def _codes(column: Any, known: tuple[Any, ...]) -> Array:
@@ -186,40 +245,16 @@ def _codes(column: Any, known: tuple[Any, ...]) -> Array:
     return np.fromiter(map(codes.__getitem__, cells), np.float64, len(cells))
 
 
-def _numbers(column: Any, place: int, content: str) -> Array:
-    values = _values(column)
-    given = _CONTENTS.get(values.dtype.kind, "numbers")
+def _numbers(column: Any, position: int, kind: str) -> Array:
+    values = numpy_values(column)
+    given = _TIMES.get(values.dtype.kind, NUMBER)
     try:
-        if given == "numbers":
-            coded = values.astype(np.float64)
-        else:
-            coded = (values - _EPOCH if given == "dates" else values) / np.timedelta64(1, "s")
-        if given != content and not np.isnan(coded).all():
-            raise TypeError(f"it holds {given}")
+        coded = values.astype(np.float64) if given == NUMBER else as_seconds(values)
+        if given != kind and not np.isnan(coded).all():
+            raise TypeError(f"it holds {given}s")
     except (TypeError, ValueError) as error:
         raise ValueError(
-            f"Column {getattr(column, 'name', place)!r} held {content} at fit, but does not "
+            f"Column {getattr(column, 'name', position)!r} held {kind}s at fit, but does not "
             f"now ({error}). Convert it to the type that it had."
         ) from None
     return coded
-
-
-def extend_categories(codes: CategoryCodes, X: Any) -> CategoryCodes:
-    """Give the next codes to the categories that first appear in X, a table already validated."""
-    names = column_names(X)
-    seen = CategoryCodes.fit(X, [names[place] if names else place for place in codes.categorical])
-    categories = tuple(
-        None if known is None else tuple(dict.fromkeys(known + (new or ())))
-        for known, new in zip(codes.categories, seen.categories, strict=True)
-    )
-    return replace(codes, categories=categories)
-
-
-def forget_categories(codes: CategoryCodes, rows: Array) -> tuple[CategoryCodes, Array]:
-    """Return just the categories that some encoded rows have, and the rows in their new codes."""
-    categories, rows = list(codes.categories), rows.copy()
-    for place in codes.categorical:
-        known, filled = codes.categories[place] or (), ~np.isnan(rows[:, place])
-        used, rows[filled, place] = np.unique(rows[filled, place], return_inverse=True)
-        categories[place] = tuple(known[int(code)] for code in used)
-    return replace(codes, categories=tuple(categories)), rows

@@ -1,31 +1,45 @@
-"""A raw table of numbers, dates, categories and texts, held as one array."""
+"""The one typed table: columns of numbers, booleans, dates, categories and texts in one array.
+
+The kinds of column and the words for a missing value are defined here for every reader. pandas is
+imported where it is used, because the plain estimators import this module.
+"""
 
 import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from nearkin._core.identical import row_hashes
 from nearkin._runtime.memory import Array, appended
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
 
 NUMBER, BOOLEAN, DATE, CATEGORY, TEXT = KINDS = "number", "boolean", "date", "category", "text"
-WORDED = CATEGORY, TEXT
+CATEGORICAL = CATEGORY, TEXT  # The kinds whose cells are codes.
+WORDED = CATEGORICAL  # RENAMED
+DURATION = "duration"  # Gower keeps these apart, to give them back. In a Table they are numbers.
 
-_CHUNK_CELLS = 1 << 16
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
+_WORDS = ("na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n", "-", "--", ".")
+MISSING_MARKS = frozenset(("", "?", *_SPREADSHEET_ERRORS))  # In a file, missing in any column.
+# Missing among numbers or dates. Among categories, "NA" may be Namibia.
+MISSING_WORDS = MISSING_MARKS.union(
+    _WORDS, map(str.upper, _WORDS), map(str.title, _WORDS), ["NaN", "\N{EN DASH}", "\N{EM DASH}"]
+)
+TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 LEFT_OUT = ""  # Stands for any level that was left out. No cell is read as it.
 
 
 @dataclass(frozen=True, eq=False)
 class Table(Record):
-    """Cells hold a number, 0 or 1, a date's seconds, a place in `levels`, or NaN for a gap."""
+    """Cells hold a number, 0 or 1, a date's seconds, a code into `levels`, or NaN if missing."""
 
     names: tuple[Any, ...] | None
     kinds: tuple[str, ...]
     cells: Array  # (n_rows, n_columns) float64
     levels: dict[int, Array]  # The strings of each column of categories or texts.
-    untidy: tuple[int, ...] = ()  # The columns of amounts in which other text is read as a gap.
+    coerced: tuple[int, ...] = ()  # The numeric columns in which other text is read as missing.
     # For each column of names or codes, its few common levels, such as "unknown". The others are
     # left out: they are not compared, shown or saved.
     identifiers: dict[int, Array] = field(default_factory=dict)
@@ -33,12 +47,20 @@ class Table(Record):
     def __len__(self) -> int:
         return len(self.cells)
 
+    @property
+    def untidy(self) -> tuple[int, ...]:  # RENAMED
+        return self.coerced
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.cells.shape
+
     def verify(self) -> None:
         expect(self.cells, np.float64, (len(self), len(self.kinds)), "The table")
-        worded = {place for place, kind in enumerate(self.kinds) if kind in WORDED}
-        if not set(self.kinds) <= set(KINDS) or set(self.levels) != worded:
+        categorical = {column for column, kind in enumerate(self.kinds) if kind in CATEGORICAL}
+        if not set(self.kinds) <= set(KINDS) or set(self.levels) != categorical:
             raise ValueError("The table's columns do not match their kinds")
-        if not set(self.identifiers) <= worded:
+        if not set(self.identifiers) <= categorical:
             raise ValueError("A column of amounts is listed among the identifiers")
         if len(self.headings) != len(self.kinds):
             raise ValueError("The table's columns do not match their names")
@@ -54,15 +76,28 @@ class Table(Record):
         return self.names or tuple(range(len(self.kinds)))
 
     def codes(self, column: int) -> Array:
-        """Return each row's place in a column's levels, and -1 for a gap."""
+        """Return each row's position in a column's levels, and -1 where it is missing."""
         return np.fmax(self.cells[:, column], -1).astype(np.int64)
 
     def take(self, rows: Array | slice) -> "Table":
         """Return some of the rows, with only the levels that they use."""
         cells, levels = np.array(self.cells[rows]), {}
         for column, strings in self.levels.items():
-            cells[:, column], levels[column] = _used_levels(cells[:, column], strings)
+            cells[:, column], used = factorize(cells[:, column])
+            levels[column] = strings[used.astype(np.int64)]
         return replace(self, cells=cells, levels=levels)
+
+    def select(self, columns: Sequence[int]) -> "Table":
+        """Return the columns at some positions."""
+        moves = list(enumerate(columns))
+        return Table(
+            tuple(self.headings[old] for old in columns),
+            tuple(self.kinds[old] for old in columns),
+            self.cells.take(columns, axis=1),
+            {new: self.levels[old] for new, old in moves if old in self.levels},
+            tuple(new for new, old in moves if old in self.coerced),
+            {new: self.identifiers[old] for new, old in moves if old in self.identifiers},
+        )
 
     def plus(self, more: "Table") -> "Table":
         """Return these rows followed by some more, in time that goes with the number added."""
@@ -74,6 +109,8 @@ class Table(Record):
 
     def levels_in_use(self, column: int) -> Array:
         """Return a column's levels, with LEFT_OUT for each that is."""
+        import pandas as pd
+
         levels = self.levels[column]
         if column not in self.identifiers:
             return levels
@@ -85,38 +122,45 @@ class Table(Record):
             return self
         cells, levels = self.cells.copy(), dict(self.levels)
         for column in self.identifiers:
-            places, levels[column] = pd.factorize(self.levels_in_use(column))
-            cells[:, column] = np.append(places, np.nan)[self.codes(column)]
+            codes, levels[column] = factorize(self.levels_in_use(column))
+            cells[:, column] = np.append(codes, np.nan)[self.codes(column)]
         return replace(self, cells=cells, levels=levels)
 
     def values(self) -> Array:
-        """Return an object array of the original values, with None for a gap or one left out."""
+        """Return an object array of the original values, with None if missing or left out."""
         values = np.full(self.cells.shape, None, object)
-        for column, kind in enumerate(self.kinds):
-            filled = ~np.isnan(self.cells[:, column])
-            levels = self.levels_in_use(column) if kind in WORDED else None
-            values[filled, column] = _originals(self.cells[filled, column], kind, levels)
+        for column in range(len(self.kinds)):
+            present = ~np.isnan(self.cells[:, column])
+            values[present, column] = self._originals(column, self.cells[present, column])
         return values
 
     @cached_property
     def fingerprints(self) -> Array:
-        """A hash of each row's values, never 0, and the same in every table and process."""
-        hashes = {column: hash_strings(self.levels_in_use(column)) for column in self.levels}
-        salts = _scramble(np.arange(1, len(self.kinds) + 1, dtype=np.uint64))
-        prints = np.empty(len(self), np.uint64)
-        step = max(1, _CHUNK_CELLS // len(self.kinds))
-        for first in range(0, len(self), step):
-            cells = self.cells[first : first + step]
-            gaps = np.isnan(cells)
-            bits = np.where(gaps, np.inf, cells + 0.0).view(np.uint64)  # -0.0 becomes 0.0.
-            for column, known in hashes.items():
-                filled = ~gaps[:, column]
-                bits[filled, column] = known[cells[filled, column].astype(np.int64)]
-            prints[first : first + step] = _scramble(bits + salts).sum(axis=1)
-        return (prints | np.uint64(1)).view(np.int64)
+        """`row_hashes` of the rows' values, whatever their codes. Never 0, and always even.
+
+        Models save them. Formats 1 and 2 held another hash, which is told by being odd.
+        """
+        cells = self.cells.copy() if self.levels else self.cells
+        for column in self.levels:
+            keys = hash_strings(self.levels_in_use(column)) >> np.uint64(11)  # Exact in float64.
+            cells[:, column] = np.append(keys, np.nan)[self.codes(column)]
+        return row_hashes(cells) & ~1 | 2
+
+    def _originals(self, column: int, cells: Array) -> Array:
+        import pandas as pd
+
+        if self.kinds[column] in CATEGORICAL:
+            strings = self.levels_in_use(column)[cells.astype(np.int64)]
+            return np.where(strings == LEFT_OUT, np.array(None), strings)
+        if self.kinds[column] == DATE:
+            return pd.DatetimeIndex(np.rint(cells * 1e6).astype("M8[us]")).to_numpy(object)
+        if self.kinds[column] == BOOLEAN:
+            return cells != 0
+        is_whole = (np.abs(cells) < 2**53).all() and (cells % 1 == 0).all()
+        return cells.astype(np.int64) if is_whole else cells
 
 
-def hash_strings(strings: Any) -> Array:
+def hash_strings(strings: Iterable[str]) -> Array:
     """Return a 64-bit hash of each string."""
     digests = (
         hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
@@ -125,24 +169,9 @@ def hash_strings(strings: Any) -> Array:
     return np.frombuffer(b"".join(digests), "<u8")
 
 
-def _scramble(bits: Array) -> Array:
-    for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
-        bits = (bits ^ (bits >> np.uint64(32))) * np.uint64(multiplier)
-    return bits ^ (bits >> np.uint64(32))
+def factorize(values: Array) -> tuple[Array, Array]:
+    """Return each value's code as a float, NaN if it is missing, and the distinct values."""
+    import pandas as pd
 
-
-def _used_levels(codes: Array, levels: Array) -> tuple[Array, Array]:
-    places, used = pd.factorize(codes)
-    return np.where(places < 0, np.nan, places), levels[used.astype(np.int64)]
-
-
-def _originals(cells: Array, kind: str, levels: Any) -> Any:
-    if kind in WORDED:
-        strings = levels[cells.astype(np.int64)]
-        return np.where(strings == LEFT_OUT, None, strings)
-    if kind == DATE:
-        return pd.DatetimeIndex(np.rint(cells * 1e6).astype("M8[us]")).to_numpy(object)
-    if kind == BOOLEAN:
-        return cells != 0
-    is_whole = (np.abs(cells) < 2**53).all() and (cells % 1 == 0).all()
-    return cells.astype(np.int64) if is_whole else cells
+    codes, distinct = pd.factorize(values)
+    return np.where(codes < 0, np.nan, codes), distinct

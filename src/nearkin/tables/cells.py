@@ -1,7 +1,4 @@
-"""Columns of text: which cells are gaps, and which are one label typed in two ways.
-
-Cells, singly and by the column: what counts as empty, and how a value is written as text.
-"""
+"""Text cells, singly and as Arrow columns: tidying them, and joining a label's spellings."""
 
 import datetime
 import re
@@ -15,16 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin._runtime.memory import Array
-from nearkin.tables.source import TEXT, Cells
+from nearkin.data.table import MISSING_MARKS, MISSING_WORDS
+from nearkin.tables.source import STRING, Cells
 
-_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
-_WORDS = ("na", "n/a", "n.a.", "nan", "nat", "null", "none", "<na>", "\\n", "-", "--", ".")
+GAPS = MISSING_WORDS  # RENAMED
 _SPACES = " \t\r\n\0\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
-_DASHES = ("\N{EN DASH}", "\N{EM DASH}")
-SURE_GAPS = frozenset(("", "?", *_SPREADSHEET_ERRORS))
-# Among numbers these are gaps too, but among words they may be labels.
-GAPS = SURE_GAPS.union(_WORDS, map(str.upper, _WORDS), map(str.title, _WORDS), _DASHES, ["NaN"])
-_GAPS = pc.SetLookupOptions(pa.array(GAPS, TEXT))
+_MISSING = pc.SetLookupOptions(pa.array(MISSING_WORDS, STRING))
 _MAX_LABELS = 50_000
 _INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})
 
@@ -36,7 +29,7 @@ def tidy(text: str) -> str:
 
 def tidy_all(cells: Cells) -> Cells:
     if not (text := run_together(cells).decode()).isascii() and _composed(text) != text:
-        cells = pa.array(map(_composed, cells.to_pylist()), TEXT)
+        cells = pa.array(map(_composed, cells.to_pylist()), STRING)
     return pc.utf8_trim(cells, _SPACES)
 
 
@@ -44,8 +37,8 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def are_gaps(cells: Cells) -> Array:
-    return np.asarray(pc.is_in(cells, options=_GAPS))
+def are_missing(cells: Cells) -> Array:
+    return np.asarray(pc.is_in(cells, options=_MISSING))
 
 
 def edges(cells: Cells) -> Array:
@@ -55,15 +48,15 @@ def edges(cells: Cells) -> Array:
 
 def run_together(cells: Cells) -> bytes:
     """Return a column's cells end to end, so that one search covers them all."""
-    places = edges(cells)
-    return bytes(memoryview(cells.buffers()[2])[places[0] : places[-1]])
+    offsets = edges(cells)
+    return bytes(memoryview(cells.buffers()[2])[offsets[0] : offsets[-1]])
 
 
 def translated(cells: Cells, table: bytes) -> Cells:
     """Return a column with ASCII characters swapped for others, as by `bytes.translate`."""
-    places, text = edges(cells), run_together(cells).translate(table)
+    offsets, text = edges(cells), run_together(cells).translate(table)
     return pa.Array.from_buffers(
-        TEXT, len(cells), [None, pa.py_buffer(places - places[0]), pa.py_buffer(text)]
+        STRING, len(cells), [None, pa.py_buffer(offsets - offsets[0]), pa.py_buffer(text)]
     )
 
 
@@ -78,7 +71,7 @@ def name_key(name: str) -> str:
 
 
 def spell(value: Any) -> str:
-    """Return a typed cell as a spreadsheet shows it, with nothing for a gap."""
+    """Return a typed cell as a spreadsheet shows it, with nothing if it is missing."""
     if isinstance(value, str):
         return value
     if value is None or value != value:
@@ -89,16 +82,16 @@ def spell(value: Any) -> str:
 
 
 def as_text(column: Cells) -> Cells:
-    """Return any column of a block as TEXT."""
+    """Return any column of a block as STRING."""
     if not isinstance(column, np.ndarray):
         return column
     # As Python's float, a float32 would gain digits that nobody wrote.
     values = column if column.dtype.kind == "f" else column.tolist()
-    return pa.array([spell(value) for value in values], TEXT)
+    return pa.array([spell(value) for value in values], STRING)
 
 
-def gap_words(filled: Cells, used_for_numbers: Collection[str]) -> tuple[str, ...]:
-    """Return the texts that mean a gap in this column.
+def missing_words(filled: Cells, used_for_numbers: Collection[str]) -> tuple[str, ...]:
+    """Return the texts that mean a missing value in this column.
 
     "NA" does only if the file also writes it for a missing number, and even then not beside
     "EU" and "AS".
@@ -108,8 +101,8 @@ def gap_words(filled: Cells, used_for_numbers: Collection[str]) -> tuple[str, ..
         alike = filled.filter(pc.equal(pc.utf8_length(filled), length)).to_pylist()
         return any(text == text.upper() for text in alike)
 
-    words = (word for word in set(used_for_numbers) - SURE_GAPS if not has_code(len(word)))
-    return tuple(sorted(SURE_GAPS.union(words)))
+    words = (word for word in set(used_for_numbers) - MISSING_MARKS if not has_code(len(word)))
+    return tuple(sorted(MISSING_MARKS.union(words)))
 
 
 def usual_spellings(distinct: Cells, counts: Array) -> tuple[str, ...]:
@@ -117,9 +110,9 @@ def usual_spellings(distinct: Cells, counts: Array) -> tuple[str, ...]:
     if len(distinct) > min(_MAX_LABELS, counts.sum() / 2):
         return ()
     texts, usual = distinct.to_pylist(), dict[str, str]()
-    are_initials = {folded(text) for text in texts if text not in GAPS} in _INITIALS
-    for place in np.argsort(-counts, kind="stable"):
-        usual.setdefault((folded if are_initials else _key)(texts[place]), texts[place])
+    are_initials = {folded(text) for text in texts if text not in MISSING_WORDS} in _INITIALS
+    for code in np.argsort(-counts, kind="stable"):
+        usual.setdefault((folded if are_initials else _key)(texts[code]), texts[code])
     return tuple(usual.values())
 
 
@@ -134,7 +127,7 @@ def respell(distinct: Cells, spellings: Collection[str]) -> Cells:
     usual, sources = {_key(each): each for each in spellings}, Counter(map(_root, spellings))
     only = {root: each for each in spellings if sources[root := _root(each)] == 1}
     found = {text: usual.get(_key(text)) or only.get(_root(text), text) for text in new}
-    return pa.array([found.get(text, text) for text in texts], TEXT)
+    return pa.array([found.get(text, text) for text in texts], STRING)
 
 
 def _key(text: str) -> str:

@@ -1,6 +1,5 @@
-"""Text files: their encoding and dialect, and their text a stretch of whole lines at a time.
-
-From a text file's lines to columns of cells, each row with its line number.
+"""Delimited text: finding its encoding and dialect, splitting it into chunks of cells with their
+line numbers, and writing CSV in which text stays text when a spreadsheet opens it.
 """
 
 import codecs
@@ -11,10 +10,11 @@ import math
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TextIO
 
 import charset_normalizer
 import numpy as np
@@ -24,26 +24,26 @@ import pyarrow.csv
 
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import run_all
-from nearkin.tables.numbers import is_number
+from nearkin.tables.parsing import is_number
 from nearkin.tables.source import (
     MAX_COLUMNS,
-    TEXT,
+    STRING,
     Block,
     Cells,
+    Chunk,
     Note,
-    Reading,
+    ReadOptions,
     Source,
-    Stretch,
     TableError,
     flag,
 )
 
 MAX_LINE = 10_000_000  # Characters.
 _LINE_END = r"\r\n?|\n"
-# Put after a stretch, this is a row of its own unless the stretch ends inside a row.
+# Put after a chunk, this is a row of its own unless the chunk ends inside a row.
 _EMPTY_LINE = b"\n"
-_STRETCHES_PER_THREAD = 2
-_SAMPLE_BYTES, _SAMPLE_LINES, _STRETCH = 1 << 18, 200, 1 << 20
+_CHUNKS_PER_THREAD = 2
+_SAMPLE_BYTES, _SAMPLE_LINES, _CHUNK_BYTES = 1 << 18, 200, 1 << 20
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _LEGACY = ["cp1252", "gb18030"]  # With more to choose from, short texts are often mistaken.
 # A tie goes to the earlier: 1,5;2,5 splits evenly at its commas too.
@@ -51,10 +51,14 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ":
 _STYLES: list[dict[str, Any]] = [{}, {"skipinitialspace": True}, {"escapechar": "\\"}]
 _BYTE_ORDER_MARKS = re.compile(r"(?<![^\r\n])\ufeff+")  # Joined files have one each.
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]+")
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")  # Full-width signs too.
+_HARMLESS = re.compile(
+    r" *(?:[-+]?[$€£¥]?[.,]?\d[\d.,' \xa0\u202f]*(?:[eE][-+]?\d+)?[%€]?|[-+]+) *"
+)
 
 
 class _Rows(NamedTuple):
-    """A stretch of text, split on the assumption that it starts with a row."""
+    """A chunk of text, split on the assumption that it starts with a row."""
 
     text: bytes
     edges: Array  # Where each line starts in the text, and where the last one ends.
@@ -67,12 +71,66 @@ class _Rows(NamedTuple):
         return [self.text[a:b].decode() for a, b in itertools.pairwise(edges)]
 
 
-def split(
-    path: Path, stretches: Iterator[list[bytes]], dialect: dict[str, Any], width: int, threads: int
-) -> Iterator[Stretch]:
+class _Fit(NamedTuple):
+    """How well a dialect splits the sample."""
+
+    dialect: dict[str, Any]
+    width: int = 1  # The usual one.
+    n_rows: int = 0  # That have it.
+    n_quotes: int = 0  # Cells in which a quotation mark is left.
+
+
+def open_delimited(
+    path: Path, options: ReadOptions, threads: int
+) -> tuple[Source, Iterator[Chunk]]:
+    encoding = options.encoding or _find_encoding(path)
+    texts, start, sample = _texts(path, encoding), list[bytes](), list[str]()
+    size = (options.skip or 0) + _SAMPLE_LINES
+    while len(sample) < size and (more := next(texts, None)) is not None:
+        start.append(more)
+        lines = io.TextIOWrapper(io.BytesIO(more), "utf-8", newline="")
+        sample += itertools.islice(lines, size - len(sample))
+    text = "".join(sample)
+    if len(_CONTROLS.findall(text)) > max(len(sample), len(text) / 20) or text[:1] == "\0":
+        raise _not_a_table(path)
+    dialect, width = _find_dialect(sample[options.skip or 0 :], options.sep)
+    separator = dialect["delimiter"]
+    facts = [
+        Note(f"split at {_SEPARATORS.get(separator, separator)}", "sep"),
+        Note(f"{encoding.upper().replace('_', '-')} text", "encoding"),
+    ]
+    source = Source(path, facts, "line", separator)
+    if encoding in _LEGACY and not options.encoding:
+        example = re.search(r"\w{0,12}[^\0-\x7f]\w{0,12}", text)
+        shown = f", which gives {example[0]!r}" if example else ""
+        source.notes.append(Note(f"Not UTF-8, so read as {encoding}{shown}.", "encoding"))
+    # Each column of a chunk has a fixed cost, so a wide table gets longer chunks.
+    size = _CHUNK_BYTES * min(1 + width // 200, 4)
+    chunks = _gathered(itertools.chain(start, texts), size)
+    return source, _split(path, chunks, dialect, width, threads)
+
+
+def escape(cell: str) -> str:
+    """Put an apostrophe before text that would run as a formula, but not before a number."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _HARMLESS.fullmatch(cell) else cell
+
+
+def write_rows(
+    file: TextIO, rows: Iterable[Iterable[str]], *, separator: str = ",", raw: bool = False
+) -> None:
+    """Write rows of text to a file opened with `newline=""`. `raw` leaves out the escape."""
+    # Ending lines in CR LF makes every Python quote a cell that holds either; LF alone suits pipes.
+    lines = SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n"))
+    writer = csv.writer(lines, delimiter=separator)
+    writer.writerows(rows if raw else (map(escape, row) for row in rows))
+
+
+def _split(
+    path: Path, chunks: Iterator[list[bytes]], dialect: dict[str, Any], width: int, threads: int
+) -> Iterator[Chunk]:
     """`dialect` is as the csv module takes it, and `width` is that of most rows."""
     parse = partial(_parse, dialect=dialect, width=min(width, MAX_COLUMNS))
-    texts, held, first = (b"".join([*pieces, _EMPTY_LINE]) for pieces in stretches), b"", 1
+    texts, held, first = (b"".join([*pieces, _EMPTY_LINE]) for pieces in chunks), b"", 1
     for ahead in _parsed(texts, parse, threads):
         rows = parse(held + ahead.text) if held else ahead
         n_lines = len(rows.edges) - 1
@@ -80,47 +138,47 @@ def split(
         held = rows.text[rows.edges[last] : -len(_EMPTY_LINE)]
         if len(held) > MAX_LINE and len(held.splitlines()) > 1:
             raise _never_closed(path, first + last)
-        yield _stretch(path, rows, dialect, first, last)
+        yield _chunk(path, rows, dialect, first, last)
         first += last
     if held:
         rows = parse(held)
-        yield _stretch(path, rows, dialect, first, len(rows.edges) - 1)
+        yield _chunk(path, rows, dialect, first, len(rows.edges) - 1)
 
 
 def _parsed(
     texts: Iterator[bytes], parse: Callable[[bytes], _Rows], threads: int
 ) -> Iterator[_Rows]:
     """Parse a few texts at a time. While one thread reads the next, the others go on parsing."""
-    numbered, reading, parsed = enumerate(texts), threading.Lock(), dict[int, _Rows]()
+    numbered, lock, parsed = enumerate(texts), threading.Lock(), dict[int, _Rows]()
 
     def parse_next(_: int) -> None:
-        with reading:
-            place, text = next(numbered, (0, b""))
+        with lock:
+            position, text = next(numbered, (0, b""))
         if text:
-            parsed[place] = parse(text)
+            parsed[position] = parse(text)
 
     while True:
-        run_all(parse_next, range(threads * _STRETCHES_PER_THREAD if threads > 1 else 1), threads)
+        run_all(parse_next, range(threads * _CHUNKS_PER_THREAD if threads > 1 else 1), threads)
         if not parsed:
             return
         yield from map(parsed.pop, sorted(parsed))
 
 
-def _stretch(path: Path, rows: _Rows, dialect: dict[str, Any], first: int, count: int) -> Stretch:
+def _chunk(path: Path, rows: _Rows, dialect: dict[str, Any], first: int, count: int) -> Chunk:
     """Return the rows that start in the first `count` lines, which are numbered from `first`."""
     spans, fits = rows.spans, rows.fits
     starts = np.minimum(np.cumsum(spans) - spans, len(rows.edges) - 2)
     whole, sizes = starts < count, np.diff(rows.edges)[starts]
-    even, odd = fits & (sizes > 2), []  # Arrow takes an empty line for a row of empty cells.
-    for row in np.flatnonzero(whole & (~even | (spans > 1) | (sizes > csv.field_size_limit()))):
+    regular, ragged = fits & (sizes > 2), []  # Arrow takes an empty line for a row of empty cells.
+    for row in np.flatnonzero(whole & (~regular | (spans > 1) | (sizes > csv.field_size_limit()))):
         line, text = first + int(starts[row]), rows.lines(starts[row], spans[row])
         try:  # A quote left open would swallow the rows after it.
             cells = next(csv.reader(text, strict=len(text) > 1, **dialect))
         except csv.Error:
             raise _never_closed(path, line) from None
-        if not even[row]:
-            odd.append((line, cells))
-    return Stretch(Block(first + starts[fits], rows.columns).where((even & whole)[fits]), odd)
+        if not regular[row]:
+            ragged.append((line, cells))
+    return Chunk(Block(first + starts[fits], rows.columns).where((regular & whole)[fits]), ragged)
 
 
 def _parse(written: bytes, dialect: dict[str, Any], width: int) -> _Rows:
@@ -140,7 +198,7 @@ def _parse(written: bytes, dialect: dict[str, Any], width: int) -> _Rows:
             ignore_empty_lines=False,
             invalid_row_handler=lambda row: misfits.append(row) or "skip",  # type: ignore[func-returns-value]
         ),
-        pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
+        pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, STRING)),
     )
     columns = [
         each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns
@@ -171,43 +229,6 @@ def _never_closed(path: Path, line: int) -> TableError:
         f"{path}, line {line}: a quotation mark is never closed, or a cell has more than "
         f'{csv.field_size_limit():,} characters. Inside a cell, write " as "".'
     )
-
-
-class _Fit(NamedTuple):
-    """How well a dialect splits the sample."""
-
-    dialect: dict[str, Any]
-    width: int = 1  # The usual one.
-    n_rows: int = 0  # That have it.
-    n_quotes: int = 0  # Cells in which a quotation mark is left.
-
-
-def open_delimited(path: Path, reading: Reading, threads: int) -> tuple[Source, Iterator[Stretch]]:
-    encoding = reading.encoding or _find_encoding(path)
-    texts, start, sample = _texts(path, encoding), list[bytes](), list[str]()
-    size = (reading.skip or 0) + _SAMPLE_LINES
-    while len(sample) < size and (more := next(texts, None)) is not None:
-        start.append(more)
-        lines = io.TextIOWrapper(io.BytesIO(more), "utf-8", newline="")
-        sample += itertools.islice(lines, size - len(sample))
-    text = "".join(sample)
-    if len(_CONTROLS.findall(text)) > max(len(sample), len(text) / 20) or text[:1] == "\0":
-        raise _not_a_table(path)
-    dialect, width = _find_dialect(sample[reading.skip or 0 :], reading.sep)
-    separator = dialect["delimiter"]
-    facts = [
-        Note(f"split at {_SEPARATORS.get(separator, separator)}", "sep"),
-        Note(f"{encoding.upper().replace('_', '-')} text", "encoding"),
-    ]
-    source = Source(path, facts, "line", separator)
-    if encoding in _LEGACY and not reading.encoding:
-        example = re.search(r"\w{0,12}[^\0-\x7f]\w{0,12}", text)
-        shown = f", which gives {example[0]!r}" if example else ""
-        source.notes.append(Note(f"Not UTF-8, so read as {encoding}{shown}.", "encoding"))
-    # Each column of a stretch has a fixed cost, so a wide table gets longer stretches.
-    size = _STRETCH * min(1 + width // 200, 4)
-    stretches = _gathered(itertools.chain(start, texts), size)
-    return source, split(path, stretches, dialect, width, threads)
 
 
 def _find_encoding(path: Path) -> str:
@@ -253,7 +274,7 @@ def _texts(path: Path, encoding: str) -> Iterator[bytes]:
     try:
         # A byte that does not decode becomes a lone surrogate, and so can be given its line.
         with path.open(encoding=encoding, errors="surrogateescape", newline="") as file:
-            while text := file.read(1 + _STRETCH // 32):
+            while text := file.read(1 + _CHUNK_BYTES // 32):
                 text += (end := file.readline(MAX_LINE))
                 text = _BYTE_ORDER_MARKS.sub("", text) if "\ufeff" in text else text
                 encoded = text.encode()
@@ -267,11 +288,11 @@ def _texts(path: Path, encoding: str) -> Iterator[bytes]:
     except LookupError:
         raise TableError(f"{encoding!r} is not an encoding. Try utf-8 or cp1252.") from None
     except UnicodeError as error:
-        place = ""
+        where = ""
         if isinstance(error, UnicodeEncodeError):
-            place = f", line {line_at(text[: error.start] + '?')}"
+            where = f", line {line_at(text[: error.start] + '?')}"
         raise TableError(
-            f"{path}{place}: this is not {encoding} text. Save the file as UTF-8, or name its "
+            f"{path}{where}: this is not {encoding} text. Save the file as UTF-8, or name its "
             f"encoding with {flag('encoding')}."
         ) from None
 

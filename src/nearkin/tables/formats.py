@@ -1,9 +1,4 @@
-"""Opening a file by what it holds, whatever its name says.
-
-Excel workbooks: from the sheet that holds the table to rows of cells.
-
-Formats whose columns already have types: Parquet, npy and npz.
-"""
+"""Opening a file by what it holds, whatever its name says: text, Excel, Parquet, npy or npz."""
 
 import contextlib
 import itertools
@@ -20,36 +15,65 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum
 
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import thread_count
+from nearkin.data.table import BOOLEAN, TEXT
 from nearkin.tables.cells import spell
 from nearkin.tables.delimited import open_delimited
 from nearkin.tables.layout import lay_out
 from nearkin.tables.source import (
     MAX_CELLS,
-    TEXT,
+    STRING,
     Block,
     Cells,
+    Chunk,
     Note,
-    Reading,
+    ReadOptions,
     Source,
-    Stretch,
     TableError,
 )
 from nearkin.wording import listed, quoted
 
 MAX_SHEET_CELLS = 50_000_000
-_STRETCH_ROWS = 5000
+_CHUNK_ROWS = 5000
 _ADDRESS = re.compile(rb"""\sr=["']([A-Z]+)(\d+)["']""")
 _ZIP, _OLD_EXCEL, _PARQUET, _NPY = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15", b"\x93NUMPY"
 
 
-def open_parquet(path: Path) -> Source:
+def open_source(
+    path: Path, options: ReadOptions, expected: Collection[str] = (), *, n_jobs: int | None = 1
+) -> Source:
+    """Open a table. `expected` holds names that its header is likely to have.
+
+    Several threads split text before its rows are asked for, which costs memory.
+    """
+    if path.exists() and not path.is_file():
+        what = "a folder" if path.is_dir() else "a pipe or device"
+        raise TableError(f"{path} is {what}. Name a file that holds the table.")
+    with path.open("rb") as file:
+        start = file.read(8)
+    if not start.startswith((_ZIP, _OLD_EXCEL, _PARQUET, _NPY)):
+        threads = thread_count(n_jobs, path.stat().st_size)
+        return lay_out(*open_delimited(path, options, threads), options, expected)
+    with _damage_reported(path):
+        if start.startswith(_PARQUET):
+            source = _open_parquet(path)
+        elif start.startswith(_NPY):
+            source = _open_npy(path)
+        elif start.startswith(_ZIP) and _holds_arrays(path):
+            source = _open_npz(path)
+        else:
+            source = lay_out(*_open_workbook(path, options), options, expected)
+    source.blocks = _guarded(path, source.blocks)
+    return source
+
+
+def _open_parquet(path: Path) -> Source:
     from pyarrow.parquet import ParquetFile
 
     file = ParquetFile(pa.OSFile(str(path)), pre_buffer=False, buffer_size=1 << 16)
     source, types = Source(path, [Note("Parquet")]), []
     source.name_columns(file.schema_arrow.names)
     for name, type_ in zip(source.names, file.schema_arrow.types, strict=True):
-        if pa.types.is_nested(type_) or "binary" in str(type_):
+        if pa.types.is_nested(type_) or _is_binary(type_):
             raise TableError(
                 f"{path}: column {name!r} holds {type_} values. Spread them over plain columns, "
                 "or leave that column out."
@@ -61,10 +85,16 @@ def open_parquet(path: Path) -> Source:
         elif pa.types.is_date(type_) or pa.types.is_timestamp(type_):
             types.append(pa.timestamp("us"))
         else:
-            types.append(TEXT)
-            source.kinds[name] = "boolean" if pa.types.is_boolean(type_) else "text"
+            types.append(STRING)
+            source.kinds[name] = BOOLEAN if pa.types.is_boolean(type_) else TEXT
     source.blocks = _parquet_blocks(file.iter_batches(source.block_rows, use_threads=False), types)
     return source
+
+
+def _is_binary(type_: pa.DataType) -> bool:
+    values = type_.value_type if pa.types.is_dictionary(type_) else type_
+    is_varied = values in (pa.binary(), pa.large_binary(), pa.binary_view())
+    return is_varied or bool(pa.types.is_fixed_size_binary(values))
 
 
 def _parquet_blocks(batches: Iterator[pa.RecordBatch], types: list[pa.DataType]) -> Iterator[Block]:
@@ -72,17 +102,17 @@ def _parquet_blocks(batches: Iterator[pa.RecordBatch], types: list[pa.DataType])
     for batch in batches:
         batch.validate(full=True)
         cast = (each.cast(to, safe=False) for each, to in zip(batch.columns, types, strict=True))
-        columns = [each.fill_null("") if each.type == TEXT else np.asarray(each) for each in cast]
+        columns = [each.fill_null("") if each.type == STRING else np.asarray(each) for each in cast]
         yield Block(np.arange(start, start + len(batch)), columns)
         start += len(batch)
 
 
-def open_npy(path: Path) -> Source:
+def _open_npy(path: Path) -> Source:
     array = np.load(path, mmap_mode="r", allow_pickle=False)
     return _open_arrays(Source(path, [Note("a NumPy array")]), {"": array})
 
 
-def open_npz(path: Path) -> Source:
+def _open_npz(path: Path) -> Source:
     """Set the arrays side by side: `X` and `y` give the columns X_0, X_1, ... and y."""
     with zipfile.ZipFile(path) as archive:
         if (size := sum(part.file_size for part in archive.infolist())) > 8 * MAX_CELLS:
@@ -112,9 +142,9 @@ def _open_arrays(source: Source, arrays: dict[str, Array]) -> Source:
     source.check_width(sum(widths.values()))
     source.name_columns(
         [
-            f"{key}_{place}" if key and len(shapes[key]) > 1 else key
+            f"{key}_{column}" if key and len(shapes[key]) > 1 else key
             for key, width in widths.items()
-            for place in range(width)
+            for column in range(width)
         ]
     )
     source.nameless.clear()
@@ -135,23 +165,23 @@ def _plain(values: Array) -> Cells:
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     if values.dtype.kind == "M":
         return values.astype("datetime64[us]")
-    return pa.array(values.astype(np.dtypes.StringDType()).tolist(), TEXT)
+    return pa.array(values.astype(np.dtypes.StringDType()).tolist(), STRING)
 
 
-def open_workbook(path: Path, reading: Reading) -> tuple[Source, Iterator[Stretch]]:
+def _open_workbook(path: Path, options: ReadOptions) -> tuple[Source, Iterator[Chunk]]:
     """Take the sheet that was asked for, or else the one with most cells."""
     if zipfile.is_zipfile(path):
         _check_extent(path)
     with path.open("rb") as file:  # Given a path, calamine would trust its suffix.
         book = CalamineWorkbook.from_filelike(file)
     names = [each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
-    if reading.sheet is not None and reading.sheet not in names:
-        raise TableError(f"{path} has no sheet {reading.sheet!r}. Choose from {listed(names)}.")
-    wanted = [reading.sheet] if reading.sheet else names
+    if options.sheet is not None and options.sheet not in names:
+        raise TableError(f"{path} has no sheet {options.sheet!r}. Choose from {listed(names)}.")
+    wanted = [options.sheet] if options.sheet else names
     sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted)
     sheet = max(sheets, key=lambda each: each.height * each.width)
     source = Source(path, [Note(f"sheet {quoted(sheet.name)}", "sheet")])
-    if len(names) > 1 and reading.sheet is None:
+    if len(names) > 1 and options.sheet is None:
         text = f"Read {quoted(sheet.name)}, the largest of the sheets {listed(names)}."
         source.notes.append(Note(text, "sheet"))
     rows = sheet.to_python(skip_empty_area=True)
@@ -159,8 +189,8 @@ def open_workbook(path: Path, reading: Reading) -> tuple[Source, Iterator[Stretc
         source.decimal = "."  # Stored as a number, 1.234 cannot mean 1234.
     numbered = enumerate(rows, sheet.start[0] + 1 if sheet.start else 1)
     spelled = ((number, list(map(spell, cells))) for number, cells in numbered)
-    parts = iter(lambda: list(itertools.islice(spelled, _STRETCH_ROWS)), [])
-    return source, (Stretch(Block.of(part), []) for part in parts)
+    parts = iter(lambda: list(itertools.islice(spelled, _CHUNK_ROWS)), [])
+    return source, (Chunk(Block.of(part), []) for part in parts)
 
 
 def _check_extent(path: Path) -> None:
@@ -170,12 +200,12 @@ def _check_extent(path: Path) -> None:
             height = width = 0
             with archive.open(part) as file:
                 last = b""
-                for stretch in iter(partial(file.read, 1 << 22), b""):
-                    if found := _ADDRESS.findall(last + stretch):
+                for piece in iter(partial(file.read, 1 << 22), b""):
+                    if found := _ADDRESS.findall(last + piece):
                         letters, rows = map(set, zip(*found, strict=True))
                         width = max(width, *map(_column_number, letters))
                         height = max(height, *map(int, rows))
-                    last = stretch[-32:]
+                    last = piece[-32:]
             if height * width > MAX_SHEET_CELLS:
                 raise TableError(
                     f"{path} has a sheet that spans {height:,} rows by {width:,} columns, and the "
@@ -185,35 +215,7 @@ def _check_extent(path: Path) -> None:
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
-
-
-def open_source(
-    path: Path, reading: Reading, expected: Collection[str] = (), *, n_jobs: int | None = 1
-) -> Source:
-    """Open a table. `expected` holds names that its header is likely to have.
-
-    Several threads split text before its rows are asked for, which costs memory.
-    """
-    if path.exists() and not path.is_file():
-        what = "a folder" if path.is_dir() else "a pipe or device"
-        raise TableError(f"{path} is {what}. Name a file that holds the table.")
-    with path.open("rb") as file:
-        start = file.read(8)
-    if not start.startswith((_ZIP, _OLD_EXCEL, _PARQUET, _NPY)):
-        threads = thread_count(n_jobs, path.stat().st_size)
-        return lay_out(*open_delimited(path, reading, threads), reading, expected)
-    with _damage_reported(path):
-        if start.startswith(_PARQUET):
-            source = open_parquet(path)
-        elif start.startswith(_NPY):
-            source = open_npy(path)
-        elif start.startswith(_ZIP) and _holds_arrays(path):
-            source = open_npz(path)
-        else:
-            source = lay_out(*open_workbook(path, reading), reading, expected)
-    source.blocks = _guarded(path, source.blocks)
-    return source
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
 def _holds_arrays(path: Path) -> bool:

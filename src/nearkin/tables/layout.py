@@ -1,23 +1,36 @@
-"""From a text file's or a sheet's rows to blocks of data. Whatever is skipped gets a note.
+"""Telling a table's data from the titles, header, units, totals and remarks around it.
 
-Which of a file's first rows are titles, which is the header, and where the data starts.
+Whatever is skipped gets a note.
 """
 
 import itertools
+import math
 import re
 import statistics
 from collections.abc import Collection, Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nearkin.tables.cells import GAPS, name_key, tidy
-from nearkin.tables.dates import is_date
-from nearkin.tables.numbers import is_number
-from nearkin.tables.source import TEXT, Block, Note, Reading, Row, Source, Stretch, TableError, flag
+from nearkin._runtime.memory import Array
+from nearkin.data.table import MISSING_WORDS, NUMBER, TEXT
+from nearkin.tables.cells import name_key, run_together, tidy
+from nearkin.tables.parsing import is_date, is_number
+from nearkin.tables.source import (
+    STRING,
+    Block,
+    Cells,
+    Chunk,
+    Note,
+    ReadOptions,
+    Row,
+    Source,
+    TableError,
+    flag,
+)
+from nearkin.tables.table import FileTable
 from nearkin.wording import counted
 
 _WIDEST = 300  # The first columns are evidence enough.
@@ -28,36 +41,71 @@ _REMARK = re.compile(
     r"(source|note)s?:|[#*`©]|\(\d+ rows?|(generated|exported|printed) (on|by|at|from) ",
     re.IGNORECASE,
 )
+_SUBTOTAL = r"(?i)total\b|summe|ergebnis|小计|合计|итого"
+_MEAN = re.compile(r"(average|avg|mean|mittelwert|moyenne|平均值?):?", re.IGNORECASE)
+_LEAST_NAMED, _LEAST_UNNAMED = 4, 12  # With fewer terms, a row could be their sum by chance.
 
 
-class Top(NamedTuple):
+class _Top(NamedTuple):
     """Positions among the first rows. Titles come before `header`, and units after it."""
 
     header: int | None
     data: int
 
 
-def find_top(
+def lay_out(
+    source: Source, chunks: Iterator[Chunk], options: ReadOptions, expected: Collection[str]
+) -> Source:
+    """Name the source's columns, and set its blocks."""
+    chunks = (_filled(source, chunk, options.skip or 0) for chunk in chunks)
+    held = next(chunks, None)
+    while held and held.n_rows < _EDGE_ROWS and (more := next(chunks, None)):
+        held = held.then(more)
+    if not held or not (first := held.pick(held.lines[:_EDGE_ROWS])):
+        raise TableError(f"{source.path} is empty. Check that it was saved or exported in full.")
+    top = _find_top([cells for _, cells in first], options.header, options.skip is None, expected)
+    source.has_header, data = top.header is not None, first[top.data :]
+    source.other_rows.update(first[: top.data])
+    source.skip(first[: top.data if top.header is None else top.header], "above the table", "skip")
+    chunks = itertools.chain([held.without(first[: top.data])], chunks)
+    width = statistics.mode(len(cells) for _, cells in data or first)
+    if top.header is None:
+        header = [""] * width
+        source.facts.append(Note("no header, so columns are numbered from 0", "header"))
+    else:
+        line, cells = first[top.header]
+        header = _fit_header([tidy(cell) for cell in cells], data, width)
+        source.facts.append(Note(f"header in {source.at([line])}", "header"))
+        source.skip(first[top.header + 1 : top.data], "as units")
+        if len(cells) > 1 and not all(map(is_figure, cells)):
+            chunks = _without(source, chunks, cells)
+    source.name_columns(header)
+    source.blocks = _blocks(source, chunks)
+    return source
+
+
+def _find_top(
     rows: list[list[str]], has_header: bool | None, titled: bool, expected: Collection[str]
-) -> Top:
+) -> _Top:
     """`titled` allows titles, and `expected` holds names that the header is likely to have."""
     keys = set(map(name_key, expected))
-    for place, row in enumerate(rows if keys and has_header is not False else ()):
+    for position, row in enumerate(rows if keys and has_header is not False else ()):
         if 2 * len(keys.intersection(map(name_key, row))) > len(keys):
-            has_header, rows, start = True, _tidied(rows), place
+            has_header, rows, start = True, _tidied(rows), position
             break
     else:
         rows = _tidied(rows)
         start = _count_titles(rows) if titled else 0
     if has_header is False:
-        return Top(None, start)
+        return _Top(None, start)
     body = _Body(rows[start + 1 :])
     while titled and start + 2 < len(rows) and body.is_above_header(*rows[start : start + 2]):
         start += 1
         body = _Body(rows[start + 1 :])
     if not (has_header or body.is_header(rows[start])):
-        return Top(None, start)
-    return Top(start, start + 1 + (start + 2 < len(rows) and body.is_units(rows[start + 1])))
+        return _Top(None, start)
+    has_units = start + 2 < len(rows) and body.is_units(rows[start + 1])
+    return _Top(start, start + (2 if has_units else 1))
 
 
 def is_figure(cell: str) -> bool:
@@ -72,12 +120,12 @@ def _count_titles(rows: list[list[str]]) -> int:
     """A title or a line of export details fills few of the table's columns."""
     filled = [sum(map(bool, row)) for row in rows]
     usual, width = statistics.median_high(filled[len(rows) // 2 :]), len(rows[len(rows) // 2])
-    for place, (row, count) in enumerate(zip(rows, filled, strict=True)):
+    for position, (row, count) in enumerate(zip(rows, filled, strict=True)):
         sparse = 2 * count <= usual and (count <= 2 or len(row) == width)
         remark = row[0].startswith("#") and len(row) != width
         # ",score" is the header of an index and one column.
         if not (sparse or remark) or is_figure(row[0]) or (usual == 2 and not row[0]):
-            return place
+            return position
     return 0
 
 
@@ -88,7 +136,8 @@ class _Body:
         width = statistics.mode(map(len, rows)) if rows else 0
         self.rows = [row for row in rows if len(row) == width]
         self.columns = [
-            [cell for cell in column if cell not in GAPS] for column in zip(*self.rows, strict=True)
+            [cell for cell in column if cell not in MISSING_WORDS]
+            for column in zip(*self.rows, strict=True)
         ]
         self.numeric = [
             2 * sum(map(is_figure, column[-20:])) > len(column[-20:]) for column in self.columns
@@ -99,7 +148,7 @@ class _Body:
             return not any(map(is_figure, row))
         above = self._above_figures(row)
         figures = [cell for cell in above if is_figure(cell)]
-        words = [cell for cell in above if cell not in GAPS and not is_figure(cell)]
+        words = [cell for cell in above if cell not in MISSING_WORDS and not is_figure(cell)]
         if figures:  # A word such as "missing" that recurs below is no name.
             named = any(self._count(word) == 0 for word in words)
             return named or (
@@ -110,9 +159,9 @@ class _Body:
 
     def is_above_header(self, row: list[str], below: list[str]) -> bool:
         """Whether a row holds a long title or group names, over the columns' own names."""
-        names = set(below) - GAPS
+        names = set(below) - MISSING_WORDS
         return (
-            len(names) > len(set(row) - GAPS)
+            len(names) > len(set(row) - MISSING_WORDS)
             and self._has_words_for_figures(below)
             and all(self._count(name) <= 1 for name in names)
         )
@@ -127,7 +176,7 @@ class _Body:
 
     def _has_words_for_figures(self, row: list[str]) -> bool:
         above = self._above_figures(row)
-        return not any(map(is_figure, above)) and not GAPS.issuperset(above)
+        return not any(map(is_figure, above)) and not MISSING_WORDS.issuperset(above)
 
     def _count(self, word: str) -> int:
         return sum(word in row for row in self.rows)
@@ -137,66 +186,35 @@ def _is_series(cells: list[str]) -> bool:
     """Whether numbers run evenly, as the names 0, 1, 2 or 2019, 2020 or 400, 402, ... do."""
     if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
         return False
-    first, steps = int(cells[0]), {int(b) - int(a) for a, b in pairwise(cells)}
+    first, steps = int(cells[0]), {int(b) - int(a) for a, b in itertools.pairwise(cells)}
     if steps == {1} and (1900 <= first <= 2100 or (first == 0 and len(cells) > 2)):
         return True
     return len(cells) >= 6 and len(steps) == 1 and steps != {0}
 
 
-def lay_out(
-    source: Source, stretches: Iterator[Stretch], reading: Reading, expected: Collection[str]
-) -> Source:
-    """Name the source's columns, and set its blocks."""
-    stretches = (_filled(source, stretch, reading.skip or 0) for stretch in stretches)
-    held = next(stretches, None)
-    while held and held.n_rows < _EDGE_ROWS and (more := next(stretches, None)):
-        held = held.then(more)
-    if not held or not (first := held.pick(held.lines[:_EDGE_ROWS])):
-        raise TableError(f"{source.path} is empty. Check that it was saved or exported in full.")
-    top = find_top([cells for _, cells in first], reading.header, reading.skip is None, expected)
-    source.has_header, data = top.header is not None, first[top.data :]
-    source.other_rows.update(first[: top.data])
-    source.skip(first[: top.data if top.header is None else top.header], "above the table", "skip")
-    stretches = itertools.chain([held.without(first[: top.data])], stretches)
-    width = statistics.mode(len(cells) for _, cells in data or first)
-    if top.header is None:
-        header = [""] * width
-        source.facts.append(Note("no header, so columns are numbered from 0", "header"))
-    else:
-        line, cells = first[top.header]
-        header = _fit_header([tidy(cell) for cell in cells], data, width)
-        source.facts.append(Note(f"header in {source.at([line])}", "header"))
-        source.skip(first[top.header + 1 : top.data], "as units")
-        if len(cells) > 1 and not all(map(is_figure, cells)):
-            stretches = _without(source, stretches, cells)
-    source.name_columns(header)
-    source.blocks = _blocks(source, stretches)
-    return source
-
-
-def _filled(source: Source, stretch: Stretch, skip: int) -> Stretch:
+def _filled(source: Source, chunk: Chunk, skip: int) -> Chunk:
     """Return the rows after line `skip` that hold anything."""
-    (lines, columns), blank = stretch.even, np.arange(len(stretch.even.lines))
+    (lines, columns), blank = chunk.regular, np.arange(len(chunk.regular.lines))
     for column in columns:
         if not len(blank):
             break
         cells = column.take(blank) if len(blank) < len(column) else column
         blank = blank[np.asarray(pc.binary_length(pc.utf8_trim_whitespace(cells))) == 0]
-    even = stretch.pick(np.append(lines[blank], lines[lines <= skip]))
-    odd = [row for row in stretch.odd if row[0] <= skip or not "".join(row[1]).strip()]
-    source.empty_lines.extend(sorted(line for line, _ in even + odd))
-    source.other_rows.update(row for row in even + odd if row[1])
-    return stretch.without(even + odd)
+    regular = chunk.pick(np.append(lines[blank], lines[lines <= skip]))
+    ragged = [row for row in chunk.ragged if row[0] <= skip or not "".join(row[1]).strip()]
+    source.empty_lines.extend(sorted(line for line, _ in regular + ragged))
+    source.other_rows.update(row for row in regular + ragged if row[1])
+    return chunk.without(regular + ragged)
 
 
-def _without(source: Source, stretches: Iterator[Stretch], header: list[str]) -> Iterator[Stretch]:
+def _without(source: Source, chunks: Iterator[Chunk], header: list[str]) -> Iterator[Chunk]:
     """Files that were joined end to end repeat their header."""
-    repeats, first = list[Row](), pa.scalar(header[0], TEXT)
-    for stretch in stretches:
-        lines, columns = stretch.even
-        alike = stretch.pick(lines[np.asarray(pc.equal(columns[0], first))])
-        repeats += (found := sorted(row for row in alike + stretch.odd if row[1] == header))
-        yield stretch.without(found)
+    repeats, first = list[Row](), pa.scalar(header[0], STRING)
+    for chunk in chunks:
+        lines, columns = chunk.regular
+        alike = chunk.pick(lines[np.asarray(pc.equal(columns[0], first))])
+        repeats += (found := sorted(row for row in alike + chunk.ragged if row[1] == header))
+        yield chunk.without(found)
     source.skip(repeats, "as the header again")
 
 
@@ -211,15 +229,15 @@ def _fit_header(header: list[str], data: list[Row], width: int) -> list[str]:
     return header
 
 
-def _blocks(source: Source, stretches: Iterator[Stretch]) -> Iterator[Block]:
-    held = next(stretches)
+def _blocks(source: Source, chunks: Iterator[Chunk]) -> Iterator[Block]:
+    held = next(chunks)
     start = held.lines.min(initial=2**62)
-    for stretch in stretches:
-        if stretch.n_rows < _EDGE_ROWS:  # The foot may begin in the one that is held.
-            held = held.then(stretch)
+    for chunk in chunks:
+        if chunk.n_rows < _EDGE_ROWS:  # The foot may begin in the one that is held.
+            held = held.then(chunk)
         else:
             yield _block(source, held)
-            held = stretch
+            held = chunk
     last, foot = held.pick(held.lines[-2:]), list[Row]()
     if len(last) > 1 and _is_foot(last, len(source.names)):  # More rows can only speak against it.
         last = held.pick(held.lines[-_EDGE_ROWS:])
@@ -236,7 +254,7 @@ def _is_foot(rows: list[Row], width: int) -> bool:
     """Whether the last row holds totals or a remark."""
     (previous, _), (line, cells) = rows[-2:]
     label, *others = (cell.strip() for cell in cells if cell.strip())
-    if _TOTAL.fullmatch(label) and all(cell in GAPS or is_figure(cell) for cell in others):
+    if _TOTAL.fullmatch(label) and all(cell in MISSING_WORDS or is_figure(cell) for cell in others):
         return not any(label in above for _, above in rows[:-1])  # Else it is a category.
     if others or width == 1 or is_figure(label):
         return False
@@ -244,10 +262,10 @@ def _is_foot(rows: list[Row], width: int) -> bool:
     return apart or _REMARK.match(label) is not None
 
 
-def _block(source: Source, stretch: Stretch) -> Block:
-    block, width = stretch.even, len(source.names)
-    if stretch.odd or len(block.columns) != width:
-        rows = stretch.pick(stretch.lines)
+def _block(source: Source, chunk: Chunk) -> Block:
+    block, width = chunk.regular, len(source.names)
+    if chunk.ragged or len(block.columns) != width:
+        rows = chunk.pick(chunk.lines)
         for line, cells in rows:
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise _ragged(source, line, len(cells))
@@ -265,3 +283,65 @@ def _ragged(source: Source, line: int, count: int) -> TableError:
         f"table has {counted(width, 'column')}. {cure}, or name another separator "
         f"with {flag('sep')}."
     )
+
+
+def find_totals(table: FileTable) -> list[int]:
+    """Return the subtotals, and the totals or means of the whole table at its top or foot."""
+    amounts = [each.values for each in table.columns.values() if each.type.kind == NUMBER]
+    if not amounts or (n_rows := len(table.lines)) < 4:
+        return []
+    (name, first), named = next(iter(table.columns.items())), np.empty(0, int)
+    if first.type.kind == TEXT or len(first.failures):
+        named = _called_totals(table.cells[name])
+    found, edges = _subtotals(amounts, named), [*range(n_rows - 3, n_rows), 0]
+    for row, label in zip(edges, table.written(name, edges), strict=True):
+        is_mean = row > 0 and _MEAN.fullmatch(label.strip()) is not None
+        is_mean = is_mean and table.cells[name].index(label).as_py() == row
+        is_named = is_mean or (row in named and len(named) <= len(found) + 1)
+        if row not in found and (is_named or row in (0, n_rows - 1)):
+            others: slice | Array = slice(row) if row else slice(1, None)
+            if found:
+                others = np.setdiff1d(np.arange(n_rows)[others], found, assume_unique=True)
+            if _terms(amounts, row, others, is_mean) >= (
+                _LEAST_NAMED if is_named else _LEAST_UNNAMED
+            ):
+                found.append(row)
+    return sorted(found)
+
+
+def _called_totals(cells: Cells) -> Array:
+    """Return the rows called totals. One search of all the text usually shows there are none."""
+    text = pa.scalar(run_together(cells).decode(), STRING)
+    if not pc.match_substring_regex(text, _SUBTOTAL.replace(r"\b", "")).as_py():
+        return np.empty(0, int)
+    return np.flatnonzero(pc.match_substring_regex(cells, _SUBTOTAL))
+
+
+def _subtotals(amounts: list[Array], named: Array) -> list[int]:
+    """If more rows than a grand total have the name but not the sum, it is just a category."""
+    found, n_terms, start = list[int](), 0, 0
+    for count, row in enumerate(named.tolist()):
+        if terms := _terms(amounts, row, slice(start, row)):
+            found.append(row)
+        elif count > len(found):
+            return []
+        n_terms, start = n_terms + terms, row + 1
+    return found if n_terms >= _LEAST_NAMED else []
+
+
+def _terms(amounts: list[Array], row: int, others: slice | Array, is_mean: bool = False) -> int:
+    """If half of a row's numbers sum up some other rows, return how many terms show that."""
+    filled, counts = [values for values in amounts if abs(values[row]) > 0], list[int]()
+    for n_tried, values in enumerate(filled):
+        if 2 * (n_tried - len(counts)) > len(filled):
+            break
+        terms = values[others]
+        if math.isnan(total := terms.sum(dtype=float)):
+            total = (terms := terms[~np.isnan(terms)]).sum()
+        if len(terms):
+            result, rounding = (total / len(terms), 1e-2) if is_mean else (total, 1e-5)
+            is_close = abs(result - values[row]) <= rounding * abs(values[row])
+            # Small terms of both signs often add up to one of their own size by chance.
+            if is_close and (is_mean or len(terms) == 1 or not terms.min() <= total <= terms.max()):
+                counts.append(int(np.count_nonzero(terms)))
+    return sum(counts) if 2 * len(counts) >= len(filled) else 0

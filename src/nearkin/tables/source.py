@@ -13,10 +13,10 @@ import pyarrow as pa
 from nearkin._runtime.memory import Array
 from nearkin.wording import listed, quoted
 
-Cells = Any  # A column: Arrow TEXT as written, or the Array of a format that has types.
+Cells = Any  # A column: Arrow STRING as written, or the Array of a format that has types.
 Row = tuple[int, list[str]]  # The line that it starts on, and its cells.
 
-TEXT = pa.large_string()
+STRING = pa.large_string()
 MAX_COLUMNS = 100_000
 MAX_CELLS = 200_000_000  # In a table that is read whole.
 _BLOCK_CELLS = 250_000
@@ -31,7 +31,7 @@ class TableWarning(UserWarning):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """Overrides for what is otherwise guessed. `read_table` describes them."""
 
     sep: str | None = None
@@ -51,8 +51,11 @@ class Reading:
             raise TableError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
 
 
+Reading = ReadOptions  # RENAMED
+
+
 class Note(NamedTuple):
-    """Something decided while reading, and the field of `Reading` that overrides it."""
+    """Something decided while reading, and the field of `ReadOptions` that overrides it."""
 
     text: str
     option: str = ""
@@ -82,48 +85,52 @@ class Block(NamedTuple):
     def of(cls, rows: list[Row]) -> "Block":
         """Cut rows to the width of the shortest."""
         columns = zip(*(cells for _, cells in rows), strict=False)
-        return cls(np.array([line for line, _ in rows]), [pa.array(each, TEXT) for each in columns])
+        return cls(
+            np.array([line for line, _ in rows]), [pa.array(each, STRING) for each in columns]
+        )
 
     def where(self, kept: Array) -> "Block":
         start, count = int(kept.argmax()) if len(kept) else 0, np.count_nonzero(kept)
         if kept[start : start + count].all():  # A run needs no copy.
             columns = [each.slice(start, count) for each in self.columns]
             return Block(self.lines[start : start + count], columns)
-        places = pa.array(np.flatnonzero(kept))
-        return Block(self.lines[kept], [each.take(places) for each in self.columns])
+        rows = pa.array(np.flatnonzero(kept))
+        return Block(self.lines[kept], [each.take(rows) for each in self.columns])
 
 
-class Stretch(NamedTuple):
+class Chunk(NamedTuple):
     """Some consecutive rows of a text file or a sheet, before it is known which are data."""
 
-    even: Block
-    odd: list[Row]  # Of another width.
+    regular: Block
+    ragged: list[Row]  # Of another width.
 
     @property
     def lines(self) -> Array:
-        odd = [line for line, _ in self.odd]
-        return np.sort(np.append(self.even.lines, odd)) if odd else self.even.lines
+        ragged = [line for line, _ in self.ragged]
+        return np.sort(np.append(self.regular.lines, ragged)) if ragged else self.regular.lines
 
     @property
     def n_rows(self) -> int:
-        return len(self.even.lines) + len(self.odd)
+        return len(self.regular.lines) + len(self.ragged)
 
     def pick(self, lines: Array) -> list[Row]:
         if not len(lines):
             return []
-        found, columns = self.even.where(np.isin(self.even.lines, lines))
+        found, columns = self.regular.where(np.isin(self.regular.lines, lines))
         cells = map(list, zip(*(column.to_pylist() for column in columns), strict=True))
         wanted = set(lines.tolist())
-        odd = [row for row in self.odd if row[0] in wanted]
-        return sorted([*zip(found.tolist(), cells, strict=True), *odd])
+        ragged = [row for row in self.ragged if row[0] in wanted]
+        return sorted([*zip(found.tolist(), cells, strict=True), *ragged])
 
-    def without(self, rows: list[Row]) -> "Stretch":
+    def without(self, rows: list[Row]) -> "Chunk":
         lines = {line for line, _ in rows}
-        even = self.even.where(~np.isin(self.even.lines, list(lines))) if lines else self.even
-        return Stretch(even, [row for row in self.odd if row[0] not in lines])
+        if not lines:
+            return self
+        regular = self.regular.where(~np.isin(self.regular.lines, list(lines)))
+        return Chunk(regular, [row for row in self.ragged if row[0] not in lines])
 
-    def then(self, other: "Stretch") -> "Stretch":
-        return Stretch(Block.joined([self.even, other.even]), self.odd + other.odd)
+    def then(self, other: "Chunk") -> "Chunk":
+        return Chunk(Block.joined([self.regular, other.regular]), self.ragged + other.ragged)
 
 
 @dataclass
@@ -138,7 +145,7 @@ class Source:
     has_header: bool = True
     names: list[str] = field(default_factory=list)
     nameless: set[str] = field(default_factory=set)  # The names that had to be made up.
-    twins: dict[str, str] = field(default_factory=dict)  # Headings that recur: one's new name.
+    duplicates: dict[str, str] = field(default_factory=dict)  # Headings that recur: one's new name.
     kinds: dict[str, str] = field(default_factory=dict)  # Where the format declares them.
     blocks: Iterator[Block] = field(default_factory=lambda: iter(()))
     notes: list[Note] = field(default_factory=list)
@@ -149,8 +156,8 @@ class Source:
         """Name blank and repeated headings as pandas does, or else number the columns from 0."""
         self.check_width(len(header))
         repeats = dict.fromkeys(header, -1)
-        for place, heading in enumerate(header):
-            name = stem = heading or (f"Unnamed: {place}" if self.has_header else str(place))
+        for position, heading in enumerate(header):
+            name = stem = heading or (f"Unnamed: {position}" if self.has_header else str(position))
             repeats[stem] = repeats.get(stem, -1) + 1
             while repeats[stem] and (name := f"{stem}.{repeats[stem]}") in repeats:
                 repeats[stem] += 1
@@ -158,15 +165,15 @@ class Source:
             if not heading:
                 self.nameless.add(name)
             elif name != heading:
-                self.twins[heading] = name
+                self.duplicates[heading] = name
 
     def skip(self, rows: list[Row], why: str, option: str = "") -> None:
         """Set aside rows that are not data, with a note."""
         if rows:
             self.other_rows.update(rows)
             start = quoted(next(cell for cell in rows[0][1] if cell.strip()))
-            place = self.at([line for line, _ in rows])
-            self.notes.append(Note(f"Skipped {place} ({start}) {why}.", option))
+            where = self.at([line for line, _ in rows])
+            self.notes.append(Note(f"Skipped {where} ({start}) {why}.", option))
 
     def check_width(self, width: int) -> None:
         if width > MAX_COLUMNS:
@@ -176,7 +183,7 @@ class Source:
             )
 
     def no_row_at(self, line: int) -> TableError:
-        header = " (the header counts too)" * bool(self.other_rows)
+        header = " (the header counts too)" if self.other_rows else ""
         return TableError(
             f"{self.path}: no row of data starts at {self.at([line])}. Give the number that an "
             f"editor or spreadsheet shows{header}."
@@ -191,7 +198,7 @@ class Source:
 
     def at(self, lines: Sequence[int] | Array) -> str:
         """Return a place for a message, such as "lines 3, 8, 9 and 14 more"."""
-        return self.unit + "s" * (len(lines) > 1) + " " + listed(lines, 3)
+        return f"{self.unit}{'s' if len(lines) > 1 else ''} {listed(lines, 3)}"
 
 
 def flag(option: str) -> str:

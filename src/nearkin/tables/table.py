@@ -1,7 +1,7 @@
 """Rows that have been read: their values, their cells as written, and their line numbers."""
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,11 @@ import pandas as pd
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import cached_property
 from nearkin._runtime.threads import run_all, thread_count
+from nearkin.data.inference import infer_kind, read_as
+from nearkin.data.table import CATEGORY, DATE, NUMBER, TEXT, Table
 from nearkin.tables.cells import as_text, name_key, tidy
-from nearkin.tables.columns import ColumnType, Habits, TypedColumn, read_column
-from nearkin.tables.source import Block, Cells, Note, Reading, Source, TableError
+from nearkin.tables.columns import ColumnType, LocaleHints, TypedColumn, read_column
+from nearkin.tables.source import Block, Cells, Note, ReadOptions, Source, TableError
 from nearkin.wording import listed, quoted
 
 _LEAST_THREADED = 4000  # Rows.
@@ -43,6 +45,21 @@ class FileTable:
     def types(self) -> dict[str, ColumnType]:
         return {name: column.type for name, column in self.columns.items()}
 
+    def typed(
+        self, names: list[str], rows: Array | slice = slice(None), categories: Collection[str] = ()
+    ) -> Table:
+        """Return some columns and rows as the Table that models take, of the kinds that were read.
+
+        Text is never parsed again. It is categories, unless it is prose and not among `categories`.
+        """
+        frame, kinds = self.frame[names].iloc[rows], []
+        for name, column in frame.items():
+            kind = CATEGORY if name in categories else infer_kind(column)
+            kinds.append(
+                CATEGORY if self.columns[name].type.kind == TEXT and kind != TEXT else kind
+            )
+        return read_as(frame, kinds)
+
     def find(self, name: str) -> str:
         """Return the column that the user means, or raise an error that suggests one."""
         return find_column(self.source, name, list(self.columns))
@@ -58,16 +75,16 @@ class FileTable:
         return as_text(cells if rows is None else cells.take(np.array(rows, int))).to_pylist()
 
     def labels(self, name: str) -> Array:
-        """Return a column as classes: text as written, one spelling for each, None for a gap."""
+        """Return a column as classes: text as written, one spelling for each, None if missing."""
         column = self.columns[name]
-        if column.type.kind == "text":
+        if column.type.kind == TEXT:
             return column.values
         codes = pd.factorize(column.values)[0]
         present, firsts = np.unique(codes, return_index=True)
         labels = np.array([*map(tidy, self.written(name, firsts[present >= 0])), None], object)[
             codes
         ]
-        labels[column.strays] = [tidy(cell) for cell in self.written(name, column.strays)]
+        labels[column.failures] = [tidy(cell) for cell in self.written(name, column.failures)]
         return labels
 
     @property
@@ -79,10 +96,10 @@ class FileTable:
     @property
     def notes(self) -> list[Note]:
         """Whatever was skipped, changed or guessed."""
-        return self.source.notes + [note for name in self.columns for note in self.doubts(name)]
+        return self.source.notes + [note for name in self.columns for note in self.notes_on(name)]
 
-    def doubts(self, name: str, as_labels: bool = False) -> Iterator[Note]:
-        """Yield the notes on one column. In its `labels`, stray cells are kept."""
+    def notes_on(self, name: str, as_labels: bool = False) -> Iterator[Note]:
+        """Yield the notes on one column. In its `labels`, cells that did not parse are kept."""
         column, kind = self.columns[name], self.columns[name].type.kind
 
         def cell(row: int) -> str:
@@ -91,8 +108,8 @@ class FileTable:
         def cells(rows: Sequence[int] | Array) -> str:
             return f"{quoted(name)}, {self.source.at(self.lines[np.array(rows)])}: {cell(rows[0])}"
 
-        if len(column.strays) and not as_labels:
-            yield Note(f"{cells(column.strays)} is not a {kind}, so it counts as empty.", "text")
+        if len(column.failures) and not as_labels:
+            yield Note(f"{cells(column.failures)} is not a {kind}, so it counts as empty.", "text")
         if column.respelled:
             usual = quoted(column.values[column.respelled[0]])
             yield Note(f"{cells(column.respelled)} is taken to mean {usual}.", "text")
@@ -104,12 +121,12 @@ class FileTable:
             row = max(filled, key=lambda row: len(cell(row)))
             meaning = as_text(column.values[row : row + 1])[0].as_py()
             text = f"{cells([row])} can be read in two ways, and is taken as {meaning}."
-            yield Note(text, "decimal" if kind == "number" else "day_first")
+            yield Note(text, "decimal" if kind == NUMBER else "day_first")
 
 
 def _for_pandas(column: TypedColumn) -> Any:
     """From version 3, pandas keeps text in Arrow too."""
-    is_text = column.type.kind == "text" and column.stored.null_count < len(column.stored)
+    is_text = column.type.kind == TEXT and column.stored.null_count < len(column.stored)
     if is_text and isinstance(_TEXT_DTYPE, pd.StringDtype):
         return pd.array(column.stored, dtype=_TEXT_DTYPE)
     return column.values
@@ -119,7 +136,7 @@ def read_block(
     source: Source,
     block: Block,
     wanted: Mapping[str, ColumnType | None],
-    reading: Reading,
+    options: ReadOptions,
     *,
     n_jobs: int | None = 1,
 ) -> FileTable:
@@ -128,31 +145,29 @@ def read_block(
     The default suits a stream: each further thread would keep tens of megabytes of its own.
     """
     cells = dict(zip(source.names, block.columns, strict=True))
-    habits = Habits(source.separator)
-    if decimal := source.decimal or reading.decimal:
-        habits.styles["number"] = decimal
-    if reading.day_first is not None:
-        habits.styles["date"] = "day" if reading.day_first else "month"
+    hints = LocaleHints(source.separator)
+    if decimal := source.decimal or options.decimal:
+        hints.styles[NUMBER] = decimal
+    if options.day_first is not None:
+        hints.styles[DATE] = "day" if options.day_first else "month"
     columns: dict[str, Any] = dict.fromkeys(wanted)
 
     def read(name: str) -> None:
-        columns[name] = read_column(cells[name], wanted[name], habits)
+        columns[name] = read_column(cells[name], wanted[name], hints)
 
     # On short columns, threads would spend their time waiting for the interpreter.
     n_cells = len(block.lines) * len(wanted) if len(block.lines) >= _LEAST_THREADED else 0
     run_all(read, wanted, thread_count(n_jobs, 10 * n_cells))
-    given = dict(habits.styles)
-    for kind in ("number", "date"):
+    given = dict(hints.styles)
+    for kind in (NUMBER, DATE):
         alike = [column for column in columns.values() if column.type.kind == kind]
-        habits.gaps.update(*(column.gaps for column in alike))
+        hints.missing.update(*(column.missing for column in alike))
         shown = {column.shown for column in alike} - {""}
         if len(shown) == 1:
-            habits.styles.setdefault(kind, shown.pop())
+            hints.styles.setdefault(kind, shown.pop())
     for name, column in columns.items():
-        has_gap_words = column.type.kind == "text" and not habits.gaps <= set(column.type.gaps)
-        if (column.ambiguous and habits.styles != given) or (
-            has_gap_words and wanted[name] is None
-        ):
+        has_new_words = column.type.kind == TEXT and not hints.missing <= set(column.type.missing)
+        if (column.ambiguous and hints.styles != given) or (has_new_words and wanted[name] is None):
             read(name)
     return FileTable(source, block.lines, cells, columns)
 

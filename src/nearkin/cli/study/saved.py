@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,26 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from nearkin._runtime.memory import Array
-from nearkin.cli.study.run import Study
+from nearkin.cli.study.problem import Problem
+from nearkin.cli.study.scores import Objective
+from nearkin.data.table import CATEGORY, NUMBER, TEXT
 from nearkin.storage.files import ORIGIN, load_with_notes, save
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.reading import stream_table
-from nearkin.tables.source import Reading, TableWarning
+from nearkin.tables.source import ReadOptions, TableWarning
 from nearkin.tables.table import FileTable
+
+# From each field's name in files, which never changes, to its attribute. A field that is added
+# needs a default, which older files then get; an older nearkin passes over it.
+_ORIGIN = "types names has_header identifiers target target_type objective positive file unit lines"
+ORIGIN_FIELDS = {name: name for name in _ORIGIN.split()}
+COLUMN_FIELDS = {
+    "kind": "kind",
+    "style": "style",
+    "unit": "unit",
+    "gaps": "missing",
+    "spellings": "spellings",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,25 @@ class Origin:
     unit: str = "row"
     lines: Array | None = None
 
+    def to_note(self) -> dict[str, Any]:
+        note = _to_note(self, ORIGIN_FIELDS)
+        note["types"] = {name: _to_note(each, COLUMN_FIELDS) for name, each in self.types.items()}
+        if self.target_type is not None:
+            note["target_type"] = _to_note(self.target_type, COLUMN_FIELDS)
+        return note
+
+    @classmethod
+    def from_note(cls, note: dict[str, Any]) -> "Origin":
+        def column(fields: dict[str, Any]) -> ColumnType:
+            return ColumnType(**_from_note(fields, COLUMN_FIELDS))
+
+        typed: dict[str, Any] = {
+            "types": {name: column(each) for name, each in note["types"].items()}
+        }
+        if note.get("target_type") is not None:
+            typed["target_type"] = column(note["target_type"])
+        return cls(**_from_note(note | typed, ORIGIN_FIELDS))
+
 
 @dataclass(frozen=True)
 class Saved:
@@ -41,24 +74,24 @@ class Saved:
     origin: Origin
 
     def stream(
-        self, path: Path, reading: Reading, more: dict[str, ColumnType] | None = None
+        self, path: Path, options: ReadOptions, more: dict[str, ColumnType] | None = None
     ) -> Iterator[FileTable]:
         """Yield blocks of a file, with the model's columns and any `more`."""
         origin, types = self.origin, self.origin.types | (more or {})
         unlabelled = [name for name in origin.names if name != origin.target]
         orders = origin.names, unlabelled, list(origin.types), list(types)
         complete = [order for order in orders if set(order) >= set(types)]
-        return stream_table(path, types, reading, complete, origin.has_header)
+        return stream_table(path, types, options, complete, origin.has_header)
 
     def inputs(self, table: FileTable) -> Any:
         """Return a block as the model takes it."""
         X = table.frame[list(self.origin.types)]
         return X if hasattr(self.model, "feature_names_in_") else X.to_numpy()
 
-    def pick(self, path: Path, reading: Reading, lines: list[int]) -> list[tuple[str, Any]]:
-        """Return the place and the inputs of the rows at some lines, or else of the first row."""
+    def pick(self, path: Path, options: ReadOptions, lines: list[int]) -> list[tuple[str, Any]]:
+        """Return the location and inputs of the rows at some lines, or else of the first row."""
         picked = {}
-        for table in self.stream(path, reading):
+        for table in self.stream(path, options):
             lines = lines or [table.lines[0]]
             for line in np.intersect1d(lines, table.lines):
                 row = table.row_at(line)
@@ -85,23 +118,22 @@ class Saved:
         return f"{origin.unit} {self.line_of(row)} of {origin.file}"
 
 
-def save_study(study: Study, path: Path) -> None:
-    problem, source = study.problem, study.problem.table.source
-    types = problem.table.types
+def save_model(model: Any, problem: Problem, objective: Objective, path: Path) -> None:
+    source, types = problem.table.source, problem.table.types
     origin = Origin(
-        types={name: types[name] for name in problem.X},
+        types={name: types[name] for name in problem.data.headings},
         names=source.names,
         has_header=source.has_header,
         identifiers=tuple(name for name, why in problem.left_out.items() if why == "identifier"),
         target=problem.target,
         target_type=types[problem.target],
-        objective=study.objective.name,
-        positive=study.objective.positive,
+        objective=objective.name,
+        positive=objective.positive,
         file=source.path.name,
         unit=source.unit,
         lines=problem.lines,
     )
-    save(study.model, path, notes={ORIGIN: asdict(origin)})
+    save(model, path, notes={ORIGIN: origin.to_note()})
 
 
 def open_model(path: Path) -> Saved:
@@ -115,21 +147,26 @@ def open_model(path: Path) -> Saved:
     if ORIGIN not in notes:
         return Saved(model, _implied_origin(model))
     try:
-        origin = {each.name: notes[ORIGIN][each.name] for each in fields(Origin)}
-        origin["types"] = {name: ColumnType(**each) for name, each in origin["types"].items()}
-        origin["target_type"] = ColumnType(**origin["target_type"])
+        return Saved(model, Origin.from_note(notes[ORIGIN]))
     except (AttributeError, KeyError, TypeError):
         raise ValueError(f"{path} has notes that this nearkin cannot read. Fit it again.") from None
-    return Saved(model, Origin(**origin))
 
 
 def _implied_origin(model: Any) -> Origin:
     """A model saved from Python knows no more than its columns."""
     has_names = hasattr(model, "feature_names_in_")
     names = model.feature_names_in_ if has_names else np.arange(model.n_features_in_)
-    kinds = [column.kind for column in getattr(model, "columns_", ())] or ["number"] * len(names)
+    kinds = [column.kind for column in getattr(model, "columns_", ())] or [NUMBER] * len(names)
     types = {
-        str(name): ColumnType("text" if kind == "category" else kind)
+        str(name): ColumnType(TEXT if kind == CATEGORY else kind)
         for name, kind in zip(names, kinds, strict=True)
     }
     return Origin(types, list(types), has_names)
+
+
+def _to_note(record: object, fields: dict[str, str]) -> dict[str, Any]:
+    return {name: getattr(record, attribute) for name, attribute in fields.items()}
+
+
+def _from_note(note: dict[str, Any], fields: dict[str, str]) -> dict[str, Any]:
+    return {attribute: note[name] for name, attribute in fields.items() if name in note}

@@ -1,24 +1,26 @@
-"""Numbers as people write them: 1,234.5, 1.234,5, (12), 12-, $5, 12 kg.
+"""Parsing numbers and dates as people write them: 1.234,5, (12), $5, 12 kg, 1/31/24, 2024年1月31日.
 
-Numbers as programs write them, which Arrow converts a column at a time.
+Arrow converts a column of plain numbers at once. Any other is parsed by shape, such as "$1,101.10":
+cells of one shape are read alike, and there are few shapes however many cells there are.
 """
 
 import re
 import unicodedata
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin._runtime.memory import Array
 from nearkin.tables.cells import edges, run_together, translated
-from nearkin.tables.source import TEXT, Cells
+from nearkin.tables.source import STRING, Cells
 
 _NOT_THOUSANDS = r"^[-+]?(0\d*|\d{4,})?[.,]|[.,](\d?\d?|\d{4,})$|[.,].*[eE]"
 _NOT_PLAIN = re.compile(rb"[^-+.,\deE]")
-_GLANCE = 200
+_SAMPLE = 200
 _FLOATS = pc.CastOptions(pa.float64())
 _TO_POINT = bytes.maketrans(b",", b".")
 _CURRENCY = "(?:US|[ACRS]|AU|CA|HK|NT|NZ)?[$]|[€£¥₹₩₽₺₪₫฿]|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD) "
@@ -45,8 +47,32 @@ _TO_ASCII = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MA
 _POWER = re.compile(r"\d[²³¹½¼¾]")  # NFKC would turn 10² into 102.
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 
+_DATE = re.compile(
+    r"(\d{4}([-/.年])\d\d?(\2|月)\d\d?日?|\d\d?([-/])\d\d?\4\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    r"|\d\d\.\d\d\.\d\d|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d(\d\d)?|[A-Za-z]{3,9} \d\d?,? \d{4})"
+    r"([ T]\d\d?:\d\d[-+:.\d APMZapm]{0,24})?"
+)
+_YEAR_LAST = [f"{{}}{mark}{{}}{mark}{year}" for mark in "/.-" for year in ("%Y", "%y")]
+_CLEAR = [
+    *(
+        f"%d{mark}{month}{mark}{year}"
+        for mark in " -"
+        for month in ("%b", "%B")
+        for year in ("%Y", "%y")
+    ),
+    *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
+    "%Y年%m月%d日",
+]
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_SERIAL = re.compile(r"[2-6]\d{4}([.,]\d+)?")  # As a spreadsheet stores 1954 to 2091.
+_HEADING = re.compile(
+    r"(?<![a-z])(date|datum|fecha)(?![a-z])|Date(?![a-z])|DATE\b|Datum|Fecha|日期"
+)
+_TO_DATE_SHAPE = bytes.maketrans(b"0123456789", b"2" * 10)  # 2 may begin a serial.
+_ORDERS = {"day": ("%d", "%m"), "month": ("%m", "%d")}
 
-def to_floats(cells: Cells, mark: str) -> Array:
+
+def _to_floats(cells: Cells, mark: str) -> Array:
     pointed = translated(cells, _TO_POINT) if mark == "," else cells
     floats = pc.call_function("cast", [pointed], _FLOATS)
     return np.frombuffer(floats.buffers()[1], float, len(cells))  # Unlike to_numpy's, writable.
@@ -54,7 +80,7 @@ def to_floats(cells: Cells, mark: str) -> Array:
 
 def looks_plain(text: bytes) -> bool:
     """Whether cells that are run together start with nothing but the characters of numbers."""
-    return _NOT_PLAIN.search(text, 0, _GLANCE) is None
+    return _NOT_PLAIN.search(text, 0, _SAMPLE) is None
 
 
 def read_plain(cells: Cells) -> tuple[Array, str] | None:
@@ -65,15 +91,15 @@ def read_plain(cells: Cells) -> tuple[Array, str] | None:
     text = run_together(cells)
     if not looks_plain(text):
         return None
-    if mark := "," if b"," in text else "." * (b"." in text):
+    if mark := "," if b"," in text else "." if b"." in text else "":
         if (mark == "," and b"." in text) or not _proves_decimals(cells):
             return None
     elif _has_leading_zero(cells, text):
         return None
     try:
-        if len(cells) > 10 * _GLANCE:  # A cast that fails is slow, so most fail on a sample.
-            to_floats(cells[:_GLANCE], mark)
-        values = to_floats(cells, mark)
+        if len(cells) > 10 * _SAMPLE:  # A cast that fails is slow, so most fail on a sample.
+            _to_floats(cells[:_SAMPLE], mark)
+        values = _to_floats(cells, mark)
     except pa.ArrowInvalid:
         return None
     limit = np.inf if mark else 1e15
@@ -84,19 +110,14 @@ def _proves_decimals(cells: Cells) -> bool:
     """Whether some cell has a mark that cannot set off thousands. The first one usually does."""
     if re.search(_NOT_THOUSANDS, cells[0].as_py(), re.ASCII):
         return True
-    parts = (cells[:_GLANCE], cells)
+    parts = (cells[:_SAMPLE], cells)
     return any(pc.match_substring_regex(part, _NOT_THOUSANDS).true_count for part in parts)
 
 
 def _has_leading_zero(cells: Cells, text: bytes) -> bool:
-    places = edges(cells)
-    firsts = np.frombuffer(text + b" ", np.uint8).take(places[:-1] - places[0])
-    return bool(((firsts == ord("0")) & (places[1:] - places[:-1] > 1)).any())
-
-
-class Readings(NamedTuple):
-    by_mark: dict[str, Array]  # The values under each decimal mark that fits best; NaN if unread.
-    unit: str = ""
+    offsets = edges(cells)
+    firsts = np.frombuffer(text + b" ", np.uint8).take(offsets[:-1] - offsets[0])
+    return bool(((firsts == ord("0")) & (offsets[1:] - offsets[:-1] > 1)).any())
 
 
 def is_number(text: str) -> bool:
@@ -108,8 +129,11 @@ def is_scale(unit: str | None) -> bool:
     return _SCALE.fullmatch(unit or "") is not None
 
 
-def read_numbers(cells: Cells, unit: str | None = None) -> Readings:
-    """Read cells that carry no unit or the column's own, which by default is the usual one."""
+def read_numbers(cells: Cells, unit: str | None = None) -> tuple[dict[str, Array], str]:
+    """Return the values under each decimal mark that fits best, NaN if unparsed, and the unit.
+
+    A cell may carry no unit or the column's own, which by default is the usual one.
+    """
     digits, shapes, codes = _shapes(cells)
     figures = [_figure(shape) for shape in shapes]
     if not unit:
@@ -126,9 +150,9 @@ def read_numbers(cells: Cells, unit: str | None = None) -> Readings:
     point, comma = (_values(digits, mark, signs[mark]) for mark in ".,")
     lead = np.isfinite(point).sum() - np.isfinite(comma).sum()
     if lead:
-        return Readings({".": point} if lead > 0 else {",": comma}, unit)
+        return {".": point} if lead > 0 else {",": comma}, unit
     same = np.array_equal(point, comma, equal_nan=True)
-    return Readings({"": point} if same else {".": point, ",": comma}, unit)
+    return {"": point} if same else {".": point, ",": comma}, unit
 
 
 def likelier_mark(texts: list[str], separator: str | None) -> str:
@@ -143,15 +167,12 @@ def likelier_mark(texts: list[str], separator: str | None) -> str:
 
 
 def _shapes(cells: Cells) -> tuple[Cells, list[str], Array]:
-    """Return each cell's digits, the distinct shapes such as "$1,101.10", and each cell's shape.
-
-    Cells of one shape are read alike, and there are few shapes however many cells there are.
-    """
+    """Return each cell's digits, the distinct shapes, and each cell's shape."""
     if not run_together(cells).isascii():
-        cells = pa.array(map(_normal, cells.to_pylist()), TEXT)
+        cells = pa.array(map(_normal, cells.to_pylist()), STRING)
     before, digits, after = pc.extract_regex(cells, _PARTS).flatten()
     shapes = pc.binary_join_element_wise(
-        before, translated(digits, _TO_SHAPE), after, pa.scalar("", TEXT)
+        before, translated(digits, _TO_SHAPE), after, pa.scalar("", STRING)
     ).dictionary_encode()
     return digits, shapes.dictionary.to_pylist(), np.asarray(shapes.indices)
 
@@ -188,5 +209,67 @@ def _values(digits: Cells, mark: str, signs: Array) -> Array:
     digits, sizes = digits.filter(is_read), np.zeros(len(signs))  # "$ -" has no digits.
     for grouper in _GROUPERS[mark]:
         digits = pc.replace_substring(digits, grouper, "")
-    sizes[is_read] = to_floats(digits, mark)
+    sizes[is_read] = _to_floats(digits, mark)
     return signs * sizes
+
+
+def is_date(text: str) -> bool:
+    return _DATE.fullmatch(text) is not None
+
+
+def are_serials(name: str, values: Array) -> bool:
+    """Whether numbers under a heading such as "Order date" are dates that lost their format."""
+    if not _HEADING.search(name) or not len(values := values[~np.isnan(values)]):
+        return False
+    return bool(values.min() >= 25_569 and values.max() < 60_000)  # From 1970 to 2064.
+
+
+def read_dates(cells: Cells) -> dict[str, Array]:
+    """Return the dates under each order ("day" or "month" first) that fits best; NaT if unread.
+
+    The key is "" if the order does not matter. Times with a zone become UTC.
+    """
+    encoded = translated(cells, _TO_DATE_SHAPE).dictionary_encode()
+    shapes, codes = encoded.dictionary.to_pylist(), np.asarray(encoded.indices)
+
+    def where(test: Callable[[str], object]) -> Array:
+        return np.array([bool(test(shape)) for shape in shapes], bool)[codes]
+
+    texts = cells.to_numpy(zero_copy_only=False)
+    dated = np.where(where(is_date), texts, np.array(None))
+    year_first = np.where(where(lambda shape: shape[:4].isdigit()), dated, np.array(None))
+    clear = _fill_dates(_to_dates(year_first, "ISO8601"), dated, _CLEAR)
+    numbers = np.flatnonzero(where(_SERIAL.fullmatch))
+    serials = [row for row in numbers if _SERIAL.fullmatch(texts[row])]
+    days = np.array([texts[row].replace(",", ".") for row in serials], float)
+    clear[serials] = np.datetime64("1899-12-30", "s") + (days * 86_400).round().astype(np.int64)
+    day, month = (
+        _fill_dates(clear.copy(), dated, [pattern.format(*order) for pattern in _YEAR_LAST])
+        for order in _ORDERS.values()
+    )
+    if lead := np.isnat(month).sum() - np.isnat(day).sum():
+        return {"day": day} if lead > 0 else {"month": month}
+    return {"": day} if np.array_equal(day, month, equal_nan=True) else {"day": day, "month": month}
+
+
+def likelier_order(example: str, decimal: str) -> str:
+    """Return the order of dates that could go either way, such as 01/02/2024."""
+    return "day" if decimal == "," or "." in example[:3] else "month"
+
+
+def _fill_dates(dates: Array, texts: Array, patterns: list[str]) -> Array:
+    """Read those texts that are still unread, by each pattern that fits some of them."""
+    left = np.flatnonzero(np.isnat(dates))
+    left = left[texts[left].astype(bool)]
+    clocks = _CLOCKS if any(":" in text for text in texts[left]) else _CLOCKS[:1]
+    for pattern in (pattern + clock for clock in clocks for pattern in patterns):
+        sample = texts[left[:: len(left) // 200 + 1]]
+        if len(left) and not np.isnat(_to_dates(sample, pattern)).all():
+            dates[left] = _to_dates(texts[left], pattern)
+            left = left[np.isnat(dates[left])]
+    return dates
+
+
+def _to_dates(texts: Array, pattern: str) -> Array:
+    parsed = pd.to_datetime(texts, format=pattern, errors="coerce", utc=True, cache=False)
+    return parsed.tz_localize(None).to_numpy().astype("datetime64[us]")
