@@ -170,7 +170,11 @@ def test_jumbled_text_is_read_or_refused(tmp_path):
 def test_any_cell_survives_writing_and_reading(tmp_path_factory, cells, separator):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
-        rows = [["n", "cell", "end"], *(["1", f"<{cell}", "2"] for cell in cells)]
+        # A file that is largely control characters is refused as binary, so dilute them.
+        rows = [
+            ["n", "cell", "end"],
+            *(["1", f"<{cell}", "2" + "0" * 20 * len(cell)] for cell in cells),
+        ]
         write_rows(file, rows, separator=separator, raw=True)
     assert load_table(path, ReadOptions()).written("cell") == [f"<{cell}" for cell in cells]
 
