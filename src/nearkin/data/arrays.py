@@ -180,10 +180,7 @@ def _refuse_cell(value: float, row: int, column: int) -> NoReturn:
 
 
 def _as_array(X: Any) -> Array:
-    """A frame's dtypes are checked first: joining columns rounds integers and makes dates numbers.
-
-    Each library is asked for them itself, as narwhals takes many times as long on a wide frame.
-    """
+    """A frame's dtypes are checked first: joining columns rounds integers and hides dates."""
     check_local(X)
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         return np.ma.filled(X.astype(np.float64), np.nan)

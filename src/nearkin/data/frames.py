@@ -1,7 +1,8 @@
 """The columns of a DataFrame, an array or a list of rows, and their codes under Gower's distance.
 
 Gower does not go through `Table`, because it parses no strings and gives each category back as the
-object that it was.
+object that it was. narwhals tells which library made a frame, but each library is asked for dtypes
+itself, which is many times quicker.
 """
 
 import datetime
@@ -70,15 +71,19 @@ def columns_of(X: Any) -> list[Any]:
 
 def declared_kind(column: Any) -> str | None:
     """Return the kind of a column's dtype: TEXT for strings, and None if only cells can tell."""
-    letter = getattr(column.dtype, "kind", "O")
-    if letter != "O" or isinstance(column.dtype, np.dtype):
-        return _KINDS.get(letter)
-    import narwhals.stable.v2 as nw
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype):
+        return _KINDS.get(dtype.kind)
+    from narwhals.stable.v2.dependencies import get_polars, is_polars_series
 
-    dtype = nw.from_native(column, series_only=True).dtype
-    if dtype in (nw.Categorical, nw.Enum):
-        return CATEGORY
-    return TEXT if dtype == nw.String else BOOLEAN if dtype == nw.Boolean else None
+    if is_polars_series(column):
+        pl = get_polars()
+        kinds = {pl.Categorical: CATEGORY, pl.Enum: CATEGORY, pl.String: TEXT, pl.Boolean: BOOLEAN}
+        return kinds.get(dtype.base_type())
+    import pandas as pd
+
+    kinds = {pd.CategoricalDtype.type: CATEGORY, str: TEXT}  # Arrow's dictionaries are the first.
+    return kinds.get(dtype.type, _KINDS.get(dtype.kind))
 
 
 def numpy_values(column: Any) -> Array:
