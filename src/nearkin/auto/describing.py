@@ -1,7 +1,4 @@
-"""A blend's prediction as one weighted list of training rows.
-
-What an automatic model chose, in words.
-"""
+"""An ensemble as people read it: its members and columns, and the rows behind one prediction."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,15 +8,14 @@ import numpy as np
 from nearkin._core.neighbors import Neighbors
 from nearkin._runtime.memory import Array
 from nearkin.auto.encoders import CYCLES, Features
-from nearkin.auto.ensemble import Blend, Choices
-from nearkin.auto.predictors import neighborhoods, tally
+from nearkin.auto.ensemble import Ensemble, by_class, decide
+from nearkin.auto.predictors import has_classes, neighborhoods, tally
 from nearkin.data.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED, Table
-from nearkin.data.targets import Labels
 from nearkin.estimators.explanation import Explanation
 from nearkin.wording import counted, listed, printable, quoted
 
 _COLUMNS_SHOWN, _CLASSES_SHOWN = 30, 10
-_NEARLY_EVEN = 1.1
+_NEARLY_EVEN = 1.1  # The greatest class weight, over the least.
 _NEGATIVE = "Weights below 0 come from a plane fitted through the neighbours."
 
 
@@ -37,43 +33,41 @@ class Column(NamedTuple):
     name: Any
     kind: str
     treatment: str
-    weight: float  # Its share of the distance between rows.
+    weight: float  # Its mean contribution to the distance between rows.
 
 
-def list_members(choices: Choices) -> tuple[Member, ...]:
-    """Return the members, space by space, the heaviest first."""
-    members = []
-    for panel in choices.panels:
-        shares: dict[tuple[int, str], float] = {}  # Planes that differ only in ridge read as one.
-        for vote, share in zip(panel.votes, panel.shares, strict=True):
-            shares[vote.k, vote.title] = shares.get((vote.k, vote.title), 0) + share
-        space = panel.space
-        members += [Member(share, space.title, space.metric, *key) for key, share in shares.items()]
-    return tuple(members)
+def list_members(ensemble: Ensemble) -> tuple[Member, ...]:
+    """Return the members, embedding by embedding, the heaviest first."""
+    listing = []
+    for members in ensemble.tuned.member_groups:
+        merged: dict[tuple[int, str], float] = {}  # Planes that differ only in ridge read as one.
+        for each, weight in zip(members.predictors, members.weights, strict=True):
+            merged[each.k, each.title] = merged.get((each.k, each.title), 0) + weight
+        title, metric = members.embedding.title, members.embedding.metric
+        listing += [Member(weight, title, metric, *key) for key, weight in merged.items()]
+    return tuple(listing)
 
 
-def list_columns(blend: Blend) -> tuple[Column, ...]:
-    table, encoder = blend.table, blend.choices.encoder
-    n_tokens = {flags.source: len(flags.tokens) for flags in encoder.flags}
-    periods: dict[int, set[float]] = {}
-    for source, period in zip(encoder.measures.sources, encoder.measures.periods, strict=True):
-        periods.setdefault(int(source), set()).add(period)
-    scaled = any(panel.space.scaling != "none" for panel in blend.choices.panels)
-    treatments = [
-        _identifier(len(table.identifiers[place]), place in n_tokens)
-        if place in table.identifiers
-        else _treatment(kind, periods.get(place), n_tokens.get(place, 0), scaled)
-        + "; other text is a gap" * (place in table.untidy)
-        for place, kind in enumerate(table.kinds)
-    ]
-    weights = blend.choices.column_weights.tolist()
-    return tuple(map(Column, table.headings, table.kinds, treatments, weights))
+def list_columns(ensemble: Ensemble) -> tuple[Column, ...]:
+    table, tuned, treatments = ensemble.table, ensemble.tuned, []
+    n_tokens = {each.source: len(each.tokens) for each in tuned.encoder.token_encoders}
+    scaled = any(embedding.scaling != "none" for embedding in tuned.embeddings)
+    for column, kind in enumerate(table.kinds):
+        if column in table.identifiers:
+            treatments.append(_identifier(len(table.identifiers[column]), column in n_tokens))
+            continue
+        periods = tuned.encoder.numeric.periods[tuned.encoder.numeric.sources == column]
+        text = _treatment(kind, periods.tolist(), n_tokens.get(column, 0), scaled)
+        treatments.append(f"{text}; other text is a gap" if column in table.untidy else text)
+    return tuple(
+        map(Column, table.headings, table.kinds, treatments, tuned.column_weights.tolist())
+    )
 
 
-def decision_rule(blend: Blend) -> str | None:
+def decision_rule(ensemble: Ensemble) -> str | None:
     """Say how a class is chosen, unless it is simply the likeliest."""
-    labels = blend.targets
-    if not isinstance(labels, Labels) or np.ptp(weights := labels.class_weights) == 0:
+    labels = ensemble.targets
+    if not has_classes(labels) or np.ptp(weights := labels.class_weights) == 0:
         return None
     if len(weights) == 2:
         favoured, cut = labels.classes.tolist()[weights.argmax()], weights.min() / weights.sum()
@@ -81,55 +75,49 @@ def decision_rule(blend: Blend) -> str | None:
     rule = "It predicts the class whose probability times its weight is largest."
     if weights.max() < _NEARLY_EVEN * weights.min():
         return f"{rule} The weights are nearly even."
-    pairs = zip(labels.classes.tolist(), weights, strict=True)
-    each = listed([f"{weight:.3g} for {quoted(label)}" for label, weight in pairs], _CLASSES_SHOWN)
-    return f"{rule} The weights are {each}."
-
-
-def summarise(blend: Blend) -> str:
-    """Return the members, the columns and the other choices as lines of text."""
-    members = [
-        (f"{each.share:.0%}", each.space, each.metric, str(each.n_neighbors), each.vote)
-        for each in list_members(blend.choices)
+    each = [
+        f"{value:.3g} for {quoted(label)}" for label, value in by_class(labels, weights).items()
     ]
-    columns = sorted(list_columns(blend), key=lambda column: -column.weight)
+    return f"{rule} The weights are {listed(each, _CLASSES_SHOWN)}."
+
+
+def summarise(ensemble: Ensemble) -> str:
+    """Return the members, the columns and the other hyperparameters as text."""
+    members = [(f"{weight:.0%}", *map(str, rest)) for weight, *rest in list_members(ensemble)]
+    columns = sorted(list_columns(ensemble), key=lambda column: -column.weight)
     shown = [
         (f"{each.weight:.1%}", printable(str(each.name)), each.kind, each.treatment)
         for each in columns[:_COLUMNS_SHOWN]
     ]
     if rest := columns[_COLUMNS_SHOWN:]:
         shown.append((f"{sum(each.weight for each in rest):.1%}", f"{len(rest):,} more", "", ""))
-    lines = [
-        *_aligned([("share", "space", "metric", "k", "vote"), *members]),
-        "",
-        *_aligned([("weight", "column", "kind", "treatment"), *shown]),
-    ]
-    notes = [printable(rule)] if (rule := decision_rule(blend)) else []
-    thinning, labels = blend.choices.thinning, blend.targets
-    if thinning and isinstance(labels, Labels) and (rate := thinning.rate_for(labels)) < 1:
+    notes = [printable(rule)] if (rule := decision_rule(ensemble)) else []
+    sampling, labels = ensemble.tuned.undersampling, ensemble.targets
+    if sampling and has_classes(labels) and (rate := sampling.rate_for(labels)) < 1:
         notes.append(
-            f"Of the rows of class {printable(str(thinning.label))}, 1 in {1 / rate:.3g} "
+            f"Of the rows of class {printable(str(sampling.label))}, 1 in {1 / rate:.3g} "
             "votes for them all, to leave room for the rarer ones."
         )
-    if (worth := blend.choices.blend_worth) < math.inf:
-        notes.append(
-            f"A training row identical to the query takes {1 / (1 + worth):.0%} of the vote."
-        )
-    return "\n".join([*lines, "", *notes] if notes else lines)
+    if (strength := ensemble.tuned.prior_strength) < math.inf:
+        fraction = 1 / (1 + strength)
+        notes.append(f"A training row identical to the query takes {fraction:.0%} of the vote.")
+    member_lines = _aligned([("share", "space", "metric", "k", "vote"), *members])
+    column_lines = _aligned([("weight", "column", "kind", "treatment"), *shown])
+    return "\n\n".join("\n".join(lines) for lines in (member_lines, column_lines, notes) if lines)
 
 
-def _identifier(n_common: int, has_flags: bool) -> str:
+def _identifier(n_common: int, has_tokens: bool) -> str:
     if n_common:
         return f"{counted(n_common, 'common value')}; the others are left out"
-    return "only its gaps count" if has_flags else "left out: its values seldom repeat"
+    return "only its gaps count" if has_tokens else "left out: its values seldom repeat"
 
 
-def _treatment(kind: str, periods: set[float] | None, n_tokens: int, scaled: bool) -> str:
+def _treatment(kind: str, periods: list[float], n_tokens: int, scaled: bool) -> str:
     if kind in WORDED:
         if not n_tokens:
             return "left out: empty, constant, or no value repeats"
         return f"{n_tokens} {'words' if kind == TEXT else 'levels'}"
-    if periods is None:
+    if not periods:
         return "only its gaps count" if n_tokens else "left out: constant"
     cycles = [name for name, period in CYCLES.items() if period in periods]
     number = "scaled" if scaled else "as given"
@@ -137,75 +125,73 @@ def _treatment(kind: str, periods: set[float] | None, n_tokens: int, scaled: boo
     return f"{treatment}; gaps flagged and set to the median" if n_tokens else treatment
 
 
-def _aligned(rows: list[Any]) -> list[str]:
+def _aligned(lines: list[tuple[str, ...]]) -> list[str]:
     """The first column, of percentages, goes to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return [
-        "  ".join([row[0].rjust(widths[0]), *map(str.ljust, row[1:], widths[1:])]).rstrip()
-        for row in rows
+        "  ".join([line[0].rjust(widths[0]), *map(str.ljust, line[1:], widths[1:])]).rstrip()
+        for line in lines
     ]
 
 
-def explain_row(blend: Blend, query: Table, n_jobs: int | None) -> Explanation:
-    """Explain the prediction for a table of one row."""
-    placed = blend.intact().place(query, n_jobs)
-    rows, weights = _weigh_rows(blend, query, placed, n_jobs)
-    tallies = tally(_listed(rows), weights, blend.targets)
-    verdict, targets = blend.conclude(tallies)[0], blend.targets
-    if isinstance(targets, Labels):
+def explain_row(ensemble: Ensemble, query: Table, n_jobs: int | None) -> Explanation:
+    """Explain the prediction for a table of one row, as one weighted list of training rows."""
+    embedded, targets = ensemble.intact().embed(query, n_jobs), ensemble.targets
+    positions, weights = _weigh_rows(ensemble, query, embedded, n_jobs)
+    tallies = tally(_of_one_query(positions), weights, targets)
+    answer = ensemble.from_tallies(tallies)[0]
+    if has_classes(targets):
         # Each class's rows are rescaled together, to total its probability.
-        factors = np.divide(verdict, tallies[0], out=np.zeros(len(verdict)), where=verdict > 0)
-        weights = weights * factors[targets.codes[rows]]
-        rows, weights = rows[weights != 0], weights[weights != 0]
-        fields: dict[str, Any] = {
-            "prediction": blend.decide(verdict[None])[0],
-            "probabilities": dict(zip(targets.classes.tolist(), verdict.tolist(), strict=True)),
-            "targets": targets.classes[targets.codes[rows]],
-        }
+        factors = np.divide(answer, tallies[0], out=np.zeros(len(answer)), where=answer > 0)
+        weights = weights * factors[targets.encoded[positions]]
+        positions, weights = positions[weights != 0], weights[weights != 0]
+        prediction, probabilities = decide(answer[None], targets)[0], by_class(targets, answer)
     else:
-        weights = _pulled_back(weights, targets.values[rows, 0], verdict)
-        fields = {"prediction": verdict, "targets": targets.values[rows, 0]}
+        weights = _pulled_back(weights, targets.encoded[positions, 0], answer)
+        prediction, probabilities = answer, None
 
-    index, space = blend.indexes[0], blend.choices.panels[0].space
-    found = _listed(np.arange(len(rows)))
-    index.metric.measure(placed[0].astype(np.float64), index.rows[rows], found)
-    order = np.lexsort((rows, found.distances))
-    both = query.plus(blend.table.take(rows[order]))
+    index, lead = ensemble.index, ensemble.tuned.embeddings[0]
+    found = _of_one_query(np.arange(len(positions)))
+    index.metric.measure(embedded[0].astype(np.float64), index.rows[positions], found)
+    order = np.lexsort((positions, found.distances))
+    both = query.plus(ensemble.table.take(positions[order]))
     values = both.values()
-    measured = f"Distances are {space.metric.capitalize()}, in the heaviest space: {space.title}."
+    measured = f"Distances are {lead.metric.capitalize()}, in the heaviest space: {lead.title}."
     negative = _NEGATIVE if weights.min() < 0 else None
     return Explanation(
-        rows=blend.numbering.numbers_at(rows[order]),
+        prediction=prediction,
+        probabilities=probabilities,
+        rows=ensemble.numbering.numbers_at(positions[order]),
+        targets=targets.take(positions[order]).decoded().ravel(),
         distances=found.distances[order],
         weights=weights[order],
         columns=query.headings,
         query=values[0],
         values=values[1:],
-        shares=space.shares(Features(blend.choices.encoder, both)),
-        notes=tuple(filter(None, (decision_rule(blend), measured, negative))),
-        **{**fields, "targets": fields["targets"][order]},
+        shares=lead.contributions(Features(ensemble.tuned.encoder, both)),
+        notes=tuple(filter(None, (decision_rule(ensemble), measured, negative))),
     )
 
 
-def _listed(rows: Array) -> Neighbors:
-    return Neighbors(np.array([0, len(rows)]), rows, np.empty(len(rows)))
+def _of_one_query(positions: Array) -> Neighbors:
+    return Neighbors(np.array([0, len(positions)]), positions, np.empty(len(positions)))
 
 
 def _weigh_rows(
-    blend: Blend, query: Table, placed: list[Array], n_jobs: int | None
+    ensemble: Ensemble, query: Table, embedded: list[Array], n_jobs: int | None
 ) -> tuple[Array, Array]:
-    """Return the rows that count for a query, and their weights, with no class scaled up."""
-    lists = []
-    for panel, index, point in zip(blend.choices.panels, blend.indexes, placed, strict=True):
-        _, found = next(neighborhoods(index, point, panel.votes, blend.voters.hidden, n_jobs))
-        lists.append((found.indices, panel.weigh(found, index, point, n_jobs)))
-    if (worth := blend.choices.blend_worth) < math.inf:
-        copies = blend.copies.find(query.fingerprints).indices
-        lists.append((copies, np.full(len(copies), 1 / worth)))
-    listed, weights = map(np.concatenate, zip(*lists, strict=True))
-    rows, places = np.unique(listed, return_inverse=True)
-    weights = np.bincount(places, weights)
-    return rows[weights != 0], weights[weights != 0] / weights.sum()
+    """Return the positions that count for a query, and their weights, with no class scaled up."""
+    tuned, lists = ensemble.tuned, []
+    for members, index, point in zip(tuned.member_groups, ensemble.indexes, embedded, strict=True):
+        (batch,) = neighborhoods(index, point, members.k, ensemble.voters.selector, n_jobs)
+        lists.append((batch.found.indices, members.weigh(batch)))
+    if tuned.prior_strength < math.inf:
+        duplicates = ensemble.duplicates.find(query.fingerprints).indices
+        lists.append((duplicates, np.full(len(duplicates), 1 / tuned.prior_strength)))
+    positions, weights = map(np.concatenate, zip(*lists, strict=True))
+    positions, inverse = np.unique(positions, return_inverse=True)
+    weights = np.bincount(inverse, weights)
+    return positions[weights != 0], weights[weights != 0] / weights.sum()
 
 
 def _pulled_back(weights: Array, targets: Array, prediction: float) -> Array:

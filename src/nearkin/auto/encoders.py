@@ -1,8 +1,5 @@
-"""A table's rows as matrices of features, before any column is weighted.
-
-The features that are present or absent: a category, a word, or a gap.
-
-The features that are amounts: numbers, booleans, and a date's time and cycles.
+"""From a table's cells to features, without the targets: numbers and dates are scaled, and
+categories, words and missing values become tokens. scikit-learn's encoders would need a pickle.
 """
 
 import math
@@ -14,90 +11,162 @@ import numpy as np
 import scipy.sparse
 
 from nearkin._core.neighbors import indptr_of
-from nearkin._core.rows import Rows
+from nearkin._core.rows import SparseRows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
 from nearkin.data.table import DATE, LEFT_OUT, TEXT, WORDED, Table, hash_strings
 
-_DAY = 86_400.0
-CYCLES = {"season": 365.2425 * _DAY, "weekday": 7 * _DAY, "hour": _DAY}
+# THE VERSIONED ENCODING. A file holds its training rows' coordinates, and queries must be encoded
+# as those were. The version stands for this block and for all that `Features` runs, `hash_strings`
+# included. To change any of it, raise the version and keep the old way for older encoders.
+ENCODING_VERSION = 1
+BASIS = "curves"  # In place of a scaling: basis functions of each numeric feature, and each token.
+_BASIS_IN_ALL, _MOST_BASIS = 256, 8  # Functions: for the table, and for one numeric feature.
 _QUANTILES = 65
-_QUANTILES_A_BIN = 4
 _FARTHEST = 1e9  # In deviations. It keeps squares and their sums within float32.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+")
-_GAP = ""  # No level or word is empty.
-_TOKENS_IN_ALL, _LEAST_TOKENS = 600, 32
-_MOST_COORDINATES = 24
-_NEARLY_ALL, _COMMON_ROWS = 0.9, 5
-CURVES = "curves"  # In place of a scaling: smooth functions of each measure, and every token.
-_CURVES_IN_ALL, _MOST_CURVES = 256, 8
+_MISSING = ""  # The token of a missing value. No level or word is empty.
+_BUCKETS = 24  # A column's tokens are hashed into so many features, at most.
+
+# No query's encoding depends on these.
+CYCLES = {"season": 365.2425 * 86_400, "weekday": 7 * 86_400.0, "hour": 86_400.0}  # In seconds.
+_TOKENS_IN_ALL, _LEAST_TOKENS = 600, 32  # Kept for the table, and for any one column.
+_NEARLY_ALL, _COMMON_ROWS = 0.9, 5  # An identifier's unmatched values, and a common one's rows.
+_QUANTILES_A_BIN = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Measures(Record):
-    """Each array has an entry, or a column, for each measure that varied in training."""
+class Encoder(Record):
+    """All that is learned from the training rows without looking at their targets."""
 
-    sources: Array  # The table's column.
-    periods: Array  # In seconds; 0 unless the measure is the sine of a date.
+    n_columns: int
+    numeric: "NumericEncoder"
+    token_encoders: "tuple[TokenEncoder, ...]"
+    version: int = 1  # That of the files that name none.
+
+    measures = property(lambda self: self.numeric)  # RENAMED
+
+    @classmethod
+    def fit(cls, table: Table) -> "Encoder":
+        numeric, token_encoders = NumericEncoder.fit(table), _fit_token_encoders(table)
+        return cls(len(table.kinds), numeric, token_encoders, ENCODING_VERSION)
+
+    def for_updates(self) -> "Encoder":
+        """Return the encoder for a model whose rows may come and go."""
+        return replace(self, numeric=self.numeric.for_updates())
+
+    def verify(self) -> None:
+        if not 1 <= self.version <= ENCODING_VERSION:
+            raise ValueError(f"it has encoding {self.version}, which only a newer nearkin can know")
+        sources = np.array([*self.numeric.sources, *(each.source for each in self.token_encoders)])
+        expect_within(sources, 0, self.n_columns - 1, "The list of encoded columns")
+
+    @property
+    def n_basis(self) -> int:
+        """How many basis functions each numeric feature has."""
+        return min(max(_BASIS_IN_ALL // (len(self.numeric.sources) or 1), 1), _MOST_BASIS)
+
+    def sources(self, scaling: str) -> Array:
+        """Return the table's column behind each feature."""
+        if scaling == BASIS:
+            numeric = np.tile(self.numeric.sources, self.n_basis)
+            tokens = [np.full(len(each.tokens), each.source) for each in self.token_encoders]
+        else:
+            numeric = self.numeric.sources
+            tokens = [np.full(each.hashing.shape[1], each.source) for each in self.token_encoders]
+        return np.concatenate([numeric, *tokens])
+
+
+class Features:
+    """A table's rows, encoded. Each scaling is worked out when it is first asked for."""
+
+    def __init__(self, encoder: Encoder, table: Table) -> None:
+        self.encoder = encoder
+        self._values = encoder.numeric.read(table)
+        self._one_hots = [each.read(table) for each in encoder.token_encoders]
+        self._matrices: dict[str, Array] = {}
+
+    def __getitem__(self, scaling: str) -> Array:
+        """Return a float32 matrix: the numeric features, and then the tokens'."""
+        if scaling not in self._matrices:
+            blocks = self._basis() if scaling == BASIS else self._scaled(scaling)
+            self._matrices[scaling] = np.concatenate(blocks, axis=1, dtype=np.float32)
+        return self._matrices[scaling]
+
+    def _scaled(self, scaling: str) -> list[Array]:
+        pairs = zip(self._one_hots, self.encoder.token_encoders, strict=True)
+        hashed = [one_hot @ encoder.hashing for one_hot, encoder in pairs]
+        return [self.encoder.numeric.scale(self._values, scaling), *hashed]
+
+    def _basis(self) -> list[Array]:
+        """The value, its rank, and ever shorter and lower cosines along the rank."""
+        n_numeric = self._values.shape[1]
+        values, ranks = (self[scaling][:, :n_numeric] for scaling in ("z-score", "rank"))
+        angles = math.pi * (ranks / math.sqrt(12) + 0.5)
+        cosines = [np.cos(n * angles) * (2 / n) for n in range(2, self.encoder.n_basis)]
+        functions = [values.clip(-5, 5), ranks, *cosines][: self.encoder.n_basis]
+        return [*functions, *(one_hot.toarray() for one_hot in self._one_hots)]
+
+
+@dataclass(frozen=True, eq=False)
+class NumericEncoder(Record):
+    """Scales numbers, booleans, and dates' times and cycles: those that varied in training."""
+
+    sources: Array  # For each feature, the table's column.
+    periods: Array  # In seconds; 0 unless the feature is the sine of a date.
     phases: Array
     units: Array  # The largest magnitude, or 1 for a sine. The statistics below are in these units.
     means: Array
     deviations: Array
-    quantiles: Array  # (_QUANTILES, n_measures)
+    quantiles: Array  # (_QUANTILES, n_features)
     overhang: float = 0.0  # Ranks go on rising for so many quantiles past each end.
 
     @classmethod
-    def fit(cls, table: Table) -> "Measures":
-        """Learn from training rows."""
-        plans = [
+    def fit(cls, table: Table) -> "NumericEncoder":
+        features = [
             (column, period, phase)
             for column, kind in enumerate(table.kinds)
             if kind not in WORDED
             for period, phase in _waves(table.cells[:, column], kind)
         ]
-        sources, periods, phases = np.array(plans, np.float64).reshape(-1, 3).T
-        values = _read(table, sources.astype(np.int64), periods, phases)
+        sources, periods, phases = np.array(features, np.float64).reshape(-1, 3).T
+        sources = sources.astype(np.int64)
+        values = _read(table, sources, periods, phases)
         varies = np.fmax.reduce(values) > np.fmin.reduce(values)
-        values = np.sort(values[:, varies], axis=0)  # Gaps go last.
+        values = np.sort(values[:, varies], axis=0)  # Missing values go last.
         units = np.where(periods[varies] > 0, 1, np.fmax.reduce(np.abs(values)))
         values /= units
         last = np.count_nonzero(~np.isnan(values), axis=0) - 1
-        places = np.rint(np.linspace(0, 1, _QUANTILES)[:, None] * last).astype(np.int64)
-        return cls(
-            sources[varies].astype(np.int64),
-            periods[varies],
-            phases[varies],
-            units,
-            np.nanmean(values, axis=0),
-            np.nanstd(values, axis=0),
-            np.take_along_axis(values, places, axis=0),
-        )
+        ranks = np.rint(np.linspace(0, 1, _QUANTILES)[:, None] * last).astype(np.int64)
+        moments = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+        quantiles = np.take_along_axis(values, ranks, axis=0)
+        return cls(sources[varies], periods[varies], phases[varies], units, *moments, quantiles)
 
-    def for_updates(self) -> "Measures":
-        """Return measures that tell apart rows just past the ends, with rounded statistics.
+    def for_updates(self) -> "NumericEncoder":
+        """Return an encoder that tells apart rows just past the ends, with rounded statistics.
 
         An exact quantile is one row's value, and an exact mean yields that of a removed row. Only
         the units stay exact, so that a column's own unit makes no difference.
         """
-        steps = _power_of_two(self.deviations) / 32
         quantiles = np.empty_like(self.quantiles)
-        for place, own in enumerate(self.quantiles.T):
-            knots, runs = np.unique(own, return_inverse=True)
-            gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
-            room = np.minimum(gaps[:-1], gaps[1:])
-            quantiles[:, place] = _rounded(knots, _power_of_two(room) / 4)[runs]
-        means, deviations = _rounded(self.means, steps), _rounded(self.deviations, steps)
+        for feature, own in enumerate(self.quantiles.T):
+            knots, inverse = np.unique(own, return_inverse=True)
+            spacings = np.diff(knots, prepend=-np.inf, append=np.inf)
+            nearest = np.minimum(spacings[:-1], spacings[1:])
+            quantiles[:, feature] = _rounded(knots, nearest, 4)[inverse]
+        means = _rounded(self.means, self.deviations, 32)
+        deviations = _rounded(self.deviations, self.deviations, 32)
         return replace(self, means=means, deviations=deviations, quantiles=quantiles, overhang=1.0)
 
     def verify(self) -> None:
         size = self.sources.size
-        expect(self.sources, np.int64, (size,), "The list of measures")
+        expect(self.sources, np.int64, (size,), "The list of numeric features")
         for each in (self.periods, self.phases, self.units, self.means, self.deviations):
-            expect(each, np.float64, (size,), "A statistic of the measures")
+            expect(each, np.float64, (size,), "A statistic of the numeric features")
         expect(self.quantiles, np.float64, (_QUANTILES, size), "The table of quantiles")
 
     def read(self, table: Table) -> Array:
-        """Return the measures in their `units`, with the median in each gap."""
+        """Return the features in their `units`, with the median for each missing value."""
         with np.errstate(over="ignore"):
             values = _read(table, self.sources, self.periods, self.phases) / self.units
         values = np.where(np.isnan(values), self.quantiles[_QUANTILES // 2], values)
@@ -107,7 +176,10 @@ class Measures(Record):
     def scale(self, values: Array, scaling: str) -> Array:
         """Return what `read` gave under a scaling, with a typical deviation of about 1."""
         if scaling == "rank":
-            return (self.rank(values) - 0.5) * math.sqrt(12)
+            ranks = np.empty(values.shape[::-1])
+            for feature, (knots, fractions) in enumerate(self._cdfs):
+                ranks[feature] = np.interp(values[:, feature], knots, fractions)
+            return (ranks.T - 0.5) * math.sqrt(12)
         if scaling == "z-score":
             return (values - self.means) / self.deviations
         if scaling == "min-max":
@@ -116,58 +188,47 @@ class Measures(Record):
         relative = self.units / self.units.max(initial=0)
         return values * (relative / (relative * self.deviations).max(initial=0))
 
-    def rank(self, values: Array) -> Array:
-        """Return the share of the training rows below each value; equal ones count half."""
-        ranks = np.empty(values.shape[::-1])
-        for place, (knots, levels) in enumerate(self._ladders):
-            ranks[place] = np.interp(values[:, place], knots, levels)
-        return ranks.T
-
-    def are_far_exceeded(self, table: Table) -> bool:
-        """Whether some value is farther outside its measure's range than that range is wide."""
+    def is_far_exceeded(self, table: Table) -> bool:
+        """Whether some value is farther outside its feature's range than that range is wide."""
         values, (low, high) = self.read(table), self.quantiles[[0, -1]]
         return bool(((values < 2 * low - high) | (values > 2 * high - low)).any())
 
     def bins(self, column: int, cells: Array) -> Array | None:
-        """Number the stretches that a column's cells lie in; None if it has no measure.
+        """Number the intervals that a column's cells lie in; None if it was constant.
 
-        A stretch is near a quantile, between two, or past an end. The unit has its own, -1.
+        An interval is near a quantile, between two, or past an end. The unit has its own, -1.
         """
-        if not len(places := np.flatnonzero((self.sources == column) & (self.periods == 0))):
+        if not len(features := np.flatnonzero((self.sources == column) & (self.periods == 0))):
             return None
-        (place,) = places
-        knots = np.unique(self.quantiles[::_QUANTILES_A_BIN, place])
-        margins, ends = np.diff(knots) / 4, self._ladders[place][0][[0, -1]]
+        (feature,) = features
+        knots = np.unique(self.quantiles[::_QUANTILES_A_BIN, feature])
+        margins, ends = np.diff(knots) / 4, self._cdfs[feature][0][[0, -1]]
         low = min(ends[0], knots[0] - margins[0] / 2)
         high = max(ends[1], knots[-1] + margins[-1] / 2)
         edges = np.sort(np.concatenate([knots[:-1] + margins, knots[1:] - margins, [low, high]]))
         with np.errstate(over="ignore"):
-            values = cells / self.units[place]
+            values = cells / self.units[feature]
         return np.where(np.abs(values) == 1, -1, edges.searchsorted(values))
 
     @cached_property
-    def _ladders(self) -> list[tuple[Array, Array]]:
-        return [_ladder(each, self.overhang) for each in self.quantiles.T]
+    def _cdfs(self) -> list[tuple[Array, Array]]:
+        return [_cdf(each, self.overhang) for each in self.quantiles.T]
 
 
-def _ladder(quantiles: Array, overhang: float) -> tuple[Array, Array]:
-    """Return the values between which ranks are interpolated, and their ranks."""
-    knots, firsts, counts = np.unique(quantiles, return_index=True, return_counts=True)
-    places = firsts + counts / 2
+def _cdf(quantiles: Array, overhang: float) -> tuple[Array, Array]:
+    """Return knots, and the fraction of the training rows below each; equal ones count half."""
+    knots, firsts, sizes = np.unique(quantiles, return_index=True, return_counts=True)
+    ranks = firsts + sizes / 2
     if (below := overhang * (quantiles[1] - quantiles[0])) > 0:
-        knots, places = np.r_[knots[0] - below, knots], np.r_[places[0] - overhang, places]
+        knots, ranks = np.r_[knots[0] - below, knots], np.r_[ranks[0] - overhang, ranks]
     if (above := overhang * (quantiles[-1] - quantiles[-2])) > 0:
-        knots, places = np.r_[knots, knots[-1] + above], np.r_[places, places[-1] + overhang]
-    return knots, places / _QUANTILES
+        knots, ranks = np.r_[knots, knots[-1] + above], np.r_[ranks, ranks[-1] + overhang]
+    return knots, ranks / _QUANTILES
 
 
-def _power_of_two(sizes: Array) -> Array:
-    """Return the greatest that is no more than each size."""
-    return np.ldexp(0.5, np.frexp(sizes)[1])
-
-
-def _rounded(values: Array, steps: Array) -> Array:
-    steps = np.maximum(steps, np.finfo(np.float64).tiny)
+def _rounded(values: Array, scales: Array, n_steps: int) -> Array:
+    """Round to steps of which `n_steps` make the greatest power of two within each scale."""
+    steps = np.maximum(np.ldexp(0.5, np.frexp(scales)[1]) / n_steps, np.finfo(np.float64).tiny)
     return np.rint(values / steps) * steps
 
 
@@ -191,51 +252,39 @@ def _read(table: Table, sources: Array, periods: Array, phases: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Flags(Record):
-    """One column's tokens: its categories or its words, and its gap."""
+class TokenEncoder(Record):
+    """One-hot encodes one column's tokens: its categories or its words, and its being missing."""
 
     source: int
-    tokens: Array  # Hashes, commonest first.
+    tokens: Array  # Their hashes, the commonest first.
 
     def verify(self) -> None:
         expect(self.tokens, np.uint64, (max(1, self.tokens.size),), "The list of tokens")
 
-    def read(self, table: Table) -> Rows:
+    def read(self, table: Table) -> SparseRows:
         """Return which tokens each row has, as a sparse matrix whose rows have length 1 or 0."""
         codes, texts = _tokenise(table, self.source)
         hashes = hash_strings(token for text in texts for token in text).tolist()
-        places = np.array([self._places.get(each, -1) for each in hashes], np.int64)
-        indptr = indptr_of(places >= 0)[indptr_of(np.array([len(text) for text in texts]))]
-        counts = np.diff(indptr)
-        values = np.repeat(np.maximum(counts, 1) ** -0.5, counts).astype(np.float32)
+        features = np.array([self._vocabulary.get(each, -1) for each in hashes], np.int64)
+        indptr = indptr_of(features >= 0)[indptr_of(np.array([len(text) for text in texts]))]
+        sizes = np.diff(indptr)
+        values = np.repeat(np.maximum(sizes, 1) ** -0.5, sizes).astype(np.float32)
         shape = len(texts), len(self.tokens)
-        return scipy.sparse.csr_array((values, places[places >= 0], indptr), shape)[codes]
+        return scipy.sparse.csr_array((values, features[features >= 0], indptr), shape)[codes]
 
     @cached_property
-    def folding(self) -> Array:
-        """Maps tokens to coordinates: one each if they are few, or else shared, with signs."""
+    def hashing(self) -> Array:
+        """The matrix of signed feature hashing. Buckets go by rank, so common tokens differ."""
         if len(self.tokens) <= 2:
             return np.array([[1], [-1]], np.float32)[: len(self.tokens)]
-        laps, places = np.divmod(np.arange(len(self.tokens)), _MOST_COORDINATES)
-        folding = np.zeros((len(places), places.max() + 1), np.float32)
-        folding[np.arange(len(places)), places] = 1 - 2 * (laps % 2)
-        return folding
+        laps, buckets = np.divmod(np.arange(len(self.tokens)), _BUCKETS)
+        matrix = np.zeros((len(buckets), buckets.max() + 1), np.float32)
+        matrix[np.arange(len(buckets)), buckets] = 1 - 2 * (laps % 2)
+        return matrix
 
     @cached_property
-    def _places(self) -> dict[int, int]:
-        return {token: place for place, token in enumerate(self.tokens.tolist())}
-
-
-def fit_flags(table: Table) -> tuple[Flags, ...]:
-    """Return the flags of each column in which some token tells training rows apart."""
-    gappy = set(np.flatnonzero(np.isnan(table.cells).any(axis=0)).tolist())
-    columns = [each for each, kind in enumerate(table.kinds) if kind in WORDED or each in gappy]
-    tokens = {column: _telling_tokens(table, column) for column in columns}
-    n_long = sum(len(each) > _LEAST_TOKENS for each in tokens.values())
-    limit = max(_LEAST_TOKENS, _TOKENS_IN_ALL // max(n_long, 1))
-    return tuple(
-        Flags(column, hash_strings(each[:limit])) for column, each in tokens.items() if each
-    )
+    def _vocabulary(self) -> dict[int, int]:
+        return {token: rank for rank, token in enumerate(self.tokens.tolist())}
 
 
 def token_hashes(table: Table, column: int) -> Array:
@@ -250,113 +299,53 @@ def find_identifiers(table: Table) -> dict[int, Array]:
 
     With each come the few values that are common all the same.
     """
-    table = table.take(np.unique(table.fingerprints, return_index=True)[1])  # Copies match anyway.
-    identifiers = {}
+    firsts = np.unique(table.fingerprints, return_index=True)[1]  # Duplicates match anyway.
+    table, identifiers = table.take(np.sort(firsts)), {}
     for column, levels in table.levels.items():
         codes, (_, *texts) = _tokenise(table, column)
         telling = set(_telling_tokens(table, column))
         distinct = {frozenset(text) for text in texts if text}
         if len(distinct) > 1 and np.mean(list(map(telling.isdisjoint, distinct))) >= _NEARLY_ALL:
-            counts = Counter(levels[codes[codes > 0] - 1])
-            common = [level for level, count in counts.items() if level and count >= _COMMON_ROWS]
+            sizes = Counter(levels[codes[codes > 0] - 1])
+            common = [level for level, size in sizes.items() if level and size >= _COMMON_ROWS]
             identifiers[column] = np.array(common, object)
     return identifiers
+
+
+def _fit_token_encoders(table: Table) -> tuple[TokenEncoder, ...]:
+    """Return an encoder for each column in which some token tells training rows apart."""
+    has_missing = np.isnan(table.cells).any(axis=0)
+    columns = [each for each, kind in enumerate(table.kinds) if kind in WORDED or has_missing[each]]
+    tokens = {column: _telling_tokens(table, column) for column in columns}
+    n_long = sum(len(each) > _LEAST_TOKENS for each in tokens.values())
+    limit = max(_LEAST_TOKENS, _TOKENS_IN_ALL // max(n_long, 1))
+    return tuple(
+        TokenEncoder(column, hash_strings(each[:limit])) for column, each in tokens.items() if each
+    )
 
 
 def _telling_tokens(table: Table, column: int) -> list[str]:
     """A token of one row matches no other row, so identifiers have none."""
     codes, texts = _tokenise(table, column)
-    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
     for text, n_rows in zip(texts, np.bincount(codes, minlength=len(texts)).tolist(), strict=True):
         for token in text:
-            counts[token] += n_rows
-    least = 2 if len(counts) > _MOST_COORDINATES or len(counts) == len(table) > 4 else 1
-    return [token for token, count in counts.most_common() if least <= count < len(table)]
+            sizes[token] += n_rows
+    least = 2 if len(sizes) > _BUCKETS or len(sizes) == len(table) > 4 else 1
+    return [token for token, size in sizes.most_common() if least <= size < len(table)]
 
 
 def _tokenise(table: Table, column: int) -> tuple[Array, list[list[str]]]:
-    """Return each row's place among the distinct cells, and the tokens of each of those."""
+    """Return each row's code among the distinct cells, and the tokens of each of those."""
     kind = table.kinds[column]
     if kind not in WORDED:
-        return np.isnan(table.cells[:, column]).astype(np.int64), [[], [_GAP]]
-    texts = [_tokens(level, kind) for level in table.levels_in_use(column)]
-    return table.codes(column) + 1, [[_GAP], *texts]
-
-
-def _tokens(level: str, kind: str) -> list[str]:
+        return np.isnan(table.cells[:, column]).astype(np.int64), [[], [_MISSING]]
+    levels = table.levels_in_use(column)
     if kind == TEXT:
-        return list(dict.fromkeys(_WORD.findall(level.casefold())))
-    return [] if level == LEFT_OUT else [level]
+        texts = [list(dict.fromkeys(_WORD.findall(level.casefold()))) for level in levels]
+    else:
+        texts = [[] if level == LEFT_OUT else [level] for level in levels]
+    return table.codes(column) + 1, [[_MISSING], *texts]
 
 
-@dataclass(frozen=True, eq=False)
-class Encoder(Record):
-    """All that is learned from the training rows without looking at their targets."""
-
-    n_columns: int
-    measures: Measures
-    flags: tuple[Flags, ...]
-
-    @classmethod
-    def fit(cls, table: Table) -> "Encoder":
-        return cls(len(table.kinds), Measures.fit(table), fit_flags(table))
-
-    def for_updates(self) -> "Encoder":
-        """Return the encoder for a model whose rows may come and go."""
-        return replace(self, measures=self.measures.for_updates())
-
-    def verify(self) -> None:
-        sources = np.array([*self.measures.sources, *(each.source for each in self.flags)])
-        expect_within(sources, 0, self.n_columns - 1, "The list of encoded columns")
-
-    @property
-    def n_curves(self) -> int:
-        """How many functions of each measure the curves hold."""
-        return min(max(_CURVES_IN_ALL // (len(self.measures.sources) or 1), 1), _MOST_CURVES)
-
-    def sources(self, scaling: str) -> Array:
-        """Return the table's column behind each feature."""
-        if scaling == CURVES:
-            measures = np.tile(self.measures.sources, self.n_curves)
-            flags = [np.full(len(each.tokens), each.source) for each in self.flags]
-        else:
-            measures = self.measures.sources
-            flags = [np.full(each.folding.shape[1], each.source) for each in self.flags]
-        return np.concatenate([measures, *flags])
-
-
-class Features:
-    """Some rows of a table. Each scaling is worked out when it is first asked for."""
-
-    def __init__(self, encoder: Encoder, table: Table) -> None:
-        self.encoder, self._table = encoder, table
-        self._matrices: dict[str, Array] = {}
-
-    def __getitem__(self, scaling: str) -> Array:
-        """Return a float32 matrix: the measures, and then the flags."""
-        if scaling not in self._matrices:
-            blocks = self._curves() if scaling == CURVES else self._scaled(scaling)
-            self._matrices[scaling] = np.concatenate(blocks, axis=1, dtype=np.float32)
-        return self._matrices[scaling]
-
-    def _scaled(self, scaling: str) -> list[Array]:
-        pairs = zip(self._tokens, self.encoder.flags, strict=True)
-        folded = [tokens @ flags.folding for tokens, flags in pairs]
-        return [self.encoder.measures.scale(self._values, scaling), *folded]
-
-    def _curves(self) -> list[Array]:
-        """The value, its rank, and ever shorter and lower waves along the rank."""
-        n_measures = self._values.shape[1]
-        values, ranks = (self[scaling][:, :n_measures] for scaling in ("z-score", "rank"))
-        angles = math.pi * (ranks / math.sqrt(12) + 0.5)
-        waves = [np.cos(n * angles) * (2 / n) for n in range(2, self.encoder.n_curves)]
-        curves = [values.clip(-5, 5), ranks, *waves][: self.encoder.n_curves]
-        return [*curves, *(tokens.toarray() for tokens in self._tokens)]
-
-    @cached_property
-    def _values(self) -> Array:
-        return self.encoder.measures.read(self._table)
-
-    @cached_property
-    def _tokens(self) -> list[Rows]:
-        return [flags.read(self._table) for flags in self.encoder.flags]
+CURVES = BASIS  # RENAMED

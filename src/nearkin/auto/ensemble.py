@@ -1,242 +1,329 @@
-"""A fitted automatic model, and its predictions.
+"""A fitted automatic model: what tuning chose, and an index of the rows for each embedding.
 
-Letting a sample of a class speak for it, where it would crowd the others out of every vote.
-
-If one row in 500 is of the rare class, most queries have none among even 128 neighbours, and no
-class weight can tell those queries apart.
-
-Training rows that are identical to a query.
-
-Tuning keeps them out of sight, so that it learns to predict new rows. How far they should be
-trusted over that prediction is a separate question, with its own answer.
+A prediction adds up its members' tallies, and those of any training rows identical to the query.
 """
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin._core.identical import distinct_rows
 from nearkin._core.neighbors import Neighbors, indptr_of
-from nearkin._runtime.memory import Array
+from nearkin._core.params import EVERY_ROW, Selector, excluding
+from nearkin._runtime.memory import Array, appended
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
-from nearkin.auto.embedding import Space, place_rows
+from nearkin.auto.embedding import Embedding, embed
 from nearkin.auto.encoders import Encoder
-from nearkin.auto.predictors import Targets, Vote, class_shares, neighborhoods, tally
+from nearkin.auto.predictors import (
+    Neighborhoods,
+    Predictor,
+    class_probabilities,
+    has_classes,
+    neighborhoods,
+    tally,
+)
 from nearkin.data.table import Table
-from nearkin.data.targets import Labels, Numbers
+from nearkin.data.targets import Labels, Targets
 from nearkin.estimators.state import Numbering
 from nearkin.index.base import Index
+from nearkin.index.delta import Updated, add_rows, live_places, live_rows, remove_rows
 from nearkin.index.factory import IndexConfig
 
-# These do not depend on how common the classes are, so they can be tuned on the thinned rows.
-_SCORINGS = "balanced_accuracy", "roc_auc"
-_TIMES_THE_REST, _LEAST_ROWS = 10, 2000
-_GOLDEN = (5**0.5 - 1) / 2  # Its multiples spread evenly, and fall in step with no pattern of rows.
+# These do not depend on how common the classes are, so they can be tuned on undersampled rows.
+_UNDERSAMPLED_SCORINGS = "balanced_accuracy", "roc_auc"
+_TIMES_THE_REST = 10  # An undersampled class keeps so many rows for each one of the others.
+_RUNS = 10  # Rows added without groups or times are cut into so many runs, to stand in for them.
 
 
-class Copies(NamedTuple):
-    """The training rows, in order of their fingerprints."""
+class Dataset(NamedTuple):
+    table: Table
+    targets: Targets
+    groups: Array | None
+    times: Array | None
 
-    prints: Array
-    rows: Array
-
-    @classmethod
-    def of(cls, fingerprints: Array) -> "Copies":
-        order = np.argsort(fingerprints, kind="stable")
-        return cls(fingerprints[order], order)
-
-    def find(self, fingerprints: Array) -> Neighbors:
-        """Return the rows that have each fingerprint."""
-        firsts = np.searchsorted(self.prints, fingerprints)
-        indptr = indptr_of(np.searchsorted(self.prints, fingerprints, side="right") - firsts)
-        places = np.repeat(firsts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
-        return Neighbors(indptr, self.rows[places], np.zeros(len(places)))
-
-    def totals(self, fingerprints: Array, targets: Targets) -> tuple[Array, Array]:
-        """Return how many rows have each fingerprint, as a column, and their tallies."""
-        distinct, places = np.unique(fingerprints, return_inverse=True)
-        found = self.find(distinct)
-        return found.counts[places, None], tally(found, np.ones(len(found.indices)), targets)[
-            places
-        ]
+    def take(self, positions: Array) -> "Dataset":
+        if len(positions) == len(self.table):
+            return self
+        groups, times = (None if keys is None else keys[positions] for keys in self[2:])
+        return Dataset(self.table.take(positions), self.targets.take(positions), groups, times)
 
 
 @dataclass(frozen=True, eq=False)
-class Thinning(Record):
-    label: Any
-    rate: float  # The share of its rows that vote, each for 1 / rate of them.
+class Ensemble(Record):
+    """All but the indexes still hold a removed row, at its position, until `compacted`."""
 
-    def verify(self) -> None:
-        if not 0 < self.rate <= 1:
-            raise ValueError(f"a share of {self.rate} of a class cannot vote")
-
-    @classmethod
-    def plan(cls, labels: Labels, scoring: Any) -> "Thinning | None":
-        largest = labels.sizes.argmax()
-        size = labels.sizes[largest]
-        rate = max(_TIMES_THE_REST * (labels.sizes.sum() - size), _LEAST_ROWS) / size
-        return (
-            cls(labels.classes[largest], float(rate))
-            if rate < 0.5 and scoring in _SCORINGS
-            else None
-        )
-
-    def rate_for(self, labels: Labels) -> float:
-        """Return the rate, raised if so many rows have been removed that too few would vote."""
-        size = labels.sizes[labels.classes == self.label].sum()
-        return float(max(self.rate, _LEAST_ROWS / max(size, _LEAST_ROWS)))
-
-    def apply(self, labels: Labels, numbers: Array) -> tuple[Array, Array]:
-        """Return which rows, by their numbers, do not vote, and each class's factor to make up."""
-        thinned, rate = labels.classes == self.label, self.rate_for(labels)
-        hidden = thinned[labels.codes] & (numbers * _GOLDEN % 1 >= rate)
-        return hidden, np.where(thinned, 1 / rate, 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Panel(Record):
-    """The votes taken in one space, heaviest first, and their shares of the whole blend."""
-
-    space: Space
-    votes: tuple[Vote, ...]
-    shares: tuple[float, ...]
-
-    def verify(self) -> None:
-        if not (len(self.votes) == len(self.shares) > 0 and all(0 < s <= 1 for s in self.shares)):
-            raise ValueError("A space's votes do not match their shares")
-
-    @property
-    def depth(self) -> int:
-        """How many neighbours the votes need."""
-        return max(vote.k for vote in self.votes)
-
-    def weigh(self, found: Neighbors, index: Index, queries: Array, n_jobs: int | None) -> Array:
-        """Return each neighbour's weight in the blend."""
-        weights = np.zeros(len(found.indices))
-        for vote, share in zip(self.votes, self.shares, strict=True):
-            weights += share * vote.weigh(found, index, queries, n_jobs)
-        return weights
-
-
-@dataclass(frozen=True, eq=False)
-class Choices(Record):
-    """What tuning decided."""
-
-    encoder: Encoder
-    panels: tuple[Panel, ...]  # Heaviest first.
-    class_weight: Any  # As the classifiers take it.
-    blend_worth: float  # Against a query's own copies, the blend counts as this many of them.
-    column_weights: Array
-    overview: Space  # For maps: the weighted columns, unclamped.
-    curve: Array  # Three rows: k, and the mean and deviation of its score.
-    thinning: Thinning | None = None
-
-    def verify(self) -> None:
-        if not (self.panels and self.blend_worth > 0):
-            raise ValueError("The blend has no votes")
-        for space in (self.overview, *(panel.space for panel in self.panels)):
-            last = len(self.encoder.sources(space.scaling)) - 1
-            expect_within(space.kept, 0, last, "The list of a space's features")
-        expect(self.column_weights, np.float64, (self.encoder.n_columns,), "The columns' weights")
-        expect(self.curve, np.float64, (3, self.curve.size // 3), "The table of scores")
-
-
-class Voters(NamedTuple):
-    hidden: Array | None  # The rows that do not vote.
-    factors: Array | float  # For how many rows a vote of each class counts.
-
-
-@dataclass(frozen=True, eq=False)
-class Blend(Record):
-    """Rows go by their places. Until compaction, a removed one stays, with a fingerprint of 0."""
-
-    choices: Choices
-    indexes: tuple[Index, ...]  # One for each panel.
+    tuned: "Hyperparameters"
+    indexes: tuple[Index, ...]  # One for each member group.
     configs: tuple[IndexConfig, ...]  # How each is built.
     table: Table
-    fingerprints: Array
-    targets: Labels | Numbers
-    limits: tuple[float, float]  # The least and greatest target, of a regressor.
+    targets: Targets
+    limits: tuple[float, float]  # The least and greatest target, which bound a regressor's answers.
     numbering: Numbering = field(default_factory=Numbering)
     groups: Array | None = None  # This and `times` are kept for tuning again.
     times: Array | None = None
     n_tuned: int = 0  # How many rows there were at tuning. With none, any update tunes again.
-    first_added: int = 0  # The number of the first row added since.
+    first_added: int = 0  # The row number of the first row added since.
     least_k: int = 1  # When tuning again. It stands in for groups that a format-1 file lacks.
+    # `row_hashes`, carried through updates. It is never saved, so the hash is free to change.
+    known_hashes: Array | None = None
 
-    @property
-    def n_added(self) -> int:
-        """How many rows have been added since tuning, including any that were removed again."""
-        return self.numbering.count(self.indexes[0]) - self.first_added
+    choices = property(lambda self: self.tuned)  # RENAMED
 
     def verify(self) -> None:
-        n_rows, panels = len(self.table), self.choices.panels
-        if len(self.table.kinds) != self.choices.encoder.n_columns:
+        n_rows = len(self.table)
+        if len(self.table.kinds) != self.tuned.encoder.n_columns:
             raise ValueError("The table's columns are not those that were tuned")
-        expect(self.fingerprints, np.int64, (n_rows,), "The rows' fingerprints")
         for keys in (self.groups, self.times):
             if keys is not None:
                 expect(keys, np.float64, (n_rows,), "The rows' groups or times")
-        shapes = [(n_rows, panel.space.width) for panel in panels]
+        shapes = [(n_rows, embedding.width) for embedding in self.tuned.embeddings]
         if self.targets.n_rows != n_rows or [index.rows.shape for index in self.indexes] != shapes:
             raise ValueError("The indexes and targets do not match the table's rows")
         if any(index.rows.dtype != np.float32 for index in self.indexes):
             raise ValueError("An index does not hold float32 coordinates")
 
-    @cached_property
-    def voters(self) -> Voters:
-        if self.choices.thinning is not None and isinstance(self.targets, Labels):
-            numbers = self.numbering.numbers_at(np.arange(len(self.table)))
-            hidden, factors = self.choices.thinning.apply(self.targets, numbers)
-            if self.fingerprints[~hidden].any():  # Unless all the others have been removed.
-                return Voters(hidden, factors)
-        return Voters(None, 1.0)
-
-    @cached_property
-    def copies(self) -> Copies:
-        hidden = self.voters.hidden
-        return Copies.of(self.fingerprints if hidden is None else self.fingerprints * ~hidden)
-
-    def place(self, table: Table, n_jobs: int | None) -> list[Array]:
-        """Return rows' coordinates for each panel."""
-        spaces = [panel.space for panel in self.choices.panels]
-        placed = place_rows(self.choices.encoder, spaces, table, n_jobs)
-        # Values are clamped, so only a bad file's statistics can overflow. No kernel may see that.
-        if not all(np.isfinite(points).all() for points in placed):
-            raise ValueError("The model's scales are damaged. Restore its file, or fit it again.")
-        return placed
+    @property
+    def index(self) -> Index:
+        """That of the heaviest embedding. All hold the same rows."""
+        return self.indexes[0]
 
     def predict(self, table: Table, n_jobs: int | None) -> Array:
         """Return each row's number, or its probability for each class."""
-        searches = zip(self.choices.panels, self.indexes, self.place(table, n_jobs), strict=True)
-        tallies = functools.reduce(np.add, (self._tally(*each, n_jobs) for each in searches))
-        if (worth := self.choices.blend_worth) < math.inf:
-            counts, sums = self.copies.totals(table.fingerprints, self.targets)
-            tallies = np.where(counts > 0, (sums + worth * tallies) / (counts + worth), tallies)
-        return self.conclude(tallies)
+        parts = zip(self.tuned.member_groups, self.indexes, self.embed(table, n_jobs), strict=True)
+        tallies = functools.reduce(np.add, (self._tally(*each, n_jobs) for each in parts))
+        if (strength := self.tuned.prior_strength) < math.inf:
+            sizes, sums = self.duplicates.tally(table.fingerprints, self.targets)
+            tallies = np.where(sizes > 0, (sums + strength * tallies) / (sizes + strength), tallies)
+        return self.from_tallies(tallies)
 
-    def conclude(self, tallies: Array) -> Array:
-        if isinstance(self.targets, Labels):
-            return class_shares(tallies, self.voters.factors)
+    def embed(self, table: Table, n_jobs: int | None) -> list[Array]:
+        """Return some rows' coordinates for each member group."""
+        embedded = embed(self.tuned.encoder, self.tuned.embeddings, table, n_jobs)
+        # Values are clamped, so only a bad file's statistics can overflow. No kernel may see that.
+        if not all(np.isfinite(points).all() for points in embedded):
+            raise ValueError("The model's scales are damaged. Restore its file, or fit it again.")
+        return embedded
+
+    def _tally(
+        self, members: "MemberGroup", index: Index, points: Array, n_jobs: int | None
+    ) -> Array:
+        # Where an embedding has few distinct points, each has thousands of tied neighbours to weigh.
+        firsts, inverse = distinct_rows(points)
+        batches = neighborhoods(index, points[firsts], members.k, self.voters.selector, n_jobs)
+        tallies = [tally(batch.found, members.weigh(batch), self.targets) for batch in batches]
+        return np.concatenate(tallies)[inverse]
+
+    def from_tallies(self, tallies: Array) -> Array:
+        if self.targets.is_classes:
+            return class_probabilities(tallies, self.voters.factors)
         return tallies[:, 0].clip(*self.limits)
 
-    def decide(self, probabilities: Array) -> Array:
-        """Return the class whose probability, times its weight, is the largest."""
-        labels = self.targets
-        assert isinstance(labels, Labels)
-        return labels.classes[class_shares(probabilities, labels.class_weights).argmax(axis=-1)]
+    @cached_property
+    def voters(self) -> "Voters":
+        if self.tuned.undersampling and has_classes(self.targets):
+            numbers = self.numbering.numbers_at(np.arange(len(self.table)))
+            voters = self.tuned.undersampling.voters(self.targets, numbers)
+            if len(voters.among(live_places(self.index))):  # Unless they have all been removed.
+                return voters
+        return Voters(EVERY_ROW, 1.0)
 
-    def _tally(self, panel: Panel, index: Index, points: Array, n_jobs: int | None) -> Array:
-        # Where a space has few distinct points, each has thousands of tied neighbours to weigh.
-        firsts, places = distinct_rows(points)
-        queries = points[firsts]
-        batches = [
-            tally(found, panel.weigh(found, index, queries[span], n_jobs), self.targets)
-            for span, found in neighborhoods(
-                index, queries, panel.votes, self.voters.hidden, n_jobs
-            )
-        ]
-        return np.concatenate(batches)[places]
+    @cached_property
+    def duplicates(self) -> "Duplicates":
+        return Duplicates.of(self.row_hashes, self.voters.among(live_places(self.index)))
+
+    @property
+    def row_hashes(self) -> Array:
+        return self.table.fingerprints if self.known_hashes is None else self.known_hashes
+
+    def live_data(self) -> Dataset:
+        """Return the rows that have not been removed."""
+        data = Dataset(self.table, self.targets, self.groups, self.times)
+        return data.take(live_places(self.index))
+
+    def extended(self, more: Dataset, n_jobs: int | None) -> "Ensemble":
+        """Return the ensemble with more rows, whose targets are of the same kind as its own."""
+        parts = zip(self.indexes, self.embed(more.table, n_jobs), self.configs, strict=True)
+        hashes = None
+        if self.tuned.prior_strength < math.inf:
+            hashes = appended(self.row_hashes, more.table.fingerprints)
+        return replace(
+            self,
+            targets=self.targets.extended(more.targets, self.tuned.class_weight),
+            indexes=tuple(add_rows(*each) for each in parts),
+            table=self.table.plus(more.table),
+            limits=limits_of(np.append(more.targets.encoded, self.limits)),
+            groups=_more_keys(self.groups, more.groups, len(more.table)),
+            times=_more_keys(self.times, more.times, len(more.table)),
+            known_hashes=hashes,
+        )
+
+    def without(self, positions: Array) -> "Ensemble":
+        """Return the ensemble without the rows at some distinct positions."""
+        pairs = zip(self.indexes, self.configs, strict=True)
+        indexes = tuple(remove_rows(index, positions, config) for index, config in pairs)
+        live = live_places(indexes[0])
+        targets = self.targets.without(positions, live, None, self.tuned.class_weight)
+        limits = limits_of(targets.encoded[live])
+        return replace(self, indexes=indexes, targets=targets, limits=limits)
+
+    def compacted(self, n_jobs: int | None) -> "Ensemble":
+        """Return the ensemble with the added rows built in, and no trace of those removed."""
+        if not isinstance(self.index, Updated):
+            return self
+        pairs = zip(self.indexes, self.configs, strict=True)
+        hashes = self.known_hashes
+        return replace(
+            self,
+            **self.live_data()._asdict(),
+            indexes=tuple(own.build(live_rows(old)[0], old.metric, n_jobs) for old, own in pairs),
+            numbering=self.numbering.compacted(self.index),
+            known_hashes=None if hashes is None else hashes[live_places(self.index)],
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameters(Record):
+    """What tuning decided."""
+
+    encoder: Encoder
+    member_groups: "tuple[MemberGroup, ...]"  # The heaviest first.
+    class_weight: Any  # As the classifiers take it.
+    prior_strength: float  # Against a query's duplicates, the members count as this many of them.
+    column_weights: Array
+    overview: Embedding  # For maps: the weighted columns, unclamped.
+    curve: Array  # Three lines: k, and the mean and deviation of its score.
+    undersampling: "Undersampling | None" = None
+
+    @property
+    def embeddings(self) -> list[Embedding]:
+        return [members.embedding for members in self.member_groups]
+
+    def verify(self) -> None:
+        if not (self.member_groups and self.prior_strength > 0):
+            raise ValueError("The blend has no votes")
+        for embedding in (self.overview, *self.embeddings):
+            last = len(self.encoder.sources(embedding.scaling)) - 1
+            expect_within(embedding.kept, 0, last, "The list of a space's features")
+        expect(self.column_weights, np.float64, (self.encoder.n_columns,), "The columns' weights")
+        expect(self.curve, np.float64, (3, self.curve.size // 3), "The table of scores")
+
+
+@dataclass(frozen=True, eq=False)
+class MemberGroup(Record):
+    """The members that have one embedding, and so need one search. The heaviest is first."""
+
+    embedding: Embedding
+    predictors: tuple[Predictor, ...]
+    weights: tuple[float, ...]  # Those of all the groups total 1.
+
+    def verify(self) -> None:
+        if not (len(self.predictors) == len(self.weights) > 0):
+            raise ValueError("A space's votes do not match their shares")
+        expect_within(np.array(self.weights), math.ulp(0), 1, "The list of a space's shares")
+
+    @property
+    def k(self) -> int:
+        return max(predictor.k for predictor in self.predictors)
+
+    def weigh(self, batch: Neighborhoods) -> Array:
+        """Return each neighbour's weight in the ensemble."""
+        total = np.zeros(len(batch.found.indices))
+        for predictor, weight in zip(self.predictors, self.weights, strict=True):
+            total += weight * predictor.weigh(batch)
+        return total
+
+
+class Voters(NamedTuple):
+    selector: Selector
+    factors: Array | float  # For how many rows a vote of each class counts.
+
+    def among(self, positions: Array) -> Array:
+        if self.selector.selects_all:
+            return positions
+        return positions[~self.selector.excluded[positions]]
+
+
+@dataclass(frozen=True, eq=False)
+class Undersampling(Record):
+    """Has a sample of a class vote for it all, where it would crowd the others out.
+
+    If one row in 500 is of the rare class, most queries have none among even 128 neighbours, and
+    no class weight can tell those queries apart. Older files need these defaults.
+    """
+
+    label: Any
+    rate: float  # The fraction of its rows that vote, each for 1 / rate of them.
+    least_rows: int = 2000  # The rate is raised, as rows are removed, so that this many vote.
+    stride: float = (
+        5**0.5 - 1
+    ) / 2  # Its multiples spread evenly, in step with no pattern of rows.
+
+    @classmethod
+    def plan(cls, labels: Labels, scoring: Any) -> "Undersampling | None":
+        size = labels.sizes.max()
+        rate = max(_TIMES_THE_REST * (labels.sizes.sum() - size), cls.least_rows) / size
+        if rate < 0.5 and scoring in _UNDERSAMPLED_SCORINGS:
+            return cls(labels.classes[labels.sizes.argmax()], float(rate))
+        return None
+
+    def verify(self) -> None:
+        if not (0 < self.rate <= 1 and self.least_rows > 0 and 0 < self.stride < 1):
+            raise ValueError(f"a class cannot vote by {self}")
+
+    def rate_for(self, labels: Labels) -> float:
+        size = labels.sizes[labels.classes == self.label].sum()
+        return float(max(self.rate, self.least_rows / max(size, self.least_rows)))
+
+    def voters(self, labels: Labels, row_numbers: Array) -> Voters:
+        is_sampled, rate = labels.classes == self.label, self.rate_for(labels)
+        excluded = is_sampled[labels.encoded] & (row_numbers * self.stride % 1 >= rate)
+        return Voters(excluding(excluded), np.where(is_sampled, 1 / rate, 1))
+
+
+class Duplicates(NamedTuple):
+    """Finds the training rows that are identical to a query. Tuning keeps them out of sight."""
+
+    hashes: Array  # Ascending.
+    positions: Array
+
+    @classmethod
+    def of(cls, hashes: Array, positions: Array) -> "Duplicates":
+        """Take the rows at some positions, given the hashes of all."""
+        positions = positions[np.argsort(hashes[positions], kind="stable")]
+        return cls(hashes[positions], positions)
+
+    def find(self, hashes: Array) -> Neighbors:
+        firsts = self.hashes.searchsorted(hashes)
+        indptr = indptr_of(self.hashes.searchsorted(hashes, "right") - firsts)
+        entries = np.repeat(firsts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
+        return Neighbors(indptr, self.positions[entries], np.zeros(len(entries)))
+
+    def tally(self, hashes: Array, targets: Targets) -> tuple[Array, Array]:
+        """Return how many rows have each hash, as a column, and their tallies."""
+        distinct, inverse = np.unique(hashes, return_inverse=True)
+        found = self.find(distinct)
+        sums = tally(found, np.ones(len(found.indices)), targets)
+        return found.counts[inverse, None], sums[inverse]
+
+
+def decide(probabilities: Array, labels: Labels) -> Array:
+    """Return the class whose probability, times its weight, is the largest."""
+    return labels.classes[class_probabilities(probabilities, labels.class_weights).argmax(axis=-1)]
+
+
+def by_class(labels: Labels, values: Array) -> dict[Any, float]:
+    return dict(zip(labels.classes.tolist(), values.tolist(), strict=True))
+
+
+def limits_of(values: Array) -> tuple[float, float]:
+    return float(values.min()), float(values.max())
+
+
+def _more_keys(old: Array | None, new: Array | None, n_new: int) -> Array | None:
+    """Return the groups or times of all rows."""
+    if old is None:
+        return None
+    return appended(old, old.max() + 1 + np.arange(n_new) * _RUNS // n_new if new is None else new)

@@ -1,7 +1,4 @@
-"""Estimators that take a raw table and choose everything themselves.
-
-What the automatic classifier and regressor share.
-"""
+"""The estimators of automatic mode: they check input, and hold an `Ensemble` as their state."""
 
 import copy
 import math
@@ -20,28 +17,14 @@ from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._runtime.memory import Array
 from nearkin.auto import describing
 from nearkin.auto.describing import explain_row
-from nearkin.auto.embedding import METRICS, place_rows
-from nearkin.auto.ensemble import Blend
-from nearkin.auto.fitting import (
-    compacted,
-    depends_on,
-    fit_blend,
-    has_outgrown,
-    refit_blend,
-    with_rows,
-    without_rows,
-)
-from nearkin.auto.predictors import Targets
-from nearkin.auto.selection import (
-    Dataset,
-    Wishes,
-    can_judge,
-    starting_class_weight,
-    tunes_class_weights,
-)
+from nearkin.auto.embedding import METRICS, embed
+from nearkin.auto.ensemble import Dataset, Ensemble, by_class, decide
+from nearkin.auto.fitting import depends_on, fit_ensemble, has_drifted, refit_ensemble
+from nearkin.auto.predictors import has_classes
+from nearkin.auto.selection import TuningOptions, objective_for
 from nearkin.data.inference import as_source, read_columns
 from nearkin.data.table import Table
-from nearkin.data.targets import Labels, Numbers, read_labels, read_numbers
+from nearkin.data.targets import Labels, Targets, read_labels, read_numbers
 from nearkin.estimators import parameters
 from nearkin.estimators.base import check_names, check_width, forget_notes, show_columns
 from nearkin.estimators.explanation import Explanations
@@ -60,11 +43,15 @@ from nearkin.model_selection.base import (
 )
 from nearkin.model_selection.folds import lasting_groups, lasting_times
 
-_MOST_CLASSES = 2000
+_MOST_CLASSES = 2000  # Tuning holds a tally of each class for each held-out row.
+# Under these scorings, the likeliest class is predicted.
+_UNWEIGHTED = "accuracy", "log_loss", "brier", "roc_auc", "average_precision", "top_k_accuracy"
 
 
 class Automatic(Compacting, LiveParameters, SelfTuning):
-    _fitted: Blend
+    """All that the classifier and the regressor have in common."""
+
+    _fitted: Ensemble
     _unsaved_parameters = ("progress",)
 
     n_neighbors: int | None
@@ -97,10 +84,9 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         seed = parameters.as_random_state(self.random_state).randint(2**31 - 1)
         config = IndexConfig(self.algorithm, recall=float(self.recall), seed=int(seed))
         with reporting(self.progress) as report:
-            wishes = self._wishes(scoring, began, report)
-            blend = fit_blend(data, scoring, wishes, config, self.n_jobs)
+            ensemble = fit_ensemble(data, self._options(scoring, began, report), config)
             report(1.0)
-        self._adopt(blend)
+        self._adopt(ensemble)
         forget_notes(self)
         return self
 
@@ -124,17 +110,17 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         with one_at_a_time(self):
             if not hasattr(self, "_fitted"):
                 return self.fit(X, y, groups=groups, times=times)
-            blend, table = self._read(X)
+            ensemble, table = self._read(X)
             for name, given in {"groups": groups, "times": times}.items():
-                if given is not None and getattr(blend, name) is None:
+                if given is not None and getattr(ensemble, name) is None:
                     raise ValueError(
                         f"The model was fitted without {name}, so its rows have none. Omit {name}, "
                         "or pass them to fit with all the rows."
                     )
-            latest = 0.0 if times is None or blend.times is None else blend.times.max()
+            latest = 0.0 if times is None or ensemble.times is None else ensemble.times.max()
             more = self._read_data(table, y, None, groups, times, latest)
-            blend = with_rows(blend, more, self.n_jobs)
-            self._update(blend, retune=has_outgrown(blend, table))
+            ensemble = ensemble.extended(more, self.n_jobs)
+            self._update(ensemble, retune=has_drifted(ensemble, table))
         return self
 
     def remove(self, rows: Any) -> Self:
@@ -144,10 +130,9 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         in what was tuned, the model tunes itself again.
         """
         with one_at_a_time(self):
-            blend = self._blend()
-            if len(places := blend.numbering.places_to_remove(rows, blend.indexes[0])):
-                retune = depends_on(blend, places)
-                self._update(without_rows(blend, places), retune=retune)
+            ensemble = self._ensemble()
+            if len(positions := ensemble.numbering.places_to_remove(rows, ensemble.index)):
+                self._update(ensemble.without(positions), retune=depends_on(ensemble, positions))
         return self
 
     def explain(self, X: Any) -> Explanations:
@@ -155,9 +140,9 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
         Distances, and each column's share of them, are those of the heaviest space.
         """
-        (blend, table), n_jobs = self._read(X), self.n_jobs
+        (ensemble, table), n_jobs = self._read(X), self.n_jobs
         return Explanations(
-            len(table), lambda row: explain_row(blend, table.take(slice(row, row + 1)), n_jobs)
+            len(table), lambda at: explain_row(ensemble, table.take(slice(at, at + 1)), n_jobs)
         )
 
     def kneighbors(
@@ -168,22 +153,22 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         The parameters and results are those of `NearestNeighbors.kneighbors`.
         """
         if X is None:
-            blend = self._blend()
-            points, own_rows = live_rows(blend.indexes[0])
+            ensemble = self._ensemble()
+            points, own = live_rows(ensemble.index)
         else:
-            blend, table = self._read(X)
-            space, own_rows = blend.choices.panels[0].space, None
-            (points,) = place_rows(blend.choices.encoder, [space], table, self.n_jobs)
-        on_offer = count_live(blend.indexes[0]) - (X is None)
+            (ensemble, table), own = self._read(X), None
+            points = embed(
+                ensemble.tuned.encoder, ensemble.tuned.embeddings[:1], table, self.n_jobs
+            )[0]
+        on_offer = count_live(ensemble.index) - (X is None)
         k = min(self.n_neighbors_, on_offer) if n_neighbors is None else n_neighbors
         if parameters.check_count("n_neighbors", k) > on_offer:
             raise ValueError(
                 f"n_neighbors={k}, but there are only {on_offer} rows to find. Lower it."
             )
-        found = blend.indexes[0].search(
-            points, SearchParams(k=int(k), selector=leave_one_out(own_rows)), self.n_jobs
-        )
-        rows = blend.numbering.numbers_at(found.indices).reshape(-1, k)
+        params = SearchParams(k=int(k), selector=leave_one_out(own))
+        found = ensemble.index.search(points, params, self.n_jobs)
+        rows = ensemble.numbering.numbers_at(found.indices).reshape(-1, k)
         return (found.distances.reshape(-1, k), rows) if return_distance else rows
 
     def coordinates(self, X: Any = None) -> Array:
@@ -192,21 +177,21 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         None stands for the training rows, in the order of `row_numbers_`.
         """
         if X is None:
-            blend = self._blend()
-            table = blend.table.take(live_places(blend.indexes[0]))
+            ensemble = self._ensemble()
+            table = ensemble.live_data().table
         else:
-            blend, table = self._read(X)
-        return place_rows(blend.choices.encoder, [blend.choices.overview], table, self.n_jobs)[0]
+            ensemble, table = self._read(X)
+        return embed(ensemble.tuned.encoder, [ensemble.tuned.overview], table, self.n_jobs)[0]
 
     def training_rows(self, rows: Any = None) -> Any:
         """Return a DataFrame of the training rows numbered `rows`, or of all of them.
 
         Values that the model leaves out because they seldom repeat, such as names, are None.
         """
-        blend = self._blend()
-        index, numbering, table = blend.indexes[0], blend.numbering, blend.table
-        places = live_places(index) if rows is None else numbering.places_of(rows, index)
-        values, numbers = table.take(places).values(), numbering.numbers_at(places)
+        ensemble = self._ensemble()
+        index, numbering, table = ensemble.index, ensemble.numbering, ensemble.table
+        positions = live_places(index) if rows is None else numbering.places_of(rows, index)
+        values, numbers = table.take(positions).values(), numbering.numbers_at(positions)
         return pd.DataFrame(values, numbers, list(table.headings)).infer_objects()
 
     def plot_scores(self, ax: Any = None) -> Any:
@@ -217,31 +202,31 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
     @property
     def members_(self) -> tuple[describing.Member, ...]:
-        return describing.list_members(self._blend().choices)
+        return describing.list_members(self._ensemble())
 
     @property
     def columns_(self) -> tuple[describing.Column, ...]:
-        return describing.list_columns(self._blend())
+        return describing.list_columns(self._ensemble())
 
     @property
     def k_scores_(self) -> Curve:
-        ks, means, deviations = self._blend().choices.curve
+        ks, means, deviations = self._ensemble().tuned.curve
         return Curve(ks.astype(np.int64), means, deviations)
 
     @property
     def recall_(self) -> float:
-        return min(index.recall for index in self._blend().indexes)
+        return min(index.recall for index in self._ensemble().indexes)
 
     @property
     def row_numbers_(self) -> Array:
-        blend = self._blend()
-        return blend.numbering.live_numbers(blend.indexes[0])
+        ensemble = self._ensemble()
+        return ensemble.numbering.live_numbers(ensemble.index)
 
     def __str__(self) -> str:
         if not hasattr(self, "_fitted") or self._awaits_refit():
             return repr(self)
         title = f"{self!r}, fitted on {self.n_samples_fit_:,} rows"
-        return f"{title}\n\n{describing.summarise(self._blend())}"
+        return f"{title}\n\n{describing.summarise(self._ensemble())}"
 
     def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
         raise NotImplementedError
@@ -276,45 +261,57 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         times = None if times is None else lasting_times(times, len(table), latest)
         return Dataset(table, targets, groups, times)
 
-    def _wishes(self, scoring: Any, began: float, report: Callable[[float], object]) -> Wishes:
+    def _options(
+        self, scoring: Any, began: float, report: Callable[[float], object]
+    ) -> TuningOptions:
+        settled = self.n_neighbors, self.metric, *self._class_weight(scoring)
         deadline = began + (self.time_budget or math.inf)
-        return Wishes(self.n_neighbors, self.metric, *self._class_weight(scoring), deadline, report)
+        return TuningOptions(scoring, *settled, deadline, report, self.n_jobs)
 
     def _apply(self, name: str, value: Any) -> None:
         with one_at_a_time(self):
-            blend = self._blend()
-            pairs = zip(blend.indexes, blend.configs, strict=True)
+            ensemble = self._ensemble()
+            pairs = zip(ensemble.indexes, ensemble.configs, strict=True)
             aimed = [with_recall(index, config, value, self.n_jobs) for index, config in pairs]
             indexes, configs = zip(*aimed, strict=True)
-            self._fitted = replace(blend, indexes=indexes, configs=configs)
+            self._fitted = replace(ensemble, indexes=indexes, configs=configs)
 
-    def _update(self, blend: Blend, *, retune: bool) -> None:
+    def _update(self, ensemble: Ensemble, *, retune: bool) -> None:
         if retune:
-            blend = self._retuned(blend)
-        elif is_due_to_rebuild(blend.indexes[0]):
-            blend = self._compacted(blend)
-        self._adopt(blend)
+            ensemble = self._retuned(ensemble)
+        elif is_due_to_rebuild(ensemble.index):
+            ensemble = self._compacted(ensemble)
+        self._adopt(ensemble)
 
-    def _retuned(self, blend: Blend) -> Blend:
+    def _retuned(self, ensemble: Ensemble) -> Ensemble:
         self._check_parameters()
         # A file holds no scorer object, and a new class may be beyond a score such as F1. The
         # decision that the scoring tuned then stays as it is.
-        targets = blend.targets.take(live_places(blend.indexes[0]))
-        has_scorer = not parameters.is_unsaved(self.scoring) and can_judge(self._scoring(), targets)
+        targets = ensemble.targets.take(live_places(ensemble.index))
+        has_scorer = self._can_score(targets)
         scoring = self._scoring() if has_scorer else self._default_scoring
-        wishes = self._wishes(scoring, time.monotonic(), lambda fraction: None)
-        if not has_scorer and isinstance(targets, Labels):
-            pairs = zip(targets.classes.tolist(), targets.class_weights.tolist(), strict=True)
-            wishes = wishes._replace(class_weight=dict(pairs))
-        return refit_blend(blend, scoring, wishes._replace(least_k=blend.least_k), self.n_jobs)
+        options = self._options(scoring, time.monotonic(), lambda fraction: None)
+        if not has_scorer and has_classes(targets):
+            options = options._replace(class_weight=by_class(targets, targets.class_weights))
+        return refit_ensemble(ensemble, options)
 
-    def _compacted(self, blend: Blend) -> Blend:
-        return compacted(blend, self.n_jobs)
+    def _can_score(self, targets: Targets) -> bool:
+        if parameters.is_unsaved(self.scoring):
+            return False
+        scoring = self._scoring()
+        try:
+            objective_for(scoring, targets).check()
+        except ValueError:
+            return False
+        return True
 
-    def _to_save(self) -> Blend:
+    def _compacted(self, ensemble: Ensemble) -> Ensemble:
+        return ensemble.compacted(self.n_jobs)
+
+    def _to_save(self) -> Ensemble:
         """The model itself keeps the values that it leaves out, in case they come to repeat."""
-        blend = self._compact()
-        return replace(blend, table=blend.table.erased())
+        ensemble = self._compact()
+        return replace(ensemble, table=ensemble.table.erased(), known_hashes=None)
 
     def __getstate__(self) -> Any:
         state = super().__getstate__()
@@ -322,23 +319,25 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
             state["_notes"] = state["_notes"].pruned(state["_fitted"])
         return state
 
-    def _adopt(self, blend: Blend) -> None:
-        self._fitted = blend
-        self.n_samples_fit_ = count_live(blend.indexes[0])
-        self.n_neighbors_ = blend.choices.panels[0].votes[0].k
-        show_columns(self, blend.table.names, len(blend.table.kinds))
+    def _adopt(self, ensemble: Ensemble) -> None:
+        self._fitted = ensemble
+        self.n_samples_fit_ = count_live(ensemble.index)
+        self.n_neighbors_ = ensemble.tuned.member_groups[0].predictors[0].k
+        show_columns(self, ensemble.table.names, len(ensemble.table.kinds))
 
-    def _blend(self) -> Blend:
+    def _ensemble(self) -> Ensemble:
         check_is_fitted(self)
         return self._fitted.intact()
 
-    def _read(self, X: Any) -> tuple[Blend, Table]:
+    _blend = _ensemble  # RENAMED
+
+    def _read(self, X: Any) -> tuple[Ensemble, Table]:
         """Return the fitted state, read once so that an update cannot split a query, and X."""
-        blend, X = self._blend(), as_source(X)
+        ensemble, X = self._ensemble(), as_source(X)
         parameters.check_n_jobs(self.n_jobs)
-        check_names(self, X, blend.table.names)
-        check_width(self, X.shape[1], len(blend.table.kinds))
-        return blend, read_columns(X, blend.table)
+        check_names(self, X, ensemble.table.names)
+        check_width(self, X.shape[1], len(ensemble.table.kinds))
+        return ensemble, read_columns(X, ensemble.table)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -451,26 +450,29 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
 
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability, in the order of `classes_`, whatever the scoring."""
-        blend, table = self._read(X)
-        return blend.predict(table, self.n_jobs)
+        ensemble, table = self._read(X)
+        return ensemble.predict(table, self.n_jobs)
 
     @property
     def threshold_(self) -> float:
-        labels = self._blend().targets
-        if not isinstance(labels, Labels) or len(labels.classes) != 2:
+        labels = _labels_of(self._ensemble())
+        if len(labels.classes) != 2:
             raise AttributeError("threshold_ is for two classes. See class_weight_.")
         return float(labels.class_weights[0] / labels.class_weights.sum())
 
     def _classify(self, X: Any) -> tuple[Array, Array]:
         """Return the results of `predict` and `predict_proba`, from one search."""
-        blend, table = self._read(X)
-        probabilities = blend.predict(table, self.n_jobs)
-        return blend.decide(probabilities), probabilities
+        ensemble, table = self._read(X)
+        probabilities = ensemble.predict(table, self.n_jobs)
+        return decide(probabilities, _labels_of(ensemble)), probabilities
 
     def _class_weight(self, scoring: Any) -> tuple[Any, bool]:
         if self.class_weight is not None:
             return copy.copy(self.class_weight), False
-        return starting_class_weight(scoring), tunes_class_weights(scoring)
+        name = scoring.removeprefix("neg_").removeprefix("d2_") if isinstance(scoring, str) else ""
+        if name.startswith(_UNWEIGHTED):
+            return None, False
+        return "balanced", name != "balanced_accuracy"
 
     def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Labels:
         return read_labels(one_output(y), n_rows, class_weight, None)[0]
@@ -487,14 +489,17 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
         if not targets.class_weights.any():
             raise ValueError("class_weight is 0 for every class. Make one above 0.")
 
-    def _adopt(self, blend: Blend) -> None:
-        if not isinstance(labels := blend.targets, Labels):
-            raise ValueError("a classifier's targets must be classes")
-        super()._adopt(blend)
+    def _adopt(self, ensemble: Ensemble) -> None:
+        labels = _labels_of(ensemble)
+        super()._adopt(ensemble)
         self.classes_ = labels.classes.copy()
-        self.class_weight_ = dict(
-            zip(labels.classes.tolist(), labels.class_weights.tolist(), strict=True)
-        )
+        self.class_weight_ = by_class(labels, labels.class_weights)
+
+
+def _labels_of(ensemble: Ensemble) -> Labels:
+    if not has_classes(ensemble.targets):
+        raise ValueError("a classifier's targets must be classes")
+    return ensemble.targets
 
 
 class AutoKNNRegressor(RegressorMixin, Automatic):
@@ -547,13 +552,13 @@ class AutoKNNRegressor(RegressorMixin, Automatic):
 
     def predict(self, X: Any) -> Array:
         """Return a number for each row, within the range of the training targets."""
-        blend, table = self._read(X)
-        return blend.predict(table, self.n_jobs)
+        ensemble, table = self._read(X)
+        return ensemble.predict(table, self.n_jobs)
 
-    def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Numbers:
+    def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
         return read_numbers(one_output(y), n_rows)
 
-    def _adopt(self, blend: Blend) -> None:
-        if not isinstance(blend.targets, Numbers):
+    def _adopt(self, ensemble: Ensemble) -> None:
+        if ensemble.targets.is_classes:
             raise ValueError("a regressor's targets must be numbers")
-        super()._adopt(blend)
+        super()._adopt(ensemble)
