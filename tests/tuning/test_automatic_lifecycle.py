@@ -11,8 +11,8 @@ from scipy.spatial.distance import cdist
 
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
-from nearkin.auto.fitting import stock
-from nearkin.auto.selection import Dataset
+from nearkin.auto.ensemble import Dataset
+from nearkin.auto.fitting import build_ensemble
 from nearkin.data.inference import read_columns
 from nearkin.data.targets import read_labels, read_numbers
 from nearkin.index.factory import IndexConfig
@@ -114,7 +114,7 @@ def test_small_updates_equal_a_fresh_model_with_the_same_choices(kind, shop):
         targets = read_numbers(y[live], len(live))
     table = read_columns(frame, original._fitted.table)
     data = Dataset(table.take(live), targets, None, None)
-    fresh = stock(original._fitted.choices, data, IndexConfig(), None)
+    fresh = build_ensemble(original._fitted.tuned, data, IndexConfig(), None)
 
     assert_allclose(answers(model, frame), fresh.predict(table, None), atol=1e-9)
     assert_array_equal(model.row_numbers_, live)

@@ -15,8 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
 from nearkin._runtime.threads import one_blas_thread
-from nearkin.auto import selection as choosing
-from nearkin.auto import selection as trial
+from nearkin.auto import selection
 from nearkin.model_selection.folds import make_folds, repeat_numbers
 
 
@@ -168,11 +167,9 @@ def test_the_same_seed_gives_the_same_model_on_any_threads_and_batches(shop):
     assert not np.array_equal(other.k_scores_.mean, first.k_scores_.mean)
 
 
-def test_a_large_table_is_tuned_on_a_sample_and_indexed_whole(shop, monkeypatch):
-    monkeypatch.setattr(trial, "_SAMPLE_ROWS", 300)
-    monkeypatch.setattr("nearkin.auto.embedding._CHUNK_CELLS", 5000)
-    frame, y = shop(1000)
-    model = AutoKNNRegressor().fit(frame, y)
+def test_a_large_table_is_tuned_on_a_sample_and_indexed_whole(shop):
+    frame, y = shop(21_000)
+    model = AutoKNNRegressor(time_budget=1e-9).fit(frame, y)
     assert model.score(*shop(200, seed=1)) > 0.95
     assert_array_equal(model.kneighbors(frame, 1)[0], 0)
 
@@ -229,13 +226,13 @@ def test_twenty_noise_columns_cost_little(shared):
 
 def test_numbers_are_called_scaled_only_if_some_space_scales_them(monkeypatch):
     X, y = make_classification(100, 4, random_state=0)
-    menu = choosing.designs_for
+    menu = selection.candidates
     for wants_scaling, treatment in ((False, "as given"), (True, "scaled")):
 
         def some(*table, wanted=wants_scaling):
             return [each for each in menu(*table) if (each.scaling != "none") == wanted]
 
-        monkeypatch.setattr(choosing, "designs_for", some)
+        monkeypatch.setattr(selection, "candidates", some)
         model = AutoKNNClassifier(random_state=np.random.default_rng(0)).fit(X, y)
         assert {column.treatment for column in model.columns_} == {treatment}
 

@@ -279,7 +279,7 @@ def test_the_saved_means_do_not_give_away_a_removed_row():
     table.loc[0, "salary"] += 500
     models.append(quick(AutoKNNRegressor).fit(table, table.age))
 
-    one, other = (model.remove(0)._fitted.choices.encoder.measures for model in models)
+    one, other = (model.remove(0)._fitted.tuned.encoder.numeric for model in models)
 
     assert_array_equal(one.means, other.means)
     assert_array_equal(one.deviations, other.deviations)

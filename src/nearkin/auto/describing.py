@@ -8,8 +8,8 @@ import numpy as np
 from nearkin._core.neighbors import Neighbors
 from nearkin._runtime.memory import Array
 from nearkin.auto.encoders import CYCLES, Features
-from nearkin.auto.ensemble import Ensemble, by_class, decide
-from nearkin.auto.predictors import has_classes, neighborhoods, tally
+from nearkin.auto.ensemble import Ensemble
+from nearkin.auto.predictors import Neighborhood, by_class, decide, has_classes, tally
 from nearkin.data.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED, Table
 from nearkin.estimators.explanation import Explanation
 from nearkin.wording import counted, listed, printable, quoted
@@ -59,9 +59,8 @@ def list_columns(ensemble: Ensemble) -> tuple[Column, ...]:
         periods = tuned.encoder.numeric.periods[tuned.encoder.numeric.sources == column]
         text = _treatment(kind, periods.tolist(), n_tokens.get(column, 0), scaled)
         treatments.append(f"{text}; other text is a gap" if column in table.untidy else text)
-    return tuple(
-        map(Column, table.headings, table.kinds, treatments, tuned.column_weights.tolist())
-    )
+    weights = tuned.column_weights.tolist()
+    return tuple(map(Column, table.headings, table.kinds, treatments, weights))
 
 
 def decision_rule(ensemble: Ensemble) -> str | None:
@@ -75,9 +74,8 @@ def decision_rule(ensemble: Ensemble) -> str | None:
     rule = "It predicts the class whose probability times its weight is largest."
     if weights.max() < _NEARLY_EVEN * weights.min():
         return f"{rule} The weights are nearly even."
-    each = [
-        f"{value:.3g} for {quoted(label)}" for label, value in by_class(labels, weights).items()
-    ]
+    pairs = by_class(labels, weights).items()
+    each = [f"{weight:.3g} for {quoted(label)}" for label, weight in pairs]
     return f"{rule} The weights are {listed(each, _CLASSES_SHOWN)}."
 
 
@@ -134,9 +132,10 @@ def _aligned(lines: list[tuple[str, ...]]) -> list[str]:
     ]
 
 
-def explain_row(ensemble: Ensemble, query: Table, n_jobs: int | None) -> Explanation:
-    """Explain the prediction for a table of one row, as one weighted list of training rows."""
-    embedded, targets = ensemble.intact().embed(query, n_jobs), ensemble.targets
+def explain(ensemble: Ensemble, queries: Table, position: int, n_jobs: int | None) -> Explanation:
+    """Explain the prediction for one of the queries, as one weighted list of training rows."""
+    query, targets = queries.take(slice(position, position + 1)), ensemble.intact().targets
+    embedded = ensemble.tuned.embed(query, n_jobs)
     positions, weights = _weigh_rows(ensemble, query, embedded, n_jobs)
     tallies = tally(_of_one_query(positions), weights, targets)
     answer = ensemble.from_tallies(tallies)[0]
@@ -183,7 +182,7 @@ def _weigh_rows(
     """Return the positions that count for a query, and their weights, with no class scaled up."""
     tuned, lists = ensemble.tuned, []
     for members, index, point in zip(tuned.member_groups, ensemble.indexes, embedded, strict=True):
-        (batch,) = neighborhoods(index, point, members.k, ensemble.voters.selector, n_jobs)
+        (batch,) = Neighborhood.search(index, point, members.k, ensemble.voters.selector, n_jobs)
         lists.append((batch.found.indices, members.weigh(batch)))
     if tuned.prior_strength < math.inf:
         duplicates = ensemble.duplicates.find(query.fingerprints).indices

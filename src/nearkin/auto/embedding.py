@@ -1,6 +1,6 @@
 """Embeddings, which map features to the coordinates that are indexed, and how each is learned.
 
-To add one, write a function from a `TrainingFold` to an `Embedding`, and list it in `candidates`.
+To add a linear one, list a function that learns its weights or its matrix in `candidates`.
 """
 
 import math
@@ -49,12 +49,6 @@ class Embedding(Record):
     metric: str
     kept: Array
     mapping: Array  # A factor for each feature kept, or a matrix with a row for each.
-
-    @classmethod
-    def projected(cls, title: str, scaling: str, metric: str, matrix: Array) -> "Embedding":
-        """Return the embedding whose coordinates are all the features times a matrix."""
-        kept = np.flatnonzero(matrix.any(axis=1))
-        return cls(title, scaling, metric, kept, matrix[kept])
 
     def verify(self) -> None:
         size = max(1, self.kept.size)
@@ -169,12 +163,18 @@ class TrainingFold:
 class Candidate(NamedTuple):
     """An embedding that is yet to be learned."""
 
-    learner: Callable[[TrainingFold, str, str], Embedding]
+    title: str  # With {} for the scaling's.
+    learner: Callable[[TrainingFold, str], Array] | None  # Gives columns' weights, or a projection.
     scaling: str
     metric: str
 
     def learn(self, fold: TrainingFold) -> Embedding:
-        return self.learner(fold, self.scaling, self.metric)
+        title = self.title.format(_TITLES.get(self.scaling))
+        learned = self.learner(fold, self.scaling) if self.learner else None
+        if learned is None or learned.ndim == 1:
+            return fold.weighted(title, self.scaling, self.metric, learned)
+        kept = np.flatnonzero(learned.any(axis=1))
+        return Embedding(title, self.scaling, self.metric, kept, learned[kept])
 
 
 def candidates(encoder: Encoder, metric: str | None) -> list[Candidate]:
@@ -182,52 +182,37 @@ def candidates(encoder: Encoder, metric: str | None) -> list[Candidate]:
     width = len(encoder.sources("z-score"))
     additive = len(encoder.sources(BASIS)) <= _MOST_ADDITIVE
     learnable, projectable = additive and width <= _MOST_NCA, metric != "cosine"
+    nca, correlated = ("{}, learned weights", _nca), ("{}, correlation weights", correlations)
     menu = [
-        (Candidate(_effects, BASIS, "manhattan"), additive and projectable),
-        (Candidate(_nca, "z-score", "manhattan"), learnable),
-        (Candidate(_correlated, "z-score", "manhattan"), width >= _WIDE or not learnable),
-        (Candidate(_lda, "z-score", "euclidean"), projectable),
-        (Candidate(_plain, "none", "euclidean"), True),
-        (Candidate(_plain, "z-score", "cosine"), width > 2 or metric is not None),
-        (Candidate(_nca if learnable else _correlated, "rank", "manhattan"), True),
-        (Candidate(_pca, "none", "euclidean"), projectable and width >= _WIDE),
-        (Candidate(_plain, "z-score", "euclidean"), True),
-        (Candidate(_plain, "min-max", "manhattan"), True),
+        (Candidate("column effects", _effects, BASIS, "manhattan"), additive and projectable),
+        (Candidate(*nca, "z-score", "manhattan"), learnable),
+        (Candidate(*correlated, "z-score", "manhattan"), width >= _WIDE or not learnable),
+        (Candidate("{}, LDA", _lda, "z-score", "euclidean"), projectable),
+        (Candidate("{}", None, "none", "euclidean"), True),
+        (Candidate("{}", None, "z-score", "cosine"), width > 2 or metric is not None),
+        (Candidate(*(nca if learnable else correlated), "rank", "manhattan"), True),
+        (Candidate("{}, PCA", _pca, "none", "euclidean"), projectable and width >= _WIDE),
+        (Candidate("{}", None, "z-score", "euclidean"), True),
+        (Candidate("{}", None, "min-max", "manhattan"), True),
     ]
     suited = (each._replace(metric=metric or each.metric) for each, suits in menu if suits)
     return list(dict.fromkeys(suited))
 
 
-def _plain(fold: TrainingFold, scaling: str, metric: str) -> Embedding:
-    return fold.weighted(_TITLES[scaling], scaling, metric, None)
+def _pca(fold: TrainingFold, scaling: str, n_axes: int = _COMPONENTS) -> Array:
+    features = fold[scaling]
+    pca = PCA(min(n_axes, *features.shape), random_state=0)
+    with np.errstate(invalid="ignore"):  # Constant rows have no variance to take fractions of.
+        return pca.fit(features).components_.T.astype(np.float64)
 
 
-def _correlated(fold: TrainingFold, scaling: str, metric: str) -> Embedding:
-    weights = correlations(fold, scaling)
-    return fold.weighted(f"{_TITLES[scaling]}, correlation weights", scaling, metric, weights)
-
-
-def _nca(fold: TrainingFold, scaling: str, metric: str) -> Embedding:
-    weights = _nca_weights(fold, scaling, np.sqrt(fold.effects.sizes))
-    return fold.weighted(f"{_TITLES[scaling]}, learned weights", scaling, metric, weights)
-
-
-def _effects(fold: TrainingFold, scaling: str, metric: str) -> Embedding:
-    return Embedding.projected("column effects", scaling, metric, fold.effects.mapping)
-
-
-def _pca(fold: TrainingFold, scaling: str, metric: str) -> Embedding:
-    axes = _principal_axes(fold[scaling], _COMPONENTS)
-    return Embedding.projected(f"{_TITLES[scaling]}, PCA", scaling, metric, axes)
-
-
-def _lda(fold: TrainingFold, scaling: str, metric: str) -> Embedding:
-    """Project on the axes along which the targets differ most for the least noise.
+def _lda(fold: TrainingFold, scaling: str) -> Array:
+    """Return the axes along which the targets differ most for the least noise.
 
     With class indicators for targets these are LDA's, each stretched by how well it separates.
     """
     features, targets = fold[scaling], fold.targets
-    axes = _principal_axes(features, 4 * _COMPONENTS) if features.shape[1] > 256 else None
+    axes = _pca(fold, scaling, 4 * _COMPONENTS) if features.shape[1] > 256 else None
     points = (features if axes is None else features @ axes).astype(np.float64)
     points -= points.mean(axis=0)
     # In float32, a perfect fit would leave a scatter below 0.
@@ -239,14 +224,7 @@ def _lda(fold: TrainingFold, scaling: str, metric: str) -> Embedding:
     ratios, vectors = scipy.linalg.eigh(between, within + shrinkage * np.eye(len(within)))
     n_axes = max(1, min(span.shape[1], _COMPONENTS))
     vectors = (vectors * (ratios.clip(1e-9) / (1 + ratios)) ** 0.5)[:, ::-1][:, :n_axes]
-    matrix = (vectors if axes is None else axes @ vectors) * len(points) ** 0.5
-    return Embedding.projected(f"{_TITLES[scaling]}, LDA", scaling, metric, matrix)
-
-
-def _principal_axes(features: Array, n_axes: int) -> Array:
-    pca = PCA(min(n_axes, *features.shape), random_state=0)
-    with np.errstate(invalid="ignore"):  # Constant rows have no variance to take fractions of.
-        return pca.fit(features).components_.T.astype(np.float64)
+    return (vectors if axes is None else axes @ vectors) * len(points) ** 0.5
 
 
 def correlations(fold: TrainingFold, scaling: str) -> Array:
@@ -262,6 +240,10 @@ def correlations(fold: TrainingFold, scaling: str) -> Array:
     beyond_chance = explained - 2 / len(features)
     n_columns = fold.features.encoder.n_columns
     return np.sqrt(np.bincount(fold.sources(scaling), beyond_chance, n_columns).clip(0))
+
+
+def _effects(fold: TrainingFold, scaling: str) -> Array:
+    return fold.effects.mapping
 
 
 def _additive_model(basis: Array, encoder: Encoder, targets: Array) -> Effects:
@@ -280,9 +262,7 @@ def _additive_model(basis: Array, encoder: Encoder, targets: Array) -> Effects:
         own = np.flatnonzero(sources == column)
         values, vectors = np.linalg.eigh(slopes[own].T @ gram[np.ix_(own, own)] @ slopes[own])
         sizes[column] = np.sqrt(values.clip(0).sum() / len(basis))
-        for value, vector in zip(
-            values[-_AXES_A_COLUMN:], vectors.T[-_AXES_A_COLUMN:], strict=True
-        ):
+        for value, vector in list(zip(values, vectors.T, strict=True))[-_AXES_A_COLUMN:]:
             axes.append(np.zeros(len(sources)))
             axes[-1][own] = slopes[own] @ vector
             variances.append(max(value, 0))
@@ -309,13 +289,14 @@ def _sparse_ridge(gram: Array, moments: Array, targets: Array, blocks: Array) ->
     return slopes
 
 
-def _nca_weights(fold: TrainingFold, scaling: str, start: Array) -> Array:
+def _nca(fold: TrainingFold, scaling: str) -> Array:
     """Return the columns' weights under which a soft Manhattan vote predicts the rows best.
 
     This is neighbourhood components analysis with a diagonal matrix. Unlike an additive model,
     it sees columns that matter only together.
     """
-    start = start / (start.max() or 1)
+    start = np.sqrt(fold.effects.sizes)
+    start /= start.max() or 1
     start += _HEAD_START * max(start.mean(), 0.1)
     features, sources = fold[scaling], fold.sources(scaling)
     queries = spread_sample(len(features), _NCA_QUERIES)

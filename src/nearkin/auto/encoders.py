@@ -47,13 +47,10 @@ class Encoder(Record):
     measures = property(lambda self: self.numeric)  # RENAMED
 
     @classmethod
-    def fit(cls, table: Table) -> "Encoder":
-        numeric, token_encoders = NumericEncoder.fit(table), _fit_token_encoders(table)
-        return cls(len(table.kinds), numeric, token_encoders, ENCODING_VERSION)
-
-    def for_updates(self) -> "Encoder":
-        """Return the encoder for a model whose rows may come and go."""
-        return replace(self, numeric=self.numeric.for_updates())
+    def fit(cls, table: Table, *, for_updates: bool = False) -> "Encoder":
+        numeric = NumericEncoder.fit(table)
+        numeric = numeric.for_updates() if for_updates else numeric
+        return cls(len(table.kinds), numeric, _fit_token_encoders(table), ENCODING_VERSION)
 
     def verify(self) -> None:
         if not 1 <= self.version <= ENCODING_VERSION:
@@ -314,7 +311,7 @@ def find_identifiers(table: Table) -> dict[int, Array]:
 
 def _fit_token_encoders(table: Table) -> tuple[TokenEncoder, ...]:
     """Return an encoder for each column in which some token tells training rows apart."""
-    has_missing = np.isnan(table.cells).any(axis=0)
+    has_missing = np.asarray(np.isnan(table.cells).any(axis=0))
     columns = [each for each, kind in enumerate(table.kinds) if kind in WORDED or has_missing[each]]
     tokens = {column: _telling_tokens(table, column) for column in columns}
     n_long = sum(len(each) > _LEAST_TOKENS for each in tokens.values())

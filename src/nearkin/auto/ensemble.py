@@ -17,14 +17,7 @@ from nearkin._runtime.memory import Array, appended
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
 from nearkin.auto.embedding import Embedding, embed
 from nearkin.auto.encoders import Encoder
-from nearkin.auto.predictors import (
-    Neighborhoods,
-    Predictor,
-    class_probabilities,
-    has_classes,
-    neighborhoods,
-    tally,
-)
+from nearkin.auto.predictors import Neighborhood, Predictor, class_probabilities, has_classes, tally
 from nearkin.data.table import Table
 from nearkin.data.targets import Labels, Targets
 from nearkin.estimators.state import Numbering
@@ -92,28 +85,19 @@ class Ensemble(Record):
 
     def predict(self, table: Table, n_jobs: int | None) -> Array:
         """Return each row's number, or its probability for each class."""
-        parts = zip(self.tuned.member_groups, self.indexes, self.embed(table, n_jobs), strict=True)
+        embedded = self.tuned.embed(table, n_jobs)
+        parts = zip(self.tuned.member_groups, self.indexes, embedded, strict=True)
         tallies = functools.reduce(np.add, (self._tally(*each, n_jobs) for each in parts))
         if (strength := self.tuned.prior_strength) < math.inf:
             sizes, sums = self.duplicates.tally(table.fingerprints, self.targets)
             tallies = np.where(sizes > 0, (sums + strength * tallies) / (sizes + strength), tallies)
         return self.from_tallies(tallies)
 
-    def embed(self, table: Table, n_jobs: int | None) -> list[Array]:
-        """Return some rows' coordinates for each member group."""
-        embedded = embed(self.tuned.encoder, self.tuned.embeddings, table, n_jobs)
-        # Values are clamped, so only a bad file's statistics can overflow. No kernel may see that.
-        if not all(np.isfinite(points).all() for points in embedded):
-            raise ValueError("The model's scales are damaged. Restore its file, or fit it again.")
-        return embedded
-
-    def _tally(
-        self, members: "MemberGroup", index: Index, points: Array, n_jobs: int | None
-    ) -> Array:
-        # Where an embedding has few distinct points, each has thousands of tied neighbours to weigh.
-        firsts, inverse = distinct_rows(points)
-        batches = neighborhoods(index, points[firsts], members.k, self.voters.selector, n_jobs)
-        tallies = [tally(batch.found, members.weigh(batch), self.targets) for batch in batches]
+    def _tally(self, group: "MemberGroup", index: Index, rows: Array, n_jobs: int | None) -> Array:
+        # If an embedding has few distinct rows, each has thousands of tied neighbours to weigh.
+        firsts, inverse = distinct_rows(rows)
+        batches = Neighborhood.search(index, rows[firsts], group.k, self.voters.selector, n_jobs)
+        tallies = [tally(batch.found, group.weigh(batch), self.targets) for batch in batches]
         return np.concatenate(tallies)[inverse]
 
     def from_tallies(self, tallies: Array) -> Array:
@@ -145,8 +129,8 @@ class Ensemble(Record):
 
     def extended(self, more: Dataset, n_jobs: int | None) -> "Ensemble":
         """Return the ensemble with more rows, whose targets are of the same kind as its own."""
-        parts = zip(self.indexes, self.embed(more.table, n_jobs), self.configs, strict=True)
-        hashes = None
+        embedded, hashes = self.tuned.embed(more.table, n_jobs), None
+        parts = zip(self.indexes, embedded, self.configs, strict=True)
         if self.tuned.prior_strength < math.inf:
             hashes = appended(self.row_hashes, more.table.fingerprints)
         return replace(
@@ -201,6 +185,14 @@ class Hyperparameters(Record):
     def embeddings(self) -> list[Embedding]:
         return [members.embedding for members in self.member_groups]
 
+    def embed(self, table: Table, n_jobs: int | None, only: Embedding | None = None) -> list[Array]:
+        """Return some rows' coordinates in each member group's embedding, or in just one."""
+        embedded = embed(self.encoder, [only] if only else self.embeddings, table, n_jobs)
+        # Values are clamped, so only a bad file's statistics can overflow. No kernel may see that.
+        if not all(np.isfinite(points).all() for points in embedded):
+            raise ValueError("The model's scales are damaged. Restore its file, or fit it again.")
+        return embedded
+
     def verify(self) -> None:
         if not (self.member_groups and self.prior_strength > 0):
             raise ValueError("The blend has no votes")
@@ -220,15 +212,15 @@ class MemberGroup(Record):
     weights: tuple[float, ...]  # Those of all the groups total 1.
 
     def verify(self) -> None:
-        if not (len(self.predictors) == len(self.weights) > 0):
+        is_in_range = all(0 < weight <= 1 for weight in self.weights)
+        if not (len(self.predictors) == len(self.weights) > 0 and is_in_range):
             raise ValueError("A space's votes do not match their shares")
-        expect_within(np.array(self.weights), math.ulp(0), 1, "The list of a space's shares")
 
     @property
     def k(self) -> int:
         return max(predictor.k for predictor in self.predictors)
 
-    def weigh(self, batch: Neighborhoods) -> Array:
+    def weigh(self, batch: Neighborhood) -> Array:
         """Return each neighbour's weight in the ensemble."""
         total = np.zeros(len(batch.found.indices))
         for predictor, weight in zip(self.predictors, self.weights, strict=True):
@@ -257,9 +249,7 @@ class Undersampling(Record):
     label: Any
     rate: float  # The fraction of its rows that vote, each for 1 / rate of them.
     least_rows: int = 2000  # The rate is raised, as rows are removed, so that this many vote.
-    stride: float = (
-        5**0.5 - 1
-    ) / 2  # Its multiples spread evenly, in step with no pattern of rows.
+    stride: float = (5**0.5 - 1) / 2  # Its multiples spread evenly, and follow no pattern of rows.
 
     @classmethod
     def plan(cls, labels: Labels, scoring: Any) -> "Undersampling | None":
@@ -307,15 +297,6 @@ class Duplicates(NamedTuple):
         found = self.find(distinct)
         sums = tally(found, np.ones(len(found.indices)), targets)
         return found.counts[inverse, None], sums[inverse]
-
-
-def decide(probabilities: Array, labels: Labels) -> Array:
-    """Return the class whose probability, times its weight, is the largest."""
-    return labels.classes[class_probabilities(probabilities, labels.class_weights).argmax(axis=-1)]
-
-
-def by_class(labels: Labels, values: Array) -> dict[Any, float]:
-    return dict(zip(labels.classes.tolist(), values.tolist(), strict=True))
 
 
 def limits_of(values: Array) -> tuple[float, float]:

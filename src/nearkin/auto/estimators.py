@@ -1,5 +1,6 @@
 """The estimators of automatic mode: they check input, and hold an `Ensemble` as their state."""
 
+import contextlib
 import copy
 import math
 import numbers
@@ -16,11 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._runtime.memory import Array
 from nearkin.auto import describing
-from nearkin.auto.describing import explain_row
-from nearkin.auto.embedding import METRICS, embed
-from nearkin.auto.ensemble import Dataset, Ensemble, by_class, decide
+from nearkin.auto.embedding import METRICS
+from nearkin.auto.ensemble import Dataset, Ensemble
 from nearkin.auto.fitting import depends_on, fit_ensemble, has_drifted, refit_ensemble
-from nearkin.auto.predictors import has_classes
+from nearkin.auto.predictors import by_class, decide, has_classes
 from nearkin.auto.selection import TuningOptions, objective_for
 from nearkin.data.inference import as_source, read_columns
 from nearkin.data.table import Table
@@ -141,9 +141,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         Distances, and each column's share of them, are those of the heaviest space.
         """
         (ensemble, table), n_jobs = self._read(X), self.n_jobs
-        return Explanations(
-            len(table), lambda at: explain_row(ensemble, table.take(slice(at, at + 1)), n_jobs)
-        )
+        return Explanations(len(table), lambda at: describing.explain(ensemble, table, at, n_jobs))
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -157,9 +155,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
             points, own = live_rows(ensemble.index)
         else:
             (ensemble, table), own = self._read(X), None
-            points = embed(
-                ensemble.tuned.encoder, ensemble.tuned.embeddings[:1], table, self.n_jobs
-            )[0]
+            points = ensemble.tuned.embed(table, self.n_jobs, ensemble.tuned.embeddings[0])[0]
         on_offer = count_live(ensemble.index) - (X is None)
         k = min(self.n_neighbors_, on_offer) if n_neighbors is None else n_neighbors
         if parameters.check_count("n_neighbors", k) > on_offer:
@@ -181,7 +177,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
             table = ensemble.live_data().table
         else:
             ensemble, table = self._read(X)
-        return embed(ensemble.tuned.encoder, [ensemble.tuned.overview], table, self.n_jobs)[0]
+        return ensemble.tuned.embed(table, self.n_jobs, ensemble.tuned.overview)[0]
 
     def training_rows(self, rows: Any = None) -> Any:
         """Return a DataFrame of the training rows numbered `rows`, or of all of them.
@@ -278,32 +274,25 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
     def _update(self, ensemble: Ensemble, *, retune: bool) -> None:
         if retune:
-            ensemble = self._retuned(ensemble)
+            ensemble = refit_ensemble(ensemble, self._refit_options(ensemble))
         elif is_due_to_rebuild(ensemble.index):
             ensemble = self._compacted(ensemble)
         self._adopt(ensemble)
 
-    def _retuned(self, ensemble: Ensemble) -> Ensemble:
+    def _refit_options(self, ensemble: Ensemble) -> TuningOptions:
         self._check_parameters()
+        targets, began = ensemble.targets.take(live_places(ensemble.index)), time.monotonic()
+        if not parameters.is_unsaved(self.scoring):
+            options = self._options(self._scoring(), began, lambda fraction: None)
+            with contextlib.suppress(ValueError):
+                objective_for(options.scoring, targets).check()
+                return options
         # A file holds no scorer object, and a new class may be beyond a score such as F1. The
         # decision that the scoring tuned then stays as it is.
-        targets = ensemble.targets.take(live_places(ensemble.index))
-        has_scorer = self._can_score(targets)
-        scoring = self._scoring() if has_scorer else self._default_scoring
-        options = self._options(scoring, time.monotonic(), lambda fraction: None)
-        if not has_scorer and has_classes(targets):
-            options = options._replace(class_weight=by_class(targets, targets.class_weights))
-        return refit_ensemble(ensemble, options)
-
-    def _can_score(self, targets: Targets) -> bool:
-        if parameters.is_unsaved(self.scoring):
-            return False
-        scoring = self._scoring()
-        try:
-            objective_for(scoring, targets).check()
-        except ValueError:
-            return False
-        return True
+        options = self._options(self._default_scoring, began, lambda fraction: None)
+        if has_classes(targets):
+            return options._replace(class_weight=by_class(targets, targets.class_weights))
+        return options
 
     def _compacted(self, ensemble: Ensemble) -> Ensemble:
         return ensemble.compacted(self.n_jobs)

@@ -5,7 +5,6 @@ What was tuned suits the rows while no bin has grown much or emptied. Each rule 
 fraction of the rows, or fires with a chance of that order, so a row's cost does not grow with them.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -101,7 +100,7 @@ def has_drifted(ensemble: Ensemble, new: Table) -> bool:
         return False  # Rows that come one by one are counted a few at a time.
     live = live_places(ensemble.index)
     is_added = ensemble.numbering.numbers_at(live) >= ensemble.first_added
-    bins, sizes = _histogram(ensemble, live[is_added])
+    bins, sizes = np.unique(_bins(ensemble, live[is_added]), return_counts=True)
     bins, sizes = bins[sizes >= least], sizes[sizes >= least]
     return _falls_short(ensemble, live[~is_added], bins, sizes / _MOST_GROWTH)
 
@@ -110,7 +109,7 @@ def depends_on(ensemble: Ensemble, positions: Array) -> bool:
     """Whether some rows have shaped what was tuned, or show in it, so that it must go too."""
     if ensemble.n_tuned < _SMALL_TABLE or _has_turned_over(ensemble, len(positions)):
         return True
-    bins, _ = _histogram(ensemble, positions, known_only=True)
+    bins = np.unique(_bins(ensemble, positions, known_only=True))
     left = np.setdiff1d(live_places(ensemble.index), positions, assume_unique=True)
     return _falls_short(ensemble, left, bins, np.ones(len(bins)))
 
@@ -127,28 +126,14 @@ def _has_turned_over(ensemble: Ensemble, n_leaving: int) -> bool:
 
 def _falls_short(ensemble: Ensemble, positions: Array, bins: Array, needs: Array) -> bool:
     """Whether some rows fill any of these bins less often than it needs."""
-    for chunk in _chunks(ensemble, positions):
+    n_chunks = 1 + len(positions) // max(_LEAST_CHUNK, _CHUNK_CELLS // len(ensemble.table.kinds))
+    for first in range(n_chunks):  # Each is spread over all the rows, since they may be sorted.
         if not len(bins):  # As a rule the first chunk settles it.
             break
-        seen = np.sort(_bins(ensemble, chunk))
+        seen = np.sort(_bins(ensemble, positions[first::n_chunks]))
         needs = needs - (seen.searchsorted(bins, "right") - seen.searchsorted(bins))
         bins, needs = bins[needs > 0], needs[needs > 0]
     return bool(len(bins))
-
-
-def _histogram(ensemble: Ensemble, positions: Array, known_only: bool = False) -> list[Array]:
-    """Return the bins that some rows fall in, and how many fall in each."""
-    chunks = _chunks(ensemble, positions)
-    parts = [np.unique(_bins(ensemble, each, known_only), return_counts=True) for each in chunks]
-    bins, sizes = map(np.concatenate, zip(*parts, strict=True))
-    bins, inverse = np.unique(bins, return_inverse=True)
-    return [bins, np.bincount(inverse, sizes)]
-
-
-def _chunks(ensemble: Ensemble, positions: Array) -> Iterator[Array]:
-    """Each is spread over all the positions, since a table may be sorted."""
-    n_chunks = 1 + len(positions) // max(_LEAST_CHUNK, _CHUNK_CELLS // len(ensemble.table.kinds))
-    return (positions[first::n_chunks] for first in range(n_chunks))
 
 
 def _bins(ensemble: Ensemble, positions: Array, known_only: bool = False) -> Array:

@@ -4,10 +4,11 @@ A weighted mean is biased wherever the neighbours lie to one side of the query. 
 regression removes that bias, and its prediction is still a weighted sum of their targets.
 """
 
+import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, TypeGuard
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
 
@@ -22,8 +23,9 @@ from nearkin._compile.simd import (
     minimum,
     store,
 )
+from nearkin._core.identical import distinct_rows
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import SearchParams, Selector
+from nearkin._core.params import EVERY_ROW, SearchParams, Selector
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, aligned_zeros, frozen
 from nearkin._runtime.record import Record
@@ -37,7 +39,8 @@ _MEAN, _LOW, _HIGH, _CENTRED, _SLOPE = range(_CAPACITY, _CAPACITY + 5)  # Lines 
 _QUERIES_A_TASK = 128
 
 
-class Neighborhoods(NamedTuple):
+@dataclass(frozen=True)
+class Neighborhood:
     """Some queries with their neighbours, ties included: all that a predictor may look at."""
 
     index: Index
@@ -45,8 +48,17 @@ class Neighborhoods(NamedTuple):
     found: Neighbors
     n_jobs: int | None
 
-    def nearest(self, k: int) -> "Neighborhoods":
-        return self._replace(found=select(self.found, SearchParams(k=k, include_ties=True)))
+    @classmethod
+    def search(
+        cls, index: Index, queries: Array, k: int, selector: Selector, n_jobs: int | None
+    ) -> Iterator[Self]:
+        """Yield consecutive batches of the queries."""
+        params = SearchParams(k=k, include_ties=True, selector=selector)
+        for found in index.batches(queries, params, n_jobs):
+            if not found.counts.all():
+                raise ValueError("The model's index is damaged. Restore its file, or fit it again.")
+            yield cls(index, queries[: found.n_queries], found, n_jobs)
+            queries = queries[found.n_queries :]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +80,7 @@ class Predictor(Record):
     def title(self) -> str:
         return "local linear" if self.ridge else self.weighting
 
-    def weigh(self, batch: Neighborhoods) -> Array:
+    def weigh(self, batch: Neighborhood) -> Array:
         """Return a weight for each neighbour; each query's total 1."""
         found, points = batch.found, batch.index.rows
         weights = portions(found, self.k, None, True)
@@ -90,18 +102,6 @@ class Predictor(Record):
         return local_linear_weights(found, weights, points, queries, self.ridge, batch.n_jobs)
 
 
-def neighborhoods(
-    index: Index, queries: Array, k: int, selector: Selector, n_jobs: int | None
-) -> Iterator[Neighborhoods]:
-    """Search for consecutive batches of the queries."""
-    params = SearchParams(k=k, include_ties=True, selector=selector)
-    for found in index.batches(queries, params, n_jobs):
-        if not found.counts.all():
-            raise ValueError("The model's index is damaged. Restore its file, or fit it again.")
-        yield Neighborhoods(index, queries[: found.n_queries], found, n_jobs)
-        queries = queries[found.n_queries :]
-
-
 def has_classes(targets: Targets) -> TypeGuard[Labels]:
     """`targets.is_classes`, in the form that a type checker follows."""
     return targets.is_classes
@@ -119,6 +119,21 @@ def tally(found: Neighbors, weights: Array, targets: Targets) -> Array:
     return np.bincount(cells, weights, found.n_queries * n_classes).reshape(-1, n_classes)
 
 
+def try_all(
+    predictors: Sequence[Predictor], index: Index, queries: Array, y: Targets, n_jobs: int | None
+) -> Array:
+    """Return each predictor's tallies, from one search."""
+    ks, batches = sorted({each.k for each in predictors}, reverse=True), []
+    firsts, inverse = distinct_rows(queries)
+    for deep in Neighborhood.search(index, queries[firsts], ks[0], EVERY_ROW, n_jobs):
+        at = {ks[0]: deep}
+        for more, k in itertools.pairwise(ks):
+            found = select(at[more].found, SearchParams(k=k, include_ties=True))
+            at[k] = replace(deep, found=found)
+        batches.append([tally(at[each.k].found, each.weigh(at[each.k]), y) for each in predictors])
+    return np.concatenate(batches, axis=1)[:, inverse]
+
+
 def class_probabilities(tallies: Array, class_weights: Array | float) -> Array:
     """Return each class's fraction of the weighted tallies. One below 0 counts as 0."""
     plain = tallies.clip(0)
@@ -126,6 +141,15 @@ def class_probabilities(tallies: Array, class_weights: Array | float) -> Array:
     # Where only classes of weight 0 are near, they still beat those with no vote.
     votes = np.where(votes.any(axis=-1, keepdims=True), votes, plain)
     return votes / votes.sum(axis=-1, keepdims=True)
+
+
+def decide(probabilities: Array, labels: Labels) -> Array:
+    """Return the class whose probability, times its weight, is the largest."""
+    return labels.classes[class_probabilities(probabilities, labels.class_weights).argmax(axis=-1)]
+
+
+def by_class(labels: Labels, values: Array) -> dict[Any, float]:
+    return dict(zip(labels.classes.tolist(), values.tolist(), strict=True))
 
 
 def local_linear_weights(
@@ -237,7 +261,7 @@ def _covariance(plane: _Plane, rows: Array, weights: Array) -> None:
 
 @inline
 def _solve(plane: _Plane, penalty: float) -> None:
-    """Divide the line of slopes by the covariance plus `penalty`, by Cholesky's method, in entry."""
+    """Divide the slopes by the covariance plus `penalty`, by Cholesky's method, in place."""
     work, size = plane.work, plane.n_slopes
     for row in range(size):
         for column in range(row + 1):

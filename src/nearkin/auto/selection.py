@@ -14,29 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin._core.identical import distinct_rows, row_hashes
-from nearkin._core.params import EVERY_ROW
+from nearkin._core.identical import row_hashes
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import one_blas_thread
 from nearkin.auto.embedding import Embedding, TrainingFold, candidates, index_points
 from nearkin.auto.encoders import Encoder, Features, TokenEncoder
-from nearkin.auto.ensemble import (
-    Dataset,
-    Duplicates,
-    Hyperparameters,
-    MemberGroup,
-    Undersampling,
-    by_class,
-)
-from nearkin.auto.predictors import (
-    Neighborhoods,
-    Predictor,
-    class_probabilities,
-    has_classes,
-    neighborhoods,
-    tally,
-)
+from nearkin.auto.ensemble import Dataset, Duplicates, Hyperparameters, MemberGroup, Undersampling
+from nearkin.auto.predictors import Predictor, by_class, class_probabilities, has_classes, try_all
 from nearkin.data.table import Table
 from nearkin.data.targets import Labels, Targets
 from nearkin.index.factory import IndexConfig
@@ -90,7 +75,7 @@ def tune(data: Dataset, options: TuningOptions, seed: int) -> Hyperparameters:
 
 def untuned(table: Table, options: TuningOptions) -> Hyperparameters:
     """Return one plain predictor among z-scores, for rows on which nothing can be tried."""
-    encoder = Encoder.fit(table).for_updates()
+    encoder = Encoder.fit(table, for_updates=True)
     if not len(encoder.sources("z-score")):  # An index needs a coordinate, if only one of zeros.
         encoder = replace(encoder, token_encoders=(TokenEncoder(0, np.zeros(1, np.uint64)),))
     sources = encoder.sources("z-score")
@@ -99,19 +84,14 @@ def untuned(table: Table, options: TuningOptions) -> Hyperparameters:
     k = options.k or min(_UNTUNED_K, len(table))
     members = MemberGroup(plain, (Predictor(k, "tapered"),), (1.0,))
     weights = np.bincount(sources, factors / len(sources), encoder.n_columns)
-    curve = np.array([[k], [math.nan], [0.0]])
-    return Hyperparameters(
-        encoder, (members,), options.class_weight, math.inf, weights, plain, curve
-    )
+    curve, class_weight = np.array([[k], [math.nan], [0.0]]), options.class_weight
+    return Hyperparameters(encoder, (members,), class_weight, math.inf, weights, plain, curve)
 
 
 def _select(cv: "InnerCV", options: TuningOptions, most_embeddings: int) -> Hyperparameters:
     predictors = _predictors(options, len(cv.sample))
     menu = candidates(cv.features.encoder, options.metric)
-    learned, condensed = (
-        [],
-        [],
-    )  # For each candidate: each fold's embedding, each predictor's result.
+    learned, condensed = [], []  # By candidate: each fold's embedding, each predictor's result.
     for candidate in menu:
         began = time.monotonic()
         learned.append([candidate.learn(fold) for fold, _ in cv.folds])
@@ -167,7 +147,7 @@ def _predictors(options: TuningOptions, n_rows: int) -> list[Predictor]:
 
 
 def _greedy_weights(cv: "InnerCV", results: Array, most_embeddings: int) -> Array:
-    """Return each (candidate, predictor)'s weight, by adding the one that helps most, repeatedly."""
+    """Return each (candidate, predictor)'s weight, by adding the most helpful repeatedly."""
     costs = cv.objective.costs(cv.held)
     picks, total = np.zeros(results.shape[:2]), np.zeros_like(results[0, 0])
     allowed = np.arange(len(results))
@@ -258,7 +238,7 @@ class InnerCV:
         self.objective = objective_for(options.scoring, data.targets)
         self.sample = _draw_sample(data, rng)
         table, targets, groups, times = data.take(self.sample)
-        self.features = Features(Encoder.fit(table).for_updates(), table)
+        self.features = Features(Encoder.fit(table, for_updates=True), table)
         if not len(self.features.encoder.sources("none")):
             raise ValueError(
                 "Every column of X is constant, or is text in which no value repeats, so no row "
@@ -287,22 +267,14 @@ class InnerCV:
 
     def tallies(self, embeddings: Sequence[Embedding], predictors: Sequence[Predictor]) -> Array:
         """Return, given an embedding for each fold, each predictor's tallies for `held`."""
-        ks, folds = sorted({predictor.k for predictor in predictors}, reverse=True), []
-        config = IndexConfig("brute", ks[0])  # Searched once, a tree would not repay its building.
+        # Searched once, for many neighbours, a sample's tree would not repay its building.
+        config, parts = IndexConfig("brute", max(each.k for each in predictors)), []
         for embedding, (fold, held) in zip(embeddings, self.folds, strict=True):
             points = embedding.transform(self.features)
             targets = self.data.targets.take(self.sample[fold.positions])
             index = index_points(points[fold.positions], embedding.metric, config, self.n_jobs)
-            firsts, inverse = distinct_rows(points[held])
-            batches = []
-            for batch in neighborhoods(index, points[held[firsts]], ks[0], EVERY_ROW, self.n_jobs):
-                shrinking = itertools.accumulate(ks[1:], Neighborhoods.nearest, initial=batch)
-                at = dict(zip(ks, shrinking, strict=True))
-                batches.append(
-                    [tally(at[p.k].found, p.weigh(at[p.k]), targets) for p in predictors]
-                )
-            folds.append(np.concatenate(batches, axis=1)[:, inverse])
-        return np.concatenate(folds, axis=1)
+            parts.append(try_all(predictors, index, points[held], targets, self.n_jobs))
+        return np.concatenate(parts, axis=1)
 
 
 def _draw_sample(data: Dataset, rng: np.random.Generator) -> Array:
@@ -323,6 +295,7 @@ class ClassObjective:
 
     def __init__(self, scoring: Any, labels: Labels) -> None:
         self._scoring, self._labels = scoring, labels
+        self._name = scoring if isinstance(scoring, str) else ""
 
     def check(self) -> None:
         """Let a scorer that does not suit these targets say so, before any work is done."""
@@ -355,7 +328,7 @@ class ClassObjective:
     def losses(self, condensed: Array) -> Array:
         """Return a smooth stand-in for each row's score: a count of errors is too noisy to tune."""
         right = condensed[..., 0, :] / condensed[..., 1, :]
-        return -np.log(right + 1e-3) if _names(self._scoring, "log_loss") else (1 - right) ** 2
+        return -np.log(right + 1e-3) if "log_loss" in self._name else (1 - right) ** 2
 
     def score(self, tallies: Array, positions: Array) -> float:
         classes, truth = self._labels.classes, self._labels.encoded[positions]
@@ -369,6 +342,7 @@ class NumberObjective:
 
     def __init__(self, scoring: Any, targets: Targets) -> None:
         self._scoring, self._targets, self._values = scoring, targets, targets.encoded
+        self._name = scoring if isinstance(scoring, str) else ""
         self._limits = low, high = self._values.min(), self._values.max()
         self._centre = low / 2 + high / 2
         self._unit = (high - self._centre) or 1.0
@@ -389,7 +363,7 @@ class NumberObjective:
 
     def losses(self, condensed: Array) -> Array:
         errors = condensed[..., 0, :]
-        return np.abs(errors) if _names(self._scoring, "absolute") else np.square(errors)
+        return np.abs(errors) if "absolute" in self._name else np.square(errors)
 
     def score(self, tallies: Array, positions: Array) -> float:
         predicted = tallies.clip(*self._limits)
@@ -404,10 +378,6 @@ def objective_for(scoring: Any, targets: Targets) -> Objective:
     if has_classes(targets):
         return ClassObjective(scoring, targets)
     return NumberObjective(scoring, targets)
-
-
-def _names(scoring: Any, word: str) -> bool:
-    return isinstance(scoring, str) and word in scoring
 
 
 def _judge(scoring: Any, truth: Targets, predicted: Array, replay: Replay) -> float:
