@@ -167,9 +167,11 @@ def test_the_same_seed_gives_the_same_model_on_any_threads_and_batches(shop):
     assert not np.array_equal(other.k_scores_.mean, first.k_scores_.mean)
 
 
-def test_a_large_table_is_tuned_on_a_sample_and_indexed_whole(shop):
-    frame, y = shop(21_000)
-    model = AutoKNNRegressor(time_budget=1e-9).fit(frame, y)
+def test_a_large_table_is_tuned_on_a_sample_and_indexed_whole(shop, monkeypatch):
+    monkeypatch.setattr(selection, "_SAMPLE_ROWS", 300)
+    monkeypatch.setattr("nearkin.auto.embedding._CHUNK_CELLS", 5000)
+    frame, y = shop(1000)
+    model = AutoKNNRegressor().fit(frame, y)
     assert model.score(*shop(200, seed=1)) > 0.95
     assert_array_equal(model.kneighbors(frame, 1)[0], 0)
 

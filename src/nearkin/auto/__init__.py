@@ -1,1 +1,1 @@
-"""Automatic mode: from a raw table to an ensemble of neighbour votes in learned embeddings."""
+"""Automatic mode: from a raw table to an ensemble of neighbour predictors in learned embeddings."""

@@ -46,7 +46,7 @@ class Dataset(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Ensemble(Record):
-    """All but the indexes still hold a removed row, at its position, until `compacted`."""
+    """A removed row keeps its position until `compacted`, but no index finds it."""
 
     tuned: "Hyperparameters"
     indexes: tuple[Index, ...]  # One for each member group.
@@ -93,11 +93,11 @@ class Ensemble(Record):
             tallies = np.where(sizes > 0, (sums + strength * tallies) / (sizes + strength), tallies)
         return self.from_tallies(tallies)
 
-    def _tally(self, group: "MemberGroup", index: Index, rows: Array, n_jobs: int | None) -> Array:
-        # If an embedding has few distinct rows, each has thousands of tied neighbours to weigh.
-        firsts, inverse = distinct_rows(rows)
-        batches = Neighborhood.search(index, rows[firsts], group.k, self.voters.selector, n_jobs)
-        tallies = [tally(batch.found, group.weigh(batch), self.targets) for batch in batches]
+    def _tally(self, members: "MemberGroup", index: Index, X: Array, n_jobs: int | None) -> Array:
+        # If an embedding has few distinct points, each has thousands of tied neighbours to weigh.
+        firsts, inverse = distinct_rows(X)
+        batches = Neighborhood.search(index, X[firsts], members.k, self.voters.selector, n_jobs)
+        tallies = [tally(batch.found, members.weigh(batch), self.targets) for batch in batches]
         return np.concatenate(tallies)[inverse]
 
     def from_tallies(self, tallies: Array) -> Array:
