@@ -166,6 +166,8 @@ def test_repeated_rows_are_found_behind_different_identifiers(table):
     _, finding = diagnose(X.iloc[rows].assign(id=np.arange(len(rows))), amount[rows])
 
     assert (finding.kind, finding.rows) == ("repeats", tuple(range(N, N + 40)))
+    assert finding.originals == tuple(range(10, 50))
+    assert "; row 400 is row 10 again, counting from 0. " in finding.evidence
 
 
 @pytest.mark.parametrize("levels", [2, 4, 12])
@@ -181,6 +183,8 @@ def test_rows_shared_with_the_test_data(table):
     (finding,) = diagnose(X[:300], amount[:300], X_test=X[290:].astype({"a": object}))
 
     assert (finding.kind, finding.rows) == ("shared_rows", tuple(range(10)))
+    assert finding.originals == tuple(range(290, 300))
+    assert "; test row 0 is training row 290, counting from 0. " in finding.evidence
 
 
 def test_imbalance(table):

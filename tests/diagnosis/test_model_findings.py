@@ -147,3 +147,15 @@ def test_unusable_models_are_refused():
         diagnose(*IRIS, model=sklearn.neighbors.KNeighborsClassifier().fit(*IRIS))
     with pytest.raises(ValueError, match="holds distances"):
         kinds(KNNClassifier(1, metric="precomputed"), 1 - np.eye(4), [0, 0, 1, 1])
+
+
+def test_removed_rows_do_not_count_towards_a_class():
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 2
+    X = rng.normal(size=(600, 2)) + 0.2 * y[:, None]
+    updated = KNNClassifier().fit(X, y).remove(range(580, 600))
+    X, y = X[:580], y[:580]
+
+    findings = diagnose(X, y, model=updated)
+
+    assert findings and findings == diagnose(X, y, model=KNNClassifier().fit(X, y))

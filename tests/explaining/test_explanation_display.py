@@ -42,6 +42,16 @@ def test_control_characters_are_spelled_out_in_a_terminal(text):
     assert text.encode("unicode_escape").decode() in lines[1]
 
 
+@pytest.mark.parametrize("text", ["[bold]x[/bold]", "[/]", ":smile:", "a\\[b]"])
+def test_markup_stays_text_in_a_terminal(text, monkeypatch):
+    plain = str(explained(text))
+    for name, value in {"FORCE_COLOR": "1", "COLUMNS": "20", "TERM": "dumb"}.items():
+        monkeypatch.setenv(name, value)
+
+    assert text in plain.split("\n")[2]
+    assert str(explained(text)) == plain
+
+
 def test_wide_characters_keep_the_columns_aligned():
     table = str(explained("花瓣长度")[0]).splitlines()[1:6]
 

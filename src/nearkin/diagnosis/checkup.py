@@ -17,46 +17,10 @@ from nearkin.data.arrays import as_rows
 from nearkin.data.frames import column_names
 from nearkin.data.inference import as_source, read_columns
 from nearkin.data.table import Table
-from nearkin.diagnosis.data import SAMPLE_ROWS, Data, draw, part, read_data, read_target, shape_of
-from nearkin.diagnosis.data_checks import (
-    chance_of_a_twin,
-    check_leaks,
-    check_repeats,
-    check_shared,
-    fingerprints,
-    has_telling_column,
-    identifiers_in,
-    ordinary_columns,
-    originals,
-)
+from nearkin.diagnosis import Diagnosis, Finding, data_checks, model_checks, samples
+from nearkin.diagnosis.adapter import ModelAdapter, adapt, predict_left_out, unwrap, weighs_classes
 from nearkin.diagnosis.familiarity import Familiarity
-from nearkin.diagnosis.findings import Diagnosis, Finding
-from nearkin.diagnosis.model_checks import (
-    GOOD_SKILL,
-    check_balance,
-    check_dimensions,
-    check_k,
-    check_overlap,
-    check_predictions,
-    check_scale,
-    check_speed,
-    votes_affordable,
-)
-from nearkin.diagnosis.models import (
-    DEPTH,
-    PROBES,
-    STANDARD,
-    UNSCALED,
-    Lens,
-    glance,
-    lens_of,
-    probe,
-    separation,
-    unwrap,
-    view,
-)
-from nearkin.estimators.state import Queries
-from nearkin.estimators.votes import winners
+from nearkin.diagnosis.samples import GOOD_SCORE, SAMPLE_ROWS, STANDARD, UNSCALED, Data
 from nearkin.metrics.angular import Cosine
 from nearkin.metrics.columnwise import BrayCurtis, NanEuclidean
 from nearkin.metrics.minkowski import Minkowski, SquaredEuclidean
@@ -111,35 +75,38 @@ def diagnose(
 
 
 class _Checkup:
-    def __init__(self, X: Any, y: Any, model: Any, task: str | None, rng: Any) -> None:
+    """The data, a sample of it without copies or identifiers, and which checks suit them."""
+
+    def __init__(
+        self, X: Any, y: Any, model: Any, task: str | None, rng: np.random.Generator
+    ) -> None:
         self.X, self.model, self.rng = X, model, rng
         self.estimator: Any = None if model is None else unwrap(model)[0]
-        self.data = read_data(self._as_table(X))
-        self.n_rows = shape_of(self.data)[0]
+        self.data = samples.read_data(self._as_table(X))
+        self.n_rows, self.width = samples.shape_of(self.data)
         if model is not None:
-            self.lens.look(_rows_of(X, np.arange(1)))  # The model refuses columns not its own.
+            self.adapter.transform(_rows_of(X, np.arange(1)))  # It refuses columns not its own.
             task = task or _TASKS.get(get_tags(self.estimator).estimator_type)
-        self.target = None if y is None else read_target(y, self.n_rows, task)
-        self.identifiers = identifiers_in(self.data)
-        self.columns = ordinary_columns(self.data, self.identifiers)
-        self.prints = fingerprints(self.data, self.columns)
+        self.targets = None if y is None else samples.read_targets(y, self.n_rows, task)
+        self.identifiers = data_checks.identifiers_in(self.data)
+        self.columns = [column for column in range(self.width) if column not in self.identifiers]
+        self.hashes = data_checks.hash_rows(self.data, self.columns)
 
-        drawn = draw(np.arange(self.n_rows), SAMPLE_ROWS, self.target, rng)
-        sample = part(self.data, drawn, self.columns)
-        self.chance, kept = chance_of_a_twin(sample, self.n_rows), originals(sample)
-        self.rows, self.sample = drawn[kept], part(sample, kept)
-        self.sample_target = self.target and self.target.take(self.rows)
+        drawn = samples.draw_sample(np.arange(self.n_rows), SAMPLE_ROWS, self.targets, rng)
+        sample = samples.subset(self.data, drawn, self.columns)
+        self.chance = data_checks.chance_of_a_copy(sample, self.n_rows)
+        kept = data_checks.without_copies(sample, self.hashes[drawn])
+        self.sample, self.sample_size = samples.subset(sample, kept), len(kept)
+        self.sample_targets = None if self.targets is None else self.targets.take(drawn[kept])
 
     def of_data(self) -> Iterator[Finding]:
-        if self.sample_target is not None:
-            yield from check_leaks(self.sample, self.sample_target)
+        if self.sample_targets is not None:
+            yield from data_checks.check_leaks(self.sample, self.sample_targets)
         yield from self.identifiers.values()
-        yield from check_repeats(self.prints, self.target, self.chance)
-        if self.target is not None:
-            weights = getattr(self.estimator, "class_weight_", {}).values()
-            chosen = getattr(self.estimator, "class_weight", None)
-            yield from check_balance(self.target, bool(chosen) or len(set(weights)) > 1)
-        if min(len(self.rows), len(self.lens.places)) > 1:
+        yield from data_checks.check_repeats(self.hashes, self.targets, self.chance)
+        if self.targets is not None and self.targets.is_classes:
+            yield from model_checks.check_balance(self.targets, weighs_classes(self.estimator))
+        if min(self.sample_size, self.adapter.n_rows) > 1:
             yield from self._of_scale()
             yield from self._of_neighbors()
 
@@ -147,84 +114,81 @@ class _Checkup:
         if X_test is None:
             return
         test = self._read_test(X_test)
-        test_prints = fingerprints(test, self.columns)
-        yield from check_shared(self.prints, test_prints, self.chance)
-        rows = spread_sample(len(test_prints), self.lens.affordable(SAMPLE_ROWS))
-        examined = part(test, rows, self.columns) if self.model is None else _rows_of(X_test, rows)
-        yield from Familiarity(self.lens).check(examined, rows)
+        hashes = data_checks.hash_rows(test, self.columns)
+        yield from data_checks.check_shared(self.hashes, hashes, self.chance)
+        rows = spread_sample(len(hashes), self.adapter.affordable(SAMPLE_ROWS))
+        if self.model is None:
+            examined = samples.subset(test, rows, self.columns)
+        else:
+            examined = _rows_of(X_test, rows)
+        yield from Familiarity(self.adapter).check(examined, rows)
 
     def of_model(self) -> Iterator[Finding]:
         if self.model is None:
             return
-        lens, estimator = self.lens, self.estimator
-        k = getattr(estimator, "n_neighbors", None)
-        if k and len(lens.places) == estimator.n_samples_fit_:  # A sample would distort k.
-            yield from check_k(lens, k, self.rng)
-        if lens.target is not None and lens.target.classes is not None and len(lens.places) > 1:
-            yield from check_predictions(self._predictions(), lens.target.take(lens.places))
+        adapter, k = self.adapter, getattr(self.estimator, "n_neighbors", None)
+        if k and adapter.n_rows == self.estimator.n_samples_fit_:  # A sample would distort k.
+            yield from model_checks.check_k(adapter, k, self.rng)
+        if adapter.targets is not None and adapter.targets.is_classes and adapter.n_rows > 1:
+            yield from model_checks.check_predictions(self._predictions(k or 1), adapter.targets)
         if hasattr(self.model, "predict"):
-            yield from check_speed(self._predict, self.n_rows, lens)
+            yield from model_checks.check_speed(self._predict, self.n_rows, adapter.index.metric)
 
     @cached_property
-    def lens(self) -> Lens:
+    def adapter(self) -> ModelAdapter:
         """How the model sees rows or, without one, the sample with its columns standardised."""
         if self.model is not None:
-            return lens_of(self.model)
-        index, place = view(self.sample)
-        table = self.data if isinstance(self.data, Table) else None
-        if table is not None and self.identifiers:
-            table = part(table, slice(None), self.columns)
-
-        def look(rows: Data) -> tuple[Any, Table | None]:
-            return place(rows), None if table is None else rows
-
-        return Lens(index, np.arange(len(self.rows)), table, look, self.sample_target)
+            return adapt(self.model)
+        positions, targets, table = np.arange(self.sample_size), self.sample_targets, self.data
+        if not isinstance(self.sample, Table):
+            index = samples.index_over(self.sample, "cosine")
+            return ModelAdapter(index, positions, targets, None, lambda rows: (rows, None))
+        assert isinstance(table, Table)
+        if self.identifiers:
+            table = samples.subtable(table, slice(None), self.columns)
+        embed = samples.embedding(self.sample, STANDARD)
+        index = samples.index_over(embed(self.sample))
+        return ModelAdapter(index, positions, targets, table, lambda rows: (embed(rows), rows))
 
     def _of_scale(self) -> Iterator[Finding]:
-        lens, metric = self.lens, self.lens.index.metric
-        if lens.table is None or isinstance(self.estimator, Automatic):
+        adapter, metric = self.adapter, self.adapter.index.metric
+        if adapter.table is None or isinstance(self.estimator, Automatic):
             return
-        if self.model is None:
-            yield from check_scale(self.sample, self.sample_target, modelled=False)
+        if self.model is None and isinstance(self.sample, Table):
+            yield from model_checks.check_scale(self.sample, self.sample_targets, modelled=False)
         elif isinstance(metric, _UNSCALED_METRICS) and getattr(metric, "factors", None) is None:
-            target = lens.target and lens.target.take(lens.places)
-            rows = draw(np.arange(len(lens.places)), SAMPLE_ROWS, target, self.rng)
-            sample = part(lens.table, rows)
-            yield from check_scale(sample, target and target.take(rows), modelled=True)
+            rows = adapter.draw_sample(SAMPLE_ROWS, self.rng)
+            sample = samples.subtable(adapter.table, rows)
+            targets = None if adapter.targets is None else adapter.targets.take(rows)
+            yield from model_checks.check_scale(sample, targets, modelled=True)
 
     def _of_neighbors(self) -> Iterator[Finding]:
-        lens = self.lens
-        own = draw(lens.places, lens.affordable(PROBES), lens.target, self.rng)
-        found = probe(lens.index, own, min(DEPTH, len(lens.places) - 1))
-        result = lens.target and separation(found, lens.target)
-        yield from check_dimensions(lens.index, found, result.skill if result else 0)
-        if (target := self.sample_target) is None:
+        adapter = self.adapter
+        queries = adapter.draw_sample(adapter.affordable(samples.N_QUERIES), self.rng)
+        graph, targets = adapter.knn_graph(queries, samples.K), adapter.targets
+        best = None if targets is None else samples.score_graph(graph, targets)
+        if best is None or best.value < GOOD_SCORE:  # Otherwise many dimensions do no harm.
+            yield from model_checks.check_dimensions(adapter, graph)
+        if self.sample_targets is None:
             return
         # The fault is the data's only if no plain way of measuring does better than the model's.
-        best = result
-        for scaling in [STANDARD] * (self.model is not None) + [UNSCALED]:
-            if best is not None and best.skill >= GOOD_SKILL:
-                break
-            other = separation(glance(view(self.sample, scaling)[0]), target)
-            best = other if best is None or other.skill > best.skill else best
-        assert best is not None
-        if best.is_guesswork and has_telling_column(self.sample, target):
-            return
-        yield from check_overlap(best, (best is result and lens.target) or target)
+        for scaling in (UNSCALED,) if self.model is None else (STANDARD, UNSCALED):
+            if best is None or best.value < GOOD_SCORE:
+                other = samples.score_sample(self.sample, self.sample_targets, scaling)
+                if best is None or other.value > best.value:
+                    best, targets = other, self.sample_targets
+        assert best is not None and targets is not None
+        is_guesswork = samples.is_guesswork(best.value, best.standard_error)
+        if not (is_guesswork and data_checks.has_telling_column(self.sample, self.sample_targets)):
+            yield from model_checks.check_overlap(best, targets)
 
-    def _predictions(self) -> Array:
+    def _predictions(self, k: int) -> Array:
         """Predict some training rows, each left out of its own vote where the model allows."""
-        lens, k = self.lens, getattr(self.estimator, "n_neighbors", None) or 1
-        size = votes_affordable(lens, k)
+        size = model_checks.votes_affordable(self.adapter, k)
         if isinstance(self.estimator, Automatic):
             return self._predict(size)
-        own = draw(lens.places, size, None, self.rng)
-        fitted = self.estimator._fitted
-        counts = fitted.counts
-        others = len(lens.places) - 1 if counts is None else counts.sum() - counts.max()
-        queries = Queries(fitted, lens.index.rows[own], own if k <= others else None)
-        (codes,) = self.estimator._count(queries, winners)
-        return self.estimator.classes_[codes[codes >= 0]]
+        positions = samples.draw_sample(self.adapter.positions, size, None, self.rng)
+        return predict_left_out(self.estimator, positions, k)
 
     def _predict(self, size: int) -> Array:
         return self.model.predict(_rows_of(self.X, spread_sample(self.n_rows, size)))
@@ -238,10 +202,10 @@ class _Checkup:
         X_test = self._as_table(X_test)
         test = X_test if scipy.sparse.issparse(X_test) else as_source(X_test)
         names, given = getattr(self.data, "names", None), column_names(test)
-        if test.shape[1] != shape_of(self.data)[1] or (names and given and names != given):
+        if test.shape[1] != self.width or (names and given and names != given):
             raise ValueError(
                 f"X_test has the columns {list(given) if given else test.shape[1]}, but X has "
-                f"{list(names) if names else shape_of(self.data)[1]}. Pass the same columns, in "
+                f"{list(names) if names else self.width}. Pass the same columns, in "
                 "the same order, and without the target."
             )
         if not isinstance(self.data, Table):

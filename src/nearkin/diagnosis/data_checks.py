@@ -1,8 +1,5 @@
-"""Rows that occur twice: within the training data, or in it and in the test data.
-
-Columns that give the target away.
-
-Columns that name rows, and say nothing about them.
+"""Faults in a table that make a score a lie: columns that only name the rows, columns that give
+the target away, and rows that occur twice.
 """
 
 import functools
@@ -12,16 +9,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from scipy.stats import rankdata
 
+from nearkin._core.identical import row_hashes
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import spans
 from nearkin.data.table import NUMBER, WORDED, Table
-from nearkin.diagnosis.data import SAMPLE_ROWS, Data, Target, part, read_data, shape_of
-from nearkin.diagnosis.findings import Finding, columns_named
-from nearkin.diagnosis.models import glance, separation, view
-from nearkin.wording import named, percent
+from nearkin.data.targets import Targets
+from nearkin.diagnosis import Finding, samples, with_example
+from nearkin.diagnosis.samples import CHUNK_CELLS, SAMPLE_ROWS, Data
+from nearkin.wording import columns_named, named, percent
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _DATE = re.compile(r"\d+([/.-])\w+\1\d+")
@@ -31,138 +30,130 @@ _NAMING_WORDS = frozenset(
 _TIME_WORDS = frozenset({"year", "yr", "date", "time", "timestamp", "age", "day", "week", "month"})
 _LEAST_ROWS, _LEAST_ROWS_IF_NAMED = 20, 8
 _LEAST_DISTINCT = 0.4  # Of the rows. With fewer values, a column names groups, which may matter.
-_DISTINCT_NAMES, _PROSE_WORDS = 0.7, 5
+_DISTINCT_NAMES, _PROSE_WORDS = 0.7, 5  # Names seldom repeat, and are shorter than prose.
+
 _LEAST_LEAK_ROWS, _LEAST_CLASS = 30, 5
-# The share of the target that a column has to account for: to be suspected, and to be a copy.
+# The fraction of the target that a column has to account for: to be suspected, and to be a copy.
 _CLASS_LIMITS, _AMOUNT_LIMITS = (0.9, 0.98), (0.98, 0.995)
-_TIGHT, _MOST_RIVALS, _WIDEST_FORMULA = 0.02, 3, 200
-_CURE = (
+_TIGHT = 0.02  # Of a column's variance. An honest measurement varies more within classes.
+_MOST_RIVALS, _WIDEST_FORMULA = 3, 200
+_LEAK_CURE = (
     "Ask whether {} would be known when a prediction is needed. If not, leave {} out: the score "
     "will fall, to the one that you would really get."
 )
-_CHUNK_CELLS = 1 << 22
-_LEAST_REPEATED, _LEAST_SHARED = 0.03, 0.01
-_OVER_CHANCE, _FEW_POSSIBLE = 3, 0.5
+
+_LEAST_REPEATED, _LEAST_SHARED = 0.03, 0.01  # Of the rows.
+_OVER_CHANCE = 3  # Times as many copies as coincidence would make.
+_FEW_POSSIBLE = 0.5  # Above this chance of a coincidence, equal rows are not copies.
 _INDEPENDENCE = 0.75  # Columns go together, so rows coincide more than independent ones would.
 
 
 def find_identifiers(X: Any) -> list[Finding]:
     """Return a finding for each column of a DataFrame or array that only tells rows apart."""
-    return list(identifiers_in(read_data(X)).values())
+    return list(identifiers_in(samples.read_data(X)).values())
 
 
 def identifiers_in(data: Data) -> dict[int, Finding]:
     """Return the findings by the columns' positions. At least one column is never among them."""
     if not isinstance(data, Table):
         return {}
-    glance = data.cells[spread_sample(len(data), SAMPLE_ROWS)]
-    found = {
-        place: Finding(
-            "identifier",
-            "warning",
-            f"Column {named(data.headings[place])} looks like an identifier",
-            f"{evidence} Rows that are close in it need not be alike, and if it follows the order "
-            "of the file it can give the target away.",
-            "Leave it out."
-            + " If it holds dates, convert it to dates." * _resembles_dates(data, place),
-            columns=(data.headings[place],),
-        )
-        for place in _could_name_rows(glance)
-        if (evidence := _evidence(data, place))
-    }
+    found = {}
+    for column in _could_name_rows(data.cells[spread_sample(len(data), SAMPLE_ROWS)]):
+        if evidence := _identifier_evidence(data, column):
+            name, cure = data.headings[column], "Leave it out."
+            if column in data.levels and _DATE.match(data.levels[column][0]):
+                cure += " If it holds dates, convert it to dates."
+            title = f"Column {named(name)} looks like an identifier"
+            evidence += (
+                " Rows that are close in it need not be alike, and if it follows the order of the "
+                "file it can give the target away."
+            )
+            found[column] = Finding("identifier", "warning", title, evidence, cure, (name,))
     return found if len(found) < len(data.kinds) else {}
-
-
-def ordinary_columns(data: Data, identifiers: dict[int, Finding]) -> list[int]:
-    """Return the positions of the columns that are not identifiers."""
-    return [place for place in range(shape_of(data)[1]) if place not in identifiers]
 
 
 def _could_name_rows(cells: Array) -> list[int]:
     """Return the columns mostly filled with whole numbers, or codes, that seldom repeat."""
     least = _LEAST_DISTINCT * len(cells)
-    roomy = np.fmax.reduce(cells) >= np.fmin.reduce(cells) + (least - 1)
+    is_wide = np.fmax.reduce(cells) >= np.fmin.reduce(cells) + (least - 1)
     return [
-        place
-        for place in np.flatnonzero(roomy).tolist()
-        if len(values := np.unique(cells[:, place])) > least and not np.nansum(values % 1)
+        column
+        for column in np.flatnonzero(is_wide).tolist()
+        if len(values := np.unique(cells[:, column])) > least and not np.nansum(values % 1)
     ]
 
 
-def _evidence(table: Table, place: int) -> str | None:
-    cells = table.cells[:, place].astype(np.float64)
+def _identifier_evidence(table: Table, column: int) -> str | None:
+    cells = table.cells[:, column].astype(np.float64)
     cells = cells[~np.isnan(cells)]
     n_rows, n_distinct = len(cells), len(np.unique(cells))
-    words = [word.lower() for word in _WORD.findall(str(table.headings[place]))]
-    named = bool(words) and words[-1] in _NAMING_WORDS
-    if n_rows < (_LEAST_ROWS_IF_NAMED if named else _LEAST_ROWS):
+    words = [word.lower() for word in _WORD.findall(str(table.headings[column]))]
+    is_named = bool(words) and words[-1] in _NAMING_WORDS
+    if n_rows < (_LEAST_ROWS_IF_NAMED if is_named else _LEAST_ROWS):
         return None
     if n_distinct <= _LEAST_DISTINCT * n_rows:
         return None
-    counts = f"{n_distinct:,} different values in {n_rows:,} rows"
-    if table.kinds[place] in WORDED:
-        lengths = [len(level.split()) for level in table.levels[place][:SAMPLE_ROWS]]
-        is_name = n_distinct > _DISTINCT_NAMES * n_rows and np.mean(lengths) < _PROSE_WORDS
-        return f"It has {counts}." if named or is_name else None
-    if table.kinds[place] != NUMBER or (_TIME_WORDS.intersection(words) and not named):
+    variety = f"{n_distinct:,} different values in {n_rows:,} rows"
+    if table.kinds[column] in WORDED:
+        lengths = [len(level.split()) for level in table.levels[column][:SAMPLE_ROWS]]
+        seldom_repeats = n_distinct > _DISTINCT_NAMES * n_rows and np.mean(lengths) < _PROSE_WORDS
+        return f"It has {variety}." if is_named or seldom_repeats else None
+    if table.kinds[column] != NUMBER or (_TIME_WORDS.intersection(words) and not is_named):
         return None
-    if np.mean(np.diff(cells) == 1) >= 0.9:
+    rises_by_one = np.mean(np.diff(cells) == 1)
+    if rises_by_one >= 0.9:
         return "It counts up by one from row to row."
     # Numbers drawn at random from this range would coincide about this many times.
     if n_distinct == n_rows and n_rows**2 / (2 * np.ptp(cells)) >= 10:
         return f"None of its {n_rows:,} whole numbers occurs twice, which chance would not allow."
     # A "mass number" or a "price index" is an amount, and repeats.
-    if named and (n_distinct == n_rows or words[-1] not in ("number", "index") or _runs(cells)):
-        return f"Its name suggests one, and it has {counts}."
+    may_be_amount = words[-1:] in (["number"], ["index"]) and n_distinct < n_rows
+    if is_named and (not may_be_amount or rises_by_one >= 0.5):
+        return f"Its name suggests one, and it has {variety}."
     return None
 
 
-def _resembles_dates(table: Table, place: int) -> bool:
-    return place in table.levels and bool(_DATE.match(table.levels[place][0]))
-
-
-def _runs(cells: Array) -> bool:
-    return bool(np.mean(np.diff(cells) == 1) >= 0.5)
-
-
-def check_leaks(sample: Data, target: Target) -> Iterator[Finding]:
+def check_leaks(sample: Data, targets: Targets) -> Iterator[Finding]:
     """Examine shuffled rows, none of them a copy of another."""
     if not isinstance(sample, Table) or len(sample) < _LEAST_LEAK_ROWS or len(sample.kinds) < 2:
         return
-    powers = _powers(sample, target)
-    places = _giveaways(sample, target, powers)
-    for place in places:
-        name, rivals = sample.headings[place], np.delete(powers, places)
-        evidence = f"On its own it accounts for {percent(powers[place])} of the target's variation"
+    powers = _predictive_powers(sample, targets)
+    columns = _giveaways(sample, targets, powers)
+    for column in columns:
+        name, rivals = sample.headings[column], np.delete(powers, columns)
+        evidence = f"On its own it accounts for {percent(powers[column])} of the target's variation"
         if len(rivals):
             evidence += f"; the best ordinary column accounts for {percent(max(rivals.max(), 0))}"
         title = f"Column {named(name)} may leak the target"
-        yield Finding("leak", "warning", title, f"{evidence}.", _CURE.format("it", "it"), (name,))
-    if target.classes is None and not places:
-        yield from _formulas(sample, target.values)
+        cure = _LEAK_CURE.format("it", "it")
+        yield Finding("leak", "warning", title, f"{evidence}.", cure, (name,))
+    if not targets.is_classes and not columns:
+        yield from _formulas(sample, targets.encoded.ravel())
 
 
-def has_telling_column(sample: Data, target: Target) -> bool:
+def has_telling_column(sample: Data, targets: Targets) -> bool:
     """Whether one column predicts the target, even if neighbours, led by the others, do not."""
     if not isinstance(sample, Table):
         return False
-    classes = target.classes is not None
-    n_rows = 2 * np.median(target.sizes[target.sizes > 0]) if classes else len(sample)
-    return bool(_powers(sample, target).max() > 0.1 + 4 / np.sqrt(n_rows))
+    n_rows = float(len(sample))
+    if targets.is_classes:
+        sizes = samples.class_sizes(targets)
+        n_rows = 2 * float(np.median(sizes[sizes > 0]))
+    return bool(_predictive_powers(sample, targets).max() > 0.1 + 4 / np.sqrt(n_rows))
 
 
-def _powers(sample: Table, target: Target) -> Array:
+def _predictive_powers(sample: Table, targets: Targets) -> Array:
     """Return how much of the target each column accounts for, by any curve or grouping."""
-    return np.array([_power(cells, target) for cells in sample.cells.T])
+    return np.array([_predictive_power(cells, targets) for cells in sample.cells.T])
 
 
-def _power(cells: Array, target: Target) -> float:
+def _predictive_power(cells: Array, targets: Targets) -> float:
     """Sorted by a telling column, the target changes less from row to row than when shuffled."""
-    ordered = target.values[np.argsort(cells, kind="stable")]
-    if target.classes is None:
+    ordered = targets.encoded.ravel()[np.argsort(cells, kind="stable")]
+    if not targets.is_classes:
         ranks = rankdata(ordered)
         return float(1 - np.mean(np.diff(ranks) ** 2) / (2 * ranks.var())) if ranks.var() else 0.0
-    sizes = target.sizes
+    sizes = samples.class_sizes(targets)
     judged = sizes >= _LEAST_CLASS
     if np.count_nonzero(judged) < 2:
         return 0.0
@@ -171,62 +162,59 @@ def _power(cells: Array, target: Target) -> float:
     return float(1 - np.mean(extra_runs[judged] / if_shuffled[judged]))
 
 
-def _giveaways(sample: Table, target: Target, powers: Array) -> list[int]:
+def _giveaways(sample: Table, targets: Targets, powers: Array) -> list[int]:
     """Return the columns that are the target in disguise, or do far better than all the rest."""
-    suspicious, copied = _AMOUNT_LIMITS if target.classes is None else _CLASS_LIMITS
+    suspicious, copied = _CLASS_LIMITS if targets.is_classes else _AMOUNT_LIMITS
     suspects, found = np.flatnonzero(powers >= suspicious).tolist(), []
     # Two leaks must not cover for each other. But where many columns tell, the task is just easy.
     few = 5 * len(suspects) <= len(powers)
 
     @functools.cache
-    def error_without(*places: int) -> float:
+    def error_without(*columns: int) -> float:
         """Return what the other columns leave unexplained: all together, or the best alone."""
-        rest = np.delete(np.arange(len(powers)), places)
-        index, _ = view(part(sample, slice(None), rest.tolist()))
-        return 1 - max(max(separation(glance(index), target).skill, 0) ** 2, powers[rest].max())
+        rest = np.delete(np.arange(len(powers)), columns)
+        score = samples.score_sample(samples.subtable(sample, slice(None), rest.tolist()), targets)
+        return 1 - max(max(score.value, 0) ** 2, powers[rest].max())
 
-    for place in suspects:
-        blur = _blur(sample.cells[:, place], target)
-        luck = 0 if blur < _TIGHT else 4 / len(sample)  # A few rows fewer can hide an overlap.
-        if powers[place] >= copied and blur < _TIGHT / 10:
-            found.append(place)
+    for column in suspects:
+        within = _within_classes(sample.cells[:, column], targets)
+        luck = 0 if within < _TIGHT else 4 / len(sample)  # A few rows fewer can hide an overlap.
+        if powers[column] >= copied and within < _TIGHT / 10:
+            found.append(column)
         elif len(powers) > 2 and (few or len(suspects) <= _MOST_RIVALS):
-            rest_error = error_without(*suspects) if few else error_without(place)
-            if rest_error >= 3 * (1 - powers[place] + luck) + 0.04:
-                found.append(place)
+            rest_error = error_without(*suspects) if few else error_without(column)
+            if rest_error >= 3 * (1 - powers[column] + luck) + 0.04:
+                found.append(column)
     return found
 
 
-def _blur(cells: Array, target: Target) -> float:
-    """Return the share of a column's variance that is within classes, or 0 if it holds codes.
-
-    One honest measurement can separate classes, but it also varies within them.
-    """
-    if target.classes is None or len(pd.unique(cells)) <= len(cells) / 10:
+def _within_classes(cells: Array, targets: Targets) -> float:
+    """Return the fraction of a column's variance that is within classes, or 0 if it holds codes."""
+    if not targets.is_classes or len(pd.unique(cells)) <= len(cells) / 10:
         return 0.0
     values = pd.Series(cells / np.nanmax(np.abs(cells)))
-    return (values - values.groupby(target.values).transform("mean")).var() / values.var()
+    return (values - values.groupby(targets.encoded).transform("mean")).var() / values.var()
 
 
 def _formulas(sample: Table, amounts: Array) -> Iterator[Finding]:
     """Find a target that is the sum, difference, mean, product or ratio of some columns."""
     numeric = np.array(sample.kinds) == NUMBER
-    places = np.flatnonzero(numeric & (np.isnan(sample.cells).mean(axis=0) < 0.2))
-    complete = ~np.isnan(sample.cells[:, places]).any(axis=1)
-    cells, amounts = sample.cells[complete][:, places], amounts[complete]
-    trials = [("sum or difference", places, cells, amounts)]
+    columns = np.flatnonzero(numeric & (np.isnan(sample.cells).mean(axis=0) < 0.2))
+    complete = ~np.isnan(sample.cells[:, columns]).any(axis=1)
+    cells, amounts = sample.cells[complete][:, columns], amounts[complete]
+    trials = [("sum or difference", columns, cells, amounts)]
     if len(cells) and amounts.min() > 0:
         positive = cells.min(axis=0) > 0
         logs = np.log(cells[:, positive]), np.log(amounts)
-        trials.append(("product or ratio", places[positive], *logs))
-    for formula, columns, terms, total in trials:
-        if names := [sample.headings[place] for place in columns[_terms_of(total, terms)]]:
+        trials.append(("product or ratio", columns[positive], *logs))
+    for formula, candidates, terms, total in trials:
+        if names := [sample.headings[column] for column in candidates[_terms_of(total, terms)]]:
             yield Finding(
                 "leak",
                 "warning",
                 f"The target can be worked out from {columns_named(names)}",
                 f"In all {len(total):,} rows examined it follows from their {formula}.",
-                _CURE.format("they", "them"),
+                _LEAK_CURE.format("they", "them"),
                 tuple(names),
             )
             return
@@ -244,24 +232,22 @@ def _terms_of(total: Array, cells: Array) -> list[int]:
     used = np.abs(effects) > 1e-3
     sizes = np.abs(effects / units)[used]
     exact = np.abs(goal - terms[:, used] @ effects[used]).max() < 1e-3
-    return (
-        varied[used].tolist() if exact and len(sizes) > 1 and np.ptp(sizes) < sizes[0] / 50 else []
-    )
+    are_even = len(sizes) > 1 and np.ptp(sizes) < sizes[0] / 50
+    return varied[used].tolist() if exact and are_even else []
 
 
-def fingerprints(data: Data, columns: Any = None) -> Array:
-    """Return a number for each row, which rows equal in these columns share."""
-    n_rows, width = shape_of(data)
+def hash_rows(data: Data, columns: list[int]) -> Array:
+    """Hash the rows by some of their columns, without widening a whole table at once."""
     if not isinstance(data, Table):
-        return data @ np.random.default_rng(0).normal(size=width)
-    chunks = spans(n_rows, max(1, _CHUNK_CELLS // width))
-    return np.concatenate([part(data, chunk, columns).fingerprints for chunk in chunks])
+        return row_hashes(data)
+    chunks = spans(len(data), max(1, CHUNK_CELLS // len(data.kinds)))
+    return np.concatenate([samples.subtable(data, rows, columns).fingerprints for rows in chunks])
 
 
-def chance_of_a_twin(sample: Data, n_rows: int) -> float:
-    """Estimate the share of rows that equal one of `n_rows` others by coincidence."""
+def chance_of_a_copy(sample: Data, n_rows: int) -> float:
+    """Estimate the fraction of rows that equal one of `n_rows` others by coincidence."""
     if not isinstance(sample, Table):
-        return float(np.mean(np.diff(sample.indptr) == 0))
+        return float(np.mean(np.diff(scipy.sparse.csr_array(sample).indptr) == 0))
     odds = np.ones(len(sample))
     for cells in sample.cells.T:
         codes = pd.factorize(cells, use_na_sentinel=False)[0]
@@ -269,56 +255,66 @@ def chance_of_a_twin(sample: Data, n_rows: int) -> float:
     return float(np.mean(-np.expm1(-n_rows * odds**_INDEPENDENCE)))
 
 
-def originals(sample: Data) -> Array:
-    """Mark the rows to keep when copies, which would vouch for each other, are dropped.
+def without_copies(sample: Data, hashes: Array) -> Array:
+    """Return the rows to keep when copies, which would vouch for each other, are dropped."""
+    rows = np.arange(len(hashes))
+    if chance_of_a_copy(sample, len(rows)) > _FEW_POSSIBLE:
+        return rows
+    return rows[_originals(hashes) == rows]
 
-    Where there are few possible rows, equal ones are no copies, and all are kept.
-    """
-    repeated = pd.Index(fingerprints(sample)).duplicated()
-    return ~repeated | (chance_of_a_twin(sample, len(repeated)) > _FEW_POSSIBLE)
 
-
-def check_repeats(prints: Array, target: Target | None, chance: float) -> Iterator[Finding]:
+def check_repeats(hashes: Array, targets: Targets | None, chance: float) -> Iterator[Finding]:
     """Report rows that repeat an earlier one, if there are many more than chance would make."""
-    repeated = pd.Index(prints).duplicated()
-    rows = np.flatnonzero(repeated)
-    least = max(5, len(prints) * max(_LEAST_REPEATED, _OVER_CHANCE * chance / 2))
+    originals, n_rows = _originals(hashes), len(hashes)
+    rows = np.flatnonzero(originals < np.arange(n_rows))
+    least = max(5, n_rows * max(_LEAST_REPEATED, _OVER_CHANCE * chance / 2))
     if len(rows) < least or chance > _FEW_POSSIBLE:
         return
-    first = int(np.argmax(prints == prints[rows[0]]))
-    evidence = (
-        f"{len(rows):,} of the {len(prints):,} rows ({percent(repeated.mean())}) equal an earlier "
-        f"one; row {rows[0]} is row {first} again, counting from 0."
+    template = (
+        f"{len(rows):,} of the {n_rows:,} rows ({percent(len(rows) / n_rows)}) equal an earlier "
+        "one; {example}."
     )
-    if target is not None:
-        firsts = pd.Series(target.values).groupby(prints, sort=False).transform("first")
-        if n_disputed := np.count_nonzero(firsts != target.values):
-            evidence += f" The target differs in {n_disputed:,} of them."
-    yield Finding(
+    if targets is not None and (
+        n_disputed := np.sum(targets.encoded[originals] != targets.encoded)
+    ):
+        template += f" The target differs in {n_disputed:,} of them."
+    finding = Finding(
         "repeats",
         "note",
         "Some rows are repeated",
-        f"{evidence} A row that finds its own copy makes k=1 look best, and flatters the score.",
-        "Drop the copies if they are mistakes. Otherwise keep each row's copies together when "
+        evidence="",
+        cure="Drop the copies if they are mistakes. Otherwise keep each row's copies together when "
         "you split the data.",
         rows=tuple(rows.tolist()),
+        originals=tuple(originals[rows].tolist()),
+        template=f"{template} A row that finds its own copy makes k=1 look best, and flatters the "
+        "score.",
     )
+    yield with_example(finding, "row {} is row {} again, counting from 0".format)
 
 
-def check_shared(prints: Array, test_prints: Array, chance: float) -> Iterator[Finding]:
+def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[Finding]:
     """Report test rows that are also training rows, unless chance explains them."""
-    shared = pd.Index(test_prints).isin(prints)
-    rows = np.flatnonzero(shared)
-    if len(rows) < 2 + len(shared) * max(_LEAST_SHARED, _OVER_CHANCE * chance):
+    originals = _originals(np.concatenate([hashes, test_hashes]))[len(hashes) :]
+    rows, n_rows = np.flatnonzero(originals < len(hashes)), len(test_hashes)
+    if len(rows) < 2 + n_rows * max(_LEAST_SHARED, _OVER_CHANCE * chance):
         return
-    twin = int(np.argmax(prints == test_prints[rows[0]]))
-    yield Finding(
+    finding = Finding(
         "shared_rows",
         "warning",
         "Some test rows are also training rows",
-        f"{len(rows):,} of the {len(shared):,} test rows ({percent(shared.mean())}) are in the "
-        f"training data; test row {rows[0]} is training row {twin}, counting from 0. Each finds "
-        "itself as its nearest neighbour, so the test score is too good.",
-        "Take them out of the test data, or split again after dropping repeated rows.",
+        evidence="",
+        cure="Take them out of the test data, or split again after dropping repeated rows.",
         rows=tuple(rows.tolist()),
+        originals=tuple(originals[rows].tolist()),
+        template=f"{len(rows):,} of the {n_rows:,} test rows ({percent(len(rows) / n_rows)}) are "
+        "in the training data; {example}. Each finds itself as its nearest neighbour, so the test "
+        "score is too good.",
     )
+    yield with_example(finding, "test row {} is training row {}, counting from 0".format)
+
+
+def _originals(hashes: Array) -> Array:
+    """Return, for each row, the position of the first that is identical to it."""
+    codes = pd.factorize(hashes)[0]  # Numbered in order of first appearance.
+    return np.maximum.accumulate(codes).searchsorted(codes)

@@ -1,7 +1,4 @@
-"""Faults in how the neighbours vote, and in how long they take.
-
-Faults in what the distances measure.
-"""
+"""Faults in what the distances measure, in how the neighbours vote, and in how long they take."""
 
 import contextlib
 import itertools
@@ -11,48 +8,41 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from nearkin._core.neighbors import Neighbors
 from nearkin._runtime.memory import Array
 from nearkin.data.table import NUMBER, Table
-from nearkin.diagnosis.data import Target, draw, part
-from nearkin.diagnosis.findings import Finding, columns_named
-from nearkin.diagnosis.models import (
-    STANDARD,
-    UNSCALED,
-    Lens,
-    Probe,
-    Separation,
-    class_votes,
-    glance,
-    is_guesswork,
-    probe,
-    separation,
-    view,
-)
+from nearkin.data.targets import Targets
+from nearkin.diagnosis import Finding, samples
+from nearkin.diagnosis.adapter import ModelAdapter
+from nearkin.diagnosis.samples import STANDARD, UNSCALED, AdjustedScore, KnnGraph
 from nearkin.estimators.explanation import written
-from nearkin.index.base import Index
+from nearkin.metrics.base import Metric
 from nearkin.metrics.supplied import Function
-from nearkin.wording import percent, quoted
+from nearkin.wording import columns_named, counted, percent, quoted
 
 _LEAST_ROWS = 20
 _DROWNING = 10  # A column this many times narrower than another has a hundredth of its say.
-_MANY_COLUMNS, _ALIKE, GOOD_SKILL = 30, 0.77, 0.8
+_MANY_COLUMNS = 30
+_ALIKE = 0.77  # The nearest row's distance, over that of a row picked at random.
 _MOST_PAIRED = 50  # Classes.
-_IMBALANCE = 4
-_NEARLY_ALL = 0.95
-_SMALL_K, _K_PROBES, _MOST_NEIGHBORS, _K_LOSS = 10, 1000, 1 << 21, 0.1
+_IMBALANCE, _NEARLY_ALL = 4, 0.95
+_SMALL_K = 10  # Never too large.
+_K_LOSS = 0.1  # Of the error of guessing.
+_MOST_QUERIES, _MOST_NEIGHBORS = 1000, 1 << 21
 _SLOW_SECONDS = 0.001  # For a row.
-_TIMED_BATCHES, _LONG_ENOUGH = (4, 32, 256), 0.25
+_TIMED_BATCHES, _LONG_ENOUGH = (4, 32, 256), 0.25  # Rows, and seconds.
+JUDGE_BY_CLASS = "Judge by balanced accuracy or by each class's recall, not by accuracy."
 
 
-def check_scale(sample: Table, target: Target | None, modelled: bool) -> Iterator[Finding]:
+def check_scale(sample: Table, targets: Targets | None, modelled: bool) -> Iterator[Finding]:
     """Report columns so wide that most others have no say, unless scaling them would hurt."""
     varies = np.fmax.reduce(sample.cells) > np.fmin.reduce(sample.cells)
-    places = np.flatnonzero(varies & (np.array(sample.kinds) == NUMBER))
-    if len(places) < 2:
+    columns = np.flatnonzero(varies & (np.array(sample.kinds) == NUMBER))
+    if len(columns) < 2:
         return
-    sample = part(sample, slice(None), places.tolist())
+    sample = samples.subtable(sample, slice(None), columns.tolist())
     unit = np.nanmax(np.abs(sample.cells))
     spreads = np.nanstd(sample.cells / unit, axis=0)
     # A column that is seldom set has a small spread, but is heard whenever it is set.
@@ -61,24 +51,23 @@ def check_scale(sample: Table, target: Target | None, modelled: bool) -> Iterato
     if drowned.mean() < 0.5:
         return
     gain = ""
-    if target is not None and len(sample) >= _LEAST_ROWS:
-        raw, scaled = (
-            separation(glance(view(sample, scaling)[0]), target) for scaling in (UNSCALED, STANDARD)
-        )
-        if scaled.skill < raw.skill - 0.05:
+    if targets is not None and len(sample) >= _LEAST_ROWS:
+        raw = samples.score_sample(sample, targets, UNSCALED).value
+        scaled = samples.score_sample(sample, targets, STANDARD).value
+        if scaled < raw - 0.05:
             return
-        if scaled.skill > raw.skill + 0.02:
-            better = _figure(scaled.skill, target)
-            gain = f" In a trial, scaling raised {_score(raw, target)} to {better}."
-    loud = [place for place in np.argsort(-spreads) if spreads[place] > spreads.max() / 3]
-    names = [sample.headings[place] for place in loud]
+        if scaled > raw + 0.02:
+            better = _unadjusted(scaled, targets)
+            gain = f" In a trial, scaling raised {_named_score(raw, targets)} to {better}."
+    widest = [column for column in np.argsort(-spreads) if spreads[column] > spreads.max() / 3]
+    names = [sample.headings[column] for column in widest]
     largest, smallest = (written(each * unit, 3) for each in (spreads.max(), spreads.min()))
     yield Finding(
         "scale",
         "warning" if modelled else "note",
         f"The scale of {columns_named(names)} drowns the others",
-        f"{'They hold' if len(loud) > 1 else 'It holds'} "
-        f"{percent(np.sum(spreads[loud] ** 2) / np.sum(spreads**2))} of the variance, and "
+        f"{'They hold' if len(widest) > 1 else 'It holds'} "
+        f"{percent(np.sum(spreads[widest] ** 2) / np.sum(spreads**2))} of the variance, and "
         f"{drowned.sum():,} of the {len(drowned):,} numeric columns have next to no say in who is "
         f"a neighbour. The largest standard deviation is {largest}, and the smallest "
         f"{smallest}.{gain}",
@@ -87,21 +76,23 @@ def check_scale(sample: Table, target: Target | None, modelled: bool) -> Iterato
     )
 
 
-def check_dimensions(index: Index, found: Probe, skill: float) -> Iterator[Finding]:
-    """Report that the nearest row is hardly nearer than any other, unless that does no harm."""
-    metric, points = index.metric, index.rows[found.own]
+def _usual_step(cells: Array) -> float:
+    steps = np.abs(np.diff(cells[~np.isnan(cells)]))
+    return float(steps[steps > 0].mean()) if steps.any() else 0.0
+
+
+def check_dimensions(model: ModelAdapter, graph: KnnGraph) -> Iterator[Finding]:
+    """Report that the nearest row is hardly nearer than any other."""
+    metric, points = model.index.metric, model.index.rows[model.positions[graph.queries]]
     # Sparse rows are nearly all at right angles, and are none the worse for it.
     if not isinstance(points, np.ndarray) or isinstance(metric, Function):
         return
-    if metric.width < _MANY_COLUMNS or skill >= GOOD_SKILL or len(points) < _LEAST_ROWS:
+    if metric.width < _MANY_COLUMNS or (n_rows := len(points)) < _LEAST_ROWS:
         return
-    places = np.arange(len(points))
-    strangers = Neighbors(np.arange(len(points) + 1), np.roll(places, 1), np.empty(len(points)))
-    metric.measure(points.astype(np.float64), points, strangers)
-    nearest, usual = (
-        float(np.median(metric.to_geometry(each)))
-        for each in (found.distances[:, 0], strangers.distances)
-    )
+    random_pairs = Neighbors(np.arange(n_rows + 1), np.roll(np.arange(n_rows), 1), np.empty(n_rows))
+    metric.measure(points.astype(np.float64), points, random_pairs)
+    nearest = float(np.median(metric.to_geometry(graph.distances[:, 0])))
+    usual = float(np.median(metric.to_geometry(random_pairs.distances)))
     if nearest > _ALIKE * usual > 0:
         yield Finding(
             "dimensions",
@@ -114,126 +105,118 @@ def check_dimensions(index: Index, found: Probe, skill: float) -> Iterator[Findi
         )
 
 
-def check_overlap(best: Separation, target: Target) -> Iterator[Finding]:
+def check_overlap(best: AdjustedScore, targets: Targets) -> Iterator[Finding]:
     """Report a target, or pairs of classes, that neighbours predict no better than a guess."""
-    if len(best.truths) < _LEAST_ROWS or best.noise >= 1 or not np.ptp(target.values):
+    if len(best.truths) < _LEAST_ROWS or best.standard_error >= 1 or not np.ptp(targets.encoded):
         return
-    cure = "Add columns that bear on the target, drop those that do not, and check the targets."
-    if best.is_guesswork:
-        classes = target.classes is not None
+    if samples.is_guesswork(best.value, best.standard_error):
+        titles = "The classes do not separate well", "Neighbours say little of the target"
         yield Finding(
             "overlap",
             "warning",
-            "The classes do not separate well"
-            if classes
-            else "Neighbours say little of the target",
+            titles[0] if targets.is_classes else titles[1],
             f"Predicting {len(best.truths):,} rows from their neighbours gives at best "
-            f"{_score(best, target)}, where guessing gives {_figure(0, target)}.",
-            cure,
+            f"{_named_score(best.value, targets)}, where guessing gives {_unadjusted(0, targets)}.",
+            "Add columns that bear on the target, drop those that do not, and check the targets.",
         )
-    elif target.classes is not None and (pairs := sorted(_confused_pairs(best))):
-        skill, *codes = pairs[0]
-        first, second = (quoted(target.classes[code]) for code in codes)
-        more = f" The same goes for {len(pairs) - 1} more." * (len(pairs) > 1)
+    elif targets.is_classes and (pairs := sorted(_confused_pairs(best))):
+        score, first, second = pairs[0]
+        more = f" The same goes for {len(pairs) - 1} more." if len(pairs) > 1 else ""
         yield Finding(
             "overlap",
             "note",
-            f"Classes {first} and {second} do not separate",
-            f"Neighbours tell this pair apart {percent((1 + skill) / 2)} of the time, where a coin "
+            f"Classes {_label(targets, first)} and {_label(targets, second)} do not separate",
+            f"Neighbours tell this pair apart {percent((1 + score) / 2)} of the time, where a coin "
             f"would manage 50%.{more}",
             "Add columns in which they differ, or merge them into one class.",
         )
 
 
-def _confused_pairs(best: Separation) -> Iterator[tuple[float, int, int]]:
+def _confused_pairs(best: AdjustedScore) -> Iterator[tuple[float, int, int]]:
     codes = np.flatnonzero(np.bincount(best.truths) >= _LEAST_ROWS).tolist()
-    votes = {code: best.votes[best.truths == code] for code in codes}
+    votes = {code: best.predictions[best.truths == code] for code in codes}
     for a, b in itertools.combinations(codes if len(codes) <= _MOST_PAIRED else [], 2):
         leads = [np.sign(votes[own][:, own] - votes[own][:, to]) for own, to in ((a, b), (b, a))]
-        skill = float(leads[0].mean() + leads[1].mean()) / 2
-        noise = (1 / len(leads[0]) + 1 / len(leads[1])) ** 0.5 / 2
+        score = float(leads[0].mean() + leads[1].mean()) / 2
+        standard_error = (1 / len(leads[0]) + 1 / len(leads[1])) ** 0.5 / 2
         # Two classes that are both lost among others are not thereby alike.
         mixed = votes[a][:, b].mean() > votes[a][:, a].mean() / 2
-        if mixed and is_guesswork(skill, noise):
-            yield skill, a, b
+        if mixed and samples.is_guesswork(score, standard_error):
+            yield score, a, b
 
 
-def _usual_step(cells: Array) -> float:
-    steps = np.abs(np.diff(cells[~np.isnan(cells)]))
-    return float(steps[steps > 0].mean()) if steps.any() else 0.0
+def _named_score(score: float, targets: Targets) -> str:
+    name = "a balanced accuracy" if targets.is_classes else "a rank correlation"
+    return f"{name} of {_unadjusted(score, targets)}"
 
 
-def _score(result: Separation, target: Target) -> str:
-    name = "a rank correlation" if target.classes is None else "a balanced accuracy"
-    return f"{name} of {_figure(result.skill, target)}"
+def _unadjusted(score: float, targets: Targets) -> str:
+    chance = 0.0
+    if targets.is_classes:
+        chance = 1 / max(int(np.sum(samples.class_sizes(targets) > 1)), 1)
+    return f"{chance + (1 - chance) * score:.2f}"
 
 
-def _figure(skill: float, target: Target) -> str:
-    guess = 0 if target.classes is None else 1 / (np.count_nonzero(target.sizes > 1) or 1)
-    return f"{guess + (1 - guess) * skill:.2f}"
+def _label(targets: Targets, code: int | np.integer) -> str:
+    return quoted(targets.with_encoded(np.array([code])).decoded()[0])
 
 
-def check_balance(target: Target, weighted: bool) -> Iterator[Finding]:
+def check_balance(labels: Targets, weighted: bool) -> Iterator[Finding]:
     """Report a class that is much rarer than another, or that there is only one."""
-    if target.classes is None:
-        return
-    sizes = target.sizes
-    rare, common = map(quoted, target.classes[[sizes.argmin(), sizes.argmax()]])
-    n_rows = len(target.values)
-    if sizes.max() == n_rows:
+    sizes = samples.class_sizes(labels)
+    rare, common = _label(labels, sizes.argmin()), _label(labels, sizes.argmax())
+    if sizes.max() == labels.n_rows:
         evidence, cure = f"Every row is of class {common}.", "Add rows of the other classes."
         yield Finding("one_class", "warning", "There is only one class", evidence, cure)
     elif sizes.max() >= _IMBALANCE * sizes.min():
-        cure = "Judge by balanced accuracy or by each class's recall, not by accuracy."
         yield Finding(
             "imbalance",
             "note",
             "The classes are imbalanced",
-            f"Class {common} has {sizes.max():,} rows, and class {rare} has {sizes.min():,}. "
-            f"Always answering {common} is right {percent(sizes.max() / n_rows)} of the time.",
-            f"{cure} The model already allows for it when it picks a class."
+            f"Class {common} has {counted(sizes.max(), 'row')}, and class {rare} has "
+            f"{sizes.min():,}. Always answering {common} is right "
+            f"{percent(sizes.max() / labels.n_rows)} of the time.",
+            f"{JUDGE_BY_CLASS} The model already allows for it when it picks a class."
             if weighted
-            else f"{cure} Set class_weight='balanced' to let rare classes win votes.",
+            else f"{JUDGE_BY_CLASS} Set class_weight='balanced' to let rare classes win votes.",
         )
 
 
-def check_predictions(predictions: Array, target: Target) -> Iterator[Finding]:
+def check_predictions(predictions: Array, labels: Targets) -> Iterator[Finding]:
     """Report predictions that are nearly all one class, where the training rows are not."""
-    assert target.classes is not None
-    counts = np.array([np.count_nonzero(predictions == label) for label in target.classes])
-    predicted = counts.max() / max(len(predictions), 1)
-    actual = target.sizes[counts.argmax()] / len(target.values)
-    if predicted >= _NEARLY_ALL and 1 - predicted < (1 - actual) / 2:
-        label = quoted(target.classes[counts.argmax()])
+    codes, classes = pd.factorize(predictions)
+    fractions = np.bincount(codes) / len(codes)
+    if (predicted := fractions.max(initial=0)) < _NEARLY_ALL:
+        return
+    label = classes[fractions.argmax()]
+    actual = np.mean(labels.decoded() == label)
+    if 1 - predicted < (1 - actual) / 2:
         yield Finding(
             "one_class",
             "warning",
-            f"Nearly every prediction is {label}",
-            f"Of {len(predictions):,} training rows, {percent(predicted)} are predicted to be "
-            f"{label}, but only {percent(actual)} of the data is.",
+            f"Nearly every prediction is {quoted(label)}",
+            f"Of {counted(len(codes), 'training row')}, {percent(predicted)} are predicted to be "
+            f"{quoted(label)}, but only {percent(actual)} of the data is.",
             "Set class_weight='balanced', or lower n_neighbors.",
         )
 
 
-def votes_affordable(lens: Lens, k: int) -> int:
+def votes_affordable(model: ModelAdapter, k: int) -> int:
     """Return for how many rows a vote of k neighbours can be taken in a moment."""
-    return lens.affordable(min(_K_PROBES, max(30, _MOST_NEIGHBORS // k)))
+    return model.affordable(min(_MOST_QUERIES, max(30, _MOST_NEIGHBORS // k)))
 
 
-def check_k(lens: Lens, k: int, rng: np.random.Generator) -> Iterator[Finding]:
+def check_k(model: ModelAdapter, k: int, rng: np.random.Generator) -> Iterator[Finding]:
     """Report a k that takes in half the rows, or that predicts much worse than a smaller one."""
-    n_rows, target = len(lens.places), lens.target
-    if k <= _SMALL_K or target is None or n_rows < 3:
+    n_rows, targets = model.n_rows, model.targets
+    if k <= _SMALL_K or targets is None or n_rows < 3:
         return
-    depth = min(k, n_rows - 1)
-    found = probe(lens.index, draw(lens.places, votes_affordable(lens, k), target, rng), depth)
-    errors = {
-        each: _squared_error(target, found.own, found.rows[:, :each])
-        for each in (1, 3, 5, 10, 20, 50, 100, depth)
-        if each <= depth
-    }
+    queries, indices, _ = model.knn_graph(model.draw_sample(votes_affordable(model, k), rng), k)
+    depth = indices.shape[1]
+    ks = [each for each in (1, 3, 5, 10, 20, 50, 100, depth) if each <= depth]
+    errors = {each: _squared_error(targets, queries, indices[:, :each]) for each in ks}
     best = min(errors, key=errors.__getitem__)
-    guessing = _squared_error(target, found.own, lens.places[None])
+    guessing = _squared_error(targets, queries, np.arange(n_rows)[None])
     loses = errors[depth] - errors[best] > _K_LOSS * guessing and errors[depth] > 1.2 * errors[best]
     if loses or k >= n_rows / 2:
         evidence = f"Each prediction averages {percent(min(k / n_rows, 1))} of the {n_rows:,} rows."
@@ -247,7 +230,19 @@ def check_k(lens: Lens, k: int, rng: np.random.Generator) -> Iterator[Finding]:
         yield Finding("large_k", "warning", title, evidence, f"{cure} have it tuned.")
 
 
-def check_speed(predict: Callable[[int], Any], n_rows: int, lens: Lens) -> Iterator[Finding]:
+def _squared_error(targets: Targets, queries: Array, indices: Array) -> float:
+    """Return the mean squared error of the neighbours' mean, or of their class probabilities."""
+    values = targets.encoded.ravel()
+    if not targets.is_classes:
+        return float(np.mean((values[indices].mean(axis=1) - values[queries]) ** 2))
+    classes = np.arange(values.max() + 1)
+    errors = samples.vote(indices, values, np.ones(len(classes))) - (
+        values[queries, None] == classes
+    )
+    return float((errors**2).sum(axis=1).mean())
+
+
+def check_speed(predict: Callable[[int], Any], n_rows: int, metric: Metric) -> Iterator[Finding]:
     """Time `predict` on up to `n_rows` rows. A small batch is mostly overhead, so it grows."""
     best = np.inf
     for size in dict.fromkeys(min(size, n_rows) for size in _TIMED_BATCHES):
@@ -257,7 +252,6 @@ def check_speed(predict: Callable[[int], Any], n_rows: int, lens: Lens) -> Itera
             break
     if best < _SLOW_SECONDS or seconds < _LONG_ENOUGH:
         return
-    metric = lens.index.metric
     if isinstance(metric, Function):
         cure = "Use a built-in metric, or compile your own with numba.njit."
     else:
@@ -273,14 +267,3 @@ def _timed(predict: Callable[[int], Any], size: int) -> float:
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
         predict(size)
     return time.perf_counter() - began
-
-
-def _squared_error(target: Target, own: Array, neighbors: Array) -> float:
-    """Return the mean squared error of the neighbours' mean, or of their shares of the vote."""
-    truths, known = target.values[own], target.values[neighbors]
-    if target.classes is None:
-        return float(np.mean((known.mean(axis=1) - truths) ** 2))
-    shares = class_votes(known, len(target.classes)) / known.shape[1]
-    return float(
-        ((shares - (truths[:, None] == np.arange(shares.shape[1]))) ** 2).sum(axis=1).mean()
-    )

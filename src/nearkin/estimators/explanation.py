@@ -1,260 +1,29 @@
-"""What `explain` returns.
-
-A sheet as terminal text or as HTML. In both, users' text stays text.
-
-What an explanation shows, as rows of text that are not yet escaped for any display.
+"""What `explain` returns, and how it is shown: `lay_out` writes an `Explanation` out as a `Sheet`
+of cells, which `as_text` draws for a terminal and `as_html` for a page. Users' text stays text.
 """
 
 import datetime
 import html
 import numbers
 import operator
-import textwrap
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, overload
 
 import numpy as np
+import scipy.sparse
 
 from nearkin._core.rows import Rows, dense
 from nearkin._runtime.memory import Array
 from nearkin.data.frames import is_missing
-from nearkin.wording import counted, percent, printable
+from nearkin.wording import counted, escaped, percent, printable, tabulated, wrapped
 
-_WIDEST_CELL = 24
-_GUTTER = "  "
-_HTML_COLUMNS = 12
-_SHARES = "share of the distance"
+_NEIGHBORS_SHOWN, _PREDICTIONS_SHOWN, _CLASSES_SHOWN = 10, 5, 4
+_TEXT_COLUMNS, _HTML_COLUMNS = 24, 12  # The most that are shown of X's.
+_TEXT_CELL, _HTML_CELL = 24, 40  # The widest, in a terminal's cells.
+_GUTTER = 2  # Between the columns of `tabulated`.
+_FOOTER = "share of the distance"
 _SHADING = "The darker a value, the more of that neighbour's distance is due to it."
-_NEIGHBORS_SHOWN = 10
-_PREDICTIONS_SHOWN = 5
-
-
-_MOST_COLUMNS = 24
-_MOST_CLASSES = 4
-
-
-class SheetColumn(NamedTuple):
-    """A heading, and cells for the query, each neighbour shown, the rest if any, and the shares."""
-
-    cells: list[str]
-    place: int = 0  # In X.
-    share: float | None = None
-    heat: tuple[float, ...] = ()  # Its share of the distance to each neighbour shown.
-
-
-class Sheet(NamedTuple):
-    headline: str
-    facts: list[SheetColumn]  # The row, its target, its weight and its distance.
-    values: list[SheetColumn]  # Some columns of X, largest share first.
-    n_columns: int  # How many X has.
-    notes: tuple[str, ...]
-
-    @property
-    def has_shares(self) -> bool:
-        return bool(self.values) and self.values[0].share is not None
-
-
-def lay_out(
-    explanation: "Explanation", row_names: Callable[[int], Any] | None = None, title: str = "row"
-) -> Sheet:
-    """Choose the neighbours and the columns to show, and write out their cells."""
-    shown, headline = explanation.heaviest, _headline(explanation)
-    if not len(shown):
-        return Sheet(headline, [], [], 0, explanation.notes)
-    rest = np.setdiff1d(np.arange(len(explanation.rows)), shown)
-    shares = explanation.column_shares
-    shares = shares if shares is not None and shares.any() else None
-
-    def cells(head: str, query: str, body: Any, others: str = "", foot: str = "") -> list[str]:
-        return [head, query, *body, *[others] * bool(len(rest)), *[foot] * (shares is not None)]
-
-    names = [str((row_names or int)(row)) for row in explanation.rows[shown].tolist()]
-    weights, targets = explanation.weights, explanation.targets
-    rest_target, rest_notes = _sum_up(explanation, rest)
-    facts = [
-        cells(title, "query", names, f"{len(rest):,} more"),
-        cells("target", "", map(written, targets[shown]), rest_target),
-        cells("weight", "", map(_weight, weights[shown]), _weight(weights[rest].sum(axis=0))),
-        cells("distance", "", (written(gap, 4) for gap in explanation.distances[shown])),
-    ]
-    width = len(explanation.columns)
-    places = (np.arange(width) if shares is None else np.argsort(-shares, kind="stable"))[
-        :_MOST_COLUMNS
-    ]
-    values = _block(explanation.values, shown, places)
-    heats = None if shares is None else _block(explanation.shares, shown, places)
-    columns = []
-    for order, place in enumerate(places.tolist()):
-        if all(map(is_missing, [explanation.query[place], *values[:, order]])):
-            continue
-        name, query = column_title(explanation.columns[place]), written(explanation.query[place])
-        share = None if shares is None else float(shares[place])
-        texts = cells(name, query, map(written, values[:, order]), foot=percent(share or 0))
-        columns.append(
-            SheetColumn(texts, place, share, () if heats is None else tuple(heats[:, order]))
-        )
-    notes = (*explanation.notes, *rest_notes)
-    return Sheet(headline, [SheetColumn(each) for each in facts], columns, width, notes)
-
-
-def written(value: Any, digits: int = 6) -> str:
-    """Return a cell as a person would write it."""
-    if isinstance(value, np.ndarray):
-        return ", ".join(written(each, digits) for each in value)
-    if is_missing(value):
-        return "(missing)"
-    if isinstance(value, np.datetime64 | datetime.datetime):
-        text = np.datetime_as_string(value, "s") if isinstance(value, np.datetime64) else str(value)
-        return text.replace("T", " ").removesuffix(" 00:00:00")
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-        number = float(value)
-        return f"{number:.0f}" if 10**digits <= abs(number) < 1e15 else f"{number:.{digits}g}"
-    return str(value)
-
-
-def column_title(name: Any) -> str:
-    """Return a column's name. A bare number would pass for one of its values."""
-    return f"[{name}]" if isinstance(name, numbers.Integral) else str(name)
-
-
-def _headline(explanation: "Explanation") -> str:
-    headline = f"Predicted {written(explanation.prediction)}"
-    if not len(explanation.rows):
-        alone = "No training row is near enough to vote"
-        if explanation.probabilities is None:
-            return f"{alone}, so the prediction is NaN."
-        return (
-            f"{alone}, so the prediction is the outlier label, {written(explanation.prediction)}."
-        )
-    headline += f" from {counted(len(explanation.rows), 'neighbour')}"
-    if not isinstance(explanation.probabilities, dict):
-        return f"{headline}."
-    ranked = sorted(explanation.probabilities.items(), key=lambda item: -item[1])
-    votes = [f"{percent(share)} for {written(label)}" for label, share in ranked if share > 0]
-    votes[_MOST_CLASSES:] = ["..."] * (len(votes) > _MOST_CLASSES)
-    return f"{headline}. The vote: {', '.join(votes)}."
-
-
-def _weight(weights: Any) -> str:
-    """Outputs weigh a neighbour alike, unless their class weights differ."""
-    texts = [f"{weight:z.1%}" for weight in np.atleast_1d(weights)]
-    return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
-
-
-def _sum_up(explanation: "Explanation", rest: Array) -> tuple[str, list[str]]:
-    """Return a target for the neighbours not shown, and any note needed to reach the prediction."""
-    weights, targets = explanation.weights[rest], explanation.targets[rest]
-    if explanation.probabilities is not None:
-        labels = {written(target) for target in targets}
-        return labels.pop() if len(labels) == 1 else "(mixed)", []
-    added, total = (weights * targets).sum(axis=0), weights.sum(axis=0)
-    if (weights < 0).any() and (weights > 0).any():  # Their mean could be far from every target.
-        return "(mixed)", [f"The {len(rest):,} more add {written(added, 4)} to the prediction."]
-    return written(added / total) if np.all(total) else "", []
-
-
-def _block(table: Any, rows: Array, columns: Array) -> Array:
-    return dense(table[rows][:, columns])
-
-
-def escaped(text: str) -> str:
-    """Return text for an HTML page. A notebook would take `$` for the start of a formula."""
-    return html.escape(printable(text)).replace("$", "<span>$</span>")
-
-
-def wrapped(text: str, width: int, indent: str = "") -> str:
-    """Return a paragraph for the terminal."""
-    return textwrap.fill(printable(text), width, initial_indent=indent, subsequent_indent=indent)
-
-
-def as_text(sheet: Sheet, width: int) -> str:
-    """Return aligned lines, with as many value columns as fit in `width`, and at least one."""
-    room = width - sum(_width(_aligned(column)[0] + _GUTTER) for column in sheet.facts)
-    chosen: list[SheetColumn] = []
-    for column in sheet.values:
-        room -= _width(_aligned(column)[0] + _GUTTER * bool(chosen))
-        if room < 0 and chosen:
-            break
-        chosen.append(column)
-    columns = map(_aligned, sheet.facts + _ordered(sheet, chosen))
-    lines = [_GUTTER.join(cells).rstrip() for cells in zip(*columns, strict=True)]
-    if sheet.has_shares:  # Its label runs under all the facts, which are blank on that line.
-        lines[-1] = _SHARES + lines[-1][len(_SHARES) :]
-    notes = [wrapped(note, width) for note in _notes(sheet, chosen)]
-    return "\n".join([wrapped(sheet.headline, width), *lines, *notes])
-
-
-def as_html(sheet: Sheet) -> str:
-    """Return a table in which each value is shaded by its share of that neighbour's distance."""
-    chosen = sheet.values[:_HTML_COLUMNS]
-    columns = map(_html_cells, sheet.facts + _ordered(sheet, chosen))
-    rows = [list(cells) for cells in zip(*columns, strict=True)]
-    remarks = _notes(sheet, chosen)
-    if sheet.has_shares:
-        rows[-1][: len(sheet.facts)] = [f'<td colspan="{len(sheet.facts)}">{_SHARES}</td>']
-        remarks = (_SHADING, *remarks)
-    lines = [f"<tr>{''.join(cells)}</tr>" for cells in rows]
-    table = (
-        '<div style="overflow-x:auto"><table style="border-collapse:collapse">'
-        f"<thead>{''.join(lines[:1])}</thead><tbody>{''.join(lines[1:])}</tbody></table></div>"
-    )
-    notes = f"<p><small>{escaped(' '.join(remarks))}</small></p>"
-    return f"<div><p><b>{escaped(sheet.headline)}</b></p>{table * bool(lines)}{notes}</div>"
-
-
-def _ordered(sheet: Sheet, chosen: list[SheetColumn]) -> list[SheetColumn]:
-    """A table that is shown whole keeps its own order."""
-    whole = len(chosen) == sheet.n_columns
-    return sorted(chosen, key=lambda column: column.place) if whole else chosen
-
-
-def _notes(sheet: Sheet, chosen: list[SheetColumn]) -> tuple[str, ...]:
-    if len(chosen) == sheet.n_columns:
-        return sheet.notes
-    note = f"Not shown: {counted(sheet.n_columns - len(chosen), 'column')}"
-    if sheet.has_shares:
-        rest = round(1 - sum(column.share or 0 for column in chosen), 12)
-        note += f", with {percent(abs(rest))} of the distance"
-    return (f"{note}.", *sheet.notes)
-
-
-def _html_cells(column: SheetColumn) -> list[str]:
-    cells = []
-    for line, text in enumerate(column.cells):
-        tag, style, tip = "th" if line == 0 else "td", "padding:2px 8px;text-align:right", ""
-        if line:
-            style += ";white-space:nowrap"
-        if line == 1:
-            style += ";font-weight:bold;border-bottom:1px solid gray"
-        if 0 <= line - 2 < len(column.heat):
-            heat = column.heat[line - 2]
-            style += f";background:rgba(230,130,30,{0.7 * heat:.2f})"
-            tip = f' title="{html.escape(percent(heat))} of this distance"'
-        cells.append(f'<{tag} style="{style}"{tip}>{escaped(_clipped(text, 40))}</{tag}>')
-    return cells
-
-
-def _aligned(column: SheetColumn) -> list[str]:
-    cells = [_clipped(printable(text), _WIDEST_CELL) for text in column.cells]
-    widest = max(map(_width, cells))
-    return [" " * (widest - _width(text)) + text for text in cells]
-
-
-def _clipped(text: str, width: int) -> str:
-    if _width(text[: 4 * width]) <= width:
-        return text
-    text = text[:width]
-    while _width(text) > width - 3:
-        text = text[:-1]
-    return f"{text}..."
-
-
-def _width(text: str) -> int:
-    """Count terminal cells: a Chinese character takes two, and a combining accent none."""
-    spacing = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
-    return sum(1 + (unicodedata.east_asian_width(each) in "WF") for each in spacing)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -305,7 +74,9 @@ class Explanation:
         """Each column's share, averaged by weight over the neighbours that differ at all."""
         if self.shares is None:
             return None
-        pooled = self.shares.T @ self._influence
+        is_dense = isinstance(self.shares, np.ndarray)
+        table = np.asarray(self.shares) if is_dense else scipy.sparse.csr_array(self.shares)
+        pooled = table.T @ self._influence
         return pooled / (pooled.sum() or 1)
 
     @property
@@ -330,7 +101,7 @@ class Explanation:
         values, names = self.values, list(self.columns)
         if not isinstance(values, np.ndarray):
             used = np.unique(values.indices)
-            values, names = values[:, used].toarray(), [names[place] for place in used]
+            values, names = values[:, used].toarray(), [names[column] for column in used]
         facts = {"distance": self.distances}
         for name, table in (("weight", self.weights), ("target", self.targets)):
             outputs = {f"{name} {output}": each for output, each in enumerate(table.T)}
@@ -365,22 +136,22 @@ class Explanations(Sequence[Explanation]):
     """
 
     def __init__(self, n_queries: int, one: Callable[[int], Explanation]) -> None:
-        self._places, self._one = range(n_queries), one
+        self._queries, self._one = range(n_queries), one
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._queries)
 
     @overload
-    def __getitem__(self, place: int) -> Explanation: ...
+    def __getitem__(self, query: int) -> Explanation: ...
     @overload
-    def __getitem__(self, place: slice) -> "Explanations": ...
-    def __getitem__(self, place: int | slice) -> "Explanation | Explanations":
-        if isinstance(place, slice):
-            chosen = self._places[place]
+    def __getitem__(self, query: slice) -> "Explanations": ...
+    def __getitem__(self, query: int | slice) -> "Explanation | Explanations":
+        if isinstance(query, slice):
+            chosen = self._queries[query]
             return Explanations(len(chosen), lambda each: self._one(chosen[each]))
-        if not -len(self) <= operator.index(place) < len(self):
-            raise IndexError(f"There is no query {place}: {len(self)} were explained.")
-        return self._one(self._places[place])
+        if not -len(self) <= operator.index(query) < len(self):
+            raise IndexError(f"There is no query {query}: {len(self)} were explained.")
+        return self._one(self._queries[query])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Explanations, (len(self), list(self).__getitem__)
@@ -395,7 +166,205 @@ class Explanations(Sequence[Explanation]):
         if len(self) == 1:
             return [show(self[0])]
         shown = enumerate(self[:_PREDICTIONS_SHOWN])
-        parts = [numbered.format(place, show(each)) for place, each in shown]
+        parts = [numbered.format(query, show(each)) for query, each in shown]
         if (left := len(self) - len(parts)) > 0:
             parts.append(f"... and {left:,} more. Index or slice the result to see them.")
         return parts
+
+
+class SheetColumn(NamedTuple):
+    """A heading, and cells for the query, each neighbour shown and, in the facts, any others."""
+
+    cells: list[str]
+    position: int = 0  # In X.
+    contribution: float | None = None
+    heat: tuple[float, ...] = ()  # Its contribution to the distance of each neighbour shown.
+
+
+class Sheet(NamedTuple):
+    headline: str
+    facts: list[SheetColumn]  # The row, its target, its weight and its distance.
+    values: list[SheetColumn]  # Some columns of X, largest contribution first.
+    n_columns: int  # How many X has.
+    notes: tuple[str, ...]
+
+    @property
+    def has_footer(self) -> bool:
+        return bool(self.values) and self.values[0].contribution is not None
+
+    def cells(self, column: SheetColumn) -> list[str]:
+        """Return a column's cells for every line, down to any footer of contributions."""
+        cells = column.cells + [""] * (len(self.facts[0].cells) - len(column.cells))
+        if self.has_footer:
+            cells.append("" if column.contribution is None else percent(column.contribution))
+        return cells
+
+
+def lay_out(
+    explanation: Explanation, row_names: Callable[[int], Any] | None = None, title: str = "row"
+) -> Sheet:
+    """Choose the neighbours and the columns to show, and write out their cells."""
+    shown, headline = explanation.heaviest, _headline(explanation)
+    if not len(shown):
+        return Sheet(headline, [], [], 0, explanation.notes)
+    facts, notes = _facts(explanation, shown, row_names or int, title)
+    n_columns, pooled = len(explanation.columns), explanation.column_shares
+    positions, heats = np.arange(min(n_columns, _TEXT_COLUMNS)), None
+    if pooled is not None and explanation.shares is not None and pooled.any():
+        positions = np.argsort(-pooled, kind="stable")[:_TEXT_COLUMNS]
+        heats = dense(explanation.shares[shown][:, positions])
+    values, columns = dense(explanation.values[shown][:, positions]), []
+    for order, position in enumerate(positions.tolist()):
+        name, cells = (
+            explanation.columns[position],
+            [explanation.query[position], *values[:, order]],
+        )
+        if all(map(is_missing, cells)):
+            continue
+        # A bare number would pass for one of the column's values.
+        heading = f"[{name}]" if isinstance(name, numbers.Integral) else str(name)
+        column = SheetColumn([heading, *map(written, cells)], position)
+        if pooled is not None and heats is not None:
+            column = column._replace(contribution=pooled[position], heat=tuple(heats[:, order]))
+        columns.append(column)
+    return Sheet(headline, facts, columns, n_columns, (*explanation.notes, *notes))
+
+
+def _facts(
+    explanation: Explanation, shown: Array, name: Callable[[int], Any], title: str
+) -> tuple[list[SheetColumn], list[str]]:
+    """Return the columns about the neighbours themselves, and any note on the rest of them."""
+    weights = explanation.weights
+    facts = [
+        [title, "query", *(str(name(row)) for row in explanation.rows[shown].tolist())],
+        ["target", "", *map(written, explanation.targets[shown])],
+        ["weight", "", *map(_weight, weights[shown])],
+        ["distance", "", *(written(each, 4) for each in explanation.distances[shown])],
+    ]
+    notes: list[str] = []
+    if len(rest := np.setdiff1d(np.arange(len(weights)), shown)):
+        target, notes = _sum_up(explanation, rest)
+        last = f"{len(rest):,} more", target, _weight(weights[rest].sum(axis=0)), ""
+        facts = [[*cells, cell] for cells, cell in zip(facts, last, strict=True)]
+    return [SheetColumn(cells) for cells in facts], notes
+
+
+def written(value: Any, digits: int = 6) -> str:
+    """Return a cell as a person would write it."""
+    if isinstance(value, np.ndarray):
+        return ", ".join(written(each, digits) for each in value)
+    if is_missing(value):
+        return "(missing)"
+    if isinstance(value, np.datetime64 | datetime.datetime):
+        text = np.datetime_as_string(value, "s") if isinstance(value, np.datetime64) else str(value)
+        return text.replace("T", " ").removesuffix(" 00:00:00")
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        number = float(value)
+        return f"{number:.0f}" if 10**digits <= abs(number) < 1e15 else f"{number:.{digits}g}"
+    return str(value)
+
+
+def _headline(explanation: Explanation) -> str:
+    prediction = written(explanation.prediction)
+    if not len(explanation.rows):
+        alone = "No training row is near enough to vote"
+        if explanation.probabilities is None:
+            return f"{alone}, so the prediction is NaN."
+        return f"{alone}, so the prediction is the outlier label, {prediction}."
+    headline = f"Predicted {prediction} from {counted(len(explanation.rows), 'neighbour')}"
+    if not isinstance(explanation.probabilities, dict):
+        return f"{headline}."
+    ranked = sorted(explanation.probabilities.items(), key=lambda item: -item[1])
+    votes = [f"{percent(chance)} for {written(label)}" for label, chance in ranked if chance > 0]
+    if len(votes) > _CLASSES_SHOWN:
+        votes[_CLASSES_SHOWN:] = ["..."]
+    return f"{headline}. The vote: {', '.join(votes)}."
+
+
+def _weight(weights: Any) -> str:
+    """Outputs weigh a neighbour alike, unless their class weights differ."""
+    texts = [f"{weight:z.1%}" for weight in np.atleast_1d(weights)]
+    return texts[0] if len(set(texts)) == 1 else ", ".join(texts)
+
+
+def _sum_up(explanation: Explanation, rest: Array) -> tuple[str, list[str]]:
+    """Return a target for the neighbours not shown, and any note needed to reach the prediction."""
+    weights, targets = explanation.weights[rest], explanation.targets[rest]
+    if explanation.probabilities is not None:
+        labels = {written(target) for target in targets}
+        return labels.pop() if len(labels) == 1 else "(mixed)", []
+    added, total = (weights * targets).sum(axis=0), weights.sum(axis=0)
+    if (weights < 0).any() and (weights > 0).any():  # Their mean could be far from every target.
+        return "(mixed)", [f"The {len(rest):,} more add {written(added, 4)} to the prediction."]
+    return written(added / total) if np.all(total) else "", []
+
+
+def as_text(sheet: Sheet, width: int) -> str:
+    """Return aligned lines, with as many value columns as fit in `width`, and at least one."""
+    from rich.cells import cell_len
+
+    def clipped(column: SheetColumn) -> list[str]:
+        return [_clipped(cell, _TEXT_CELL) for cell in sheet.cells(column)]
+
+    widths = [max(map(cell_len, clipped(each))) + _GUTTER for each in sheet.facts + sheet.values]
+    n_fitting = int(np.sum(np.cumsum(widths) - _GUTTER <= width)) - len(sheet.facts)
+    columns, notes = _shown(sheet, max(n_fitting, 1))
+    rows = list(zip(*map(clipped, columns), strict=True))
+    lines = tabulated(rows, "r" * len(columns)) if rows else []
+    if sheet.has_footer:  # Its label runs under all the facts, which are blank on that line.
+        lines[-1] = _FOOTER + lines[-1][len(_FOOTER) :]
+    return "\n".join([wrapped(sheet.headline, width), *lines, *(wrapped(n, width) for n in notes)])
+
+
+def as_html(sheet: Sheet) -> str:
+    """Return a table in which each value is shaded by its contribution to that distance."""
+    columns, notes = _shown(sheet, _HTML_COLUMNS)
+    tags = (_html_cells(sheet.cells(column), column.heat) for column in columns)
+    rows = [list(row) for row in zip(*tags, strict=True)]
+    if sheet.has_footer:
+        rows[-1][: len(sheet.facts)] = [f'<td colspan="{len(sheet.facts)}">{_FOOTER}</td>']
+        notes = (_SHADING, *notes)
+    table = ""
+    if rows:
+        head, *body = (f"<tr>{''.join(cells)}</tr>" for cells in rows)
+        table = (
+            '<div style="overflow-x:auto"><table style="border-collapse:collapse">'
+            f"<thead>{head}</thead><tbody>{''.join(body)}</tbody></table></div>"
+        )
+    small_print = f"<p><small>{escaped(' '.join(notes))}</small></p>"
+    return f"<div><p><b>{escaped(sheet.headline)}</b></p>{table}{small_print}</div>"
+
+
+def _shown(sheet: Sheet, n_values: int) -> tuple[list[SheetColumn], tuple[str, ...]]:
+    """Return the facts and the first few value columns, and the notes to put under them."""
+    values = sheet.values[:n_values]
+    if len(values) == sheet.n_columns:  # A table that is shown whole keeps its own order.
+        return sheet.facts + sorted(values, key=lambda column: column.position), sheet.notes
+    note = f"Not shown: {counted(sheet.n_columns - len(values), 'column')}"
+    if sheet.has_footer:
+        rest = round(1 - sum(column.contribution or 0 for column in values), 12)
+        note += f", with {percent(abs(rest))} of the distance"
+    return sheet.facts + values, (f"{note}.", *sheet.notes)
+
+
+def _html_cells(texts: list[str], heats: tuple[float, ...]) -> list[str]:
+    cells = []
+    for line, text in enumerate(texts):
+        tag, style, tip = "th" if line == 0 else "td", "padding:2px 8px;text-align:right", ""
+        if line:
+            style += ";white-space:nowrap"
+        if line == 1:
+            style += ";font-weight:bold;border-bottom:1px solid gray"
+        if 0 <= line - 2 < len(heats):
+            heat = heats[line - 2]
+            style += f";background:rgba(230,130,30,{0.7 * heat:.2f})"
+            tip = f' title="{html.escape(percent(heat))} of this distance"'
+        cells.append(f'<{tag} style="{style}"{tip}>{escaped(_clipped(text, _HTML_CELL))}</{tag}>')
+    return cells
+
+
+def _clipped(text: str, width: int) -> str:
+    from rich.cells import cell_len, set_cell_size
+
+    text = printable(text[: 4 * width])  # A cell may hold a whole document.
+    return text if cell_len(text) <= width else f"{set_cell_size(text, width - 3).rstrip()}..."

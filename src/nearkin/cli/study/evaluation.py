@@ -1,6 +1,5 @@
 """A saved model's score on a file that has the answers."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,16 +11,15 @@ import pandas as pd
 from nearkin._runtime.memory import Array
 from nearkin.cli.study.saved import Saved
 from nearkin.cli.study.scores import Answers, Objective, Score, classify
+from nearkin.diagnosis import Finding, with_example
+from nearkin.diagnosis.adapter import erased_columns
 from nearkin.diagnosis.checkup import diagnose
-from nearkin.diagnosis.findings import Finding
 from nearkin.tables.cells import GAPS, folded
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.reading import MissingColumnsError
 from nearkin.tables.source import Note, Reading
 from nearkin.tables.table import FileTable
 from nearkin.wording import listed, quoted
-
-_POSITIONS = re.compile(r"test row (\d+) is training row (\d+), counting from 0")
 
 
 @dataclass(frozen=True)
@@ -52,11 +50,11 @@ def evaluate(
     if not truths:
         raise ValueError(f"{path}: {target!r} is empty in every row. Use `nearkin predict`.")
     y, notes = np.concatenate(truths), table.source.notes
-    predicted, *shares = map(np.concatenate, zip(*outputs, strict=True))
+    predicted, *probabilities = map(np.concatenate, zip(*outputs, strict=True))
     if unused:
         notes.append(Note(f"Left out {table.source.at(unused)}, where {quoted(target)} is empty."))
     if has_classes:
-        answers = _answers(saved, y, predicted, shares[0], notes)
+        answers = _answers(saved, y, predicted, probabilities[0], notes)
     else:
         answers = Answers(y.astype(float), predicted)
     if objective is None and saved.origin.objective is not None:
@@ -89,28 +87,30 @@ def _target_type(saved: Saved) -> ColumnType:
     return ColumnType("text", gaps=tuple(GAPS))
 
 
-def _answers(saved: Saved, y: Array, predicted: Array, shares: Array, notes: list[Note]) -> Answers:
+def _answers(
+    saved: Saved, y: Array, predicted: Array, probabilities: Array, notes: list[Note]
+) -> Answers:
     """Match the file's labels with the model's. Those that it never saw count as mistakes."""
     known, before = [str(label) for label in saved.model.classes_], saved.origin.target_type
     known += sorted(set(map(str, pd.unique(predicted))) - set(known))  # Any outlier label.
     is_text = before.kind == "text" if before else saved.model.classes_.dtype.kind in "OU"
     key = str if is_text else _value
-    places, new = {key(label): place for place, label in enumerate(known)}, list[str]()
-    codes, labels = pd.factorize(y)
+    codes, new = {key(label): code for code, label in enumerate(known)}, list[str]()
+    file_codes, labels = pd.factorize(y)
     for label in labels:
-        if key(label) not in places:
-            places[key(label)] = len(known) + len(new)
+        if key(label) not in codes:
+            codes[key(label)] = len(known) + len(new)
             new.append(label)
     if new:
         names = listed([quoted(label) for label in new])
         notes.append(Note(f"The model never saw the labels {names}, so it gets them all wrong."))
-    truth = np.array([places[key(label)] for label in labels])[codes]
+    truth = np.array([codes[key(label)] for label in labels])[file_codes]
     answered = pd.Index(known).get_indexer(predicted.astype(str))
     classes = np.array(known + new, object)
-    shares = np.pad(shares, ((0, 0), (0, len(classes) - shares.shape[1])))
+    probabilities = np.pad(probabilities, ((0, 0), (0, len(classes) - probabilities.shape[1])))
     order = np.argsort(classes)  # Scorers expect sorted classes.
     ranks = np.argsort(order)
-    return Answers(ranks[truth], ranks[answered], shares[:, order], classes[order])
+    return Answers(ranks[truth], ranks[answered], probabilities[:, order], classes[order])
 
 
 def _value(label: str) -> Any:
@@ -126,19 +126,14 @@ def _compare(saved: Saved, table: FileTable) -> list[Finding]:
     if not hasattr(saved.model, "training_rows") or not hasattr(saved.model, "feature_names_in_"):
         return []
 
-    def lines(found: re.Match[str]) -> str:
-        here, there = table.lines[[int(found[1])]], saved.model.row_numbers_[int(found[2])]
-        return f"{table.source.at(here)} is {saved.place_of(there)}"
+    def in_lines(copy: int, original: int) -> str:
+        there = saved.place_of(saved.model.row_numbers_[original])
+        return f"{table.source.at(table.lines[[copy]])} is {there}"
 
     categories = {each.name: "category" for each in saved.model.columns_ if each.kind == "category"}
-    X = saved.model.training_rows().astype(categories)
-    X_test, identifiers = saved.inputs(table).copy(), list(saved.model._fitted.table.identifiers)
-    X[X.columns[identifiers]] = X_test[X.columns[identifiers]] = (
-        None  # The model has not kept them.
-    )
+    X, X_test = saved.model.training_rows().astype(categories), saved.inputs(table).copy()
+    erased = X.columns[erased_columns(saved.model)]
+    X[erased] = X_test[erased] = None
     findings = diagnose(X, model=saved.model, X_test=X_test)
-    return [
-        replace(finding, evidence=_POSITIONS.sub(lines, finding.evidence))
-        for finding in findings
-        if finding.kind in ("shared_rows", "unfamiliar")
-    ]
+    kinds = "shared_rows", "unfamiliar"
+    return [with_example(finding, in_lines) for finding in findings if finding.kind in kinds]

@@ -1,15 +1,15 @@
 """`diagnose`, in a file's terms: line numbers for positions, and options for parameters."""
 
-import re
 import shlex
 from dataclasses import replace
 from typing import Any
 
 from nearkin.cli.study.problem import Problem
+from nearkin.diagnosis import Finding, with_example
+from nearkin.diagnosis.adapter import weighs_classes
 from nearkin.diagnosis.checkup import diagnose
-from nearkin.diagnosis.findings import Finding
+from nearkin.diagnosis.model_checks import JUDGE_BY_CLASS
 
-_POSITIONS = re.compile(r"row (\d+) is row (\d+) again, counting from 0")
 _WEIGH_CLASSES = "Use --objective balanced_accuracy, which lets rare classes win votes."
 _CURES = {
     "repeats": "Delete the copies if they are mistakes.",
@@ -22,27 +22,19 @@ _CURES = {
 
 def examine(problem: Problem, model: Any, seed: int, saw_equal_rows: bool) -> list[Finding]:
     """Return the findings, suspected leaks first."""
-    findings = diagnose(problem.X, problem.y, model=model, random_state=seed)
-    return sorted(
-        (_retold(finding, problem, saw_equal_rows) for finding in findings),
-        key=lambda each: each.kind != "leak",
-    )
+    at, findings = problem.table.source.at, []
 
+    def in_lines(copy: int, original: int) -> str:
+        return f"{at(problem.lines[[copy]])} repeats {at(problem.lines[[original]])}"
 
-def drop_options(finding: Finding) -> str:
-    """Return what to type to leave a finding's columns out."""
-    return " ".join(f"--drop {shlex.quote(name)}" for name in finding.columns)
-
-
-def _retold(finding: Finding, problem: Problem, saw_equal_rows: bool) -> Finding:
-    def lines(found: re.Match[str]) -> str:
-        copy, first = (problem.table.source.at([problem.lines[int(row)]]) for row in found.groups())
-        return f"{copy} repeats {first}"
-
-    cure = _CURES.get(finding.kind, finding.cure)
-    if finding.kind == "leak":
-        cure += f" [{drop_options(finding)}]"
-    elif finding.kind == "repeats" and not saw_equal_rows:
-        cure += " The score here keeps them in one fold."
-    cure = re.sub(r"Set class_weight=.*", _WEIGH_CLASSES, cure)
-    return replace(finding, evidence=_POSITIONS.sub(lines, finding.evidence), cure=cure)
+    for finding in diagnose(problem.X, problem.y, model=model, random_state=seed):
+        cure = _CURES.get(finding.kind, finding.cure)
+        if finding.kind == "leak":
+            options = " ".join(f"--drop {shlex.quote(name)}" for name in finding.columns)
+            cure += f" [{options}]"
+        elif finding.kind == "repeats" and not saw_equal_rows:
+            cure += " The score here keeps them in one fold."
+        elif finding.kind == "imbalance" and not weighs_classes(model):
+            cure = f"{JUDGE_BY_CLASS} {_WEIGH_CLASSES}"
+        findings.append(replace(with_example(finding, in_lines), cure=cure))
+    return sorted(findings, key=lambda finding: finding.kind != "leak")

@@ -28,31 +28,32 @@ _ONE_CLASS_SCORES = ("f1", "precision", "recall", "jaccard", "average_precision"
 
 
 class Answers(NamedTuple):
-    """For classes, `truth` and `predicted` are places in `classes`."""
+    """For classes, `truth` and `predicted` are positions in `classes`."""
 
     truth: Array
     predicted: Array
-    shares: Array | None = None
+    probabilities: Array | None = None
     classes: Array | None = None
 
     def take(self, rows: Array) -> "Answers":
-        shares = None if self.shares is None else self.shares[rows]
-        return Answers(self.truth[rows], self.predicted[rows], shares, self.classes)
+        probabilities = None if self.probabilities is None else self.probabilities[rows]
+        return Answers(self.truth[rows], self.predicted[rows], probabilities, self.classes)
 
     @classmethod
     def joined(cls, parts: list["Answers"]) -> "Answers":
-        truth, predicted, shares, classes = zip(*parts, strict=True)
-        all_shares = None if shares[0] is None else np.concatenate(shares)
-        return cls(np.concatenate(truth), np.concatenate(predicted), all_shares, classes[0])
+        truth, predicted, probabilities, classes = zip(*parts, strict=True)
+        joined = None if probabilities[0] is None else np.concatenate(probabilities)
+        return cls(np.concatenate(truth), np.concatenate(predicted), joined, classes[0])
 
     @classmethod
     def of(cls, model: Any, X: Any, y: Array, classes: Array | None) -> "Answers":
         """`classes` is sorted, and holds those of y and of the model."""
         if classes is None:
             return cls(y, model.predict(X))
-        shares, (labels, own) = np.zeros((len(y), len(classes))), classify(model, X)
-        shares[:, np.searchsorted(classes, model.classes_)] = own
-        return cls(np.searchsorted(classes, y), np.searchsorted(classes, labels), shares, classes)
+        labels, own = classify(model, X)
+        probabilities = np.zeros((len(y), len(classes)))
+        probabilities[:, np.searchsorted(classes, model.classes_)] = own
+        return cls(classes.searchsorted(y), classes.searchsorted(labels), probabilities, classes)
 
 
 def classify(model: Any, X: Any) -> tuple[Array, Array]:
@@ -135,32 +136,31 @@ class Objective:
 
     def measure(self, answers: Answers) -> float:
         """Return the score, or NaN where it is not defined."""
-        truth, predicted, shares, classes = answers
+        truth, predicted, probabilities, classes = answers
         if formula := formula_for(self.name, classes=classes is not None):
             shape = (-1, 1) if classes is None else (-1,)
             return float(formula(truth.reshape(shape), predicted.reshape(shape)[None])[0])
         if classes is not None:
             truth, predicted = classes[truth], classes[predicted]
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-            return Replay(truth[:, None], predicted, shares, classes).judge(self.scoring, truth)
+            return Replay(truth[:, None], predicted, probabilities, classes).judge(
+                self.scoring, truth
+            )
         return np.nan
 
     def estimate(
         self, answers: Answers, units: Array | None = None, *, refitted: bool = False
     ) -> Score:
-        """Resample the rows. Those that share a number in `units` come and go together.
+        """Resample the rows. Those with the same number in `units` come and go together.
 
         `refitted` says that each fold had its own model, whose luck resampling cannot show.
         """
-        units = (
-            np.arange(len(answers.truth))
-            if units is None
-            else np.unique(units, return_inverse=True)[1]
-        )
+        rows = np.arange(len(answers.truth))
+        units = rows if units is None else np.unique(units, return_inverse=True)[1]
         rng, n_units, scores = np.random.default_rng(0), units.max() + 1, []
         for _ in range(_RESAMPLES):
             times = np.bincount(rng.integers(n_units, size=n_units), minlength=n_units)
-            scores.append(self.measure(answers.take(np.arange(len(units)).repeat(times[units]))))
+            scores.append(self.measure(answers.take(rows.repeat(times[units]))))
         value, defined = self.measure(answers), [each for each in scores if not np.isnan(each)]
         low, high = np.quantile(defined or [value], [0.025, 0.975]).tolist()
         if refitted:

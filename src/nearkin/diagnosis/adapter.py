@@ -1,0 +1,168 @@
+"""One face for every fitted model: plain, in a Pipeline, cross-validated or automatic. No other
+part of diagnosis reads an estimator's private members.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from nearkin._core.rows import Rows, spread_sample
+from nearkin._runtime.memory import Array
+from nearkin.auto.embedding import place_rows
+from nearkin.auto.estimators import Automatic
+from nearkin.auto.fitting import live_data
+from nearkin.data.table import Table
+from nearkin.data.targets import Targets
+from nearkin.diagnosis.samples import KnnGraph, as_table, draw_sample, index_over, knn_graph
+from nearkin.estimators.base import NeighborsBase
+from nearkin.estimators.state import Queries
+from nearkin.estimators.votes import winners
+from nearkin.index.base import Index
+from nearkin.index.delta import live_rows
+from nearkin.metrics.supplied import Function, Precomputed
+
+_AUTOMATIC_ROWS = 20_000  # An automatic model's rows are indexed afresh, so only so many.
+_FUNCTION_CALLS = 400_000  # Of a metric written in Python, which take a moment.
+
+
+@dataclass(frozen=True)
+class ModelAdapter:
+    """How a model sees rows. Its own are counted from 0, without any that have been removed."""
+
+    index: Index
+    positions: Array  # Each row's in the index, ascending.
+    targets: Targets | None  # Each row's. None unless there is one output.
+    table: Table | None  # The training rows as the model's last step gets them; None if sparse.
+    transform: Callable[[Any], tuple[Rows, Table | None]]  # New rows, as queries and such a table.
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.positions)
+
+    def affordable(self, n_queries: int) -> int:
+        """Return how many of some queries can be searched for in a moment."""
+        if not isinstance(self.index.metric, Function):
+            return n_queries
+        return min(n_queries, max(10, _FUNCTION_CALLS // self.n_rows))
+
+    def draw_sample(self, size: int, rng: np.random.Generator) -> Array:
+        return draw_sample(np.arange(self.n_rows), size, self.targets, rng)
+
+    def knn_graph(self, rows: Array, k: int) -> KnnGraph:
+        """Find some rows' `k` nearest others, or all the others if there are fewer."""
+        graph = knn_graph(self.index, self.positions[rows], min(k, self.n_rows - 1))
+        return KnnGraph(rows, self.positions.searchsorted(graph.indices), graph.distances)
+
+
+def adapt(model: Any) -> ModelAdapter:
+    estimator, steps = unwrap(model)
+    adapt_kind = _adapt_automatic if isinstance(estimator, Automatic) else _adapt_plain
+    return adapt_kind(estimator, steps)
+
+
+def unwrap(model: Any) -> tuple[Any, list[Any]]:
+    """Return the nearkin estimator inside a model, and the transformers that come before it."""
+    check_is_fitted(model)
+    if isinstance(model, Pipeline):
+        estimator, inner = unwrap(model[-1])
+        # A sampler, such as SMOTE, has no `transform` and acts only while fitting.
+        outer = [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
+        return estimator, outer + inner
+    if hasattr(model, "best_estimator_"):
+        estimator, inner = unwrap(model.best_estimator_)
+        first = getattr(model, "best_preprocessor_", None)
+        return estimator, inner if first is None else [first, *inner]
+    if not isinstance(model, Automatic | NeighborsBase):
+        kind = f"{type(model).__module__.partition('.')[0]}'s {type(model).__name__}"
+        raise TypeError(
+            f"The model is {kind}. Pass one of nearkin's neighbour estimators, alone or at the end "
+            "of a Pipeline, or leave the model out to examine the data alone."
+        )
+    return model, []
+
+
+def weighs_classes(estimator: Any) -> bool:
+    """Whether an estimator was given class weights, or has tuned uneven ones."""
+    tuned = getattr(estimator, "class_weight_", {}).values()
+    return bool(getattr(estimator, "class_weight", None)) or len(set(tuned)) > 1
+
+
+def erased_columns(estimator: Automatic) -> list[int]:
+    """Return the positions of the columns of names or codes, which the model has not kept."""
+    return list(estimator._blend().table.identifiers)
+
+
+def predict_left_out(classifier: Any, positions: Array, k: int) -> Array:
+    """Predict a plain classifier's own rows, each left out of its vote if k others can vote."""
+    fitted = classifier._require_fitted()
+    counts = fitted.counts
+    n_others = classifier.n_samples_fit_ - 1 if counts is None else counts.sum() - counts.max()
+    queries = Queries(fitted, fitted.index.rows[positions], positions if k <= n_others else None)
+    (codes,) = classifier._count(queries, winners)
+    return classifier.classes_[codes[codes >= 0]]
+
+
+def _adapt_plain(estimator: Any, steps: list[Any]) -> ModelAdapter:
+    fitted = estimator._require_fitted()
+    if isinstance(fitted.index.metric, Precomputed):
+        raise ValueError(
+            "With metric='precomputed' the model holds distances, not rows to examine. Leave the "
+            "model out, and pass the rows from which the distances were computed."
+        )
+
+    def transform(X: Any) -> tuple[Rows, Table | None]:
+        queries = estimator._queries(_through(steps, X)).rows
+        return queries, as_table(queries) if isinstance(queries, np.ndarray) else None
+
+    rows, positions = live_rows(fitted.index)
+    names = fitted.names or _output_names(steps)
+    table = as_table(rows, names) if isinstance(rows, np.ndarray) else None
+    targets = _single_output(fitted.targets, positions)
+    return ModelAdapter(fitted.index, positions, targets, table, transform)
+
+
+def _adapt_automatic(estimator: Any, steps: list[Any]) -> ModelAdapter:
+    """The members' embeddings may clamp a far value to the training range. The overview doesn't."""
+    ensemble = estimator._blend()
+    training, targets, *_ = live_data(ensemble)
+    chosen = spread_sample(len(training), _AUTOMATIC_ROWS)
+
+    def embed(table: Table) -> Array:
+        choices = ensemble.choices
+        return place_rows(choices.encoder, [choices.overview], table, estimator.n_jobs)[0]
+
+    def transform(X: Any) -> tuple[Rows, Table | None]:
+        _, table = estimator._read(_through(steps, X))
+        return embed(table), table
+
+    index = index_over(embed(training.take(chosen)), n_jobs=estimator.n_jobs)
+    positions = np.arange(len(chosen))
+    return ModelAdapter(index, positions, _single_output(targets, chosen), training, transform)
+
+
+def _single_output(targets: object, positions: Array) -> Targets | None:
+    if isinstance(targets, tuple) and len(targets) == 1:
+        targets = targets[0]
+    if isinstance(targets, Targets) and targets.encoded.shape[1:] in ((), (1,)):
+        return targets.take(positions)
+    return None
+
+
+def _through(steps: list[Any], X: Any) -> Any:
+    for step in steps:
+        X = step.transform(X)
+    return X
+
+
+def _output_names(steps: list[Any]) -> tuple[Any, ...] | None:
+    names = None
+    for step in steps:
+        try:
+            names = step.get_feature_names_out(names)
+        except (AttributeError, ValueError):  # Not every transformer can name its output.
+            return None
+    return None if names is None else tuple(names.tolist())
