@@ -150,11 +150,11 @@ def test_unusable_models_are_refused():
 
 
 def test_removed_rows_do_not_count_towards_a_class():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     y = np.arange(600) % 2
     X = rng.normal(size=(600, 2)) + 0.2 * y[:, None]
-    updated = KNNClassifier().fit(X, y).remove(range(580, 600))
-    X, y = X[:580], y[:580]
+    updated = KNNClassifier().fit(X, y).remove(range(550, 600))
+    X, y = X[:550], y[:550]
 
     findings = diagnose(X, y, model=updated)
 

@@ -257,16 +257,13 @@ def chance_of_a_copy(sample: Data, n_rows: int) -> float:
 
 def without_copies(sample: Data, hashes: Array) -> Array:
     """Return the rows to keep when copies, which would vouch for each other, are dropped."""
-    rows = np.arange(len(hashes))
-    if chance_of_a_copy(sample, len(rows)) > _FEW_POSSIBLE:
-        return rows
-    return rows[_originals(hashes) == rows]
+    has_few_possible = chance_of_a_copy(sample, len(hashes)) > _FEW_POSSIBLE
+    return np.flatnonzero(~pd.Index(hashes).duplicated() | has_few_possible)
 
 
 def check_repeats(hashes: Array, targets: Targets | None, chance: float) -> Iterator[Finding]:
     """Report rows that repeat an earlier one, if there are many more than chance would make."""
-    originals, n_rows = _originals(hashes), len(hashes)
-    rows = np.flatnonzero(originals < np.arange(n_rows))
+    rows, n_rows = np.flatnonzero(pd.Index(hashes).duplicated()), len(hashes)
     least = max(5, n_rows * max(_LEAST_REPEATED, _OVER_CHANCE * chance / 2))
     if len(rows) < least or chance > _FEW_POSSIBLE:
         return
@@ -274,9 +271,9 @@ def check_repeats(hashes: Array, targets: Targets | None, chance: float) -> Iter
         f"{len(rows):,} of the {n_rows:,} rows ({percent(len(rows) / n_rows)}) equal an earlier "
         "one; {example}."
     )
-    if targets is not None and (
-        n_disputed := np.sum(targets.encoded[originals] != targets.encoded)
-    ):
+    originals = _originals(hashes, hashes[rows])
+    values = None if targets is None else targets.encoded
+    if values is not None and (n_disputed := np.sum(values[rows] != values[originals])):
         template += f" The target differs in {n_disputed:,} of them."
     finding = Finding(
         "repeats",
@@ -286,7 +283,7 @@ def check_repeats(hashes: Array, targets: Targets | None, chance: float) -> Iter
         cure="Drop the copies if they are mistakes. Otherwise keep each row's copies together when "
         "you split the data.",
         rows=tuple(rows.tolist()),
-        originals=tuple(originals[rows].tolist()),
+        originals=tuple(originals.tolist()),
         template=f"{template} A row that finds its own copy makes k=1 look best, and flatters the "
         "score.",
     )
@@ -295,8 +292,7 @@ def check_repeats(hashes: Array, targets: Targets | None, chance: float) -> Iter
 
 def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[Finding]:
     """Report test rows that are also training rows, unless chance explains them."""
-    originals = _originals(np.concatenate([hashes, test_hashes]))[len(hashes) :]
-    rows, n_rows = np.flatnonzero(originals < len(hashes)), len(test_hashes)
+    rows, n_rows = np.flatnonzero(pd.Index(test_hashes).isin(hashes)), len(test_hashes)
     if len(rows) < 2 + n_rows * max(_LEAST_SHARED, _OVER_CHANCE * chance):
         return
     finding = Finding(
@@ -306,7 +302,7 @@ def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[F
         evidence="",
         cure="Take them out of the test data, or split again after dropping repeated rows.",
         rows=tuple(rows.tolist()),
-        originals=tuple(originals[rows].tolist()),
+        originals=tuple(_originals(hashes, test_hashes[rows]).tolist()),
         template=f"{len(rows):,} of the {n_rows:,} test rows ({percent(len(rows) / n_rows)}) are "
         "in the training data; {example}. Each finds itself as its nearest neighbour, so the test "
         "score is too good.",
@@ -314,7 +310,8 @@ def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[F
     yield with_example(finding, "test row {} is training row {}, counting from 0".format)
 
 
-def _originals(hashes: Array) -> Array:
-    """Return, for each row, the position of the first that is identical to it."""
-    codes = pd.factorize(hashes)[0]  # Numbered in order of first appearance.
-    return np.maximum.accumulate(codes).searchsorted(codes)
+def _originals(hashes: Array, copies: Array) -> Array:
+    """Return, for the hashes of some copies, the position of the first row that has each."""
+    rows = np.flatnonzero(pd.Index(hashes).isin(copies))
+    rows = rows[~pd.Index(hashes[rows]).duplicated()]
+    return rows[pd.Index(hashes[rows]).get_indexer(copies)]

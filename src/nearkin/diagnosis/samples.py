@@ -166,7 +166,7 @@ class AdjustedScore(NamedTuple):
     value: float  # An adjusted balanced accuracy, or a rank correlation.
     standard_error: float  # When there is nothing to find.
     truths: Array
-    predictions: Array  # Each row's class probabilities, or its predicted rank.
+    predictions: Array  # Each row's votes for each class, or its predicted rank.
 
 
 def is_guesswork(score: float, standard_error: float) -> bool:
@@ -203,12 +203,15 @@ def _rank_correlation(ranks: Array, queries: Array, indices: Array) -> AdjustedS
 
 def _balanced_accuracy(codes: Array, queries: Array, indices: Array) -> AdjustedScore:
     truths, sizes = codes[queries], np.bincount(codes)
-    probabilities = vote(indices, codes, 1 / np.maximum(sizes, 1))
+    class_weights = 1 / np.maximum(sizes, 1)
+    # Votes, not probabilities: one neighbour of a rare class would crush every other class's.
+    totals = class_weights[codes[indices]].sum(axis=1, keepdims=True)
+    votes = vote(indices, codes, class_weights) * totals
     n_asked = np.bincount(truths, minlength=len(sizes))
     judged = (n_asked > 0) & (sizes > 1)  # A class's only row has nobody to vouch for it.
     if (n_classes := np.count_nonzero(judged)) < 2:
-        return AdjustedScore(0.0, 1.0, truths, probabilities)
-    hits = np.bincount(truths, probabilities.argmax(axis=1) == truths, len(sizes))
+        return AdjustedScore(0.0, 1.0, truths, votes)
+    hits = np.bincount(truths, votes.argmax(axis=1) == truths, len(sizes))
     adjusted = (n_classes * np.mean(hits[judged] / n_asked[judged]) - 1) / (n_classes - 1)
     error = np.sqrt(np.mean(1 / n_asked[judged]) / (n_classes * (n_classes - 1)))
-    return AdjustedScore(float(adjusted), error, truths, probabilities)
+    return AdjustedScore(float(adjusted), error, truths, votes)

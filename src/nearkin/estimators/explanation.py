@@ -72,10 +72,9 @@ class Explanation:
     @property
     def column_shares(self) -> Array | None:
         """Each column's share, averaged by weight over the neighbours that differ at all."""
-        if self.shares is None:
+        if (shares := self.shares) is None:
             return None
-        is_dense = isinstance(self.shares, np.ndarray)
-        table = np.asarray(self.shares) if is_dense else scipy.sparse.csr_array(self.shares)
+        table = shares if isinstance(shares, np.ndarray) else scipy.sparse.csr_array(shares)
         pooled = table.T @ self._influence
         return pooled / (pooled.sum() or 1)
 
