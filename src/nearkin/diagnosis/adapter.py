@@ -55,7 +55,9 @@ class ModelAdapter:
     def knn_graph(self, rows: Array, k: int) -> KnnGraph:
         """Find some rows' `k` nearest others, or all the others if there are fewer."""
         graph = knn_graph(self.index, self.positions[rows], min(k, self.n_rows - 1))
-        return KnnGraph(rows, self.positions.searchsorted(graph.indices), graph.distances)
+        row_at = np.empty(self.index.rows.shape[0], np.int64)
+        row_at[self.positions] = np.arange(self.n_rows)
+        return KnnGraph(rows, row_at[graph.indices], graph.distances)
 
 
 def adapt(model: Any) -> ModelAdapter:

@@ -292,7 +292,8 @@ def check_repeats(hashes: Array, targets: Targets | None, chance: float) -> Iter
 
 def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[Finding]:
     """Report test rows that are also training rows, unless chance explains them."""
-    rows, n_rows = np.flatnonzero(pd.Index(test_hashes).isin(hashes)), len(test_hashes)
+    originals = _originals(hashes, test_hashes)
+    rows, n_rows = np.flatnonzero(originals >= 0), len(test_hashes)
     if len(rows) < 2 + n_rows * max(_LEAST_SHARED, _OVER_CHANCE * chance):
         return
     finding = Finding(
@@ -302,7 +303,7 @@ def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[F
         evidence="",
         cure="Take them out of the test data, or split again after dropping repeated rows.",
         rows=tuple(rows.tolist()),
-        originals=tuple(_originals(hashes, test_hashes[rows]).tolist()),
+        originals=tuple(originals[rows].tolist()),
         template=f"{len(rows):,} of the {n_rows:,} test rows ({percent(len(rows) / n_rows)}) are "
         "in the training data; {example}. Each finds itself as its nearest neighbour, so the test "
         "score is too good.",
@@ -310,8 +311,8 @@ def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[F
     yield with_example(finding, "test row {} is training row {}, counting from 0".format)
 
 
-def _originals(hashes: Array, copies: Array) -> Array:
-    """Return, for the hashes of some copies, the position of the first row that has each."""
-    rows = np.flatnonzero(pd.Index(hashes).isin(copies))
+def _originals(hashes: Array, wanted: Array) -> Array:
+    """Return, for each hash that is wanted, the position of the first row that has it, or -1."""
+    rows = np.flatnonzero(pd.Index(hashes).isin(wanted))
     rows = rows[~pd.Index(hashes[rows]).duplicated()]
-    return rows[pd.Index(hashes[rows]).get_indexer(copies)]
+    return np.append(rows, -1)[pd.Index(hashes[rows]).get_indexer(wanted)]
