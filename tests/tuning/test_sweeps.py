@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from nearkin._core.neighbors import Neighbors
 from nearkin.auto.predictors import plane_weights
 from nearkin.estimators.votes import Electorate, portions, vote_shares, weigh, winners
-from nearkin.model_selection.grid import swept_means, swept_votes
+from nearkin.model_selection.grid import means_by_k, votes_by_k
 
 
 def everyone_in_order(table):
@@ -33,9 +33,9 @@ def test_every_k_matches_a_naive_vote(seed, ks, weights, ties):
     ballot = weigh(found, portions(found, None, None, False), weights, ragged=False)
     electorate, class_weight = Electorate(codes, factors, ties == "share"), dict(enumerate(factors))
 
-    means = swept_means(ballot, ks, ties == "share", targets)
-    elected = swept_votes(ballot, ks, electorate, winners)
-    shares = swept_votes(ballot, ks, electorate, vote_shares)
+    means = means_by_k(ballot, ks, ties == "share", targets)
+    elected = votes_by_k(ballot, ks, electorate, winners)
+    shares = votes_by_k(ballot, ks, electorate, vote_shares)
 
     for place, k in enumerate(ks):
         votes = naive.ballots(table, k, weights, ties=ties)

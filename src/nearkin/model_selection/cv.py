@@ -1,15 +1,11 @@
-"""Estimators that choose k, the weighting and the metric by cross-validation.
-
-What the cross-validated classifier and regressor share.
-
-Explanations in the caller's own columns, for a model that sees only a preprocessor's.
+"""Estimators that choose k, the weighting and the metric by cross-validation, and then answer
+through the best plain estimator, behind its preprocessor if it has one.
 """
 
 import copy
 import math
-import warnings
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
@@ -21,9 +17,9 @@ from nearkin._core.neighbors import Neighbors
 from nearkin._core.rows import dense
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import Record, expect
-from nearkin.data.arrays import as_rows, check_finite, computed, computed_beside, is_dask
+from nearkin.data.arrays import as_rows, check_finite, computed, is_dask
 from nearkin.data.frames import column_names
-from nearkin.data.targets import Labels, Numbers, read_labels, read_numbers
+from nearkin.data.targets import Targets, read_labels, read_numbers
 from nearkin.estimators.base import GAP_METRICS, forget_notes, show_columns
 from nearkin.estimators.classifiers import KNeighborsClassifier, own_probabilities
 from nearkin.estimators.explanation import Explanation, Explanations
@@ -31,78 +27,19 @@ from nearkin.estimators.recall import LiveParameters
 from nearkin.estimators.regressors import KNeighborsRegressor
 from nearkin.estimators.searches import is_overridden, overridable
 from nearkin.model_selection import grid as grids
-from nearkin.model_selection.base import (
-    Curve,
-    SelfTuning,
-    check_two_classes,
-    one_output,
-    plot_curves,
-)
-from nearkin.model_selection.folds import LeaveOut, Split, plan_splits
-from nearkin.model_selection.grid import Grid, GridSweep, with_setting
-from nearkin.model_selection.scoring import Replay, formula_for
+from nearkin.model_selection.folds import check_two_classes, one_output, plan_splits
+from nearkin.model_selection.scoring import Curve, SelfTuning, plot_curves
 
-_MOST_COLUMNS = 1000  # Each neighbour costs a transform of as many rows as there are columns.
 _TUNABLE = "class_weight", "metric", "n_neighbors", "p", "preprocessor", "weights"
 _FIXED = "algorithm", "metric_params", "n_jobs", "random_state", "recall", "ties"
-_NEAR_THE_END, _WIDENING = 0.8, 3
-
-
-class Unprocessed(NamedTuple):
-    """The training rows and the queries as they were given."""
-
-    model: Any
-    preprocessor: Any
-    rows: Any
-    queries: Any
-
-    def explain(self, query: int, plain: Explanation) -> Explanation:
-        """Restate the model's own explanation of a query."""
-        asked, near = _safe_indexing(self.queries, [query]), _safe_indexing(self.rows, plain.rows)
-        own, values = _as_table(asked), _as_table(near)
-        own = dense(own)[0]
-        name, shares = type(self.preprocessor).__name__, None
-        note = f"Distances are measured after {name}."
-        is_table = isinstance(values, np.ndarray) and 1 < len(own) <= _MOST_COLUMNS
-        if is_table and plain.shares is not None and len(getattr(self.rows, "shape", ())) == 2:
-            shares = np.array([self._shares(own, row) for row in values])
-            note += " Each column's share is in proportion to the distance that it alone gives."
-        columns = column_names(self.rows) or range(len(own))
-        notes = (*plain.notes, note)
-        return replace(plain, columns=columns, query=own, values=values, shares=shares, notes=notes)
-
-    def _shares(self, query: Array, row: Array) -> Array:
-        """Move a row to the query in one column at a time, and measure each move."""
-        moved: Any = np.vstack([row, np.where(np.eye(len(row), dtype=bool), query, row)])
-        if hasattr(self.rows, "iloc"):
-            moved = type(self.rows)(moved, columns=self.rows.columns).infer_objects()
-        elif hasattr(self.rows, "schema"):
-            moved = type(self.rows)(moved.tolist(), self.rows.schema, orient="row", strict=False)
-        fitted, points, _ = self.model._queries(self.preprocessor.transform(moved))
-        points = np.array(dense(points), np.float64)
-        pairs = Neighbors(np.array([0, len(row)]), np.arange(1, len(row) + 1), np.empty(len(row)))
-        metric = fitted.index.metric
-        metric.measure(points[:1].copy(), frozen(points), pairs)
-        power = getattr(metric, "p", 1)
-        terms = (pairs.distances / (pairs.distances.max() or 1)) ** (
-            power if power < math.inf else 1
-        )
-        return terms / (terms.sum() or 1)
-
-
-def _as_table(rows: Any) -> Any:
-    """A document, or any other row that is not a list of cells, becomes one cell."""
-    if scipy.sparse.issparse(rows):
-        return rows
-    table = np.asarray(rows, object if isinstance(rows, list) else None)
-    return table.reshape(len(table), -1)
+_MOST_COLUMNS = 1000  # Each neighbour costs a transform of as many rows as there are columns.
 
 
 @dataclass(frozen=True, eq=False)
-class Tuned(Record):
-    grid: dict[str, tuple[Any, ...]]  # Of the parameters that were given as lists.
-    means: Array  # For each setting.
-    parts: Array  # For each setting and fold.
+class FittedSearch(Record):
+    grid: grids.Grid  # Of the parameters that were given as lists.
+    mean_scores: Array  # For each setting.
+    fold_scores: Array  # For each setting and fold.
     preprocessor: Any  # Fitted, or None.
     model: Any
     names: tuple[Any, ...] | None
@@ -110,21 +47,16 @@ class Tuned(Record):
     originals: Any = None  # The training rows, to explain with, if they are preprocessed.
 
     def verify(self) -> None:
-        n_settings = int(np.prod([len(options) for options in self.grid.values()]))
-        expect(self.means, np.float64, (n_settings,), "The list of scores")
-        expect(self.parts, np.float64, (n_settings, self.parts.shape[-1]), "The table of scores")
+        shape = math.prod(map(len, self.grid.values())), self.fold_scores.shape[-1]
+        expect(self.mean_scores, np.float64, shape[:1], "The list of scores")
+        expect(self.fold_scores, np.float64, shape, "The table of scores")
         if not (self.preprocessor is None or hasattr(self.preprocessor, "transform")):
             raise ValueError("The preprocessor is no transformer")
 
 
-class CrossValidated(LiveParameters, SelfTuning):
-    _fitted: Tuned
-    _plain: type
-
-    n_neighbors: Any
-    metric: Any
-    preprocessor: Any
-    cv: Any
+class KNeighborsCV(LiveParameters, SelfTuning):
+    _fitted: FittedSearch
+    _plain: type  # The estimator that is tuned.
 
     def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Score every setting on held-out rows, and fit the best on all rows.
@@ -148,41 +80,30 @@ class CrossValidated(LiveParameters, SelfTuning):
         if is_dask(X):
             from nearkin.model_selection.sharded import plan_on_dask
 
-            sweep, plan = plan_on_dask(self, X, y, groups, scoring, grid)
+            search, plan = plan_on_dask(self, X, y, groups, scoring, grid)
         else:
             X = _read_rows(X, grid)
-            y, targets = self._read_targets(y, len(X) if isinstance(X, list) else X.shape[0], grid)
-            truth = targets.codes if isinstance(targets, Labels) else targets.values
-            plan = plan_splits(self.cv, X, truth, y, groups)
-            sweep = GridSweep(self._template(), X, y, targets, scoring, grid)
-        search = _sweep_widening if self.n_neighbors is None else _sweep_given
-        grid, means, parts = search(sweep, plan)
-        del sweep  # On Dask it holds an index.
+            targets = self._read_targets(y, len(X) if isinstance(X, list) else X.shape[0], grid)
+            y, plan = targets.decoded(), plan_splits(self.cv, X, targets, groups)
+            search = grids.GridSearch(self._template(), X, y, targets, scoring, grid)
+        has_ks = self.n_neighbors is not None
+        grid, means, scores = search.run_given_ks(plan) if has_ks else search.run_default_ks(plan)
+        del search  # On Dask it holds an index.
 
-        best = grids.settings(grid)[_best(means)]
+        best = grids.settings(grid)[grids.best_index(means)]
         preprocessor = clone(best["preprocessor"], safe=False)
         rows = X if preprocessor is None else preprocessor.fit_transform(X, y)
-        model = with_setting(self._template(), best).fit(rows, y)
+        model = grids.with_setting(self._template(), best).fit(rows, y)
         listed = {n: grid[n] for n in grid if n == "n_neighbors" or grids.is_list(given[n])}
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 1
-        originals = None if preprocessor is None else _kept(X)
+        originals = None if preprocessor is None else _owned(X)
         if names and type(preprocessor).__module__.startswith("nearkin."):
             originals = np.asarray(originals)  # Such a model can be saved, but a DataFrame cannot.
-        self._adopt(Tuned(listed, means, parts, preprocessor, model, names, width, originals))
+        self._adopt(
+            FittedSearch(listed, means, scores, preprocessor, model, names, width, originals)
+        )
         forget_notes(self)
         return self
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the score that `scoring` names on X and y, weighted by `sample_weight`."""
-        model, rows = self._prepare(X)
-        if model._remote(rows) is None:
-            return super().score(X, y, sample_weight)
-        scoring, classes = self._scoring(), getattr(self, "classes_", None)
-        needs_shares = classes is not None and not formula_for(scoring, classes=True)
-        shares = computed(cast(Any, self).predict_proba(X)) if needs_shares else None
-        replay = Replay(X, computed(cast(Any, self).predict(X)), shares, classes)
-        y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
-        return replay.judge(scoring, y, **({} if weights is None else {"sample_weight": weights}))
 
     @overridable
     def kneighbors(
@@ -201,16 +122,15 @@ class CrossValidated(LiveParameters, SelfTuning):
         Their values are the original ones, even if distances are measured after a preprocessor.
         """
         model, rows = self._prepare(X)
-        plain, tuned = model.explain(rows), self._fitted
-        if tuned.preprocessor is None:
+        plain, fitted = model.explain(rows), self._fitted
+        if fitted.preprocessor is None:
             return plain
-        originals = tuned.originals
-        if tuned.names and isinstance(originals, np.ndarray):
+        originals = fitted.originals
+        if fitted.names and isinstance(originals, np.ndarray):
             import pandas as pd
 
-            originals = pd.DataFrame(originals, columns=list(tuned.names), copy=False)
-        queries = originals if X is None else _kept(X)
-        given = Unprocessed(model, tuned.preprocessor, originals, queries)
+            originals = pd.DataFrame(originals, columns=list(fitted.names), copy=False)
+        given = _Originals(fitted, originals, originals if X is None else _owned(X))
         return Explanations(len(plain), lambda query: given.explain(query, plain[query]))
 
     @property
@@ -230,22 +150,17 @@ class CrossValidated(LiveParameters, SelfTuning):
     def _curves(self) -> dict[str, Curve]:
         """Return a curve for each weighting, the best first, with all else at its best."""
         check_is_fitted(self)
-        tuned = self._fitted.intact()
-        places = np.arange(len(tuned.means)).reshape([len(each) for each in tuned.grid.values()])
-        best = np.unravel_index(self.best_index_, places.shape)
-        free = [name in ("n_neighbors", "weights") for name in tuned.grid]
-        ks, order = np.unique(tuned.grid["n_neighbors"], return_index=True)
-        table = places[tuple(slice(None) if f else at for f, at in zip(free, best, strict=True))]
-        lines = table.reshape(len(table), -1)[order].T
-        weightings = tuned.grid.get("weights", (tuned.model.weights,))
-        pairs = sorted(
-            zip(weightings, lines, strict=True), key=lambda p: self.best_index_ not in p[1]
-        )
+        fitted = self._fitted.intact()
+        positions = np.arange(len(fitted.mean_scores)).reshape(*map(len, fitted.grid.values()))
+        best = zip(fitted.grid, np.unravel_index(self.best_index_, positions.shape), strict=True)
+        table = positions[*(slice(None) if n in ("n_neighbors", "weights") else i for n, i in best)]
+        ks, order = np.unique(fitted.grid["n_neighbors"], return_index=True)
+        weightings = fitted.grid.get("weights", (fitted.model.weights,))
+        lines = zip(weightings, table.reshape(len(table), -1)[order].T, strict=True)
+        means, stds = fitted.mean_scores, fitted.fold_scores.std(axis=1)
         return {
-            f"weights: {getattr(each, '__name__', each)}": Curve(
-                ks, tuned.means[line], tuned.parts[line].std(axis=1)
-            )
-            for each, line in pairs
+            f"weights: {getattr(each, '__name__', each)}": Curve(ks, means[line], stds[line])
+            for each, line in sorted(lines, key=lambda pair: self.best_index_ not in pair[1])
         }
 
     def _apply(self, name: str, value: Any) -> None:
@@ -255,22 +170,20 @@ class CrossValidated(LiveParameters, SelfTuning):
         """Return the plain estimator, with the settings that are not tuned."""
         return self._plain(**{name: getattr(self, name) for name in _FIXED})
 
-    def _read_targets(
-        self, y: Any, n_rows: int, grid: grids.Grid
-    ) -> tuple[Array, Labels | Numbers]:
+    def _read_targets(self, y: Any, n_rows: int, grid: grids.Grid) -> Targets:
         raise NotImplementedError
 
-    def _adopt(self, tuned: Tuned) -> None:
-        if type(tuned.model) is not self._plain or "n_neighbors" not in tuned.grid:
+    def _adopt(self, fitted: FittedSearch) -> None:
+        if type(fitted.model) is not self._plain or "n_neighbors" not in fitted.grid:
             raise ValueError("the refitted model is not of the kind that was tuned")
-        self._fitted, self.best_index_ = tuned, _best(tuned.means)
-        self.cv_results_ = grids.tabulate(tuned.grid, tuned.means, tuned.parts)
+        self._fitted, self.best_index_ = fitted, grids.best_index(fitted.mean_scores)
+        self.cv_results_ = grids.cv_results(fitted.grid, fitted.mean_scores, fitted.fold_scores)
         self.best_params_ = dict(self.cv_results_["params"][self.best_index_])
-        self.best_score_ = float(tuned.means[self.best_index_])
-        self.best_estimator_: Any = tuned.model
-        self.best_preprocessor_ = tuned.preprocessor
+        self.best_score_ = float(fitted.mean_scores[self.best_index_])
+        self.best_estimator_: Any = fitted.model
+        self.best_preprocessor_ = fitted.preprocessor
         self.n_neighbors_ = self.best_params_["n_neighbors"]
-        show_columns(self, tuned.names, tuned.width)
+        show_columns(self, fitted.names, fitted.width)
 
     def _check_search(self) -> None:
         if is_overridden(self, "kneighbors"):
@@ -288,29 +201,29 @@ class CrossValidated(LiveParameters, SelfTuning):
     def _preprocess(self, X: Any) -> tuple[Any, Any]:
         """Return the refitted model, and X as it takes it."""
         check_is_fitted(self)
-        tuned = self._fitted.intact()
-        as_given = X is None or tuned.preprocessor is None
-        return tuned.model, X if as_given else tuned.preprocessor.transform(X)
+        fitted = self._fitted.intact()
+        as_given = X is None or fitted.preprocessor is None
+        return fitted.model, X if as_given else fitted.preprocessor.transform(X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         metric = self.metric[0] if grids.is_list(self.metric) and len(self.metric) else self.metric
-        plain = with_setting(self._template(), {"metric": metric})
+        plain = grids.with_setting(self._template(), {"metric": metric})
         first = self.preprocessor if hasattr(self.preprocessor, "__sklearn_tags__") else plain
         tags.input_tags = copy.copy(get_tags(first).input_tags)
         return tags
 
 
 def _read_rows(X: Any, grid: grids.Grid) -> Any:
-    """Return X in a form that can be split. A bad cell is named by its place in X, not a fold."""
+    """Return X in a form that can be split. A bad cell is named by its row in X, not a fold."""
     if grid["preprocessor"] == (None,) and not any(each in GAP_METRICS for each in grid["metric"]):
         rows = as_rows(X)
         check_finite(rows, allow_nan=False)
-        return X if hasattr(X, "columns") else rows
+        return X if column_names(X) else rows
     return indexable(X)[0]
 
 
-def _kept(X: Any) -> Any:
+def _owned(X: Any) -> Any:
     """Return a copy that the caller cannot change. Equally long lists become an array."""
     (rows,) = indexable(X)
     is_nested = isinstance(rows, list) and all(isinstance(row, list) for row in rows)
@@ -319,51 +232,7 @@ def _kept(X: Any) -> Any:
     return copy.deepcopy(rows)
 
 
-def _most_k(plan: list[Split] | LeaveOut) -> int:
-    if isinstance(plan, LeaveOut):
-        return len(plan.units) - int(np.bincount(plan.units).max())
-    return min(len(train) for train, _ in plan)
-
-
-def _sweep_widening(
-    sweep: GridSweep, plan: list[Split] | LeaveOut
-) -> tuple[grids.Grid, Array, Array]:
-    """Try a range of k that suits the rows, and wider ones while the best is near its end."""
-    most = min(_most_k(plan), grids.MOST_DEFAULT_K)
-    reach = min(grids.first_reach(len(sweep.y)), most)
-    while True:
-        grid = {**sweep.grid, "n_neighbors": grids.ks_up_to(reach)}
-        means, parts = replace(sweep, grid=grid).run(plan)
-        best_k = grids.settings(grid)[_best(means)]["n_neighbors"]
-        if reach == most or best_k < _NEAR_THE_END * reach:
-            return grid, means, parts
-        reach = min(_WIDENING * reach, most)
-
-
-def _sweep_given(sweep: GridSweep, plan: list[Split] | LeaveOut) -> tuple[grids.Grid, Array, Array]:
-    most, ks = _most_k(plan), sweep.grid["n_neighbors"]
-    grid = {**sweep.grid, "n_neighbors": tuple(int(k) for k in ks if k <= most)}
-    if not grid["n_neighbors"]:
-        raise ValueError(
-            f"n_neighbors={min(ks)}, but a fold has only {most} rows to train on. Lower it, or "
-            "leave it None to have the range follow the rows."
-        )
-    if max(ks) > most:
-        message = f"A fold has only {most} rows to train on, so no larger n_neighbors is tried."
-        warnings.warn(message, stacklevel=3)
-    return grid, *replace(sweep, grid=grid).run(plan)
-
-
-def _best(means: Array) -> int:
-    if np.isnan(means).all():
-        raise ValueError(
-            "Every setting scored NaN. The score may be undefined on some fold, as R² is on one "
-            "row, or AUC on one class. Use fewer folds, cv='loo', or another scoring."
-        )
-    return int(np.nanargmax(means))
-
-
-class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
+class KNeighborsClassifierCV(ClassifierMixin, KNeighborsCV):
     """A `KNeighborsClassifier` whose settings are chosen by cross-validation.
 
     It gives the scores that `GridSearchCV` would, but searches for neighbours once for each fold,
@@ -428,7 +297,7 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
     """
 
     _plain, _default_scoring = KNeighborsClassifier, "accuracy"
-    score = CrossValidated.score  # The mixin's would ignore `scoring`.
+    score = SelfTuning.score  # The mixin's would ignore `scoring`.
 
     def __init__(
         self,
@@ -458,8 +327,8 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
         """Return each query's class. X=None predicts each training row from the others."""
         model, rows = self._prepare(X)
         is_own = is_overridden(self, "predict_proba")
-        if is_own and (shares := own_probabilities(self, X)) is not None:
-            return model._likeliest(rows, [computed(shares)])[0]
+        if is_own and (probabilities := own_probabilities(self, X)) is not None:
+            return model._likeliest(rows, [computed(probabilities)])[0]
         return model.predict(rows)
 
     @overridable
@@ -472,15 +341,15 @@ class KNeighborsClassifierCV(ClassifierMixin, CrossValidated):
     def classes_(self) -> Array:
         return self.best_estimator_.classes_
 
-    def _read_targets(self, y: Any, n_rows: int, grid: Grid) -> tuple[Array, Labels]:
+    def _read_targets(self, y: Any, n_rows: int, grid: grids.Grid) -> Targets:
         y = one_output(y)
         for class_weight in grid["class_weight"]:  # Each is checked against the classes.
             (labels,) = read_labels(y, n_rows, class_weight, None)
         check_two_classes(labels.classes)
-        return labels.classes[labels.codes], labels
+        return labels
 
 
-class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, CrossValidated):
+class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, KNeighborsCV):
     """A `KNeighborsRegressor` whose settings are chosen by cross-validation.
 
     Parameters
@@ -509,7 +378,7 @@ class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, CrossValidated):
     """
 
     _plain, _default_scoring = KNeighborsRegressor, "r2"
-    score = CrossValidated.score
+    score = SelfTuning.score
 
     def __init__(
         self,
@@ -542,6 +411,59 @@ class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, CrossValidated):
         model, rows = self._prepare(X)
         return model.predict(rows, return_std)
 
-    def _read_targets(self, y: Any, n_rows: int, grid: Grid) -> tuple[Array, Numbers]:
-        numbers = read_numbers(y, n_rows)
-        return numbers.values[:, 0] if numbers.flat else numbers.values, numbers
+    def _read_targets(self, y: Any, n_rows: int, grid: grids.Grid) -> Targets:
+        return read_numbers(y, n_rows)
+
+
+class _Originals(NamedTuple):
+    """The training rows and the queries as they were given, before the preprocessor."""
+
+    fitted: FittedSearch
+    rows: Any
+    queries: Any
+
+    def explain(self, query: int, plain: Explanation) -> Explanation:
+        """Restate the plain estimator's explanation of a query in the caller's own columns."""
+        own, values = dense(_cells(self.queries, [query]))[0], _cells(self.rows, plain.rows)
+        note, shares = (
+            f"Distances are measured after {type(self.fitted.preprocessor).__name__}.",
+            None,
+        )
+        is_table = isinstance(values, np.ndarray) and 1 < len(own) <= _MOST_COLUMNS
+        if is_table and plain.shares is not None and len(getattr(self.rows, "shape", ())) == 2:
+            shares = np.array([self._contributions(own, row) for row in values])
+            note += " Each column's share is in proportion to the distance that it alone gives."
+        columns, notes = column_names(self.rows) or range(len(own)), (*plain.notes, note)
+        return replace(plain, columns=columns, query=own, values=values, shares=shares, notes=notes)
+
+    def _contributions(self, query: Array, row: Array) -> Array:
+        """Move a row to the query in one column at a time, and measure each move."""
+        moved = np.vstack([row, np.where(np.eye(len(row), dtype=bool), query, row)])
+        given = _frame_like(self.rows, moved) if column_names(self.rows) else moved
+        asked = self.fitted.model._queries(self.fitted.preprocessor.transform(given))
+        points, metric = np.array(dense(asked.rows), np.float64), asked.fitted.index.metric
+        pairs = Neighbors(np.array([0, len(row)]), np.arange(1, len(row) + 1), np.empty(len(row)))
+        metric.measure(points[:1].copy(), frozen(points), pairs)
+        power, largest = getattr(metric, "p", 1), pairs.distances.max() or 1
+        terms = (pairs.distances / largest) ** (power if power < math.inf else 1)
+        return terms / (terms.sum() or 1)
+
+
+def _cells(X: Any, positions: Any) -> Any:
+    """Return some rows as a table. A document, or any other row without cells, becomes one cell."""
+    rows = _safe_indexing(X, positions)
+    if scipy.sparse.issparse(rows):
+        return rows
+    return np.asarray(rows, object if isinstance(rows, list) else None).reshape(len(rows), -1)
+
+
+def _frame_like(frame: Any, cells: Array) -> Any:
+    import narwhals.stable.v2 as nw
+    import pandas as pd
+
+    typed = pd.DataFrame(cells, columns=column_names(frame)).infer_objects()
+    if nw.dependencies.is_pandas_dataframe(frame):
+        return typed
+    like = nw.from_native(frame, eager_only=True)
+    casts = (nw.col(name).cast(dtype) for name, dtype in like.schema.items())
+    return nw.from_arrow(typed, backend=like.implementation).select(casts).to_native()

@@ -1,20 +1,15 @@
-"""Scoring a grid: one search for each fold, preprocessor and metric.
-
-The answer for every k, from one pass over the neighbours for the largest.
-
-Each function takes a ballot in which every neighbour has a whole place, and ascending `ks`. With
-`share`, rows tied at the k-th distance share the last place.
-
-The settings to try, and the table of their scores.
+"""Grid search with one neighbour search for each fold, preprocessor and metric. One pass over the
+neighbours for the largest k then gives the predictions for every k, weighting and class weight.
 """
 
 import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.stats
@@ -24,25 +19,234 @@ from sklearn.utils import _safe_indexing
 
 from nearkin._compile.decorators import inline, kernel
 from nearkin._core.neighbors import Neighbors
-from nearkin._core.params import SearchParams
+from nearkin._core.params import SearchParams, leave_group_out
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, check_fits, frozen
 from nearkin._runtime.threads import spans
-from nearkin.data.targets import Labels, Numbers, class_weights
+from nearkin.data.targets import Targets, class_weights
 from nearkin.estimators import parameters
 from nearkin.estimators.votes import Ballot, Electorate, portions, vote_shares, weigh, winners
-from nearkin.model_selection.folds import LeaveOut, Split
-from nearkin.model_selection.scoring import Replay, formula_for
+from nearkin.model_selection.folds import LeaveGroupOut, Split
+from nearkin.model_selection.scoring import Predictions, vectorized_scorer
 
 Grid = dict[str, tuple[Any, ...]]  # In alphabetical order, as scikit-learn's is.
-_EVERY_K = 32  # Beyond it, the default steps grow with k.
-_STEPS_A_DOUBLING = 8
-MOST_DEFAULT_K = 1024
-_CHUNK_ENTRIES = 1 << 16
-_VOTES, _PLACES, _DISTANCE = range(3)
+Setting = dict[str, Any]
+Plan = list[Split] | LeaveGroupOut
 _SEARCHED = "metric", "p", "preprocessor"  # Each combination of these needs its own search.
 _VOTED = "class_weight", "weights"
+_EVERY_K, _STEPS_A_DOUBLING, _MOST_K = 32, 8, 1024  # The default ks: all to 32, then geometric.
+_NEAR_THE_END, _WIDENING = 0.8, 3  # Their range triples while the best is in its top fifth.
 _PARTS = 5  # Leave-one-out has no folds, so its spread is taken over this many parts of the rows.
+_CHUNK_ENTRIES = 1 << 16  # So that the class totals stay in the cache.
+
+
+@dataclass
+class GridSearch:
+    """Scores every setting of a grid. On Dask, a subclass finds the neighbours."""
+
+    template: Any  # A plain estimator with the settings that do not vary.
+    X: Any
+    y: Array
+    targets: Targets
+    scoring: Any
+    grid: Grid
+
+    def __post_init__(self) -> None:
+        self._ks = np.unique(self.grid["n_neighbors"])
+        self._votings = settings({name: self.grid[name] for name in _VOTED})
+        self._scorer = vectorized_scorer(self.scoring, classes=self.targets.is_classes)
+        self._classes = getattr(self.targets, "classes", np.empty(0))
+
+    def run_given_ks(self, plan: Plan) -> tuple[Grid, Array, Array]:
+        """Return the grid without any k that a fold is too small for, and its `run`."""
+        most, ks = _smallest_training_size(plan), self.grid["n_neighbors"]
+        grid = {**self.grid, "n_neighbors": tuple(int(k) for k in ks if k <= most)}
+        if not grid["n_neighbors"]:
+            raise ValueError(
+                f"n_neighbors={min(ks)}, but a fold has only {most} rows to train on. Lower it, or "
+                "leave it None to have the range follow the rows."
+            )
+        if max(ks) > most:
+            message = f"A fold has only {most} rows to train on, so no larger n_neighbors is tried."
+            warnings.warn(message, stacklevel=3)
+        return grid, *replace(self, grid=grid).run(plan)
+
+    def run_default_ks(self, plan: Plan) -> tuple[Grid, Array, Array]:
+        """Try a range of k that suits the rows, and wider ones while the best is near its end."""
+        most = min(_smallest_training_size(plan), _MOST_K)
+        top = min(math.ceil(3 * len(self.y) ** (1 / 3)), most)  # The best k grows about so.
+        while True:
+            grid = {**self.grid, "n_neighbors": _ks_up_to(top)}
+            means, fold_scores = replace(self, grid=grid).run(plan)
+            best_k = settings(grid)[best_index(means)]["n_neighbors"]
+            if top == most or best_k < _NEAR_THE_END * top:
+                return grid, means, fold_scores
+            top = min(_WIDENING * top, most)
+
+    def run(self, plan: Plan) -> tuple[Array, Array]:
+        """Return each setting's mean score, and its score on each fold, in the grid's order."""
+        searches = settings({name: self.grid[name] for name in _SEARCHED})
+        scores = np.array([self._scores(search, plan) for search in searches])
+        names = [*_SEARCHED, *_VOTED, "n_neighbors"]
+        scores = scores[:, :, np.searchsorted(self._ks, self.grid["n_neighbors"])]
+        scores = scores.reshape(*(len(self.grid[name]) for name in names), -1)
+        scores = scores.transpose(*map(names.index, self.grid), -1).reshape(-1, scores.shape[-1])
+        if isinstance(plan, LeaveGroupOut):
+            return scores[:, 0].copy(), scores[:, 1:].copy()
+        return scores.mean(axis=1), scores
+
+    def _scores(self, search: Setting, plan: Plan) -> Array:
+        """Return scores by voting, k and fold. For leave-one-out, the whole comes first."""
+        if not isinstance(plan, LeaveGroupOut):
+            scores = [self._score(self._predict(search, *split), search, *split) for split in plan]
+            return np.stack(scores, axis=-1)
+        if search["preprocessor"] is None:
+            order = np.arange(len(self.y))
+            answers = self._predict(search, order, plan)
+        else:  # It has to be fitted without each row in turn.
+            order = np.argsort(plan.groups, kind="stable")
+            answers = _joined([self._predict(search, *split) for split in plan.splits()])
+        n_parts = min(_PARTS, len(order) // 2)
+        parts = [slice(None), *(slice(first, None, n_parts) for first in range(n_parts))]
+        scores = [
+            self._score([each[:, :, part] for each in answers], search, None, order[part])
+            for part in parts
+        ]
+        return np.stack(scores, axis=-1)
+
+    def _predict(self, search: Setting, train: Array, held: Array | LeaveGroupOut) -> list[Array]:
+        """Return predictions by voting, k and row, and probabilities too if a scorer may ask."""
+        rules = self._rules(len(train if isinstance(held, LeaveGroupOut) else held))
+        truth, sizes = self.targets.encoded[train], None
+        if self.targets.is_classes:
+            sizes = np.bincount(truth, minlength=len(self._classes)).astype(np.float64)
+        batches = self._search(search, train, held)
+        return _joined([self._votes(found, truth, sizes, rules) for found in batches])
+
+    def _rules(self, n_rows: int) -> list[Any]:
+        if not self.targets.is_classes:
+            return [None]
+        if self._scorer:
+            return [winners]
+        cells = len(self._votings) * len(self._ks) * n_rows * len(self._classes)
+        what, cure = "The class shares of every setting", "Try fewer, or score by accuracy."
+        check_fits(24 * cells, what, cure)
+        return [winners, vote_shares]
+
+    def _search(
+        self, search: Setting, train: Array, held: Array | LeaveGroupOut
+    ) -> Iterator[Neighbors]:
+        """Yield the held-out rows' neighbours. A fold has an index of its own: that is less to
+        scan than all the rows behind a selector, and a metric learns nothing from held-out rows.
+        """
+        params = SearchParams(k=int(self._ks[-1]), include_ties=self.template.ties == "share")
+        rows, queries = self._rows(train, train, search), None
+        if isinstance(held, LeaveGroupOut):
+            params, held = (
+                replace(params, selector=leave_group_out(held.groups, held.groups)),
+                train,
+            )
+        else:
+            queries = self._rows(held, train, search)
+        if search["preprocessor"] is not None:
+            preprocessor = clone(search["preprocessor"])
+            rows = preprocessor.fit_transform(rows, self.y[train])
+            queries = preprocessor.transform(queries)
+        model = with_setting(self.template, {**search, "n_neighbors": params.k})
+        asked = model.fit(rows, self.y[train])._queries(queries)
+        for found in asked.fitted.index.batches(asked.rows, params, model.n_jobs):
+            if len(lost := np.flatnonzero(found.distances[found.indptr[:-1]] == math.inf)):
+                raise ValueError(
+                    f"Row {held[lost[0]]} of X cannot be compared with any training row: it shares "
+                    "no filled column with them, or its distances overflow. Fill or drop that row."
+                )
+            held = held[found.n_queries :]
+            yield found
+
+    def _votes(self, found: Neighbors, truth: Array, sizes: Any, rules: list[Any]) -> list[Array]:
+        """Apply each rule, given the training rows' targets and the sizes of their classes."""
+        return [
+            np.stack([self._vote(found, truth, sizes, each, rule) for each in self._votings])
+            for rule in rules
+        ]
+
+    def _vote(
+        self, found: Neighbors, truth: Array, sizes: Any, voting: Setting, rule: Any
+    ) -> Array:
+        share, weighting = self.template.ties == "share", voting["weights"]
+
+        def by_k(found: Neighbors, ks: Array) -> Array:
+            weighted = weigh(found, portions(found, None, None, False), weighting, False)
+            if not self.targets.is_classes:
+                return means_by_k(weighted, ks, share, truth)
+            weights = class_weights(voting["class_weight"], self._classes, sizes)
+            return votes_by_k(weighted, ks, Electorate(frozen(truth), frozen(weights), share), rule)
+
+        if not callable(weighting):
+            return by_k(found, self._ks)
+        # A function may weigh a row by all k distances, so it is called for each k.
+        nearest = (select(found, SearchParams(k=int(k), include_ties=share)) for k in self._ks)
+        return np.concatenate(list(map(by_k, nearest, self._ks[:, None])))
+
+    def _score(
+        self, answers: list[Array], search: Setting, train: Array | None, held: Array
+    ) -> Array:
+        """Return scores by voting and k. `train` is None for leave-one-out."""
+        predictions, truth = answers[0], self.targets.encoded[held]
+        if self._scorer:
+            return np.array([self._scorer(truth, each) for each in predictions])
+        rows, y, scores = (
+            self._rows(held, train, search),
+            self.y[held],
+            np.empty(predictions.shape[:2]),
+        )
+        for at in np.ndindex(scores.shape):
+            ready = Predictions(rows, self.targets.with_encoded(predictions[at]).decoded())
+            if self.targets.is_classes:
+                ready.probabilities, ready.classes_ = answers[1][at], self._classes
+            if train is not None:
+                setting = {**search, **self._votings[at[0]], "n_neighbors": int(self._ks[at[1]])}
+                ready.refit = functools.partial(self._refit, setting, train)
+            try:
+                scores[at] = ready.evaluate(self.scoring, y)
+            except ValueError as error:
+                if not (self.targets.is_classes and len(absent := np.delete(self._classes, truth))):
+                    raise
+                if train is not None:
+                    raise ValueError(
+                        f"A fold holds out no row of class {absent.tolist()[0]!r}, and could not "
+                        f"be scored. Use cv='loo' or fewer folds, or drop that class. {error}"
+                    ) from error
+                scores[at] = np.nan  # A part of leave-one-out only shows the spread.
+        return scores
+
+    def _refit(self, setting: Setting, train: Array) -> Any:
+        steps = [] if setting["preprocessor"] is None else [clone(setting["preprocessor"])]
+        pipeline = make_pipeline(*steps, with_setting(self.template, setting))
+        return pipeline.fit(self._rows(train, train, setting), self.y[train])
+
+    def _rows(self, positions: Array, train: Array | None, search: Setting) -> Any:
+        """Return some rows of X or, if it holds distances, theirs to the training rows."""
+        X = self.X
+        taken = X[positions] if isinstance(X, np.ndarray) else _safe_indexing(X, positions)
+        is_square = search["metric"] == "precomputed" and search["preprocessor"] is None
+        return _safe_indexing(taken, train, axis=1) if is_square and train is not None else taken
+
+
+def _joined(batches: list[list[Array]]) -> list[Array]:
+    return [np.concatenate(parts, axis=2) for parts in zip(*batches, strict=True)]
+
+
+def _smallest_training_size(plan: Plan) -> int:
+    if isinstance(plan, LeaveGroupOut):
+        return len(plan.groups) - int(np.bincount(plan.groups).max())
+    return min(len(train) for train, _ in plan)
+
+
+def _ks_up_to(top: int) -> tuple[int, ...]:
+    steps = np.arange(_STEPS_A_DOUBLING * math.log2(max(top / _EVERY_K, 1)))
+    beyond = np.rint(_EVERY_K * 2 ** (steps / _STEPS_A_DOUBLING)).astype(int).tolist()
+    return tuple(sorted({*range(1, min(top, _EVERY_K)), *beyond, top}))
 
 
 def is_list(value: Any) -> bool:
@@ -68,94 +272,80 @@ def read_options(name: str, value: Any) -> tuple[Any, ...]:
     return options
 
 
-def first_reach(n_rows: int) -> int:
-    """Return the largest k to try at first. The best k grows more slowly than the rows do."""
-    return min(math.ceil(3 * n_rows ** (1 / 3)), MOST_DEFAULT_K)
-
-
-def ks_up_to(reach: int) -> tuple[int, ...]:
-    steps = np.arange(_STEPS_A_DOUBLING * math.log2(max(reach / _EVERY_K, 1)))
-    beyond = np.rint(_EVERY_K * 2 ** (steps / _STEPS_A_DOUBLING)).astype(int).tolist()
-    return tuple(sorted({*range(1, min(reach, _EVERY_K)), *beyond, reach}))
-
-
-def settings(grid: Mapping[str, tuple[Any, ...]]) -> list[dict[str, Any]]:
+def settings(grid: Grid) -> list[Setting]:
     """Return every combination, the last name changing fastest."""
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def tabulate(grid: Grid, means: Array, parts: Array) -> dict[str, Any]:
+def with_setting(template: Any, setting: Setting) -> Any:
+    """Return a copy of an unfitted estimator, with those of the settings that it takes."""
+    model = copy.copy(template)
+    vars(model).update({name: value for name, value in setting.items() if name in vars(model)})
+    return model
+
+
+def best_index(means: Array) -> int:
+    if np.isnan(means).all():
+        raise ValueError(
+            "Every setting scored NaN. The score may be undefined on some fold, as R² is on one "
+            "row, or AUC on one class. Use fewer folds, cv='loo', or another scoring."
+        )
+    return int(np.nanargmax(means))
+
+
+def cv_results(grid: Grid, means: Array, fold_scores: Array) -> dict[str, Any]:
     """Return `cv_results_`, as GridSearchCV lays it out."""
     listed = settings(grid)
     results: dict[str, Any] = {"params": listed}
     for name in grid:
         values = (each[name] for each in listed)
         results[f"param_{name}"] = np.fromiter(values, int if name == "n_neighbors" else object)
-    results |= {f"split{fold}_test_score": scores for fold, scores in enumerate(parts.T)}
+    results |= {f"split{fold}_test_score": scores for fold, scores in enumerate(fold_scores.T)}
     ranks = scipy.stats.rankdata(-np.nan_to_num(means, nan=-np.inf), "min").astype(np.int32)
-    return results | {
-        "mean_test_score": means,
-        "std_test_score": parts.std(axis=1),
-        "rank_test_score": ranks,
-    }
+    std = fold_scores.std(axis=1)
+    return results | {"mean_test_score": means, "std_test_score": std, "rank_test_score": ranks}
 
 
-class _Sweep(NamedTuple):
-    ballot: Ballot
-    ks: Array
-    share: bool
+def means_by_k(weighted: Ballot, ks: Array, share: bool, targets: Array) -> Array:
+    """Return `weighted_means` for ascending `ks`, shaped (len(ks), n_queries, n_outputs).
 
-
-class _Classes(NamedTuple):
-    """The classes met so far among one query's neighbours, in slots."""
-
-    codes: Array  # Of each indexed row.
-    slots: Array  # Of each class; -1 until it is met.
-    met: Array  # The class in each slot.
-    sums: Array  # (n_classes, 3): each slot's votes, places and distance.
-
-
-def swept_means(ballot: Ballot, ks: Array, share: bool, targets: Array) -> Array:
-    """Return `weighted_means` for each k, shaped (len(ks), n_queries, n_outputs)."""
-    means = np.empty((len(ks), ballot.neighbors.n_queries, targets.shape[1]))
-    _means(_Sweep(ballot, frozen(ks), share), frozen(targets), means)
+    Every neighbour must count as one row. With `share`, those tied at the k-th distance share it.
+    """
+    means = np.empty((len(ks), weighted.neighbors.n_queries, targets.shape[1]))
+    _running_means(weighted, frozen(ks), share, frozen(targets), means)
     return means
 
 
-def swept_votes(
-    ballot: Ballot, ks: Array, electorate: Electorate, rule: Callable[[Ballot, Electorate], Array]
+def votes_by_k(
+    weighted: Ballot, ks: Array, params: Electorate, rule: Callable[[Ballot, Electorate], Array]
 ) -> Array:
-    """Return what `winners` or `vote_shares` would for each k, with an axis for k in front.
-
-    The rule is given a ballot in which each class is one neighbour that stands for all its rows.
-    """
-    found, n_classes = ballot.neighbors, len(electorate.class_weights)
-    delegates = electorate._replace(codes=frozen(np.arange(n_classes)))
-    slots, met = np.full((2, n_classes), -1)
-    classes = _Classes(frozen(electorate.codes), slots, met, np.empty((n_classes, 3)))
-    each = len(ks) * min(n_classes, int(found.counts.max()))
-    chunks, results = spans(found.n_queries, 1 + _CHUNK_ENTRIES // each), []
-    rows, numbers = np.empty(chunks[0].stop * each, np.int64), np.empty((3, chunks[0].stop * each))
+    """As `means_by_k`, for a rule that counts votes. It sees each class as one neighbour."""
+    found, n_classes = weighted.neighbors, len(params.class_weights)
+    by_class = params._replace(codes=frozen(np.arange(n_classes)))
+    entries_a_query = len(ks) * min(n_classes, int(found.counts.max()))
+    chunks, results = spans(found.n_queries, 1 + _CHUNK_ENTRIES // entries_a_query), []
+    capacity = chunks[0].stop * entries_a_query
+    codes, (distances, counts, weights) = np.empty(capacity, np.int64), np.empty((3, capacity))
     for chunk in chunks:
-        part = ballot._replace(neighbors=found._replace(indptr=found.indptr[chunk.start :]))
-        indptr = np.empty((chunk.stop - chunk.start) * len(ks) + 1, np.int64)
-        pooled = Ballot(Neighbors(indptr, rows, numbers[0]), numbers[1], numbers[2])
-        _pool(_Sweep(part, frozen(ks), electorate.nearer_wins), classes, pooled)
-        results.append(rule(pooled, delegates))
+        indptr = np.zeros((chunk.stop - chunk.start) * len(ks) + 1, np.int64)
+        totals = Ballot(Neighbors(indptr, codes, distances), counts, weights)
+        scratch = np.full(n_classes, -1), np.empty(n_classes, np.int64), np.empty((n_classes, 3))
+        _class_totals(weighted, chunk.start, frozen(ks), params, scratch, totals)
+        results.append(rule(totals, by_class))
     joined = np.concatenate(results)
     return joined.reshape(found.n_queries, len(ks), *joined.shape[1:]).swapaxes(0, 1)
 
 
 @inline
-def _boundary(sweep: _Sweep, query: int, k: int) -> tuple[int, int, float]:
-    """Return the entries that share the last places, and the part of a place that each gets.
+def _tie_at(neighbors: Neighbors, query: int, k: int, share: bool) -> tuple[int, int, float]:
+    """Return the entries of a shared tie that runs past the k-th, and the fraction of each.
 
-    Those before them have whole places. There are none, unless a tie runs past the k-th.
+    Those before them count in full. Without such a tie, the range is empty.
     """
-    indptr, _, distances = sweep.ballot.neighbors
+    indptr, _, distances = neighbors
     cut = min(indptr[query] + k, indptr[query + 1])
     first = last = cut
-    while sweep.share and last < indptr[query + 1] and distances[last] == distances[cut - 1]:
+    while share and last < indptr[query + 1] and distances[last] == distances[cut - 1]:
         last += 1
     while last > cut and first > indptr[query] and distances[first - 1] == distances[cut - 1]:
         first -= 1
@@ -163,239 +353,66 @@ def _boundary(sweep: _Sweep, query: int, k: int) -> tuple[int, int, float]:
 
 
 @kernel
-def _means(sweep: _Sweep, targets: Array, means: Array) -> None:
-    rows, weights = sweep.ballot.neighbors.indices, sweep.ballot.weights
+def _running_means(weighted: Ballot, ks: Array, share: bool, targets: Array, means: Array) -> None:
+    rows, weights = weighted.neighbors.indices, weighted.weights
     for query in range(means.shape[1]):
         for output in range(targets.shape[1]):
-            done, total, weight = sweep.ballot.neighbors.indptr[query], 0.0, 0.0
-            for place in range(len(sweep.ks)):
-                first, last, part = _boundary(sweep, query, sweep.ks[place])
+            done, total, weight = weighted.neighbors.indptr[query], 0.0, 0.0
+            for step in range(len(ks)):
+                first, last, fraction = _tie_at(weighted.neighbors, query, ks[step], share)
                 for entry in range(done, first):
                     total += weights[entry] * targets[rows[entry], output]
                     weight += weights[entry]
                 done, tied_total, tied_weight = first, 0.0, 0.0
                 for entry in range(first, last):
-                    tied_total += part * weights[entry] * targets[rows[entry], output]
-                    tied_weight += part * weights[entry]
-                means[place, query, output] = (total + tied_total) / (weight + tied_weight)
+                    tied_total += fraction * weights[entry] * targets[rows[entry], output]
+                    tied_weight += fraction * weights[entry]
+                means[step, query, output] = (total + tied_total) / (weight + tied_weight)
 
 
 @kernel
-def _pool(sweep: _Sweep, classes: _Classes, pooled: Ballot) -> None:
-    """Write, for each query and then each k, an entry for each class with its rows' totals."""
-    ballot, size = sweep.ballot, 0
-    indptr, rows, distances = pooled.neighbors
-    for query in range((len(indptr) - 1) // len(sweep.ks)):
-        done, n_met = ballot.neighbors.indptr[query], 0
-        for place in range(len(sweep.ks)):
-            first, last, part = _boundary(sweep, query, sweep.ks[place])
-            n_met = _meet(ballot, classes, done, last, n_met)
-            for entry in range(done, first):
-                slot = classes.slots[classes.codes[ballot.neighbors.indices[entry]]]
-                for column, amount in enumerate(_amounts(ballot, entry)):
-                    classes.sums[slot, column] += amount
-            done = first
-            indptr[query * len(sweep.ks) + place] = size
+def _class_totals(
+    weighted: Ballot, start: int, ks: Array, params: Electorate, scratch: Any, totals: Ballot
+) -> None:
+    """Write, for each query from `start` and each k, an entry for each class that it has met."""
+    slots, met, sums = scratch  # Each class's slot or -1; each slot's class, and running `_terms`.
+    found, (indptr, codes, distances), line = weighted.neighbors, totals.neighbors, 0
+    for query in range(start, start + (len(indptr) - 1) // len(ks)):
+        done, n_met = found.indptr[query], 0
+        for k in ks:
+            first, last, fraction = _tie_at(found, query, k, params.nearer_wins)
+            for entry in range(done, last):
+                code = params.codes[found.indices[entry]]
+                if slots[code] < 0:
+                    slots[code], met[n_met] = n_met, code
+                    sums[n_met, 0] = sums[n_met, 1] = sums[n_met, 2] = 0
+                    n_met += 1
+                if entry < first:
+                    for column, term in enumerate(_terms(weighted, entry)):
+                        sums[slots[code], column] += term
+            done, base, line = first, indptr[line], line + 1
+            indptr[line] = base + n_met
             for slot in range(n_met):
-                rows[size + slot] = classes.met[slot]
-                pooled.weights[size + slot] = classes.sums[slot, _VOTES]
-                pooled.portions[size + slot] = classes.sums[slot, _PLACES]
-                distances[size + slot] = classes.sums[slot, _DISTANCE]
-            for entry in range(first, last):
-                at = size + classes.slots[classes.codes[ballot.neighbors.indices[entry]]]
-                votes, places, distance = _amounts(ballot, entry)
-                pooled.weights[at] += part * votes
-                pooled.portions[at] += part * places
-                distances[at] += part * distance
-            for at in range(size, size + n_met):
-                distances[at] /= pooled.portions[at]
-            size += n_met
+                at = base + slot
+                codes[at], totals.weights[at] = met[slot], sums[slot, 0]
+                totals.portions[at], distances[at] = sums[slot, 1], sums[slot, 2]
+            for entry in range(first, last):  # A tie counts towards this k alone.
+                at = base + slots[params.codes[found.indices[entry]]]
+                weight, count, distance = _terms(weighted, entry)
+                totals.weights[at] += fraction * weight
+                totals.portions[at] += fraction * count
+                distances[at] += fraction * distance
+            for at in range(base, base + n_met):
+                distances[at] /= totals.portions[at]
         for slot in range(n_met):
-            classes.slots[classes.met[slot]] = -1
-    indptr[-1] = size
+            slots[met[slot]] = -1
 
 
 @inline
-def _meet(ballot: Ballot, classes: _Classes, first: int, end: int, n_met: int) -> int:
-    """Give an empty slot to each new class among some entries, and return how many have one."""
-    for entry in range(first, end):
-        code = classes.codes[ballot.neighbors.indices[entry]]
-        if classes.slots[code] < 0:
-            classes.slots[code], classes.met[n_met] = n_met, code
-            for column in range(3):
-                classes.sums[n_met, column] = 0
-            n_met += 1
-    return n_met
+def _terms(weighted: Ballot, entry: int) -> tuple[float, float, float]:
+    """Return a neighbour's weight, count and distance. One that is infinitely far counts 0."""
+    count = weighted.portions[entry]
+    return weighted.weights[entry], count, weighted.neighbors.distances[entry] if count else 0.0
 
 
-@inline
-def _amounts(ballot: Ballot, entry: int) -> tuple[float, float, float]:
-    portion = ballot.portions[entry]
-    distance = ballot.neighbors.distances[entry] if portion > 0 else 0.0  # Or it is infinite.
-    return ballot.weights[entry], portion, distance
-
-
-@dataclass
-class GridSweep:
-    template: Any  # A plain estimator with the settings that do not vary.
-    X: Any
-    y: Array
-    targets: Labels | Numbers
-    scoring: Any
-    grid: Grid
-
-    def __post_init__(self) -> None:
-        targets = self.targets
-        self._ks = np.unique(self.grid["n_neighbors"])
-        self._votings = settings({name: self.grid[name] for name in _VOTED})
-        self._formula = formula_for(self.scoring, classes=isinstance(targets, Labels))
-        self._truth = targets.codes if isinstance(targets, Labels) else targets.values
-
-    def run(self, plan: list[Split] | LeaveOut) -> tuple[Array, Array]:
-        """Return each setting's mean score, and its score on each fold, in the grid's order."""
-        searches = settings({name: self.grid[name] for name in _SEARCHED})
-        scores = np.array([self._scores(search, plan) for search in searches])
-        names = [*_SEARCHED, *_VOTED, "n_neighbors"]
-        scores = scores[:, :, np.searchsorted(self._ks, self.grid["n_neighbors"])]
-        scores = scores.reshape(*(len(self.grid[name]) for name in names), -1)
-        scores = scores.transpose(*map(names.index, self.grid), -1).reshape(-1, scores.shape[-1])
-        if isinstance(plan, LeaveOut):
-            return scores[:, 0].copy(), scores[:, 1:].copy()
-        return scores.mean(axis=1), scores
-
-    def _scores(self, search: dict[str, Any], plan: list[Split] | LeaveOut) -> Array:
-        """Return scores by voting, k and fold. For leave-one-out, the whole comes first."""
-        if not isinstance(plan, LeaveOut):
-            scores = [self._judge(self._predict(search, *split), search, *split) for split in plan]
-            return np.stack(scores, axis=-1)
-        everyone = np.arange(len(self.y))
-        if search["preprocessor"] is None:
-            answers, order = self._predict(search, everyone, plan), everyone
-        else:  # It has to be fitted without each row in turn.
-            each = [self._predict(search, *split) for split in plan.splits()]
-            answers = [np.concatenate(parts, axis=2) for parts in zip(*each, strict=True)]
-            order = np.argsort(plan.units, kind="stable")
-        n_parts = min(_PARTS, len(order) // 2)
-        parts = [slice(None), *(slice(first, None, n_parts) for first in range(n_parts))]
-        scores = [
-            self._judge([each[:, :, part] for each in answers], search, None, order[part])
-            for part in parts
-        ]
-        return np.stack(scores, axis=-1)
-
-    def _predict(self, search: dict[str, Any], train: Array, held: Array | LeaveOut) -> list[Array]:
-        """Return predictions by voting, k and row, and class shares too if a scorer may ask."""
-        rules = self._rules(len(train if isinstance(held, LeaveOut) else held))
-        truth, sizes = self._truth[train], None
-        if isinstance(self.targets, Labels):
-            sizes = np.bincount(truth, minlength=len(self.targets.classes)).astype(np.float64)
-        found = self._search(search, train, held)
-        batches = [self._votes(each, truth, sizes, rules) for each in found]
-        return [np.concatenate(parts, axis=2) for parts in zip(*batches, strict=True)]
-
-    def _rules(self, n_rows: int) -> list[Any]:
-        if not isinstance(self.targets, Labels):
-            return [None]
-        if self._formula:
-            return [winners]
-        cells = len(self._votings) * len(self._ks) * n_rows * len(self.targets.classes)
-        what, cure = "The class shares of every setting", "Try fewer, or score by accuracy."
-        check_fits(24 * cells, what, cure)
-        return [winners, vote_shares]
-
-    def _search(
-        self, search: dict[str, Any], train: Array, held: Array | LeaveOut
-    ) -> Iterator[Neighbors]:
-        units = held.units if isinstance(held, LeaveOut) else None
-        spare = 0 if units is None else int(np.bincount(units).max()) - 1
-        model = with_setting(self.template, {**search, "n_neighbors": int(self._ks[-1]) + spare})
-        rows = self._rows(train, train, search)
-        queries = None if isinstance(held, LeaveOut) else self._rows(held, train, search)
-        if search["preprocessor"] is not None:
-            preprocessor = clone(search["preprocessor"])
-            rows = preprocessor.fit_transform(rows, self.y[train])
-            queries = preprocessor.transform(queries)
-        first = 0
-        for ballot in model.fit(rows, self.y[train])._ballots(model._queries(queries)):
-            found = ballot.neighbors
-            if units is not None and spare:
-                found = found.kept(units[found.indices] != units[first + found.owners])
-            first += found.n_queries
-            yield found
-
-    def _votes(self, found: Neighbors, truth: Array, sizes: Any, rules: list[Any]) -> list[Array]:
-        """Apply each rule, given the training rows' targets and the sizes of their classes."""
-        return [
-            np.stack([self._vote(found, truth, sizes, each, rule) for each in self._votings])
-            for rule in rules
-        ]
-
-    def _vote(
-        self, found: Neighbors, truth: Array, sizes: Any, voting: dict[str, Any], rule: Any
-    ) -> Array:
-        share, weighting = self.template.ties == "share", voting["weights"]
-
-        def tally(found: Neighbors, ks: Array) -> Array:
-            ballot: Ballot = weigh(found, portions(found, None, None, False), weighting, False)
-            if not isinstance(self.targets, Labels):
-                return swept_means(ballot, ks, share, truth)
-            weights = class_weights(voting["class_weight"], self.targets.classes, sizes)
-            return swept_votes(ballot, ks, Electorate(truth, frozen(weights), share), rule)
-
-        if not callable(weighting):
-            return tally(found, self._ks)
-        # A function may weigh a row by all k distances, so it is called for each k.
-        nearest = (select(found, SearchParams(k=int(k), include_ties=share)) for k in self._ks)
-        return np.concatenate(list(map(tally, nearest, self._ks[:, None])))
-
-    def _judge(
-        self, answers: list[Array], search: dict[str, Any], train: Array | None, held: Array
-    ) -> Array:
-        """Return scores by voting and k."""
-        predictions, *shares = answers
-        if self._formula:
-            return np.array([self._formula(self._truth[held], each) for each in predictions])
-        rows, y = self._rows(held, train, search), self.y[held]
-        scores = np.empty(predictions.shape[:2])
-        for at in itertools.product(*map(range, scores.shape)):
-            setting = {**search, **self._votings[at[0]], "n_neighbors": int(self._ks[at[1]])}
-            refit = None if train is None else functools.partial(self._refit, setting, train)
-            if isinstance(self.targets, Labels):
-                classes = self.targets.classes
-                replay = Replay(rows, classes[predictions[at]], shares[0][at], classes, refit)
-            else:
-                replay = Replay(rows, predictions[at].reshape(y.shape), refit=refit)
-            scores[at] = self._score(replay, y, held, is_fold=train is not None)
-        return scores
-
-    def _score(self, replay: Replay, y: Array, held: Array, *, is_fold: bool) -> float:
-        try:
-            return replay.judge(self.scoring, y)
-        except ValueError as error:
-            if replay.classes_ is None:
-                raise
-            if not len(absent := np.delete(replay.classes_, self._truth[held])):
-                raise
-            if not is_fold:  # A part of leave-one-out only shows the spread.
-                return np.nan
-            raise ValueError(
-                f"A fold holds out no row of class {absent.tolist()[0]!r}, and could not be "
-                f"scored. Use cv='loo' or fewer folds, or drop that class. {error}"
-            ) from error
-
-    def _refit(self, setting: dict[str, Any], train: Array) -> Any:
-        steps = [] if setting["preprocessor"] is None else [clone(setting["preprocessor"])]
-        pipeline = make_pipeline(*steps, with_setting(self.template, setting))
-        return pipeline.fit(self._rows(train, train, setting), self.y[train])
-
-    def _rows(self, rows: Array, train: Array | None, search: dict[str, Any]) -> Any:
-        taken = self.X[rows] if isinstance(self.X, np.ndarray) else _safe_indexing(self.X, rows)
-        is_square = search["metric"] == "precomputed" and search["preprocessor"] is None
-        return _safe_indexing(taken, train, axis=1) if is_square and train is not None else taken
-
-
-def with_setting(template: Any, setting: dict[str, Any]) -> Any:
-    """Return a copy of an unfitted estimator, with those of the settings that it takes."""
-    model = copy.copy(template)
-    vars(model).update({name: value for name, value in setting.items() if name in vars(model)})
-    return model
+GridSweep = GridSearch  # RENAMED

@@ -1,76 +1,97 @@
-"""Scores of predictions that have already been made."""
+"""The `scoring` parameter: scores of estimators and of ready predictions, and score against k."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils.validation import check_is_fitted
 
 from nearkin._runtime.memory import Array
+from nearkin.data.arrays import computed, computed_beside, is_dask
 from nearkin.data.targets import has_opaque_labels, spelled_for_scoring
 
-Formula = Callable[[Array, Array], Array]
+VectorizedScorer = Callable[[Array, Array], Array]
+_NEED_POS_LABEL = "average_precision", "f1", "jaccard", "precision", "recall"  # By default it is 1.
 
 
-def check_scoring(scoring: Any, default: str) -> Any:
-    """Return a scorer's name, or the scorer itself."""
-    if scoring is None:
-        return default
-    if callable(scoring) or (isinstance(scoring, str) and _is_known(scoring)):
-        return scoring
-    close = difflib.get_close_matches(str(scoring), get_scorer_names(), n=1)
-    hint = f"Did you mean {close[0]!r}? " if close else ""
-    raise ValueError(
-        f"scoring={scoring!r} is not known. {hint}Use one name from "
-        "sklearn.metrics.get_scorer_names(), or a scorer from make_scorer."
-    )
+class SelfTuning(BaseEstimator):
+    """The base of estimators that choose their own settings by `scoring`."""
 
+    scoring: Any
+    _default_scoring: str
 
-def formula_for(scoring: Any, *, classes: bool) -> Formula | None:
-    """Return a function that gives a usual score for many settings at once, if there is one.
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the score that `scoring` names on X and y, weighted by `sample_weight`."""
+        check_is_fitted(self)
+        scoring, classes = self._scoring(), getattr(self, "classes_", None)
+        y, sample_weight = computed_beside(X, y), computed_beside(X, sample_weight)
+        options = {} if sample_weight is None else {"sample_weight": sample_weight}
+        # scikit-learn's scorers take neither such labels nor lazy predictions.
+        is_opaque = isinstance(scoring, str) and classes is not None and has_opaque_labels(classes)
+        if not (is_opaque or is_dask(X) or X is None):
+            return float(get_scorer(scoring)(self, X, y, **options))
+        ready = Predictions(X, computed(self.predict(X)), classes_=classes)
+        if classes is not None and not vectorized_scorer(scoring, classes=True):
+            ready.probabilities = computed(self.predict_proba(X))
+        return ready.evaluate(scoring, y, **options)
 
-    It takes the truth, and predictions with one more axis in front. Classes are given as codes,
-    and numbers with an axis of outputs.
-    """
-    return (_OF_CLASSES if classes else _OF_NUMBERS).get(scoring if type(scoring) is str else "")
+    def _scoring(self) -> Any:
+        """Return a scorer's name, or the scorer itself."""
+        scoring = self._default_scoring if self.scoring is None else self.scoring
+        if callable(scoring) or (isinstance(scoring, str) and scoring in get_scorer_names()):
+            return scoring
+        close = difflib.get_close_matches(str(scoring), get_scorer_names(), n=1)
+        hint = f"Did you mean {close[0]!r}? " if close else ""
+        raise ValueError(
+            f"scoring={scoring!r} is not known. {hint}Use one name from "
+            "sklearn.metrics.get_scorer_names(), or a scorer from make_scorer."
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_fitted")
 
 
 @dataclass(eq=False, repr=False)
-class Replay(BaseEstimator):
-    """Stands in for an estimator in front of a scorer, with the answers for some rows."""
+class Predictions(BaseEstimator):
+    """Stands in for an estimator in front of a scorer, with its answers for some rows."""
 
     rows: Any
-    predictions: Array
-    shares: Any = None
+    values: Array
+    probabilities: Any = None
     classes_: Any = None
     refit: Callable[[], Any] | None = None  # Gives the real estimator, to ask about other rows.
 
     def predict(self, X: Any) -> Array:
-        return self.predictions if X is self.rows else self._real().predict(X)
+        return self.values if X is self.rows else self._real().predict(X)
 
     def predict_proba(self, X: Any) -> Array:
-        return self.shares if X is self.rows else self._real().predict_proba(X)
+        return self.probabilities if X is self.rows else self._real().predict_proba(X)
 
-    def judge(self, scoring: Any, y: Any, **options: Any) -> float:
+    def evaluate(self, scoring: Any, y: Any, **options: Any) -> float:
+        """Return what a scorer, or the one of that name, makes of these predictions of y."""
         if not isinstance(scoring, str):
             return float(scoring(self, self.rows, y, **options))
-        replay, classes = self, self.classes_
+        ready, classes = self, self.classes_
         if classes is not None and has_opaque_labels(classes):
-            texts, predictions, y = spelled_for_scoring(classes, self.predictions, y)
-            replay = replace(self, classes_=texts, predictions=predictions)
+            texts, values, y = spelled_for_scoring(classes, self.values, y)
+            ready = replace(self, classes_=texts, values=values)
         try:
-            return float(get_scorer(scoring)(replay, self.rows, y, **options))
+            return float(get_scorer(scoring)(ready, self.rows, y, **options))
         except ValueError as error:
             why = f"cannot judge this y: {str(error).rstrip('.')}. Choose a scoring that can."
-            if "pos_label" in str(error):
+            labels = [] if classes is None else classes.tolist()
+            if scoring in _NEED_POS_LABEL and len(labels) in (1, 2) and 1 not in labels:
                 why = (
                     f"has to be told which class to find. Pass make_scorer({scoring}_score, "
-                    f"pos_label={classes.tolist()[-1]!r}), from sklearn.metrics, or a boolean y."
+                    f"pos_label={labels[-1]!r}), from sklearn.metrics, or a boolean y."
                 )
             raise ValueError(f"scoring={scoring!r} {why}") from error
+
+    judge = evaluate  # RENAMED
 
     def _real(self) -> Any:
         if self.refit is None:
@@ -86,8 +107,13 @@ class Replay(BaseEstimator):
         return tags
 
 
-def _is_known(name: str) -> bool:
-    return name in _OF_CLASSES or name in _OF_NUMBERS or name in get_scorer_names()
+def vectorized_scorer(scoring: Any, *, classes: bool) -> VectorizedScorer | None:
+    """Return a function that gives a usual score for many settings at once, if there is one.
+
+    It takes the truth, and predictions with one more axis in front. Classes are given as codes,
+    and numbers with an axis of outputs.
+    """
+    return (_OF_CLASSES if classes else _OF_NUMBERS).get(scoring if type(scoring) is str else "")
 
 
 def _accuracy(truth: Array, predicted: Array) -> Array:
@@ -111,10 +137,48 @@ def _r2(truth: Array, predicted: Array) -> Array:
     return (1 - np.divide(errors, variances, out=np.sign(errors), where=variances > 0)).mean(axis=1)
 
 
-_OF_CLASSES: dict[str, Formula] = {"accuracy": _accuracy, "balanced_accuracy": _balanced_accuracy}
-_OF_NUMBERS: dict[str, Formula] = {
+_OF_CLASSES: dict[str, VectorizedScorer] = {
+    "accuracy": _accuracy,
+    "balanced_accuracy": _balanced_accuracy,
+}
+_OF_NUMBERS: dict[str, VectorizedScorer] = {
     "r2": _r2,
     "neg_mean_squared_error": lambda *pair: -_squared_errors(*pair).mean(axis=1),
     "neg_root_mean_squared_error": lambda *pair: -np.sqrt(_squared_errors(*pair)).mean(axis=1),
     "neg_mean_absolute_error": lambda truth, predicted: -abs(predicted - truth).mean(axis=(1, 2)),
 }
+
+
+class Curve(NamedTuple):
+    """The held-out score at each k, and its standard deviation among the folds."""
+
+    n_neighbors: Array
+    mean: Array
+    std: Array
+
+
+def plot_curves(curves: Mapping[str, Curve], chosen: int, scoring: Any, ax: Any) -> Any:
+    """Draw named curves with their spread, mark the chosen k, and return the axes."""
+    from matplotlib import ticker
+
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    for name, (ks, mean, std) in curves.items():
+        (line,) = ax.plot(ks, mean, marker="." if len(ks) < 40 else None, label=name)
+        ax.fill_between(ks, mean - std, mean + std, color=line.get_color(), alpha=0.15, lw=0)
+    ax.axvline(chosen, color="0.4", linestyle=":", label=f"chosen: k = {chosen}")
+    if ks[-1] > 40 * ks[0]:
+        ax.set_xscale("log", base=2)
+        ax.xaxis.set_major_formatter("{x:g}")
+    else:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    name = scoring.replace("_", " ") if str(scoring).isidentifier() else "score"
+    ax.set(xlabel="number of neighbours, k", ylabel=f"held-out {name}\n(± 1 s.d. of folds)")
+    ax.legend(edgecolor="none", framealpha=0.9)
+    return ax
+
+
+Replay = Predictions  # RENAMED
+formula_for = vectorized_scorer  # RENAMED

@@ -1,1 +1,1 @@
-"""The other jobs of neighbours: anomalies, gaps, rare classes and recommendations."""
+"""The other jobs of neighbours: outliers, missing values, rare classes and recommendations."""

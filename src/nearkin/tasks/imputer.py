@@ -1,12 +1,9 @@
-"""Filling gaps from the nearest rows.
-
-Filling each gap from its donors: the nearest rows that have a value in that column.
-"""
+"""Filling each missing cell from its donors: the nearest rows that have a value in that column."""
 
 import functools
 import math
 import numbers
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +17,7 @@ from nearkin._compile.decorators import kernel
 from nearkin._core.identical import distinct_rows
 from nearkin._core.neighbors import Neighbors, empty_neighbors
 from nearkin._core.params import SearchParams, excluding
+from nearkin._core.rows import dense
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import Record, expect
 from nearkin._runtime.threads import spans
@@ -32,187 +30,25 @@ from nearkin.index.base import Index
 from nearkin.index.exact import build_index
 from nearkin.metrics.registry import make_metric
 
-_CHUNK_CELLS = 1 << 20
-_LARGE_UNIT = 2.0**64
+_CHUNK_CELLS = 1 << 20  # Bounds the memory that queries and their neighbours take.
+_LARGE_UNIT = 2.0**64  # No sum of finite floats overflows in it.
 # Rough costs, which steer speed and never an answer.
 _NANOSECONDS_A_VALUE, _NANOSECONDS_A_NEIGHBOR, _NANOSECONDS_A_SEARCH = 0.04, 150, 200_000
 
 
-class Cells(NamedTuple):
-    """Places in a table of queries."""
-
-    queries: Array
-    columns: Array
-
-    def take(self, chosen: Array | slice) -> "Cells":
-        return Cells(self.queries[chosen], self.columns[chosen])
-
-
-@dataclass(frozen=True)
-class Donors:
-    """Indexed rows, the values that they offer, and the rule by which those are combined."""
-
-    index: Index
-    values: Array  # A line for each indexed row, with NaN for a gap.
-    typical: Array  # Each column's value for a gap without donors.
-    k: int
-    weighting: Weighting = "uniform"
-    share_ties: bool = False
-    voted: tuple[int, ...] = ()  # Columns of category codes, which take a vote and not a mean.
-    n_jobs: int | None = None
-
-    def fill(self, queries: Array, gaps: Array) -> Array:
-        """Return a value for each true cell of `gaps`, row by row.
-
-        `queries` are like the indexed rows, and `gaps` has the columns of `values`.
-        """
-        incomplete = np.flatnonzero(gaps.any(axis=1))
-        chunks = spans(len(incomplete), max(1, _CHUNK_CELLS // gaps.shape[1]))
-        fills = [self._fill(queries[incomplete[span]], gaps[incomplete[span]]) for span in chunks]
-        return np.concatenate(fills) if fills else np.empty(0)
-
-    def _fill(self, queries: Array, gaps: Array) -> Array:
-        """Identical queries are searched once, as they are the ones with long ties."""
-        firsts, places = distinct_rows(queries)
-        rows, columns = np.nonzero(gaps)
-        filled = np.tile(self.typical, (len(firsts), 1))
-        wanted = np.zeros(filled.shape, np.bool_)
-        wanted[places[rows], columns] = True
-        for cells, donors in self._search(queries[firsts], Cells(*np.nonzero(wanted))):
-            served = np.flatnonzero(donors.counts)
-            if len(served):
-                fills = self._combine(cells.columns[served], _without_empty_lists(donors))
-                filled[cells.take(served)] = fills
-        return filled[places[rows], columns]
-
-    def _search(self, queries: Array, cells: Cells) -> Iterator[tuple[Cells, Neighbors]]:
-        """Yield cells and their donors.
-
-        One search with neighbours to spare serves all of a row's gaps. It is widened for those
-        left short while that is cheaper than a search of each column's donors alone.
-        """
-        depth = 2 * self.k + 6
-        while len(cells.queries) and self._sharing_pays(cells, depth):
-            cells = yield from self._offer(
-                queries, cells, SearchParams(k=min(depth, len(self.values)))
-            )
-            depth *= 4
-        for column in np.unique(cells.columns):
-            lacking = np.isnan(self.values[:, column])
-            if count := min(self.k, int(np.count_nonzero(~lacking))):
-                params = SearchParams(k=count, selector=excluding(lacking))
-                yield from self._offer(queries, cells.take(cells.columns == column), params)
-
-    def _sharing_pays(self, cells: Cells, depth: int) -> bool:
-        n_queries, n_columns = (np.count_nonzero(np.bincount(places)) for places in cells)
-        scan = self.index.rows.size * _NANOSECONDS_A_VALUE
-        together = n_queries * (scan + min(depth, len(self.values)) * _NANOSECONDS_A_NEIGHBOR)
-        apart = len(cells.queries) * (scan + self.k * _NANOSECONDS_A_NEIGHBOR)
-        return bool(together < apart + (n_columns - 1) * _NANOSECONDS_A_SEARCH)
-
-    def _offer(
-        self, queries: Array, cells: Cells, params: SearchParams
-    ) -> Generator[tuple[Cells, Neighbors], None, Cells]:
-        """Yield the cells that one search settles, with their donors, and return the others."""
-        asking, places = np.unique(cells.queries, return_inverse=True)
-        is_final = not params.selector.selects_all or params.k == len(self.values)
-        params = replace(params, include_ties=self.share_ties)
-        short, first = np.empty(len(places), np.bool_), 0
-        for found in self.index.batches(queries[asking], params, self.n_jobs):
-            span = slice(*places.searchsorted([first, first + found.n_queries]))
-            batch = Cells(places[span] - first, np.ascontiguousarray(cells.columns[span]))
-            donors = self._among(found, batch)
-            may_have_more = (found.farthest < np.inf) & (not is_final)
-            short[span] = (donors.counts < self.k) & may_have_more[batch.queries]
-            settled = np.flatnonzero(~short[span])
-            yield cells.take(span).take(settled), donors.take(settled)
-            first += found.n_queries
-        return cells.take(short)
-
-    def _among(self, found: Neighbors, cells: Cells) -> Neighbors:
-        counts, values = np.empty(len(cells.queries), np.int64), frozen(self.values)
-        _pick(found, cells, values, self.k, self.share_ties, counts, empty_neighbors(counts[:0]))
-        donors = empty_neighbors(counts)
-        _pick(found, cells, values, self.k, self.share_ties, counts, donors)
-        return donors
-
-    def _combine(self, columns: Array, donors: Neighbors) -> Array:
-        offers = self.values[donors.indices, columns[donors.owners]].astype(np.float64)
-        donors = donors._replace(indices=np.arange(len(offers)))  # Each now points at its offer.
-        places = portions(donors, self.k, None, self.share_ties)
-        ballot = weigh(donors, places, self.weighting, ragged=False)
-        means = _averaged(lambda some: weighted_means(ballot, frozen(some[:, None]))[:, 0], offers)
-        if not self.voted:
-            return means
-        is_voted = np.isin(columns, self.voted)
-        codes = np.where(is_voted[donors.owners], offers, 0).astype(np.int64)
-        electorate = Electorate(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
-        return np.where(is_voted, winners(ballot, electorate), means)
-
-
-def typical_values(values: Array, voted: tuple[int, ...]) -> Array:
-    """Return each column's mean, or commonest code if it is voted on; NaN if it is empty."""
-    present = ~np.isnan(values)
-    counts, filled = present.sum(axis=0), np.where(present, values, 0)
-    typical = _averaged(lambda some: some.sum(axis=0, dtype=np.float64) / counts, filled)
-    for column in voted:
-        if len(codes := values[present[:, column], column]):
-            typical[column] = np.bincount(codes.astype(np.int64)).argmax()
-    return typical
-
-
-def _averaged(means_of: Callable[[Array], Array], values: Array) -> Array:
-    """Return some means of the values, taken again in a larger unit where a sum overflowed."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        means, most = means_of(values), np.finfo(float).max
-        if np.isfinite(means).all():
-            return means
-        again = np.clip(means_of(values / _LARGE_UNIT) * _LARGE_UNIT, -most, most)
-    return np.where(np.isfinite(means), means, again)
-
-
-def _without_empty_lists(found: Neighbors) -> Neighbors:
-    return found._replace(indptr=found.indptr[np.append(True, found.counts > 0)])
-
-
-@kernel
-def _pick(
-    found: Neighbors,
-    cells: Cells,
-    values: Array,
-    k: int,
-    include_ties: bool,
-    counts: Array,
-    donors: Neighbors,
-) -> None:
-    """Count, and write to `donors` if it has room, the first k neighbours that can fill a cell."""
-    for cell in range(len(counts)):
-        query, count, reached = cells.queries[cell], 0, 0.0
-        for entry in range(found.indptr[query], found.indptr[query + 1]):
-            row, distance = found.indices[entry], found.distances[entry]
-            if distance == math.inf or (count >= k and not (include_ties and distance == reached)):
-                break
-            if not math.isnan(values[row, cells.columns[cell]]):
-                if len(donors.indices):
-                    at = donors.indptr[cell] + count
-                    donors.indices[at], donors.distances[at] = row, distance
-                count, reached = count + 1, distance
-        counts[cell] = count
-
-
 @dataclass(frozen=True, eq=False)
-class Donated(Record):
+class FittedImputer(Record):
     index: Index
     names: tuple[Any, ...] | None
     codes: CategoryCodes | None  # Under Gower's distance.
-    typical: Array  # For a gap without donors. NaN for a column that has no values.
-    had_gaps: Array
+    typical: Array  # For a cell without donors. NaN for a column that has no values.
+    had_missing: Array
     keeps_zones: bool = False  # Otherwise times come back in UTC, without a zone.
 
     def verify(self) -> None:
         width = self.index.metric.width
         expect(self.typical, np.float64, (width,), "the list of typical values")
-        expect(self.had_gaps, np.bool_, (width,), "the list of columns with gaps")
+        expect(self.had_missing, np.bool_, (width,), "the list of columns with gaps")
         if not (isinstance(self.index.rows, np.ndarray) and self.index.rows.dtype.kind == "f"):
             raise ValueError("an imputer's rows are not an array of floats")
 
@@ -258,7 +94,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
     array([ 2., 20.])
     """
 
-    _fitted: Donated
+    _fitted: FittedImputer
 
     def __init__(
         self,
@@ -279,16 +115,16 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index a copy of X, whose rows will fill the gaps. `y` is ignored."""
-        k, metric, settings = self._check_parameters(), self.metric, {}
+        k, metric = self._check_parameters(), self.metric
         codes = CategoryCodes.fit(X, ()) if metric == "gower" else None
         rows = self._read(X, codes, copy=True)
-        if codes is not None:
-            settings = {"categorical": codes.categorical}
-        elif callable(metric):
+        settings = {"categorical": codes.categorical} if codes else {}
+        if callable(metric):
             metric = functools.partial(_call_metric, metric, self.missing_values)
         index = build_index(rows, make_metric(metric, settings, rows), "auto", k, self.n_jobs)
-        typical, had_gaps = typical_values(rows, _voted(codes)), np.isnan(rows.max(axis=0))
-        self._adopt(Donated(index, column_names(X), codes, typical, had_gaps, keeps_zones=True))
+        typical = typical_values(rows, codes.categorical if codes else ())
+        had_missing = np.isnan(rows.max(axis=0))
+        self._adopt(FittedImputer(index, column_names(X), codes, typical, had_missing, True))
         return self
 
     def transform(self, X: Any) -> Array:
@@ -298,24 +134,29 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         check_names(self, X, fitted.names)
         rows = self._read(X, fitted.codes, copy=self.copy)
         check_width(self, rows.shape[1], len(fitted.typical))
-        index, gaps, empty = fitted.index, np.isnan(rows), np.isnan(fitted.typical)
-        weights = self.weights
-        if callable(weights):
-            weights = functools.partial(_call_weights, weights)
-        share, voted = self.ties == "share", _voted(fitted.codes)
-        donors = Donors(index, index.rows, fitted.typical, k, weights, share, voted, self.n_jobs)
-        wanted = gaps & ~empty
+        missing, is_empty = np.isnan(rows), np.isnan(fitted.typical)
+        donors = Donors(
+            fitted.index,
+            dense(fitted.index.rows),
+            fitted.typical,
+            k,
+            functools.partial(_call_weights, self.weights)
+            if callable(self.weights)
+            else self.weights,
+            self.ties == "share",
+            fitted.codes.categorical if fitted.codes else (),
+            self.n_jobs,
+        )
+        wanted = missing & ~is_empty
         rows[wanted] = donors.fill(rows, wanted)
         if fitted.codes is not None:
-            rows = _restore(X, rows, wanted, fitted.codes)
-            if fitted.keeps_zones:
-                _restore_zones(X, rows, fitted.codes)
+            rows = _decoded(X, rows, wanted, fitted.codes, fitted.keeps_zones)
         if self.keep_empty_features:
-            rows[:, empty] = 0
-        elif empty.any():
-            rows = rows[:, ~empty]
+            rows[:, is_empty] = 0
+        elif is_empty.any():
+            rows = rows[:, ~is_empty]
         if self.add_indicator:
-            rows = np.hstack([rows, gaps[:, fitted.had_gaps] * np.int8(1)])
+            rows = np.hstack([rows, missing[:, fitted.had_missing].astype(np.int8)])
         return _typed_frame(rows, X) if rows.dtype == object and self._gives_pandas else rows
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -325,14 +166,14 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         """
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         kept = names[~np.isnan(self._fitted.typical) | self.keep_empty_features]
-        marked = names[self._fitted.had_gaps & self.add_indicator]
+        marked = names[self._fitted.had_missing & self.add_indicator]
         return np.array([*kept, *(f"missingindicator_{name}" for name in marked)], object)
 
     @property
     def indicator_(self) -> Any:
         from sklearn.impute import MissingIndicator
 
-        pattern = np.where(self._fitted.had_gaps, self._marker, float(self._marker == 0))
+        pattern = np.where(self._fitted.had_missing, self._marker, float(self._marker == 0))
         indicator = MissingIndicator(missing_values=self._marker, error_on_new=False)
         return indicator.fit([pattern]) if self.add_indicator else None
 
@@ -361,10 +202,10 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         return parameters.check_count("n_neighbors", self.n_neighbors)
 
     def _read(self, X: Any, codes: CategoryCodes | None, copy: bool) -> Array:
-        """Return X as floats with NaN for a gap: X itself only if it may be changed."""
+        """Return X as floats with NaN where missing: X itself only if it may be changed."""
         if scipy.sparse.issparse(X):
             raise TypeError("KNNImputer does not take sparse data. Pass X.toarray().")
-        rows = as_rows(X if codes is None else codes.encode(X))
+        rows = dense(as_rows(X if codes is None else codes.encode(X)))
         check_finite(rows, True, self.n_jobs)
         dtype = np.float32 if rows.dtype.char in "ef" else np.float64
         if math.isnan(self._marker):
@@ -377,7 +218,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
             )
         return np.where(rows == self._marker, np.nan, rows).astype(dtype, order="C")
 
-    def _adopt(self, fitted: Donated) -> None:
+    def _adopt(self, fitted: FittedImputer) -> None:
         self._fitted = fitted
         show_columns(self, fitted.names, len(fitted.typical))
 
@@ -388,45 +229,182 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         return tags
 
 
-def _voted(codes: CategoryCodes | None) -> tuple[int, ...]:
-    return () if codes is None else tuple(codes.categorical)
+class _Cells(NamedTuple):
+    """Cells of a table of queries."""
+
+    queries: Array
+    columns: Array
+
+    def take(self, chosen: Array | slice) -> "_Cells":
+        return _Cells(self.queries[chosen], self.columns[chosen])
 
 
-def _restore(X: Any, rows: Array, filled: Array, codes: CategoryCodes) -> Array:
-    """Turn coded rows back. Times all come from the codes, and so are all in UTC."""
+@dataclass(frozen=True)
+class Donors:
+    """Indexed rows, the values that they offer, and the rule by which those are combined."""
+
+    index: Index
+    values: Array  # A line for each indexed row, with NaN where it has none.
+    typical: Array  # Each column's value for a cell without donors.
+    k: int
+    weighting: Weighting = "uniform"
+    share_ties: bool = False
+    categorical: Sequence[int] = ()  # Columns of codes, which take a vote and not a mean.
+    n_jobs: int | None = None
+
+    def fill(self, queries: Array, missing: Array) -> Array:
+        """Return a value for each true cell of `missing`, which has the columns of `values`."""
+        incomplete = np.flatnonzero(missing.any(axis=1))
+        chunks = spans(len(incomplete), max(1, _CHUNK_CELLS // missing.shape[1]))
+        fills = [self._fill(queries[incomplete[at]], missing[incomplete[at]]) for at in chunks]
+        return np.concatenate(fills) if fills else np.empty(0)
+
+    def _fill(self, queries: Array, missing: Array) -> Array:
+        """One search with neighbours to spare serves all of a row's cells. It is widened for those
+        left short while that is cheaper than a search of each column's donors alone.
+        """
+        firsts, groups = distinct_rows(queries)  # Identical queries are the ones with long ties.
+        rows, columns = np.nonzero(missing)
+        queries, filled = queries[firsts], np.tile(self.typical, (len(firsts), 1))
+        wanted = np.zeros(filled.shape, np.bool_)
+        wanted[groups[rows], columns] = True
+        cells, depth = _Cells(*np.nonzero(wanted)), 2 * self.k + 6
+        while len(cells.queries) and self._one_search_pays(cells, min(depth, len(self.values))):
+            params = SearchParams(k=min(depth, len(self.values)))
+            cells, depth = self._search(queries, cells, params, filled), 4 * depth
+        for column in np.unique(cells.columns):
+            lacking = np.isnan(self.values[:, column])
+            if k := min(self.k, int(np.count_nonzero(~lacking))):
+                params = SearchParams(k=k, selector=excluding(lacking))
+                self._search(queries, cells.take(cells.columns == column), params, filled)
+        return filled[groups[rows], columns]
+
+    def _one_search_pays(self, cells: _Cells, depth: int) -> bool:
+        n_queries, n_columns = (np.count_nonzero(np.bincount(each)) for each in cells)
+        scan = math.prod(self.index.rows.shape) * _NANOSECONDS_A_VALUE
+        together = n_queries * (scan + depth * _NANOSECONDS_A_NEIGHBOR)
+        apart = len(cells.queries) * (scan + self.k * _NANOSECONDS_A_NEIGHBOR)
+        return bool(together < apart + (n_columns - 1) * _NANOSECONDS_A_SEARCH)
+
+    def _search(self, queries: Array, cells: _Cells, params: SearchParams, filled: Array) -> _Cells:
+        """Write to `filled` the cells that one search settles, and return the others."""
+        asking, owners = np.unique(cells.queries, return_inverse=True)
+        is_final = not params.selector.selects_all or params.k == len(self.values)
+        params = replace(params, include_ties=self.share_ties)
+        is_short, first = np.empty(len(owners), np.bool_), 0
+        for found in self.index.batches(queries[asking], params, self.n_jobs):
+            span = slice(*owners.searchsorted([first, first + found.n_queries]))
+            batch = _Cells(owners[span] - first, np.ascontiguousarray(cells.columns[span]))
+            counts = np.empty(len(batch.queries), np.int64)
+            task = found, batch, frozen(self.values), self.k, self.share_ties, counts
+            _pick_donors(*task, empty_neighbors(counts[:0]))
+            _pick_donors(*task, donors := empty_neighbors(counts))
+            may_have_more = (found.farthest < np.inf) & (not is_final)
+            is_short[span] = (counts < self.k) & may_have_more[batch.queries]
+            if len(served := np.flatnonzero(~is_short[span] & (counts > 0))):
+                settled = cells.take(span).take(served)
+                filled[settled] = self._combine(settled.columns, donors.take(served))
+            first += found.n_queries
+        return cells.take(is_short)
+
+    def _combine(self, columns: Array, donors: Neighbors) -> Array:
+        values = self.values[donors.indices, columns[donors.owners]].astype(np.float64)
+        donors = donors._replace(indices=np.arange(len(values)))  # Each now points at its value.
+        counts = portions(donors, self.k, None, self.share_ties)
+        weighted = weigh(donors, counts, self.weighting, ragged=False)
+        means = _averaged(
+            lambda some: weighted_means(weighted, frozen(some[:, None]))[:, 0], values
+        )
+        if not self.categorical:
+            return means
+        is_code = np.isin(columns, self.categorical)
+        codes = np.where(is_code[donors.owners], values, 0).astype(np.int64)
+        params = Electorate(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
+        return np.where(is_code, winners(weighted, params), means)
+
+
+@kernel
+def _pick_donors(
+    found: Neighbors,
+    cells: _Cells,
+    values: Array,
+    k: int,
+    include_ties: bool,
+    counts: Array,
+    donors: Neighbors,
+) -> None:
+    """Count the first k neighbours that can fill each cell, and write them to any `donors`."""
+    for cell in range(len(counts)):
+        query, count, reached = cells.queries[cell], 0, 0.0
+        for entry in range(found.indptr[query], found.indptr[query + 1]):
+            row, distance = found.indices[entry], found.distances[entry]
+            if distance == math.inf or (count >= k and not (include_ties and distance == reached)):
+                break
+            if not math.isnan(values[row, cells.columns[cell]]):
+                if len(donors.indices):
+                    at = donors.indptr[cell] + count
+                    donors.indices[at], donors.distances[at] = row, distance
+                count, reached = count + 1, distance
+        counts[cell] = count
+
+
+def typical_values(values: Array, categorical: Sequence[int]) -> Array:
+    """Return each column's mean, or commonest code if it is categorical; NaN if it is empty."""
+    present = ~np.isnan(values)
+    counts, filled = present.sum(axis=0), np.where(present, values, 0)
+    typical = _averaged(lambda some: some.sum(axis=0, dtype=np.float64) / counts, filled)
+    for column in categorical:
+        if len(codes := values[present[:, column], column]):
+            typical[column] = np.bincount(codes.astype(np.int64)).argmax()
+    return typical
+
+
+def _averaged(means_of: Callable[[Array], Array], values: Array) -> Array:
+    """Return some means of the values, taken again in a larger unit where a sum overflowed."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        means, most = means_of(values), np.finfo(float).max
+        if np.isfinite(means).all():
+            return means
+        again = np.clip(means_of(values / _LARGE_UNIT) * _LARGE_UNIT, -most, most)
+    return np.where(np.isfinite(means), means, again)
+
+
+def _decoded(X: Any, rows: Array, filled: Array, codes: CategoryCodes, keeps_zones: bool) -> Array:
+    """Turn coded rows back into cells. Times all come from the codes, which are in UTC."""
     contents = np.array(codes.contents)
     if (contents == "numbers").all():
         return rows
-    cells, decoded = np.array(X, object), filled | np.isin(contents, ["dates", "durations"])
-    changed = decoded.any(axis=1)
-    cells[decoded] = codes.decode(rows[changed])[decoded[changed]]
+    cells, is_decoded = np.array(X, object), filled | np.isin(contents, ["dates", "durations"])
+    changed = is_decoded.any(axis=1)
+    cells[is_decoded] = codes.decode(rows[changed])[is_decoded[changed]]
+    for position, column in enumerate(columns_of(X)):
+        if keeps_zones and contents[position] == "dates" and (zone := _time_zone(column)):
+            import pandas as pd
+
+            times = pd.to_datetime(cells[:, position], utc=True).tz_convert(zone)
+            cells[:, position] = times.to_pydatetime()
     return cells
 
 
-def _restore_zones(X: Any, cells: Array, codes: CategoryCodes) -> None:
-    """Move each column of times from UTC back to the zone that it has in X, if any."""
-    for place, column in enumerate(columns_of(X)):
-        if codes.contents[place] != "dates":
-            continue
-        zone = getattr(column.dtype, "tz", None) or getattr(column.dtype, "time_zone", None)
-        if column.dtype == object:
-            zone = next((cell.tzinfo for cell in column if getattr(cell, "tzinfo", None)), None)
-        if zone is not None:
-            import pandas as pd
+def _time_zone(column: Any) -> Any:
+    import narwhals.stable.v2 as nw
 
-            times = pd.to_datetime(cells[:, place], utc=True).tz_convert(zone)
-            cells[:, place] = times.to_pydatetime()
+    if column.dtype == object:
+        return next((cell.tzinfo for cell in column if getattr(cell, "tzinfo", None)), None)
+    dtype = nw.from_native(column, series_only=True, pass_through=True).dtype
+    # narwhals knows a zone by its name, which some of pandas' lack.
+    return getattr(column.dtype, "tz", None) or getattr(dtype, "time_zone", None)
 
 
 def _typed_frame(cells: Array, X: Any) -> Any:
     """scikit-learn names the columns, but would leave them all as objects."""
     import pandas as pd
 
-    return pd.DataFrame(cells, X.index if hasattr(X, "iloc") else None).infer_objects()
+    return pd.DataFrame(cells, X.index if isinstance(X, pd.DataFrame) else None).infer_objects()
 
 
 def _call_metric(metric: Callable[..., float], marker: Any, a: Array, b: Array) -> float:
-    """As in scikit-learn, a function sees the caller's own gaps, and NaN means "no telling"."""
+    """As in scikit-learn, a function sees the caller's own marker, and NaN means "no telling"."""
     if not is_missing(marker):
         a, b = (np.where(np.isnan(row), marker, row) for row in (a, b))
     distance = float(metric(a, b, missing_values=marker))

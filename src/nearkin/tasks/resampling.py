@@ -1,238 +1,53 @@
-"""What the samplers share: reading the classes, and deciding how many rows each gets.
-
-A sampler's view of X: points to search among, and results in the form that X came in.
-
-imbalanced-learn's `sampling_strategy`: which classes to resample, and to what size.
-
-New rows on the line between two old ones, or scattered around one.
+"""The rows that samplers work on: searching among them, making new ones between or around them,
+and giving the results the container and the dtypes that X came in.
 """
 
-import itertools
-import numbers
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, clone
-from sklearn.utils import _safe_indexing
+from sklearn.base import clone
 
 from nearkin._compile.decorators import kernel
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams, leave_one_out
-from nearkin._core.rows import Rows
-from nearkin._runtime.memory import Array, check_fits, frozen
-from nearkin._runtime.record import Record
+from nearkin._core.rows import Rows, dense
+from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.threads import run_all, spans, thread_count
 from nearkin.data.arrays import as_rows, check_finite, check_local, stored_dtype
 from nearkin.data.frames import CategoryCodes, column_names, columns_of
-from nearkin.data.targets import read_labels
-from nearkin.estimators import parameters
-from nearkin.estimators.base import show_columns
-from nearkin.estimators.parameters import check_choice, check_count
+from nearkin.estimators.parameters import check_count
 from nearkin.index.exact import build_index
-from nearkin.metrics.base import Metric
 from nearkin.metrics.registry import make_metric
 
-_CHUNK_VALUES = 1 << 17
-Sizes = dict[Any, int]  # Rows for each class, in the order of the labels.
-Direction = Literal["grow", "shrink", "clean"]
+_CHUNK_VALUES = 1 << 17  # One thread's task.
 
 
-class Parents(NamedTuple):
-    """For each new row: two old rows, and the share of the way from the first to the second."""
+class SamplerInput:
+    """X as points. Numbers are compared by Euclidean distance, and other tables by Gower's."""
 
-    firsts: Array
-    seconds: Array
-    steps: Array
-
-    @property
-    def nearer(self) -> Array:
-        return np.where(self.steps < 0.5, self.firsts, self.seconds)
-
-    def take(self, span: slice) -> "Parents":
-        return Parents(*(each[span] for each in self))
-
-
-def with_blends(rows: Rows, parents: Parents, n_jobs: int | None) -> Rows:
-    """Return the rows followed by the new ones, in the same dtype.
-
-    Integers and booleans are rounded to the nearest, so no value leaves its parents' range.
-    """
-    if scipy.sparse.issparse(rows):
-        return scipy.sparse.vstack([rows, _sparse_blends(rows, parents)], format="csr")
-    (n_old, width), n_new = rows.shape, len(parents.steps)
-    # Numba has no float16, long double or foreign byte order.
-    is_plain = rows.dtype.isnative and rows.dtype.char not in "eg"
-    whole = np.empty((n_old + n_new, width), rows.dtype if is_plain else np.float64)
-    old, new = whole[:n_old], whole[n_old:]
-    size, threads = max(1, _CHUNK_VALUES // width), thread_count(n_jobs, whole.size)
-    run_all(lambda span: np.copyto(old[span], rows[span]), spans(n_old, size), threads)
-    run_all(
-        lambda span: _blend(frozen(old), parents.take(span), rows.dtype.kind != "f", new[span]),
-        spans(n_new, size),
-        threads,
-    )
-    return whole if is_plain else whole.astype(rows.dtype)
-
-
-def with_noisy_copies(rows: Array, copies: list[tuple[Array, Array, Array]]) -> Array:
-    """Return the rows followed by copies with noise, in the same dtype.
-
-    Each of `copies` is a class's rows, those to copy, and their noise in units of the class's
-    deviations. Integers and booleans are rounded, and stay within the class's range.
-    """
-    parts = [rows]
-    for members, picks, noise in copies:
-        own = rows[members]
-        new = rows[picks] + noise * own.std(axis=0, dtype=np.float64)
-        if rows.dtype.kind != "f":
-            new = np.clip(np.rint(new), own.min(axis=0), own.max(axis=0))
-        parts.append(new.astype(rows.dtype))
-    return np.concatenate(parts)
-
-
-def _sparse_blends(rows: Rows, parents: Parents) -> Rows:
-    count = len(parents.steps)
-    weights = np.column_stack([1 - parents.steps, parents.steps]).ravel()
-    pairs = np.column_stack([parents.firsts, parents.seconds]).ravel()
-    mixing = type(rows)((weights, pairs, 2 * np.arange(count + 1)), (count, rows.shape[0]))
-    blends = mixing @ rows
-    if rows.dtype.kind != "f":
-        blends.data = np.rint(blends.data)
-        blends.eliminate_zeros()
-    return blends.astype(rows.dtype)
-
-
-@kernel
-def _blend(rows: Array, parents: Parents, whole_numbers: bool, blends: Array) -> None:
-    for index in range(len(blends)):
-        first, second = rows[parents.firsts[index]], rows[parents.seconds[index]]
-        step, blend = parents.steps[index], blends[index]
-        for column in range(len(blend)):
-            # As halves in float64, whose difference can neither wrap round nor overflow.
-            start = np.float64(first[column]) / 2
-            value = 2 * (start + step * (np.float64(second[column]) / 2 - start))
-            blend[column] = np.rint(value) if whole_numbers else value
-
-
-def target_sizes(strategy: Any, y: Any, sizes: Sizes, direction: Direction) -> Sizes:
-    """Return the size that each class to be resampled should reach. Cleaning ignores the sizes."""
-    grow = direction == "grow"
-    if callable(strategy):
-        strategy = strategy(y)
-    if isinstance(strategy, str):
-        even = max(sizes.values()) if grow else min(sizes.values())
-        return dict.fromkeys(_named_classes(strategy, sizes, grow), even)
-    if direction == "clean":
-        if not isinstance(strategy, list | tuple | set):
-            raise ValueError(
-                f"sampling_strategy={strategy!r} sets sizes, but cleaning removes whichever rows "
-                "it finds. Use 'auto' or a list of classes, or else method='random'."
-            )
-        return dict.fromkeys(_known(strategy, sizes), min(sizes.values()))
-    if isinstance(strategy, numbers.Real):
-        targets = _by_ratio(float(strategy), sizes, grow)
-    elif isinstance(strategy, Mapping):
-        targets = {label: strategy[label] for label in _known(strategy, sizes)}
-    else:
-        raise ValueError(
-            f"sampling_strategy={strategy!r} is not known. Use 'auto', a ratio such as 0.5, or a "
-            "dict with the number of rows wanted for each class."
-        )
-    for label, target in targets.items():
-        _check_target(label, target, sizes[label], grow)
-    return {label: int(target) for label, target in targets.items()}
-
-
-def _named_classes(name: str, sizes: Sizes, grow: bool) -> list[Any]:
-    smallest, largest = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
-    groups = {
-        "not minority": [label for label in sizes if label != smallest],
-        "not majority": [label for label in sizes if label != largest],
-        "all": list(sizes),
-    }
-    if grow:
-        groups = {"auto": groups["not majority"], "minority": [smallest], **groups}
-    else:
-        groups = {"auto": groups["not minority"], "majority": [largest], **groups}
-    check_choice("sampling_strategy", name, groups)
-    return groups[name]
-
-
-def _known(labels: Collection[Any], sizes: Sizes) -> list[Any]:
-    if unknown := [label for label in labels if label not in sizes]:
-        raise ValueError(
-            f"sampling_strategy names {unknown[0]!r}, but the classes in y are {list(sizes)}."
-        )
-    return [label for label in sizes if label in labels]
-
-
-def _by_ratio(ratio: float, sizes: Sizes, grow: bool) -> Sizes:
-    if len(sizes) != 2:
-        raise ValueError(
-            f"sampling_strategy={ratio} is a ratio between two classes, but y has {len(sizes)}. "
-            "Use a dict with the number of rows wanted for each class."
-        )
-    rare, common = sorted(sizes, key=sizes.__getitem__)
-    if not (present := sizes[rare] / sizes[common]) <= ratio <= 1:
-        raise ValueError(
-            f"sampling_strategy={ratio} is the rare class's size over the common one's, which is "
-            f"{present:.3g} already. Use a ratio between that and 1."
-        )
-    if grow:
-        return {rare: max(int(sizes[common] * ratio), sizes[rare])}
-    return {common: min(int(sizes[rare] / ratio), sizes[common])}
-
-
-def _check_target(label: Any, target: Any, size: int, grow: bool) -> None:
-    is_count = isinstance(target, numbers.Integral)
-    if not (is_count and (target >= size if grow else 0 <= target <= size)):
-        action, allowed = ("adds", f"{size} or more") if grow else ("removes", f"0 to {size}")
-        raise ValueError(
-            f"sampling_strategy asks for {target!r} rows of class {label!r}, which has {size}, "
-            f"and this sampler only {action} rows. Use a whole number: {allowed}."
-        )
-
-
-@dataclass(frozen=True)
-class Specimens:
-    X: Any
-    points: Rows
-    metric: Metric
-    numbers: dict[int, Array] | None  # The columns to blend; None if `points` is X, and all are.
-    n_jobs: int | None
-
-    @classmethod
-    def read(cls, X: Any, categorical: Any, n_jobs: int | None) -> "Specimens":
-        """Numbers are compared by Euclidean distance, and a table with other things by Gower's."""
-        table = as_table(X)
+    def __init__(self, X: Any, categorical: Any = None, n_jobs: int | None = None) -> None:
+        self.X, self.table, self.n_jobs = X, as_table(X), n_jobs
+        self.numeric: dict[int, Rows] | None = None  # The numeric columns, unless X is `points`.
+        name, params = "euclidean", {}
         declared = () if categorical is None or str(categorical) == "auto" else categorical
-        if not np.size(declared) and _has_one_number_type(table):
-            rows = as_rows(table)
-            _check_complete(X, rows, n_jobs)
-            return cls(X, rows, make_metric("euclidean", {}, rows), None, n_jobs)
-        if scipy.sparse.issparse(table):
+        if not np.size(declared) and _has_one_number_type(self.table):
+            self.points = as_rows(self.table)
+            self._check_complete(self.points)
+        elif scipy.sparse.issparse(X):
             raise ValueError("A sparse X cannot have categorical_features. Pass X.toarray().")
-        codes = CategoryCodes.fit(table, declared, "categorical_features")
-        points, is_number = codes.encode(table), np.array(codes.contents) == "numbers"
-        # A missing category or date is copied like any other, but a missing number has no blend.
-        _check_complete(X, np.where(is_number, points, 0), n_jobs)
-        columns = {
-            place: _typed(column)
-            for place, column in enumerate(columns_of(table))
-            if is_number[place]
-        }
-        numbers = {
-            place: as_rows(values[:, None])
-            for place, values in columns.items()
-            if values.dtype != object
-        }
-        if is_number.all():
-            return cls(X, points, make_metric("euclidean", {}, points), numbers, n_jobs)
-        metric = make_metric("gower", {"categorical": codes.categorical}, points)
-        return cls(X, points, metric, numbers, n_jobs)
+        else:
+            codes = CategoryCodes.fit(self.table, declared, "categorical_features")
+            self.points, is_number = codes.encode(self.table), np.array(codes.contents) == "numbers"
+            # A missing category or date is copied like any other, but a number must be there.
+            self._check_complete(np.where(is_number, self.points, 0))
+            columns = columns_of(self.table)
+            typed = {int(at): _typed(columns[at]) for at in np.flatnonzero(is_number)}
+            self.numeric = {at: as_rows(v[:, None]) for at, v in typed.items() if v.dtype != object}
+            if not is_number.all():
+                name, params = "gower", {"categorical": codes.categorical}
+        self.metric = make_metric(name, params, self.points)
 
     def neighbors(
         self, name: str, setting: Any, of: Array, among: Array | None = None
@@ -245,98 +60,172 @@ class Specimens:
         rows = self.points if among is None else self.points[among]
         rows = rows.astype(stored_dtype(rows.dtype), copy=False)
         rows = np.ascontiguousarray(rows) if isinstance(rows, np.ndarray) else rows
-        own_rows = of if among is None else among.searchsorted(of)
+        own = of if among is None else among.searchsorted(of)
         is_search = hasattr(setting, "kneighbors")
         k = check_count(name, setting.n_neighbors - 1 if is_search else setting)
         k = min(k, rows.shape[0] - 1)
         if not is_search:
-            queries = rows if len(own_rows) == rows.shape[0] else rows[own_rows]
-            index = build_index(rows, self.metric, "auto", k, self.n_jobs, len(own_rows))
+            queries = rows if len(own) == rows.shape[0] else rows[own]
+            index = build_index(rows, self.metric, "auto", k, self.n_jobs, len(own))
             found = index.search(
-                queries, SearchParams(k=k, selector=leave_one_out(own_rows)), self.n_jobs
+                queries, SearchParams(k=k, selector=leave_one_out(own)), self.n_jobs
             )
         elif self.metric.allows_nan:
             raise ValueError(f"{name} must be a number where X holds more than numbers.")
         else:
-            distances, nearest = (t[own_rows] for t in clone(setting).fit(rows).kneighbors(None, k))
+            distances, nearest = (t[own] for t in clone(setting).fit(rows).kneighbors(None, k))
             found = Neighbors(k * np.arange(len(of) + 1), nearest.ravel(), distances.ravel())
         return found if among is None else found._replace(indices=among[found.indices])
 
-    def with_blends(self, parents: Parents) -> Any:
-        """Return X followed by new rows, in which all but numbers come from the nearer parent."""
-        return self.extended(
-            lambda rows, _: with_blends(rows, parents, self.n_jobs), parents.nearer
-        )
+    def extended(self, sources: Array, extend: Callable[[Any, slice], Rows]) -> Any:
+        """Return the rows `sources` of X, which start with all of it, with new numbers in the rest.
 
-    def extended(self, extend: Callable[[Rows, slice], Rows], models: Array) -> Any:
-        """Return X followed by copies of the rows `models`, with numbers made by `extend`.
-
-        That takes some columns and their places in X, and returns them with the new rows.
+        `extend` takes some columns and their positions in X, and returns them with the new rows.
         """
-        if self.numbers is None:
-            return _like(self.X, extend(self.points, slice(None)))
-        table = as_table(self.X)
-        sources = np.concatenate([np.arange(len(table)), models])
-        blended = {
-            place: extend(values, slice(place, place + 1))[:, 0]
-            for place, values in self.numbers.items()
-        }
-        if isinstance(table, np.ndarray):
-            whole = table[sources]
-            for place, values in blended.items():
-                whole[len(table) :, place] = values[len(table) :]
-            return _like(self.X, whole)
-        return _frame_like(
-            table,
-            [
-                type(column)(blended[place], dtype=column.dtype)
-                if place in blended
-                else take(column, sources, renumber=True)
-                for place, column in enumerate(columns_of(table))
-            ],
-        )
+        if self.numeric is None:
+            whole: Any = extend(self.points, slice(None))
+            if column_names(self.X):  # Only pandas' frames have one NumPy dtype.
+                return type(self.X)(whole, columns=self.X.columns, copy=False)
+        else:
+            new = {at: extend(old, slice(at, at + 1)) for at, old in self.numeric.items()}
+            whole = _with_columns(
+                take_rows(self.table, sources, renumber=True), new, len(self.table)
+            )
+        if scipy.sparse.issparse(self.X):
+            return whole.asformat(self.X.format)
+        return whole.tolist() if isinstance(self.X, list) else whole
+
+    def _check_complete(self, rows: Any) -> None:
+        try:
+            check_finite(rows, False, self.n_jobs)
+        except ValueError:
+            if not (n_missing := (rows != rows).sum(axis=0)).any():
+                raise
+            name = (column_names(self.X) or range(rows.shape[1]))[n_missing.argmax()]
+            raise ValueError(
+                f"Input X contains NaN in column {name!r}. Fill the gaps first, with KNNImputer "
+                "for example, or drop those rows."
+            ) from None
+
+
+class Pairs(NamedTuple):
+    """For each new row: two old rows, and the fraction of the way from the first to the second."""
+
+    firsts: Array
+    seconds: Array
+    steps: Array
+
+
+def with_interpolated(rows: Rows, pairs: Pairs, n_jobs: int | None) -> Rows:
+    """Return the rows followed by the new ones, in the same dtype. Whole numbers are rounded."""
+    (n_old, width), n_new, rounds = rows.shape, len(pairs.steps), rows.dtype.kind != "f"
+    if not isinstance(rows, np.ndarray):
+        weights = np.column_stack([1 - pairs.steps, pairs.steps]).ravel()
+        cells = weights, np.column_stack(pairs[:2]).ravel(), 2 * np.arange(n_new + 1)
+        new = scipy.sparse.csr_array(cells, (n_new, n_old)) @ rows
+        if rounds:
+            new = new.rint()
+            new.eliminate_zeros()
+        whole = scipy.sparse.vstack([rows, new.astype(rows.dtype)], format="csr")
+        return scipy.sparse.csr_matrix(whole) if scipy.sparse.isspmatrix(rows) else whole
+    # Numba has no float16, long double or foreign byte order.
+    is_plain = rows.dtype.isnative and rows.dtype.char not in "eg"
+    whole = np.empty((n_old + n_new, width), rows.dtype if is_plain else np.float64)
+    old, new = whole[:n_old], whole[n_old:]
+    size, threads = max(1, _CHUNK_VALUES // width), thread_count(n_jobs, whole.size)
+    run_all(lambda span: np.copyto(old[span], rows[span]), spans(n_old, size), threads)
+    tasks = [(Pairs(*(each[span] for each in pairs)), new[span]) for span in spans(n_new, size)]
+    run_all(lambda task: _interpolate(frozen(old), rounds, *task), tasks, threads)
+    return whole.astype(rows.dtype, copy=False)
+
+
+@kernel
+def _interpolate(rows: Array, rounds: bool, pairs: Pairs, new: Array) -> None:
+    for at in range(len(new)):
+        first, second, row = rows[pairs.firsts[at]], rows[pairs.seconds[at]], new[at]
+        step = pairs.steps[at]
+        for column in range(len(row)):
+            # As halves in float64, whose difference can neither wrap round nor overflow.
+            start = np.float64(first[column]) / 2
+            value = 2 * (start + step * (np.float64(second[column]) / 2 - start))
+            row[column] = np.rint(value) if rounds else value
+
+
+def with_noisy_copies(copies: list[tuple[Array, Array, Array]], rows: Array, at: slice) -> Array:
+    """Return the columns `at` of X followed by copies with noise, in the same dtype.
+
+    Each of `copies` is a class's rows, those to copy, and their noise in units of the class's
+    deviations. Integers and booleans are rounded, and stay within the class's range.
+    """
+    parts = [rows]
+    for members, picks, noise in copies:
+        own = rows[members]
+        new = rows[picks] + noise[:, at] * own.std(axis=0, dtype=np.float64)
+        if rows.dtype.kind != "f":
+            new = np.clip(np.rint(new), own.min(axis=0), own.max(axis=0))
+        parts.append(new.astype(rows.dtype))
+    return np.concatenate(parts)
 
 
 def as_table(X: Any) -> Any:
     """Return X as a DataFrame, a sparse matrix or a 2-D array, whatever it holds."""
     check_local(X)
     table = X
-    if not (hasattr(X, "columns") or scipy.sparse.issparse(X)):
+    if column_names(X) is None and not scipy.sparse.issparse(X):
         table = np.asanyarray(X) if np.ma.isMaskedArray(X) else np.asarray(X)
         if table.dtype.kind in "US" and isinstance(X, list | tuple):
             table = np.array(X, object)  # NumPy has just turned the numbers into text.
     if len(table.shape) != 2 or 0 in table.shape:
-        as_rows(table)  # For its message.
+        raise ValueError(
+            f"Expected a 2D table with rows and columns, but X has shape {table.shape}. For one "
+            "column, pass X.reshape(-1, 1); if X is empty, check the step that loaded it."
+        )
     return table
 
 
-def take(data: Any, rows: Array, *, renumber: bool) -> Any:
-    """Return some rows of X or y, in the same kind of container."""
+def take_rows(data: Any, positions: Array, *, renumber: bool) -> Any:
+    """Return some rows of X or y, in the same kind of container. `renumber` resets an index."""
+    import narwhals.stable.v2 as nw
+
     if scipy.sparse.issparse(data):
-        return data.tocsr()[rows].asformat(data.format)
-    if hasattr(data, "iloc"):
-        return data.take(rows).reset_index(drop=True) if renumber else data.take(rows)
-    if isinstance(data, np.ndarray):
-        return data.take(rows, axis=0)
-    is_indexable = isinstance(data, list | tuple) or hasattr(data, "gather_every")
-    return _safe_indexing(data if is_indexable else np.asarray(data), rows)
+        return data.tocsr()[positions].asformat(data.format)
+    if isinstance(data, list | tuple):
+        return [data[position] for position in positions]
+    # pandas may repeat a column's name, which narwhals refuses.
+    if nw.dependencies.is_pandas_like_dataframe(data) or nw.dependencies.is_pandas_like_series(
+        data
+    ):
+        return data.take(positions).reset_index(drop=True) if renumber else data.take(positions)
+    if nw.dependencies.is_into_dataframe(data) or nw.dependencies.is_into_series(data):
+        return nw.from_native(data, eager_only=True, allow_series=True)[positions].to_native()
+    return np.asanyarray(data).take(positions, axis=0)
 
 
-def _check_complete(X: Any, rows: Rows, n_jobs: int | None) -> None:
-    try:
-        check_finite(rows, False, n_jobs)
-    except ValueError:
-        check_finite(rows, True, n_jobs)  # Its advice holds for infinity, but not for gaps.
-        column = int((rows != rows).sum(axis=0).argmax())
-        name = repr(X.columns[column]) if hasattr(X, "columns") else column
-        raise ValueError(
-            f"Input X contains NaN in column {name}. Fill the gaps first, with KNNImputer for "
-            "example, or drop those rows."
-        ) from None
+def _with_columns(table: Any, new: dict[int, Rows], n_old: int) -> Any:
+    """Give a new array or frame other values in some columns, which keep their dtypes."""
+    import narwhals.stable.v2 as nw
+
+    columns = {at: dense(values)[:, 0] for at, values in new.items()}
+    if isinstance(table, np.ndarray):
+        for at, values in columns.items():
+            table[n_old:, at] = values[n_old:]
+        return table
+    if nw.dependencies.is_pandas_like_dataframe(table):
+        for at, values in columns.items():
+            old = table.iloc[:, at]
+            table.isetitem(at, type(old)(values, dtype=old.dtype))
+        return table
+    frame = nw.from_native(table, eager_only=True)
+    schema, backend = list(frame.schema.items()), frame.implementation
+    series = (
+        nw.new_series(schema[at][0], v, schema[at][1], backend=backend) for at, v in columns.items()
+    )
+    return frame.with_columns(series).to_native()
 
 
 def _has_one_number_type(table: Any) -> bool:
-    first, *others = set(table.dtypes) if hasattr(table, "columns") else [table.dtype]
+    dtypes = getattr(table, "dtypes", [None]) if column_names(table) else [table.dtype]
+    first, *others = set(dtypes)
     return not others and isinstance(first, np.dtype) and first.kind in "fiubc"
 
 
@@ -344,125 +233,3 @@ def _typed(column: Any) -> Array:
     """Return a column in the dtype of its cells, which a column of objects hides."""
     values = np.asarray(column)
     return np.array(values.tolist()) if values.dtype == object else values
-
-
-def _like(X: Any, rows: Rows) -> Any:
-    if scipy.sparse.issparse(X):
-        return rows.asformat(X.format)
-    if hasattr(X, "iloc"):
-        return type(X)(rows, columns=X.columns, copy=False)
-    return rows.tolist() if isinstance(X, list) else rows
-
-
-def _frame_like(frame: Any, columns: list[Any]) -> Any:
-    whole = type(frame)({str(place): column for place, column in enumerate(columns)})
-    whole.columns = frame.columns  # They may repeat, and so cannot be the keys.
-    return whole
-
-
-@dataclass(frozen=True, eq=False)
-class Resampling(Record):
-    names: tuple[Any, ...] | None
-    width: int
-    quotas: dict[Any, int]  # Rows to add to each class, or to keep of it.
-    sources: Array | None = None  # The row of X that each row of the result is.
-
-
-class Group(NamedTuple):
-    label: Any
-    members: Array
-    quota: int
-
-
-class Job(NamedTuple):
-    """A resampling, checked and ready to run."""
-
-    shape: tuple[int, int]
-    codes: Array  # Each row's class.
-    groups: list[Group]  # Those to resample.
-
-
-class Sampler(OneToOneFeatureMixin, BaseEstimator):
-    _fitted: Resampling
-    sampling_strategy: Any
-
-    @property
-    def _direction(self) -> Direction:
-        return "grow"
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Check X and y, and work out `sampling_strategy_`."""
-        self._record(X, self._plan(X, y))
-        return self
-
-    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """Return the resampled X and y, each in the kind of container and the dtypes it came in."""
-        job = self._plan(X, y)
-        rows, renumber = self._choose(X, job), self._direction == "grow"
-        resampled = take(X, rows, renumber=renumber), take(y, rows, renumber=renumber)
-        self._record(X, job, rows)
-        return resampled
-
-    def _choose(self, X: Any, job: Job) -> Array:
-        """Return the numbers of the rows that make up the result."""
-        raise NotImplementedError
-
-    def _plan(self, X: Any, y: Any) -> Job:
-        parameters.check_parameters(self)
-        n_rows, width = as_table(X).shape
-        labels, codes = _read_classes(y, n_rows)
-        sizes = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
-        quotas = target_sizes(self.sampling_strategy, y, sizes, self._direction)
-        if self._direction == "grow":
-            quotas = {label: target - sizes[label] for label, target in quotas.items()}
-            n_new = sum(quotas.values())
-            values_a_row = X.nnz / n_rows if hasattr(X, "nnz") else width
-            check_fits(
-                n_new * (40 + values_a_row * getattr(getattr(X, "dtype", None), "itemsize", 8)),
-                f"{n_new:,} new rows",
-                "Ask for fewer with sampling_strategy.",
-            )
-        # Small integers are sorted by counting.
-        order = codes.astype(np.min_scalar_type(len(labels))).argsort(kind="stable")
-        groups = [
-            Group(label, order[end - sizes[label] : end], quotas[label])
-            for label, end in zip(labels, itertools.accumulate(sizes.values()), strict=True)
-            if label in quotas
-        ]
-        return Job((n_rows, width), codes, groups)
-
-    def _record(self, X: Any, job: Job, sources: Array | None = None) -> None:
-        quotas = {each.label: each.quota for each in job.groups}
-        self._adopt(Resampling(column_names(X), job.shape[1], quotas, sources))
-
-    def _adopt(self, fitted: Resampling) -> None:
-        self._fitted = fitted
-        show_columns(self, fitted.names, fitted.width)
-        self.sampling_strategy_ = dict(fitted.quotas)
-        if fitted.sources is not None:
-            self.sample_indices_ = fitted.sources.copy()
-        elif hasattr(self, "sample_indices_"):
-            del self.sample_indices_
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.estimator_type = "sampler"
-        tags.target_tags.required = tags.input_tags.sparse = tags.input_tags.string = True
-        return tags
-
-
-def _read_classes(y: Any, n_rows: int) -> tuple[list[Any], Array]:
-    """Return the labels, and each row's place among them. One-hot rows stand for positions."""
-    if len(getattr(y, "shape", ())) == 2 and y.shape[1] > 1:
-        flags = np.asarray(y)
-        if np.isin(flags, (0, 1)).all() and (flags.sum(axis=1) == 1).all():
-            y = flags.argmax(axis=1)
-    labels, *others = read_labels(y, n_rows, None, None)
-    if others:
-        raise ValueError("y has several labels for a row. Resample by one column of it.")
-    if len(labels.classes) < 2:
-        raise ValueError(
-            f"y has only one class, {labels.classes.tolist()[0]!r}, so there is nothing to "
-            "balance. Pass rows of more than 1 class."
-        )
-    return labels.classes.tolist(), labels.codes
