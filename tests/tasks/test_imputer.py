@@ -10,9 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.utils.estimator_checks import check_estimator
 
 from nearkin import KNNImputer
-from nearkin.index import base
-from nearkin.index.reranking import Filtering
-from nearkin.tasks import imputer as donors
+from nearkin.index.base import Index
 
 nan = np.nan
 
@@ -49,14 +47,19 @@ def test_fills_match_the_oracle(seed, k, missing, weights, ties):
     assert_allclose(imputer.fit_transform(X), expected, atol=1e-12)
 
 
-@pytest.mark.parametrize("neighbor_cost", [0, 1e9])  # Always widen the search, or never.
-def test_the_route_to_the_donors_does_not_matter(monkeypatch, neighbor_cost):
-    monkeypatch.setattr(donors, "_NANOSECONDS_A_NEIGHBOR", neighbor_cost)
-    monkeypatch.setattr(donors, "_CHUNK_CELLS", 1000)
-    monkeypatch.setattr(base, "_BATCH_NEIGHBORS", 1000)
-    X = gappy(400, 5, 0.1)
-    X[X[:, 0] > 0, 3:] = nan  # The nearest rows lack the same columns.
+# One search is widened for several columns, and a single column's donors are searched alone.
+@pytest.mark.parametrize("missing", [0.1, np.array([0, 0, 0, 0, 0.1])])
+@pytest.mark.parametrize("lacking", [slice(3, 5), slice(4, 5)])
+def test_the_route_to_the_donors_does_not_matter(missing, lacking):
+    X = gappy(400, 5, missing)
+    X[X[:, 0] > 0, lacking] = nan  # The nearest rows lack the same columns.
     assert_allclose(KNNImputer().fit_transform(X), naive_fill(X, X, 5))
+
+
+def test_queries_too_many_for_one_search_are_filled_alike():
+    X, queries = gappy(300, 50, 0.05), gappy(25_000, 50, 0.05, seed=1)
+    filled = KNNImputer(ties="share").fit(X).transform(queries)
+    assert_allclose(filled[::250], naive_fill(queries[::250], X, 5, ties="share"))
 
 
 @pytest.mark.parametrize("marker", [nan, -1])
@@ -112,14 +115,14 @@ def test_gower_fills_categories_and_dates():
 
 
 def test_only_a_few_neighbours_of_each_row_are_asked_for(monkeypatch):
-    X, sizes, search = gappy(6000, 4), [], Filtering.search
+    X, sizes, batches = gappy(6000, 4), [], Index.batches
 
     def counted(*arguments):
-        found = search(*arguments)
-        sizes.append(len(found.indices))
-        return found
+        for found in batches(*arguments):
+            sizes.append(len(found.indices))
+            yield found
 
-    monkeypatch.setattr(Filtering, "search", counted)
+    monkeypatch.setattr(Index, "batches", counted)
     KNNImputer().fit_transform(X)
 
     assert 0 < sum(sizes) < 100 * len(X)  # All the distances would be 6,000 for each.

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import nearkin
 from nearkin import KNNRecommender
-from nearkin.tasks import recommender as suggestions
 
 BASES = ["item", "user"]
 
@@ -122,10 +121,16 @@ def test_similar_items_are_the_nearest_by_cosine(based_on):
     assert_allclose(found.similarity, cosines[found.item])
 
 
-def test_the_form_and_order_of_the_table_do_not_matter(monkeypatch):
+@pytest.mark.parametrize("based_on", BASES)
+def test_users_too_many_for_one_block_get_what_a_few_do(based_on):
+    model = KNNRecommender(based_on=based_on).fit(two_camps())
+    expected = pd.concat([model.recommend(n=2)] * 600, ignore_index=True)
+    pd.testing.assert_frame_equal(model.recommend(np.tile(model.users_, 600), 2), expected)
+
+
+def test_the_form_and_order_of_the_table_do_not_matter():
     table = two_camps()
     expected = KNNRecommender().fit(table).recommend()
-    monkeypatch.setattr(suggestions, "_BLOCK_CANDIDATES", 100)
     forms = [
         (table.sample(frac=1, random_state=0),),
         (pd.concat([table.assign(rating=table.rating + step) for step in (0, 0.5, -0.5)]),),
@@ -305,7 +310,7 @@ def test_ratings_keep_their_dislikes(draw, least, heading):
     assert KNNRecommender().fit(table).min_rating_ == pytest.approx(least)
 
 
-@pytest.mark.parametrize("heading", ["rating", "Stars", "reviewScore"])
+@pytest.mark.parametrize("heading", ["rating", "Stars", "reviewScore", "IMDBRating", "用户评分"])
 @pytest.mark.parametrize(
     ("draw", "least"),
     [

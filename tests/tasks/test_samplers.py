@@ -4,6 +4,7 @@ import naive
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 from imblearn import over_sampling, under_sampling
@@ -149,6 +150,28 @@ def test_every_container_gives_the_same_rows():
     assert list(map(list, polars.rows())) == expected
     assert polars.schema == pl.from_pandas(X).schema
     assert isinstance(labels, pl.Series)
+
+
+@pytest.mark.parametrize("sampler", [RandomOverSampler(), NeighborhoodCleaner("random")], ids=repr)
+def test_arrow_tables_stay_arrow_tables(sampler):
+    X, y = people()
+    table = pa.table(X.reset_index(drop=True))
+    rows, labels = sampler.fit_resample(table, pa.chunked_array([y]))
+    assert rows.equals(table.take(sampler.sample_indices_))
+    assert labels.to_pylist() == y.iloc[sampler.sample_indices_].tolist()
+
+
+def test_column_names_may_repeat():
+    X, y = people()
+    expected = SMOTE(random_state=0).fit_resample(X, y)[0].set_axis(list("aabbccdd"), axis=1)
+    found = SMOTE(random_state=0).fit_resample(X.set_axis(list("aabbccdd"), axis=1), y)[0]
+    pd.testing.assert_frame_equal(found, expected)
+
+
+@pytest.mark.parametrize("X", [np.zeros(4), np.zeros((0, 2)), pd.DataFrame(index=range(4))])
+def test_what_is_no_table_is_refused(X):
+    with pytest.raises(ValueError, match="Expected a 2D table"):
+        RandomOverSampler().fit_resample(X, [0, 0, 0, 1])
 
 
 def test_one_hot_labels_stay_one_hot():

@@ -159,6 +159,24 @@ def test_repeated_rows_do_not_make_noise_look_learnable(cv, wrap):
     assert model.best_score_ < 0.1
 
 
+@pytest.mark.parametrize("cv", [5, "loo"])
+@pytest.mark.parametrize(
+    "wrap", [np.ndarray.tolist, pd.DataFrame, pl.DataFrame, scipy.sparse.csr_array]
+)
+def test_folds_do_not_depend_on_the_container(cv, wrap):
+    rows = (X[:, :4] / 2).round()  # Some are equal but for the sign of a zero.
+    found, expected = (ours(rows.sum(axis=1), rows=each, cv=cv) for each in (wrap(rows), rows))
+    assert_same_search(found, expected)
+
+
+@pytest.mark.parametrize("cv", [5, "loo"])
+def test_a_row_that_cannot_be_compared_is_named_by_its_number_in_x(cv):
+    rows = np.c_[X[:, :2], np.full(90, np.nan)]
+    rows[77] = np.nan, np.nan, 1
+    with pytest.raises(ValueError, match="Row 77 of X cannot be compared"):
+        ours(NUMBERS, rows=rows, metric="nan_euclidean", cv=cv)
+
+
 @pytest.mark.parametrize(
     ("step", "spell"),
     [(CountVectorizer(), lambda n: f"w{n} v{n % 7}"), (DictVectorizer(), lambda n: {"n": n})],
@@ -221,6 +239,16 @@ def test_explanations_after_a_preprocessor_show_the_original_columns(wrap):
     assert "after Pipeline" in str(model.explain(None)[3])
 
 
+def test_explanations_after_a_preprocessor_are_alike_in_pandas_and_polars():
+    frame = pd.DataFrame({"x": X[:, 0], "n": CODES, "tree": pd.Categorical(LABELS)})
+    steps = make_column_transformer((OneHotEncoder(), ["tree"]), remainder="passthrough")
+    found, expected = (
+        ours(NUMBERS, rows=each, preprocessor=steps).explain(each[:1])[0].shares
+        for each in (pl.from_pandas(frame), frame)
+    )
+    assert_allclose(found, expected)
+
+
 def test_explanations_show_categories_that_a_preprocessor_encodes():
     frame = pd.DataFrame({"x": X[:, 0], "tree": LABELS})
     steps = make_column_transformer((OneHotEncoder(), ["tree"]), remainder="passthrough")
@@ -259,6 +287,8 @@ def test_a_class_of_one_row_constant_columns_and_too_large_a_k_work():
         ({"n_neighbors": []}, X, CODES, "empty list"),
         ({"weights": ["near"]}, X, CODES, "weights='near' is not known"),
         ({"scoring": "acuracy"}, X, CODES, "Did you mean 'accuracy'"),
+        ({"scoring": "recall"}, X, np.where(CODES, "y", "n"), "recall_score, pos_label='y'"),
+        ({"scoring": "recall"}, X, LABELS, "cannot judge this y"),
         ({"preprocessor": "scale"}, X, CODES, "no transform method"),
         ({"cv": "all"}, X, CODES, "cv='all' is not known"),
         ({"cv": iter([])}, X, CODES, "no folds"),

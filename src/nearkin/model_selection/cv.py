@@ -99,9 +99,8 @@ class KNeighborsCV(LiveParameters, SelfTuning):
         originals = None if preprocessor is None else _owned(X)
         if names and type(preprocessor).__module__.startswith("nearkin."):
             originals = np.asarray(originals)  # Such a model can be saved, but a DataFrame cannot.
-        self._adopt(
-            FittedSearch(listed, means, scores, preprocessor, model, names, width, originals)
-        )
+        fitted = FittedSearch(listed, means, scores, preprocessor, model, names, width, originals)
+        self._adopt(fitted)
         forget_notes(self)
         return self
 
@@ -425,10 +424,8 @@ class _Originals(NamedTuple):
     def explain(self, query: int, plain: Explanation) -> Explanation:
         """Restate the plain estimator's explanation of a query in the caller's own columns."""
         own, values = dense(_cells(self.queries, [query]))[0], _cells(self.rows, plain.rows)
-        note, shares = (
-            f"Distances are measured after {type(self.fitted.preprocessor).__name__}.",
-            None,
-        )
+        name, shares = type(self.fitted.preprocessor).__name__, None
+        note = f"Distances are measured after {name}."
         is_table = isinstance(values, np.ndarray) and 1 < len(own) <= _MOST_COLUMNS
         if is_table and plain.shares is not None and len(getattr(self.rows, "shape", ())) == 2:
             shares = np.array([self._contributions(own, row) for row in values])

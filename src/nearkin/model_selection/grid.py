@@ -142,10 +142,8 @@ class GridSearch:
         params = SearchParams(k=int(self._ks[-1]), include_ties=self.template.ties == "share")
         rows, queries = self._rows(train, train, search), None
         if isinstance(held, LeaveGroupOut):
-            params, held = (
-                replace(params, selector=leave_group_out(held.groups, held.groups)),
-                train,
-            )
+            params = replace(params, selector=leave_group_out(held.groups, held.groups))
+            held = train
         else:
             queries = self._rows(held, train, search)
         if search["preprocessor"] is not None:
@@ -195,11 +193,8 @@ class GridSearch:
         predictions, truth = answers[0], self.targets.encoded[held]
         if self._scorer:
             return np.array([self._scorer(truth, each) for each in predictions])
-        rows, y, scores = (
-            self._rows(held, train, search),
-            self.y[held],
-            np.empty(predictions.shape[:2]),
-        )
+        rows, y = self._rows(held, train, search), self.y[held]
+        scores = np.empty(predictions.shape[:2])
         for at in np.ndindex(scores.shape):
             ready = Predictions(rows, self.targets.with_encoded(predictions[at]).decoded())
             if self.targets.is_classes:

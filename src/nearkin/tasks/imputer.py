@@ -135,18 +135,11 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         rows = self._read(X, fitted.codes, copy=self.copy)
         check_width(self, rows.shape[1], len(fitted.typical))
         missing, is_empty = np.isnan(rows), np.isnan(fitted.typical)
-        donors = Donors(
-            fitted.index,
-            dense(fitted.index.rows),
-            fitted.typical,
-            k,
-            functools.partial(_call_weights, self.weights)
-            if callable(self.weights)
-            else self.weights,
-            self.ties == "share",
-            fitted.codes.categorical if fitted.codes else (),
-            self.n_jobs,
-        )
+        weights, share = self.weights, self.ties == "share"
+        if callable(weights):
+            weights = functools.partial(_call_weights, weights)
+        values, coded = dense(fitted.index.rows), fitted.codes.categorical if fitted.codes else ()
+        donors = Donors(fitted.index, values, fitted.typical, k, weights, share, coded, self.n_jobs)
         wanted = missing & ~is_empty
         rows[wanted] = donors.fill(rows, wanted)
         if fitted.codes is not None:
@@ -188,13 +181,10 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 
     def _check_parameters(self) -> int:
         parameters.check_parameters(self)
-        if not callable(self.metric):
-            parameters.check_choice(
-                "metric", self.metric, GAP_METRICS, ", or a function of two rows"
-            )
-        if not isinstance(self._marker, numbers.Real) or (
-            self.metric == "gower" and not math.isnan(self._marker)
-        ):
+        metric, marker = self.metric, self._marker
+        if not callable(metric):
+            parameters.check_choice("metric", metric, GAP_METRICS, ", or a function of two rows")
+        if not isinstance(marker, numbers.Real) or (metric == "gower" and not math.isnan(marker)):
             raise ValueError(
                 f"missing_values={self.missing_values!r} does not go with metric={self.metric!r}. "
                 "Replace those cells with NaN, and leave missing_values out."
@@ -312,9 +302,7 @@ class Donors:
         donors = donors._replace(indices=np.arange(len(values)))  # Each now points at its value.
         counts = portions(donors, self.k, None, self.share_ties)
         weighted = weigh(donors, counts, self.weighting, ragged=False)
-        means = _averaged(
-            lambda some: weighted_means(weighted, frozen(some[:, None]))[:, 0], values
-        )
+        means = _averaged(lambda v: weighted_means(weighted, frozen(v[:, None]))[:, 0], values)
         if not self.categorical:
             return means
         is_code = np.isin(columns, self.categorical)

@@ -17,8 +17,7 @@ from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, cached_property
 from nearkin.data.frames import column_names, columns_of
 
-# A bias is pulled towards 0 as if by this many ordinary ratings.
-_PRIOR_RATINGS = 5
+_PRIOR_RATINGS = 5  # A bias is pulled towards 0 as if by this many ordinary ratings.
 _NUMERAL = re.compile(r"\s*([-+]?\d{1,99})(?:\.0*|(\.\d+))?\s*")
 _NUMBERS = {"integer", "floating", "mixed-integer-float"}  # As pandas' `infer_dtype` calls them.
 _USUAL_TOPS, _LONGEST_OTHER_SCALE = (1, 5, 7, 10, 100), 20

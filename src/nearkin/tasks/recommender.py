@@ -217,14 +217,12 @@ class KNNRecommender(BaseEstimator):
         check_fits(100 * size, f"{size:,} recommendations", "Lower n, or pass fewer users.")
         positions = ratings.user_ids.positions(ids)
         queries, items, scores, vias = _top_items(fitted.paths, positions, n, self.n_jobs)
-        because = ratings.nullable_items.take(
-            fitted.reasons(positions[queries], vias), allow_fill=True
-        )
+        reasons = fitted.reasons(positions[queries], vias)
         return _frame(
             user=ids[queries],
             item=ratings.items[items],
             score=scores,
-            because=because,
+            because=ratings.nullable_items.take(reasons, allow_fill=True),
             popular=vias < 0,
         )
 
@@ -323,13 +321,9 @@ def _neighbor_graph(likes: Any, k: int, n_jobs: int | None) -> tuple[Array, Arra
     check_fits(50 * k * len(nodes), f"{k * len(nodes):,} neighbours", "Lower n_neighbors.")
     neighbors, weights = np.zeros((len(nodes), k), np.int64), np.zeros((len(nodes), k))
     if k:
-        rows, params = (
-            likes[linked],
-            SearchParams(k=k, selector=leave_one_out(np.arange(len(linked)))),
-        )
-        found = build_index(rows, Cosine(rows.shape[1]), "auto", k, n_jobs).search(
-            rows, params, n_jobs
-        )
+        index = build_index(likes[linked], Cosine(likes.shape[1]), "auto", k, n_jobs)
+        params = SearchParams(k=k, selector=leave_one_out(np.arange(len(linked))))
+        found = index.search(index.rows, params, n_jobs)
         nearest, cosines = linked[found.indices.reshape(-1, k)], 1 - found.distances.reshape(-1, k)
         n_common = np.rint(cosines * lengths[linked, None] * lengths[nearest])
         neighbors[linked], weights[linked] = nearest, cosines * _shrinkage(n_common)
@@ -373,7 +367,8 @@ def _top_items(paths: _Paths, users: Array, n: int, n_jobs: int | None) -> list[
     capacities = np.minimum(paths.counts[users] + n, paths.n_items)
     ends = np.cumsum(capacities + 1)
     cuts = np.flatnonzero(np.diff(ends // max(_BLOCK_CANDIDATES, paths.n_items))) + 1
-    blocks, results = np.split(np.arange(len(users)), cuts), {}
+    blocks = np.split(np.arange(len(users)), cuts)
+    results: list[tuple[Array, ...]] = [()] * len(blocks)
 
     def answer(block: int) -> None:
         queries = blocks[block]
@@ -386,12 +381,9 @@ def _top_items(paths: _Paths, users: Array, n: int, n_jobs: int | None) -> list[
         items, vias = np.divmod(best.indices, 1 << 32)
         results[block] = queries[best.owners], items, np.abs(best.distances), vias - 1
 
-    run_all(
-        answer,
-        range(len(blocks)),
-        thread_count(n_jobs, capacities.sum() * _NANOSECONDS_A_CANDIDATE),
-    )
-    return list(map(np.concatenate, zip(*map(results.pop, range(len(blocks))), strict=True)))
+    nanoseconds = capacities.sum() * _NANOSECONDS_A_CANDIDATE
+    run_all(answer, range(len(blocks)), thread_count(n_jobs, nanoseconds))
+    return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
 
 @kernel

@@ -49,9 +49,7 @@ class SamplerInput:
                 name, params = "gower", {"categorical": codes.categorical}
         self.metric = make_metric(name, params, self.points)
 
-    def neighbors(
-        self, name: str, setting: Any, of: Array, among: Array | None = None
-    ) -> Neighbors:
+    def search(self, name: str, setting: Any, of: Array, among: Array | None = None) -> Neighbors:
         """Return the nearest other rows to some rows, among all or an ascending superset.
 
         The parameter `name` says how many: its `setting` is a number or, as in imbalanced-learn,
@@ -67,9 +65,8 @@ class SamplerInput:
         if not is_search:
             queries = rows if len(own) == rows.shape[0] else rows[own]
             index = build_index(rows, self.metric, "auto", k, self.n_jobs, len(own))
-            found = index.search(
-                queries, SearchParams(k=k, selector=leave_one_out(own)), self.n_jobs
-            )
+            params = SearchParams(k=k, selector=leave_one_out(own))
+            found = index.search(queries, params, self.n_jobs)
         elif self.metric.allows_nan:
             raise ValueError(f"{name} must be a number where X holds more than numbers.")
         else:
@@ -77,7 +74,29 @@ class SamplerInput:
             found = Neighbors(k * np.arange(len(of) + 1), nearest.ravel(), distances.ravel())
         return found if among is None else found._replace(indices=among[found.indices])
 
-    def extended(self, sources: Array, extend: Callable[[Any, slice], Rows]) -> Any:
+    def with_interpolated(self, sources: Array, pairs: "Pairs") -> Any:
+        """Return X followed by a new row between each pair. Whole numbers are rounded."""
+        return self._extended(sources, lambda rows, _: _with_interpolated(rows, pairs, self.n_jobs))
+
+    def with_noisy_copies(self, sources: Array, copies: list[tuple[Array, Array, Array]]) -> Any:
+        """Return X followed by copies with noise. Whole numbers stay in their class's range.
+
+        Each of `copies` is a class's rows, those to copy, and their noise in standard deviations.
+        """
+
+        def extend(rows: Array, columns: slice) -> Array:
+            parts = [rows]
+            for members, picks, noise in copies:
+                own = rows[members]
+                new = rows[picks] + noise[:, columns] * own.std(axis=0, dtype=np.float64)
+                if rows.dtype.kind != "f":
+                    new = np.clip(np.rint(new), own.min(axis=0), own.max(axis=0))
+                parts.append(new.astype(rows.dtype))
+            return np.concatenate(parts)
+
+        return self._extended(sources, extend)
+
+    def _extended(self, sources: Array, extend: Callable[[Any, slice], Rows]) -> Any:
         """Return the rows `sources` of X, which start with all of it, with new numbers in the rest.
 
         `extend` takes some columns and their positions in X, and returns them with the new rows.
@@ -88,9 +107,8 @@ class SamplerInput:
                 return type(self.X)(whole, columns=self.X.columns, copy=False)
         else:
             new = {at: extend(old, slice(at, at + 1)) for at, old in self.numeric.items()}
-            whole = _with_columns(
-                take_rows(self.table, sources, renumber=True), new, len(self.table)
-            )
+            copies = take_rows(self.table, sources, renumber=True)
+            whole = _with_columns(copies, new, len(self.table))
         if scipy.sparse.issparse(self.X):
             return whole.asformat(self.X.format)
         return whole.tolist() if isinstance(self.X, list) else whole
@@ -116,8 +134,7 @@ class Pairs(NamedTuple):
     steps: Array
 
 
-def with_interpolated(rows: Rows, pairs: Pairs, n_jobs: int | None) -> Rows:
-    """Return the rows followed by the new ones, in the same dtype. Whole numbers are rounded."""
+def _with_interpolated(rows: Rows, pairs: Pairs, n_jobs: int | None) -> Rows:
     (n_old, width), n_new, rounds = rows.shape, len(pairs.steps), rows.dtype.kind != "f"
     if not isinstance(rows, np.ndarray):
         weights = np.column_stack([1 - pairs.steps, pairs.steps]).ravel()
@@ -151,22 +168,6 @@ def _interpolate(rows: Array, rounds: bool, pairs: Pairs, new: Array) -> None:
             row[column] = np.rint(value) if rounds else value
 
 
-def with_noisy_copies(copies: list[tuple[Array, Array, Array]], rows: Array, at: slice) -> Array:
-    """Return the columns `at` of X followed by copies with noise, in the same dtype.
-
-    Each of `copies` is a class's rows, those to copy, and their noise in units of the class's
-    deviations. Integers and booleans are rounded, and stay within the class's range.
-    """
-    parts = [rows]
-    for members, picks, noise in copies:
-        own = rows[members]
-        new = rows[picks] + noise[:, at] * own.std(axis=0, dtype=np.float64)
-        if rows.dtype.kind != "f":
-            new = np.clip(np.rint(new), own.min(axis=0), own.max(axis=0))
-        parts.append(new.astype(rows.dtype))
-    return np.concatenate(parts)
-
-
 def as_table(X: Any) -> Any:
     """Return X as a DataFrame, a sparse matrix or a 2-D array, whatever it holds."""
     check_local(X)
@@ -192,9 +193,7 @@ def take_rows(data: Any, positions: Array, *, renumber: bool) -> Any:
     if isinstance(data, list | tuple):
         return [data[position] for position in positions]
     # pandas may repeat a column's name, which narwhals refuses.
-    if nw.dependencies.is_pandas_like_dataframe(data) or nw.dependencies.is_pandas_like_series(
-        data
-    ):
+    if nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data):
         return data.take(positions).reset_index(drop=True) if renumber else data.take(positions)
     if nw.dependencies.is_into_dataframe(data) or nw.dependencies.is_into_series(data):
         return nw.from_native(data, eager_only=True, allow_series=True)[positions].to_native()
@@ -210,17 +209,15 @@ def _with_columns(table: Any, new: dict[int, Rows], n_old: int) -> Any:
         for at, values in columns.items():
             table[n_old:, at] = values[n_old:]
         return table
-    if nw.dependencies.is_pandas_like_dataframe(table):
+    if nw.dependencies.is_pandas_dataframe(table):
         for at, values in columns.items():
             old = table.iloc[:, at]
             table.isetitem(at, type(old)(values, dtype=old.dtype))
         return table
     frame = nw.from_native(table, eager_only=True)
-    schema, backend = list(frame.schema.items()), frame.implementation
-    series = (
-        nw.new_series(schema[at][0], v, schema[at][1], backend=backend) for at, v in columns.items()
-    )
-    return frame.with_columns(series).to_native()
+    names = frame.columns
+    changed = nw.from_dict({names[at]: columns[at] for at in columns}, backend=frame.implementation)
+    return nw.concat([frame.drop(changed.columns), changed], how="horizontal")[names].to_native()
 
 
 def _has_one_number_type(table: Any) -> bool:

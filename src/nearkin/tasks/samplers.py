@@ -1,6 +1,5 @@
 """Evening out the classes, with imbalanced-learn's interface and its `sampling_strategy`."""
 
-import functools
 import math
 import numbers
 import warnings
@@ -20,14 +19,7 @@ from nearkin.data.targets import read_labels
 from nearkin.estimators.base import show_columns
 from nearkin.estimators.parameters import as_random_state, check_choice, check_parameters
 from nearkin.estimators.votes import Ballot, Electorate, winners
-from nearkin.tasks.resampling import (
-    Pairs,
-    SamplerInput,
-    as_table,
-    take_rows,
-    with_interpolated,
-    with_noisy_copies,
-)
+from nearkin.tasks.resampling import Pairs, SamplerInput, as_table, take_rows
 
 Sizes = dict[Any, int]  # Rows for each class, in the order of the labels.
 Direction = Literal["grow", "shrink", "clean"]
@@ -63,7 +55,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         return self
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """Return the resampled X and y, in their own containers and dtypes, with any new rows last."""
+        """Return the resampled X and y, in their own containers and dtypes. New rows come last."""
         fitted, codes, classes = self._plan(X, y)
         rows, sources = self._resample(X, codes, classes)
         labels = take_rows(y, sources, renumber=self._direction == "grow")
@@ -179,8 +171,7 @@ class SMOTE(Sampler):
         pairs = Pairs(*map(np.concatenate, zip(*drawn, strict=True)))
         nearer = np.where(pairs.steps < 0.5, pairs.firsts, pairs.seconds)
         sources = np.concatenate([np.arange(len(codes)), nearer])
-        new = data.extended(sources, lambda rows, _: with_interpolated(rows, pairs, self.n_jobs))
-        return new, sources
+        return data.with_interpolated(sources, pairs), sources
 
     def _draw_pairs(self, data: SamplerInput, codes: Array, rare: _Class) -> Pairs:
         starts = partners = rare.members
@@ -189,21 +180,19 @@ class SMOTE(Sampler):
             warnings.warn(message, stacklevel=4)
         else:
             starts = self._on_border(data, codes, rare) if self.borderline else starts
-            partners = data.neighbors("k_neighbors", self.k_neighbors, starts, partners).indices
+            partners = data.search("k_neighbors", self.k_neighbors, starts, partners).indices
         # As in imbalanced-learn, a seed starts afresh for each class.
         k, random = len(partners) // len(starts), as_random_state(self.random_state)
         picks = random.randint(len(partners), size=rare.quota)
         return Pairs(starts[picks // k], partners[picks], random.random_sample(rare.quota))
 
     def _on_border(self, data: SamplerInput, codes: Array, rare: _Class) -> Array:
-        found = data.neighbors("m_neighbors", self.m_neighbors, rare.members)
+        found = data.search("m_neighbors", self.m_neighbors, rare.members)
         m, n_others = found.counts, _count_other_classes(found, codes, rare.members)
         if (on_border := (2 * n_others >= m) & (n_others < m)).any():
             return rare.members[on_border]
-        message = (
-            f"No row of class {rare.label!r} is on a border, so SMOTE starts from all of them."
-        )
-        warnings.warn(message, stacklevel=5)
+        problem = f"No row of class {rare.label!r} is on a border"
+        warnings.warn(f"{problem}, so SMOTE starts from all of them.", stacklevel=5)
         return rare.members
 
 
@@ -241,9 +230,8 @@ class RandomOverSampler(Sampler):
     def _resample(self, X: Any, codes: Array, classes: list[_Class]) -> tuple[Any, Array]:
         random, positions = as_random_state(self.random_state), np.arange(len(codes))
         if self.shrinkage is None:
-            sources = np.concatenate(
-                [positions, *(random.choice(c.members, c.quota) for c in classes)]
-            )
+            drawn = [random.choice(each.members, each.quota) for each in classes]
+            sources = np.concatenate([positions, *drawn])
             return take_rows(X, sources, renumber=True), sources
         if scipy.sparse.issparse(X):
             raise ValueError("shrinkage adds noise to every cell of X. Pass X.toarray().")
@@ -254,7 +242,7 @@ class RandomOverSampler(Sampler):
             picks, spread = random.choice(each.members, each.quota), self._factor(each) * bandwidth
             copies.append((each.members, picks, spread * random.randn(each.quota, width)))
         sources = np.concatenate([positions, *(picks for _, picks, _ in copies)])
-        return data.extended(sources, functools.partial(with_noisy_copies, copies)), sources
+        return data.with_noisy_copies(sources, copies), sources
 
     def _factor(self, rare: _Class) -> float:
         factor = self.shrinkage
@@ -331,9 +319,7 @@ class NeighborhoodCleaner(Sampler):
             for each in classes:
                 is_kept[random.permutation(each.members)[each.quota :]] = False
         else:
-            is_noisy = self._flag_noisy(
-                SamplerInput(X, self.categorical_features, self.n_jobs), codes
-            )
+            is_noisy = self._flag_noisy(X, codes)
             for label, members, _ in classes:
                 if is_noisy[members].all():
                     message = f"Cleaning would remove all of class {label!r}, so it is left whole."
@@ -343,13 +329,14 @@ class NeighborhoodCleaner(Sampler):
         sources = np.flatnonzero(is_kept)
         return take_rows(X, sources, renumber=False), sources
 
-    def _flag_noisy(self, data: SamplerInput, codes: Array) -> Array:
+    def _flag_noisy(self, X: Any, codes: Array) -> Array:
+        data = SamplerInput(X, self.categorical_features, self.n_jobs)
         positions = np.arange(len(codes))
         if self.method == "tomek":
-            nearest = data.neighbors("n_neighbors", 1, positions).indices
+            nearest = data.search("n_neighbors", 1, positions).indices
             return (nearest[nearest] == positions) & (codes[nearest] != codes)
         check_choice("kind_sel", self.kind_sel, ("all", "mode"))
-        found = data.neighbors("n_neighbors", self.n_neighbors, positions)
+        found = data.search("n_neighbors", self.n_neighbors, positions)
         if self.kind_sel == "all":
             return _count_other_classes(found, codes, positions) > 0
         ones = np.ones(len(found.indices))
