@@ -161,6 +161,17 @@ def test_arrow_tables_stay_arrow_tables(sampler):
     assert labels.to_pylist() == y.iloc[sampler.sample_indices_].tolist()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+@pytest.mark.parametrize("frame", [pl.DataFrame, pa.table])
+def test_a_frame_of_one_number_type_gets_the_rows_that_an_array_does(frame, dtype):
+    X, y = classes(60, 20)
+    X = (40 * X).astype(dtype)
+    table = frame(dict(zip("abc", X.T, strict=True)))
+    rows = SMOTE(random_state=0).fit_resample(table, y)[0]
+    assert rows.schema == table.schema
+    assert_array_equal(np.asarray(rows), SMOTE(random_state=0).fit_resample(X, y)[0])
+
+
 def test_column_names_may_repeat():
     X, y = people()
     expected = SMOTE(random_state=0).fit_resample(X, y)[0].set_axis(list("aabbccdd"), axis=1)

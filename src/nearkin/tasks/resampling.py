@@ -103,8 +103,8 @@ class SamplerInput:
         """
         if self.numeric is None:
             whole: Any = extend(self.points, slice(None))
-            if column_names(self.X):  # Only pandas' frames have one NumPy dtype.
-                return type(self.X)(whole, columns=self.X.columns, copy=False)
+            if column_names(self.X):
+                return _frame_like(self.X, whole)
         else:
             new = {at: extend(old, slice(at, at + 1)) for at, old in self.numeric.items()}
             copies = take_rows(self.table, sources, renumber=True)
@@ -220,10 +220,23 @@ def _with_columns(table: Any, new: dict[int, Rows], n_old: int) -> Any:
     return nw.concat([frame.drop(changed.columns), changed], how="horizontal")[names].to_native()
 
 
+def _frame_like(frame: Any, rows: Array) -> Any:
+    import narwhals.stable.v2 as nw
+
+    if nw.dependencies.is_pandas_dataframe(frame):
+        return type(frame)(rows, columns=frame.columns, copy=False)
+    like = nw.from_native(frame, eager_only=True)
+    return nw.from_numpy(rows, like.columns, backend=like.implementation).to_native()
+
+
 def _has_one_number_type(table: Any) -> bool:
-    dtypes = getattr(table, "dtypes", [None]) if column_names(table) else [table.dtype]
-    first, *others = set(dtypes)
-    return not others and isinstance(first, np.dtype) and first.kind in "fiubc"
+    import narwhals.stable.v2 as nw
+
+    if column_names(table) and not nw.dependencies.is_pandas_dataframe(table):
+        first, *others = set(nw.from_native(table, eager_only=True).schema.dtypes())
+        return not others and (first.is_float() or first.is_integer())
+    dtype, *more = set(table.dtypes) if column_names(table) else [table.dtype]
+    return not more and isinstance(dtype, np.dtype) and dtype.kind in "fiubc"
 
 
 def _typed(column: Any) -> Array:
