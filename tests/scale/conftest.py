@@ -6,8 +6,7 @@ import pytest
 from partitioned import ROWS, spread
 
 from nearkin import NearestNeighbors
-from nearkin.distributed import collections as values
-from nearkin.distributed import search as blocks
+from nearkin.distributed import index, lazy
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +25,8 @@ def client():
         ) as cluster,
         distributed.Client(cluster) as client,
     ):
-        patch.setattr(values, "_FAN_IN", 3)  # Four shards then make a tree of two levels.
-        patch.setattr(blocks, "_BLOCK_BYTES", 1500)  # Blocks of up to 18 queries.
+        patch.setattr(lazy, "_FAN_IN", 3)  # Four shards then make a tree of two levels.
+        patch.setattr(index, "_BLOCK_BYTES", 1500)  # Blocks of up to 18 queries.
         yield client
 
 

@@ -36,7 +36,8 @@ from nearkin import (
     RadiusNeighborsClassifier,
     RadiusNeighborsRegressor,
 )
-from nearkin.model_selection import sharded as units
+from nearkin._core.identical import row_hashes
+from nearkin.model_selection import sharded
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -190,12 +191,12 @@ def test_a_subclass_s_kneighbors_is_applied_once_or_refused():
             return (distances[:, 1:], rows[:, 1:]) if return_distance else rows[:, 1:]
 
     second = naive.nearest(TABLE, 2)[1][:, 1:]
-    local, sharded = (SkipsNearest(1).fit(X, NUMBERS) for X in (ROWS, spread(ROWS)))
+    local, on_dask = (SkipsNearest(1).fit(X, NUMBERS) for X in (ROWS, spread(ROWS)))
 
     assert_array_equal(local.predict(LAZY_QUERIES).compute(), NUMBERS[second[:, 0]])
-    assert_array_equal(sharded.kneighbors(QUERIES)[1], second)
+    assert_array_equal(on_dask.kneighbors(QUERIES)[1], second)
     with pytest.raises(TypeError, match="a kneighbors other than nearkin's"):
-        sharded.predict(QUERIES)
+        on_dask.predict(QUERIES)
 
 
 def test_haversine_refuses_longitude_first_and_degrees():
@@ -273,7 +274,7 @@ def test_leave_one_out_scores_equal_those_of_one_machine(model, y):
 
 
 def test_folds_score_as_on_one_machine_and_hold_copies_out_together():
-    folds = units.folds_of(units.row_keys(ROWS), 3).astype(int)
+    folds = row_hashes(ROWS) % 3
     assert len(set(folds[[5, 91, 150, 199]])) == 1
     model = KNeighborsClassifierCV([1, 4, 9], cv=3, class_weight=[None, "balanced"])
     local = clone(model).set_params(cv=PredefinedSplit(folds)).fit(ROWS, LABELS)
@@ -283,7 +284,7 @@ def test_folds_score_as_on_one_machine_and_hold_copies_out_together():
 
 
 def test_a_sample_of_a_large_table_is_scored_against_all_its_rows(monkeypatch):
-    monkeypatch.setattr(units, "MOST_SCORED", 50)
+    monkeypatch.setattr(sharded, "MOST_SCORED", 50)
     rows = np.arange(200.0)[:, None]  # Only in the whole is each row 1 from the next.
     model = KNeighborsRegressorCV([1], cv="loo", scoring="neg_mean_absolute_error")
     assert model.fit(spread(rows), rows[:, 0]).best_score_ == -1

@@ -23,7 +23,6 @@ import nearkin
 from nearkin import KNeighborsClassifier, KNeighborsClassifierCV, NearestNeighbors
 from nearkin._runtime.record import array_bytes
 from nearkin.distributed import fitting
-from nearkin.distributed import fitting as pieces
 
 pytestmark = pytest.mark.usefixtures("client")
 
@@ -57,16 +56,16 @@ def test_a_worker_killed_during_a_query_changes_nothing(client, tmp_path):
     note = tmp_path / "died"
 
     def die_if_asked_first():
-        from nearkin.distributed import search as hauls
+        from nearkin.distributed import index
 
-        def search(*arguments, usual=hauls._search):
+        def search(*arguments, usual=index._search):
             try:
                 note.touch(exist_ok=False)
             except FileExistsError:
                 return usual(*arguments)
             os._exit(1)
 
-        hauls._search = search
+        index._search = search
 
     client.run(die_if_asked_first)
 
@@ -77,9 +76,9 @@ def test_a_worker_killed_during_a_query_changes_nothing(client, tmp_path):
 
 
 def test_a_shard_is_never_rebuilt_from_other_rows():
-    piece = pieces.Piece(ROWS, None)
+    fingerprint = fitting._fingerprint(fitting.Partition(ROWS, None))
     with pytest.raises(RuntimeError, match="training data has changed"):
-        fitting._build_shard(None, False, pieces.Piece(ROWS[::-1], None), pieces.fingerprint(piece))
+        fitting._build_shard(None, None, (), None, fitting.Partition(ROWS[::-1], None), fingerprint)
 
 
 # Saving
@@ -138,7 +137,7 @@ def test_a_damaged_folder_is_refused_with_the_name_of_the_file(search, tmp_path)
 def test_a_missing_extra_names_the_install_command(search, tmp_path, monkeypatch):
     nearkin.save(search, tmp_path)
     for name in list(sys.modules):
-        if name.startswith(("nearkin.distributed", "nearkin.storage.shards")):
+        if name.startswith(("nearkin.distributed.lazy", "nearkin.storage.shards")):
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.delattr("nearkin.storage.shards")
     monkeypatch.setitem(sys.modules, "dask.array", None)

@@ -231,7 +231,7 @@ def test_adding_a_row_does_not_copy_the_others():
     def arrays():
         fitted = model._fitted
         held = fitted.index.rows
-        return held.indexed, held.removed, fitted.targets[0].codes, fitted.multiplicities
+        return held.indexed, held.removed, fitted.targets[0].codes, fitted.sample_weight
 
     before = arrays()
     for row in X:

@@ -1,4 +1,6 @@
-"""The door for what is to be predicted, and for the weights of rows and classes."""
+"""What is to be predicted: reading `y` and `class_weight` into `Targets`. A model keeps a tuple of
+them, its `Outputs`: `Labels` for each column of a classifier's y, or one table of `Numbers`.
+"""
 
 import contextlib
 import math
@@ -53,13 +55,20 @@ class Targets(Record):
         """Return the targets once the rows at some positions are gone, and the `live` are left."""
         return self
 
+    def with_class_weight(self, class_weight: Any) -> Self:
+        return self
+
+    def recoded(self, whole: Self) -> Self:
+        """Return a part's targets in terms of the classes of the whole."""
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class Labels(Targets):
     """One output's classes."""
 
     classes: Array  # Ascending.
-    codes: Array  # Each row's place in `classes`.
+    codes: Array  # Each row's class, as a position in `classes`.
     class_weights: Array
     sizes: Array  # Each class's rows, counted by their sample weights.
 
@@ -76,12 +85,36 @@ class Labels(Targets):
         return replace(self, codes=encoded)
 
     def extended(self, more: "Labels", class_weight: Any = None) -> "Labels":
-        return extend_labels(self, more, class_weight)
+        classes, old_codes, new_codes = unite_classes(self.classes, more.classes)
+        codes, sizes = self.codes, self.sizes.copy()
+        if old_codes is not None:
+            codes, sizes = old_codes[codes], np.bincount(old_codes, sizes, len(classes))
+        sizes[new_codes] += more.sizes
+        weights = class_weights(class_weight, classes, sizes)
+        return Labels(classes, appended(codes, new_codes[more.codes]), weights, sizes)
 
     def without(
         self, removed: Array, live: Array, sample_weight: Array | None, class_weight: Any = None
     ) -> "Labels":
-        return forget_labels(self, removed, live, sample_weight, class_weight)
+        """A class goes with the last of its rows."""
+        live_codes, n_classes = self.codes[live], len(self.classes)
+        kept = np.ones(n_classes, np.bool_)
+        kept[self.codes[removed]] = False
+        kept[live_codes] = True
+        weights = None if sample_weight is None else sample_weight[live]
+        classes, sizes = self.classes[kept], np.bincount(live_codes, weights, n_classes)[kept]
+        if classes.dtype.kind in "US":  # The width would tell how long a departed label was.
+            classes = np.array(classes.tolist())
+        codes = np.zeros_like(self.codes)
+        codes[live] = (np.cumsum(kept) - 1)[live_codes]
+        sizes = sizes.astype(np.float64)
+        return Labels(classes, codes, class_weights(class_weight, classes, sizes), sizes)
+
+    def with_class_weight(self, class_weight: Any) -> "Labels":
+        return weighted_labels(self.classes, self.codes, self.sizes, class_weight)
+
+    def recoded(self, whole: "Labels") -> "Labels":
+        return whole.with_encoded(unite_classes(whole.classes, self.classes)[2][self.codes])
 
     def verify(self) -> None:
         (n_classes,) = self.classes.shape
@@ -112,11 +145,50 @@ class Numbers(Targets):
         return replace(self, values=encoded)
 
     def extended(self, more: "Numbers", class_weight: Any = None) -> "Numbers":
+        _check_outputs(more.values.shape[1], self.values.shape[1])
         return replace(self, values=appended(self.values, more.values))
 
     def verify(self) -> None:
         n_outputs = 1 if self.flat else max(1, self.values.shape[-1])
         expect(self.values, np.float64, (self.n_rows, n_outputs), "the table of targets")
+
+
+Outputs = tuple[Targets, ...]
+
+
+def read_outputs(
+    kind: type[Targets] | None,
+    y: Any,
+    n_rows: int,
+    class_weight: Any,
+    sample_weight: Array | None,
+    classes: Any = None,
+) -> Outputs:
+    """Return y as targets of this kind. A model without a kind ignores y."""
+    if kind is None:
+        return ()
+    if kind.is_classes:
+        return read_labels(y, n_rows, class_weight, sample_weight, classes)
+    return (read_numbers(y, n_rows),)
+
+
+def extend_outputs(outputs: Outputs, more: Outputs, class_weight: Any = None) -> Outputs:
+    """Return each output's targets followed by those of more rows."""
+    _check_outputs(len(more), len(outputs))
+    choices = each_class_weight(class_weight, len(outputs))
+    return tuple(
+        old.extended(new, choice) for old, new, choice in zip(outputs, more, choices, strict=True)
+    )
+
+
+def verify_outputs(outputs: Outputs, weights: Array | None, n_rows: int) -> None:
+    """Raise ValueError unless a file's targets, and any weights, are those of this many rows."""
+    if weights is not None:
+        expect(weights, np.float64, (n_rows,), "sample_weight")
+        expect_within(weights, 0, 1e100, "sample_weight")
+    for output in outputs:
+        if output.n_rows != n_rows:
+            raise ValueError(f"there are {output.n_rows} targets for {n_rows} rows")
 
 
 def read_numbers(y: Any, n_rows: int) -> Numbers:
@@ -135,7 +207,7 @@ def read_numbers(y: Any, n_rows: int) -> Numbers:
 
 
 def read_labels(
-    y: Any, n_rows: int, class_weight: Any, multiplicities: Array | None, classes: Any = None
+    y: Any, n_rows: int, class_weight: Any, sample_weight: Array | None, classes: Any = None
 ) -> tuple[Labels, ...]:
     """Return the labels of each output. `classes` may name some that y lacks."""
     table = _as_table(y, n_rows)
@@ -153,9 +225,9 @@ def read_labels(
     ):
         names, codes = encode_labels(column)
         if more is not None:
-            names, _, places = unite_classes(more, names)
-            codes = places[codes]
-        sizes = np.bincount(codes, multiplicities, len(names)).astype(np.float64)
+            names, _, new_codes = unite_classes(more, names)
+            codes = new_codes[codes]
+        sizes = np.bincount(codes, sample_weight, len(names)).astype(np.float64)
         outputs.append(weighted_labels(names, codes, sizes, choice))
     return tuple(outputs)
 
@@ -166,12 +238,11 @@ def weighted_labels(classes: Array, codes: Array, sizes: Array, class_weight: An
     return Labels(classes, codes, class_weights(class_weight, classes, sizes), sizes)
 
 
-def with_class_weight(outputs: tuple[Labels, ...], class_weight: Any) -> tuple[Labels, ...]:
-    """Return every output's labels under a value of the parameter `class_weight`."""
+def with_class_weight(outputs: Outputs, class_weight: Any) -> Outputs:
+    """Return every output's targets under a value of the parameter `class_weight`."""
     choices = each_class_weight(class_weight, len(outputs))
     return tuple(
-        weighted_labels(each.classes, each.codes, each.sizes, choice)
-        for each, choice in zip(outputs, choices, strict=True)
+        each.with_class_weight(choice) for each, choice in zip(outputs, choices, strict=True)
     )
 
 
@@ -186,7 +257,7 @@ def each_class_weight(class_weight: Any, n_outputs: int) -> list[Any]:
     return choices
 
 
-def check_outputs(given: int, fitted: int) -> None:
+def _check_outputs(given: int, fitted: int) -> None:
     if given != fitted:
         raise ValueError(
             f"y has {given} outputs, but the model was fitted on {fitted}. Pass the same columns."
@@ -194,9 +265,9 @@ def check_outputs(given: int, fitted: int) -> None:
 
 
 def unite_classes(old: Array, new: Array) -> tuple[Array, Array | None, Array]:
-    """Return the classes of two sorted lists, and the places in it of the old and of the new.
+    """Return the classes of two sorted lists, and the codes in it of the old and of the new.
 
-    The old places are None if no class is new.
+    The old codes are None if no class is new.
     """
     kinds = {"i" if each.dtype.kind in "biuf" else each.dtype.kind for each in (old, new)}
     if len(kinds - {"O"}) > 1:
@@ -205,29 +276,27 @@ def unite_classes(old: Array, new: Array) -> tuple[Array, Array | None, Array]:
             f"{old.tolist()[0]!r}. Convert them all to one type."
         )
     with contextlib.suppress(TypeError):  # Objects may have no order.
-        places = old.searchsorted(new)
-        if old.take(places, mode="clip").tolist() == new.tolist():
-            return old, None, places
+        codes = old.searchsorted(new)
+        if old.take(codes, mode="clip").tolist() == new.tolist():
+            return old, None, codes
     both = np.concatenate([old, new])
     if both.dtype.kind == "f" and both.tolist() != old.tolist() + new.tolist():
         raise ValueError(
             f"y holds labels of type {new.dtype}, but the classes so far are {old.dtype}, and no "
             "type holds both without rounding. Convert them all to one type."
         )
-    classes, places = encode_labels(both)
-    return classes, places[: len(old)], places[len(old) :]
+    classes, codes = encode_labels(both)
+    return classes, codes[: len(old)], codes[len(old) :]
 
 
 def encode_labels(labels: Array) -> tuple[Array, Array]:
-    """Return the sorted classes of a 1-D array, and each label's place among them."""
+    """Return the sorted classes of a 1-D array, and each label's code."""
     if labels.dtype.kind == "O":
         return _encode_objects(labels)
-    if len(labels) == 1 and labels.dtype.kind in "iubU":  # As when rows are added one by one.
-        return labels.copy(), np.zeros(1, np.intp)
     if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < len(labels):
-        places = labels.astype(np.intp, copy=False)  # Counting these is quicker than sorting them.
-        present = np.bincount(places) > 0
-        return present.nonzero()[0].astype(labels.dtype), (present.cumsum() - 1).take(places)
+        values = labels.astype(np.intp, copy=False)  # Counting these is quicker than sorting them.
+        present = np.bincount(values) > 0
+        return present.nonzero()[0].astype(labels.dtype), (present.cumsum() - 1).take(values)
     if labels.dtype.kind in "fcMm":
         _check_present(labels, ~np.isfinite(labels))
     classes = np.unique(labels)
@@ -236,38 +305,14 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
     return classes, np.searchsorted(classes, labels)
 
 
-def read_multiplicities(sample_weight: Any, n_rows: int, *, alone: bool = True) -> Array | None:
-    """Return `sample_weight` as float64, or None if every row counts once.
-
-    `alone` says that the model has no other rows.
-    """
-    if sample_weight is None:
-        return None
-    weights = np.array(sample_weight, np.float64)
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows. "
-            "Give one weight for each row."
-        )
-    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))):
-        raise ValueError(
-            f"sample_weight is {weights[bad[0]]} at row {bad[0]}. A weight says how much "
-            "its row counts: use numbers of 0 or more, below 1e100. Only their ratios matter."
-        )
-    if alone and not weights.any():
-        raise ValueError("Every sample_weight is zero, so no row can vote. Make one above zero.")
-    return None if (weights == 1).all() else weights
-
-
 def _declared(classes: Any, n_outputs: int) -> list[Array | None]:
     if classes is None:
         return [None] * n_outputs
     lists = [classes] if n_outputs == 1 else classes
     if len(lists) != n_outputs or any(np.ndim(each) != 1 or not len(each) for each in lists):
+        whose = " of each output" if n_outputs > 1 else ""
         raise ValueError(
-            f"classes={classes!r} does not list the labels{' of each output' * (n_outputs > 1)}. "
+            f"classes={classes!r} does not list the labels{whose}. "
             "Pass it as classes_ would be, or leave it out: classes are added as they appear."
         )
     return [encode_labels(_as_table(each, len(each)))[0] for each in lists]
@@ -297,9 +342,9 @@ def _missing(cells: Array) -> Array:
 
 def _check_present(values: Array, bad: Array) -> None:
     if bad.any():
-        place = tuple(np.argwhere(bad)[0])
-        what = "infinity" if not is_missing(values[place]) else "NaN or another missing value"
-        raise ValueError(f"Input y contains {what} at row {place[0]}. Drop rows without a target.")
+        cell = tuple(np.argwhere(bad)[0])
+        what = "infinity" if not is_missing(values[cell]) else "NaN or another missing value"
+        raise ValueError(f"Input y contains {what} at row {cell[0]}. Drop rows without a target.")
 
 
 def _check_discrete(classes: list[Any]) -> None:
@@ -327,8 +372,8 @@ def _encode_objects(labels: Array) -> tuple[Array, Array]:
                 "Convert them all to one type."
             ) from None
         distinct.sort(key=repr)  # Enums, for one, have no order of their own.
-    places = {label: place for place, label in enumerate(distinct)}
-    codes = np.fromiter(map(places.__getitem__, labels), np.int64, len(labels))
+    code_of = {label: code for code, label in enumerate(distinct)}
+    codes = np.fromiter(map(code_of.__getitem__, labels), np.int64, len(labels))
     classes = np.fromiter(distinct, object, len(distinct))
     # scikit-learn's scores take numbers only in a numeric array.
     is_numeric = all(isinstance(label, numbers.Real | np.bool_) for label in distinct)
@@ -387,37 +432,5 @@ def spelled_for_scoring(*arrays: Any) -> list[Array]:
     return [spell(np.asarray(each, object)) for each in arrays]
 
 
-def extend_labels(labels: Labels, new: Labels, class_weight: Any) -> Labels:
-    """Return one output's labels followed by those of more rows, which may bring new classes."""
-    classes, moves, places = unite_classes(labels.classes, new.classes)
-    codes, sizes = labels.codes, labels.sizes.copy()
-    if moves is not None:
-        codes, sizes = moves[codes], np.bincount(moves, sizes, len(classes))
-    sizes[places] += new.sizes
-    weights = class_weights(class_weight, classes, sizes)
-    return Labels(classes, appended(codes, places[new.codes]), weights, sizes)
-
-
-def forget_labels(
-    labels: Labels, places: Array, live: Array, multiplicities: Array | None, class_weight: Any
-) -> Labels:
-    """Return labels without those in some places. A class goes with the last of its rows."""
-    live_codes, n_classes = labels.codes[live], len(labels.classes)
-    kept = np.ones(n_classes, np.bool_)
-    kept[labels.codes[places]] = False
-    kept[live_codes] = True
-    weights = None if multiplicities is None else multiplicities[live]
-    classes, sizes = labels.classes[kept], np.bincount(live_codes, weights, n_classes)[kept]
-    if classes.dtype.kind in "US":  # The width would tell how long a departed label was.
-        classes = np.array(classes.tolist())
-    codes = np.zeros_like(labels.codes)
-    codes[live] = (np.cumsum(kept) - 1)[live_codes]
-    sizes = sizes.astype(np.float64)
-    return Labels(classes, codes, class_weights(class_weight, classes, sizes), sizes)
-
-
-def take_targets(targets: Any, places: Array) -> Any:
-    """Return some rows' targets: a classifier's for each output, a regressor's, or none."""
-    if isinstance(targets, tuple):
-        return tuple(labels.take(places) for labels in targets)
-    return None if targets is None else targets.take(places)
+extend_labels = Labels.extended  # RENAMED
+forget_labels = Labels.without  # RENAMED

@@ -1,10 +1,12 @@
-"""Classification by the neighbours' vote."""
+"""`KNeighborsClassifier` and `RadiusNeighborsClassifier`: a query's class is the one that has the
+most weight among its neighbours.
+"""
 
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -13,58 +15,77 @@ from sklearn.utils.metaestimators import available_if
 
 from nearkin._core.neighbors import TOLERANCE
 from nearkin._runtime.memory import Array
-from nearkin.data.arrays import computed, computed_beside
+from nearkin.data.arrays import computed, computed_beside, is_dask
 from nearkin.data.targets import (
     Labels,
     check_class_weight,
-    check_outputs,
-    each_class_weight,
-    extend_labels,
-    forget_labels,
     has_opaque_labels,
-    read_labels,
-    read_multiplicities,
     spelled_for_scoring,
     with_class_weight,
 )
-from nearkin.estimators.base import namesake_class
-from nearkin.estimators.explaining import ExplainedClassifier
+from nearkin.estimators import base, explaining
+from nearkin.estimators.base import NeighborsBase, namesake_class, one_at_a_time
 from nearkin.estimators.parameters import check_recall
-from nearkin.estimators.searches import asks_override, overridable
-from nearkin.estimators.state import Fitted, Queries
-from nearkin.estimators.updates import can_grow, one_at_a_time
-from nearkin.estimators.votes import Electorate, Weighting, vote_shares, winners
-from nearkin.estimators.voting import KVoting, RadiusVoting, Supplied
-from nearkin.index.delta import live_places
+from nearkin.estimators.searches import (
+    KNeighborsMixin,
+    RadiusNeighborsMixin,
+    Votes,
+    find_votes,
+    overridable,
+    uses_override,
+    vote,
+    weigh_batches,
+)
+from nearkin.estimators.state import Fitted
+from nearkin.estimators.votes import (
+    VoteParams,
+    WeightedNeighbors,
+    Weighting,
+    predict_codes,
+    predict_probabilities,
+)
 
 # The models whose `predict` is waiting, in this thread, for a `predict_proba` of their own.
 _WAITING: ContextVar[tuple[int, ...]] = ContextVar("waiting", default=())
 
 
-def own_probabilities(model: Any, X: Any) -> Any:
-    """Return what an overridden `predict_proba` gives, or None if it is hidden or is the caller."""
-    waiting = _WAITING.get()
-    if id(model) in waiting or not callable(getattr(model, "predict_proba", None)):
-        return None
-    token = _WAITING.set((*waiting, id(model)))
-    try:
-        return model.predict_proba(X)
-    finally:
-        _WAITING.reset(token)
-
-
-class _Classifier(ClassifierMixin, ExplainedClassifier):
+class _Classifier(ClassifierMixin, NeighborsBase):
     class_weight: Any
     ties: str
+    _targets_type = Labels
     _live_parameters: ClassVar[dict[str, Callable[[Any], None]]] = {
         "class_weight": check_class_weight,
         "recall": check_recall,
     }
-    # Set by a dict for other classes, which is right before a refit and a typo before a query.
-    # The dict alone cannot tell: it may rightly name a class that has since been removed.
-    _class_weight_misfits = False
+    # Whether `class_weight` was set to a dict for other classes: right before a refit, and a typo
+    # before a query. The dict alone cannot tell, as it may name a class that has been removed.
+    _class_weight_awaits_fit = False
 
-    @available_if(can_grow)
+    explain = explaining.explain
+    remove = base.remove
+    row_numbers_ = property(base.row_numbers)
+
+    # scikit-learn's `fit` takes no weights, so those routed to a scorer must not be an error here.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": False}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Index a copy of the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Each row's class.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts, in any unit. Twice the usual weight is the row given twice,
+            and 0 is the row left out.
+        """
+        self._fit(X, y, sample_weight)
+        self._class_weight_awaits_fit = False
+        return self
+
+    @available_if(base.can_grow)
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 
@@ -72,7 +93,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
         `predict_proba` has their columns from the start. The other parameters are those of `fit`.
         Without `sample_weight`, rows get the usual weight.
         """
-        self._partial_fit(X, y, sample_weight, classes=classes)
+        base.partial_fit(self, X, y, sample_weight, classes)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -80,15 +101,10 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
 
         X=None predicts each training row from the others.
         """
-        is_own = asks_override(self, "predict_proba", X)
-        if is_own and (shares := own_probabilities(self, X)) is not None:
-            columns = self._likeliest(X, shares if self.outputs_2d_ else [shares])
-        elif remote := self._remote(X):
-            return remote.classify()
-        else:
-            queries = self._asked(X)
-            columns = self._name(queries.fitted, self._count(queries, winners))
-        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1)
+        is_own = uses_override(self, "predict_proba", X) and not is_dask(X)
+        if is_own and (tables := own_probabilities(self, X)) is not None:
+            return _as_columns(self._likeliest(X, tables if self.outputs_2d_ else [tables]))
+        return vote(self, X, _Classifier._classes, _Classifier.predict)
 
     @overridable
     def predict_proba(self, X: Any) -> Any:
@@ -96,11 +112,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
 
         Classes are in the order of `classes_`. With several outputs, it is a list of such arrays.
         """
-        if remote := self._remote(X):
-            return remote.predict_proba()
-        queries = self._asked(X)
-        shares = self._complete(queries.fitted, self._count(queries, vote_shares))
-        return shares[0] if len(shares) == 1 else shares
+        return vote(self, X, _Classifier._probabilities)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of `predict(X)` against y, with rows weighted by `sample_weight`."""
@@ -110,44 +122,42 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
             y, predicted = spelled_for_scoring(y, predicted)
         return float(accuracy_score(y, predicted, sample_weight=weights))
 
-    def _apply(self, name: str, value: Any) -> None:
-        if name != "class_weight":
-            super()._apply(name, value)
-            return
-        with one_at_a_time(self):
-            try:
-                targets = with_class_weight(self._fitted.targets, value)
-            except ValueError:  # It may be meant for the classes of the next fit.
-                self._class_weight_misfits |= value != self.class_weight
-            else:
-                self._fitted = replace(self._fitted, targets=targets)
-                self._class_weight_misfits = False
+    def _classes(self, votes: Votes[Labels]) -> Array:
+        return _as_columns(self._decode(votes.targets, self._each_output(votes, predict_codes)))
 
-    def _fit(self, X: Any, y: Any = None, sample_weight: Any = None, **options: Any) -> None:
-        super()._fit(X, y, sample_weight, **options)
-        self._class_weight_misfits = False
+    def _probabilities(self, votes: Votes[Labels]) -> Array | list[Array]:
+        tables = self._complete(votes.targets, self._each_output(votes, predict_probabilities))
+        return tables[0] if len(tables) == 1 else tables
 
-    def _electorates(self, fitted: Fitted) -> list[Electorate]:
-        if self._class_weight_misfits:  # This raises, unless an update has brought those classes.
-            with_class_weight(fitted.targets, self.class_weight)
-        return [
-            Electorate(labels.codes, labels.class_weights, self.ties == "share")
-            for labels in fitted.targets
-        ]
+    def _each_output(
+        self, votes: Votes[Labels], count: Callable[[WeightedNeighbors, VoteParams], Array]
+    ) -> list[Array]:
+        """Return each output's codes or probabilities, as `count` gives them."""
+        if self._class_weight_awaits_fit:  # It is refused unless an update brought its classes.
+            with_class_weight(votes.targets, self.class_weight)
+        nearer_wins = self.ties == "share"
+        outputs = [VoteParams(y.codes, y.class_weights, nearer_wins) for y in votes.targets]
+        return votes.joined([[count(batch, each) for each in outputs] for batch in votes.batches])
 
-    def _count(self, queries: Queries | Supplied, rule: Any) -> list[Array]:
-        electorates = self._electorates(queries.fitted)
-        return self._poll_distinct(
-            queries, lambda ballot: [rule(ballot, each) for each in electorates]
-        )
+    def _count(self, queries: Any, count: Any) -> list[Array]:  # RENAMED
+        return self._each_output(find_votes(self, queries), count)  # RENAMED
 
-    def _likeliest(self, X: Any, shares: list[Any]) -> list[Array]:
+    _ballots = weigh_batches  # RENAMED
+
+    def _decode(self, outputs: tuple[Labels, ...], codes: list[Array]) -> list[Array]:
+        return [labels.classes[each] for labels, each in zip(outputs, codes, strict=True)]
+
+    def _complete(self, outputs: tuple[Labels, ...], tables: list[Array]) -> list[Array]:
+        """Return the probabilities, with those of any queries that have no neighbours."""
+        return tables
+
+    def _likeliest(self, X: Any, tables: list[Any]) -> list[Array]:
         """Return each output's class of the largest probability, from a subclass's tables."""
-        outputs, columns = self._require_fitted().targets, []
+        outputs, columns = _labels_of(self._require_fitted()), []
         votes: list[Any] = [0] * len(outputs)  # The class that wins a tie, if it is in it.
         if self.ties == "share":
-            votes = self._count(self._asked(X), winners)
-        for labels, table, voted in zip(outputs, map(np.asarray, shares), votes, strict=True):
+            votes = self._each_output(find_votes(self, X), predict_codes)
+        for labels, table, voted in zip(outputs, map(np.asarray, tables), votes, strict=True):
             if table.shape[1:] != labels.classes.shape:
                 raise ValueError(
                     f"The estimator's own predict_proba returned shape {table.shape}, but there "
@@ -158,40 +168,34 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
             columns.append(labels.classes[np.where(wins_tie, voted, table.argmax(axis=1))])
         return columns
 
-    def _name(self, fitted: Fitted, codes: list[Array]) -> list[Array]:
-        return [labels.classes[each] for labels, each in zip(fitted.targets, codes, strict=True)]
+    def _target_fields(
+        self, outputs: tuple[Labels, ...], weighted: WeightedNeighbors
+    ) -> explaining.TargetFields:
+        votes = Votes(outputs, [weighted])
+        predictions = self._decode(outputs, self._each_output(votes, predict_codes))
+        tables = self._complete(outputs, self._each_output(votes, predict_probabilities))
+        return explaining.class_fields(outputs, predictions, tables, self.ties == "share")
 
-    def _complete(self, fitted: Fitted, shares: list[Array]) -> list[Array]:
-        return shares
+    @property
+    def _class_weight(self) -> Any:
+        return self.class_weight
 
-    def _read_targets(
-        self, y: Any, sample_weight: Any, n_rows: int, classes: Any = None
-    ) -> tuple[Any, Array | None]:
-        multiplicities = read_multiplicities(sample_weight, n_rows)
-        return read_labels(y, n_rows, self.class_weight, multiplicities, classes), multiplicities
-
-    def _extend_targets(
-        self, fitted: Fitted, y: Any, sample_weight: Any, n_rows: int, classes: Any = None
-    ) -> tuple[Any, Array | None]:
-        multiplicities = read_multiplicities(sample_weight, n_rows, alone=False)
-        new = read_labels(y, n_rows, None, multiplicities, classes)
-        check_outputs(len(new), len(fitted.targets))
-        choices = each_class_weight(self.class_weight, len(new))
-        return tuple(map(extend_labels, fitted.targets, new, choices)), multiplicities
-
-    def _forget_targets(self, fitted: Fitted, places: Array) -> Any:
-        live, outputs = live_places(fitted.index), fitted.targets
-        return tuple(
-            forget_labels(labels, places, live, fitted.multiplicities, choice)
-            for labels, choice in zip(
-                outputs, each_class_weight(self.class_weight, len(outputs)), strict=True
-            )
-        )
+    def _apply(self, name: str, value: Any) -> None:
+        if name != "class_weight":
+            super()._apply(name, value)
+            return
+        with one_at_a_time(self):
+            try:
+                targets = with_class_weight(self._fitted.targets, value)
+            except ValueError:
+                if value != self.class_weight:
+                    self._class_weight_awaits_fit = True
+            else:
+                self._fitted = replace(self._fitted, targets=targets)
+                self._class_weight_awaits_fit = False
 
     def _adopt(self, fitted: Fitted) -> None:
-        if not isinstance(fitted.targets, tuple):  # Only a file could be so wrong.
-            raise ValueError("a classifier has no labels")
-        classes = [labels.classes.copy() for labels in fitted.targets]
+        classes = [labels.classes.copy() for labels in _labels_of(fitted)]
         super()._adopt(fitted)
         self.outputs_2d_ = len(classes) > 1
         self.classes_ = classes if self.outputs_2d_ else classes[0]
@@ -202,7 +206,7 @@ class _Classifier(ClassifierMixin, ExplainedClassifier):
         return tags
 
 
-class KNeighborsClassifier(_Classifier, KVoting):
+class KNeighborsClassifier(KNeighborsMixin, _Classifier):
     """Classifies by the vote of the k nearest training rows.
 
     Parameters
@@ -242,6 +246,7 @@ class KNeighborsClassifier(_Classifier, KVoting):
     """
 
     __class__ = namesake_class("KNeighborsClassifier")
+    _search_method = "kneighbors"
 
     def __init__(
         self,
@@ -269,7 +274,7 @@ class KNeighborsClassifier(_Classifier, KVoting):
 KNNClassifier = KNeighborsClassifier
 
 
-class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
+class RadiusNeighborsClassifier(RadiusNeighborsMixin, _Classifier):
     """Classifies by the vote of the training rows within a radius.
 
     Parameters
@@ -297,6 +302,8 @@ class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
         As in `NearestNeighbors`.
     """
 
+    _search_method = "radius_neighbors"
+
     def __init__(
         self,
         radius: float = 1.0,
@@ -322,53 +329,76 @@ class RadiusNeighborsClassifier(_Classifier, RadiusVoting):
 
     @property
     def outlier_label_(self) -> list[Any] | None:
-        return _outlier_labels(self.outlier_label, self._require_fitted())
+        return _outlier_labels(self.outlier_label, _labels_of(self._require_fitted()))
 
     def _adopt(self, fitted: Fitted) -> None:
-        _outlier_labels(self.outlier_label, fitted)  # It refuses a label of another type.
+        _outlier_labels(self.outlier_label, _labels_of(fitted))  # It refuses one of another type.
         super()._adopt(fitted)
 
-    def _likeliest(self, X: Any, shares: list[Any]) -> list[Array]:
-        columns = super()._likeliest(X, shares)
+    def _likeliest(self, X: Any, tables: list[Any]) -> list[Array]:
+        columns = super()._likeliest(X, tables)
         for output, label in enumerate(self.outlier_label_ or ()):
-            has_class = np.asarray(shares[output]).any(axis=1)
+            has_class = np.asarray(tables[output]).any(axis=1)
             columns[output] = np.where(has_class, columns[output], np.array(label))
         return columns
 
-    def _name(self, fitted: Fitted, codes: list[Array]) -> list[Array]:
-        columns, alone = super()._name(fitted, codes), codes[0] < 0
-        for output, label in self._outlier_labels_for(fitted, alone):
+    def _decode(self, outputs: tuple[Labels, ...], codes: list[Array]) -> list[Array]:
+        columns, alone = super()._decode(outputs, codes), codes[0] < 0
+        # The result for no queries sets the dtype of a lazy one, so it must hold these labels too.
+        labels = self._labels_for(outputs, alone) if len(alone) else self.outlier_label_ or []
+        for output, label in enumerate(labels):
             columns[output] = np.where(alone, np.array(label), columns[output])
         return columns
 
-    def _complete(self, fitted: Fitted, shares: list[Array]) -> list[Array]:
-        alone = shares[0].sum(axis=1) == 0
-        for output, label in self._outlier_labels_for(fitted, alone):
-            shares[output][alone] = fitted.targets[output].classes == label
-        return shares
+    def _complete(self, outputs: tuple[Labels, ...], tables: list[Array]) -> list[Array]:
+        alone = tables[0].sum(axis=1) == 0
+        for output, label in enumerate(self._labels_for(outputs, alone)):
+            tables[output][alone] = outputs[output].classes == label
+        return tables
 
-    def _outlier_labels_for(self, fitted: Fitted, alone: Array) -> list[tuple[int, Any]]:
-        """Return (output, label) for queries without neighbours, if there are any."""
+    def _labels_for(self, outputs: tuple[Labels, ...], alone: Array) -> list[Any]:
+        """Return each output's label for the queries without neighbours, if there are any."""
         if not alone.any():
             return []
-        chosen = _outlier_labels(self.outlier_label, fitted)  # Of this fit, even during an update.
+        chosen = _outlier_labels(self.outlier_label, outputs)  # Of this fit, even during an update.
         if chosen is None:
             raise ValueError(
                 f"No neighbors found for test samples {np.flatnonzero(alone)!r} within "
                 f"radius={self.radius}. Use a larger radius, or set outlier_label."
             )
-        for labels, label in zip(fitted.targets, chosen, strict=True):
+        for labels, label in zip(outputs, chosen, strict=True):
             if label not in labels.classes:
                 warnings.warn(
                     f"Outlier label {label} is not in training classes. All class probabilities "
                     "of outliers will be assigned with 0.",
-                    stacklevel=4,
+                    stacklevel=6,
                 )
-        return list(enumerate(chosen))
+        return chosen
 
 
-def _outlier_labels(choice: Any, fitted: Fitted) -> list[Any] | None:
-    outputs: tuple[Labels, ...] = fitted.targets
+def own_probabilities(model: Any, X: Any) -> Any:
+    """Return what an overridden `predict_proba` gives, or None if it is hidden or is the caller."""
+    waiting = _WAITING.get()
+    if id(model) in waiting or not callable(getattr(model, "predict_proba", None)):
+        return None
+    token = _WAITING.set((*waiting, id(model)))
+    try:
+        return model.predict_proba(X)
+    finally:
+        _WAITING.reset(token)
+
+
+def _labels_of(fitted: Fitted) -> tuple[Labels, ...]:
+    if not (fitted.targets and all(each.is_classes for each in fitted.targets)):
+        raise ValueError("a classifier has no labels")  # Only a file could be so wrong.
+    return cast(tuple[Labels, ...], fitted.targets)
+
+
+def _as_columns(outputs: list[Array]) -> Array:
+    return outputs[0] if len(outputs) == 1 else np.stack(outputs, axis=1)
+
+
+def _outlier_labels(choice: Any, outputs: tuple[Labels, ...]) -> list[Any] | None:
     if choice is None:
         return None
     if isinstance(choice, str) and choice == "most_frequent":

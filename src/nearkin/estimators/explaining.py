@@ -1,6 +1,8 @@
-"""`explain` for the classifiers and regressors that take one vote."""
+"""`explain` for a classifier or a regressor: from the votes on some queries to an `Explanation` of
+each, which is put together only when it is asked for.
+"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,131 +11,125 @@ from nearkin._core.neighbors import Neighbors, indptr_of
 from nearkin._core.rows import dense
 from nearkin._runtime.memory import Array
 from nearkin.data.frames import CategoryCodes, columns_of
+from nearkin.data.targets import Labels, Numbers
+from nearkin.distributed.index import refuse
 from nearkin.estimators.explanation import Explanation, Explanations
-from nearkin.estimators.state import Fitted, Queries
-from nearkin.estimators.votes import Ballot, Electorate, vote_shares, weighted_means, winners
-from nearkin.estimators.voting import Supplied, Voting
+from nearkin.estimators.searches import supplied_votes, uses_override, weigh_batches
+from nearkin.estimators.state import Queries
+from nearkin.estimators.votes import WeightedNeighbors, weighted_means
 from nearkin.metrics.contributions import distance_shares
 from nearkin.metrics.supplied import Precomputed
 
-# From a query's number, and its neighbours' rows and weights, to the fields that concern targets.
-Verdict = Callable[[int, Array, Array], dict[str, Any]]
+# From a query's number, and its neighbours' positions and weights, to the fields about targets.
+TargetFields = Callable[[int, Array, Array], dict[str, Any]]
 
 _UNDIVIDED = "The distances are supplied from outside, so they cannot be divided among columns."
 
 
-class _Explained(Voting):
-    def explain(self, X: Any) -> Explanations:
-        """Return, for each query, the training rows that make its prediction.
+def explain(self: Any, X: Any) -> Explanations:
+    """Return, for each query, the training rows that make its prediction.
 
-        Each `Explanation` has their values, distances and weights, and each column's share of
-        the distance. It prints as a table, in a terminal or a notebook.
+    Each `Explanation` has their values, distances and weights, and each column's share of
+    the distance. It prints as a table, in a terminal or a notebook.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_queries, n_features), or None
-            None explains each training row from the others.
-        """
-        asked = self._asked(X, measured=True)
-        queries = asked if isinstance(asked, Queries) else self._queries(X)
-        ballot = self._whole_ballot(asked)
-        verdict = self._verdict(queries.fitted, ballot)
-        compare = _comparison(queries, X)
-        indptr, rows, distances = ballot.neighbors
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_queries, n_features), or None
+        None explains each training row from the others.
+    """
+    is_own, queries = uses_override(self, self._search_method, X), self._queries(X)
+    if self._is_sharded:
+        refuse()
+    batches = supplied_votes(self, X, True).batches if is_own else weigh_batches(self, queries)
+    weighted, fitted = _concatenate(list(batches)), queries.fitted
+    target_fields: TargetFields = self._target_fields(fitted.targets, weighted)
+    column_fields = _column_fields(queries, X)
+    indptr, positions, distances = weighted.neighbors
 
-        def one(query: int) -> Explanation:
-            queries.fitted.intact()
-            entries = np.arange(indptr[query], indptr[query + 1])
-            entries = entries[ballot.portions[entries] > 0]
-            found = rows[entries]
-            targets = verdict(query, found, ballot.weights[entries])
-            columns = compare(query, found)
-            notes = (*targets.pop("notes", ()), *[_UNDIVIDED] * (columns["shares"] is None))
-            numbers = queries.fitted.numbering.numbers_at(found)
-            return Explanation(
-                rows=numbers, distances=distances[entries], notes=notes, **targets, **columns
-            )
-
-        return Explanations(ballot.neighbors.n_queries, one)
-
-    def _whole_ballot(self, queries: Queries | Supplied) -> Ballot:
-        counts, rows, distances, portions, weights = self._poll(
-            queries, lambda each: [each.neighbors.counts, *each.neighbors[1:], *each[1:]]
+    def one(query: int) -> Explanation:
+        fitted.intact()
+        entries = np.arange(indptr[query], indptr[query + 1])
+        entries = entries[weighted.counts[entries] > 0]
+        found = positions[entries]
+        fields = target_fields(query, found, weighted.weights[entries]) | column_fields(
+            query, found
         )
-        return Ballot(Neighbors(indptr_of(counts), rows, distances), portions, weights)
+        if fields["shares"] is None:
+            fields["notes"] += (_UNDIVIDED,)
+        numbers = fitted.numbering.numbers_at(found)
+        return Explanation(rows=numbers, distances=distances[entries], **fields)
 
-    def _verdict(self, fitted: Fitted, ballot: Ballot) -> Verdict:
-        raise NotImplementedError
-
-
-class ExplainedClassifier(_Explained):
-    ties: str
-    _electorates: Callable[[Fitted], list[Electorate]]
-    _name: Callable[[Fitted, list[Array]], list[Array]]
-    _complete: Callable[[Fitted, list[Array]], list[Array]]
-
-    def _verdict(self, fitted: Fitted, ballot: Ballot) -> Verdict:
-        outputs, nearer_wins = fitted.targets, self.ties == "share"
-        electorates = self._electorates(fitted)
-        predictions = self._name(fitted, [winners(ballot, each) for each in electorates])
-        tables = self._complete(fitted, [vote_shares(ballot, each) for each in electorates])
-
-        def verdict(query: int, rows: Array, weights: Array) -> dict[str, Any]:
-            votes = [weights * each.class_weights[each.codes[rows]] for each in outputs]
-            probabilities = [
-                dict(zip(labels.classes.tolist(), table[query].tolist(), strict=True))
-                for labels, table in zip(outputs, tables, strict=True)
-            ]
-            tied = [_tie_note(each, nearer_wins) for each in probabilities if len(rows)]
-            return {
-                "prediction": _by_output([each[query] for each in predictions]),
-                "probabilities": probabilities if len(outputs) > 1 else probabilities[0],
-                "targets": _by_output([each.classes[each.codes[rows]] for each in outputs]),
-                # Where only classes of weight 0 are near, the vote goes without class weights.
-                "weights": _by_output([_to_one(each if each.any() else weights) for each in votes]),
-                "notes": tuple(dict.fromkeys(filter(None, tied))),
-            }
-
-        return verdict
+    return Explanations(weighted.neighbors.n_queries, one)
 
 
-class ExplainedRegressor(_Explained):
-    def _verdict(self, fitted: Fitted, ballot: Ballot) -> Verdict:
-        values = fitted.targets.values
-        means, outputs = weighted_means(ballot, values), 0 if fitted.targets.flat else slice(None)
+def class_fields(
+    outputs: Sequence[Labels], predictions: list[Array], tables: list[Array], nearer_wins: bool
+) -> TargetFields:
+    """Describe a classifier's votes, given each output's predictions and probabilities."""
 
-        def verdict(query: int, rows: Array, weights: Array) -> dict[str, Any]:
-            table = np.repeat(_to_one(weights)[:, None], values.shape[1], axis=1)
-            return {
-                "prediction": means[query, outputs],
-                "targets": values[rows, outputs],
-                "weights": table[:, outputs],
-            }
+    def fields(query: int, positions: Array, weights: Array) -> dict[str, Any]:
+        votes = [weights * each.class_weights[each.codes[positions]] for each in outputs]
+        probabilities = [
+            dict(zip(labels.classes.tolist(), table[query].tolist(), strict=True))
+            for labels, table in zip(outputs, tables, strict=True)
+        ]
+        tied = [_tie_note(each, nearer_wins) for each in probabilities if len(positions)]
+        return {
+            "prediction": _by_output([each[query] for each in predictions]),
+            "probabilities": probabilities if len(outputs) > 1 else probabilities[0],
+            "targets": _by_output([each.classes[each.codes[positions]] for each in outputs]),
+            # Where only classes of weight 0 are near, the vote goes without class weights.
+            "weights": _by_output([_to_one(each if each.any() else weights) for each in votes]),
+            "notes": tuple(dict.fromkeys(filter(None, tied))),
+        }
 
-        return verdict
+    return fields
 
 
-def _comparison(queries: Queries, X: Any) -> Callable[[int, Array], dict[str, Any]]:
+def number_fields(numbers: Numbers, weighted: WeightedNeighbors) -> TargetFields:
+    """Describe a regressor's votes."""
+    values, outputs = numbers.values, 0 if numbers.flat else slice(None)
+    means = weighted_means(weighted, values)
+
+    def fields(query: int, positions: Array, weights: Array) -> dict[str, Any]:
+        table = np.repeat(_to_one(weights)[:, None], values.shape[1], axis=1)
+        return {
+            "prediction": means[query, outputs],
+            "targets": values[positions, outputs],
+            "weights": table[:, outputs],
+            "notes": (),
+        }
+
+    return fields
+
+
+def _concatenate(batches: list[WeightedNeighbors]) -> WeightedNeighbors:
+    parts = [(each.neighbors.counts, *each.neighbors[1:], *each[1:]) for each in batches]
+    sizes, positions, distances, counts, weights = map(np.concatenate, zip(*parts, strict=True))
+    return WeightedNeighbors(Neighbors(indptr_of(sizes), positions, distances), counts, weights)
+
+
+def _column_fields(queries: Queries, X: Any) -> Callable[[int, Array], dict[str, Any]]:
     """Return a function from a query's number and its neighbours to the fields about columns."""
     fitted, metric = queries.fitted, queries.fitted.index.metric
     if isinstance(metric, Precomputed):  # Its "columns" are the training rows.
-        return lambda query, rows: {
+        return lambda query, positions: {
             "columns": (),
             "query": np.empty(0),
-            "values": np.empty((len(rows), 0)),
+            "values": np.empty((len(positions), 0)),
             "shares": None,
         }
     own = queries.rows if X is None else queries.rows.copy()  # The caller may go on to change X.
     names = fitted.names or range(metric.width)
 
     decode = (lambda rows: rows) if fitted.codes is None else fitted.codes.decode
-    worded = {} if fitted.codes is None or X is None else _categories(X, fitted.codes)
+    categories = {} if fitted.codes is None or X is None else _categories(X, fitted.codes)
 
-    def compare(query: int, rows: Array) -> dict[str, Any]:
-        row, values = own[query : query + 1], fitted.index.rows[rows]
+    def fields(query: int, positions: Array) -> dict[str, Any]:
+        row, values = own[query : query + 1], fitted.index.rows[positions]
         given = decode(dense(row))[0]
-        for place, cells in worded.items():
-            given[place] = cells[query]
+        for column, cells in categories.items():
+            given[column] = cells[query]
         return {
             "columns": names,
             "query": given,
@@ -141,13 +137,13 @@ def _comparison(queries: Queries, X: Any) -> Callable[[int, Array], dict[str, An
             "shares": distance_shares(metric, row, values),
         }
 
-    return compare
+    return fields
 
 
 def _categories(X: Any, codes: CategoryCodes) -> dict[int, Array]:
     """Return the queries' own categories: one that training never saw has no code to decode."""
     columns = columns_of(X)
-    return {place: np.array(columns[place], object) for place in codes.categorical}
+    return {column: np.array(columns[column], object) for column in codes.categorical}
 
 
 def _by_output(results: list[Any]) -> Any:
@@ -159,8 +155,8 @@ def _to_one(weights: Array) -> Array:
 
 
 def _tie_note(probabilities: dict[Any, float], nearer_wins: bool) -> str | None:
-    shares = list(probabilities.values())
-    if (n_leaders := shares.count(max(shares))) == 1:
+    values = list(probabilities.values())
+    if (n_leaders := values.count(max(values))) == 1:
         return None
     rule = "the class whose neighbours are nearer" if nearer_wins else "the label that sorts first"
     return f"The vote is tied between {n_leaders} classes, and goes to {rule}."

@@ -1,22 +1,37 @@
-"""Neighbours as sparse graphs, for the estimators that take `metric="precomputed"`.
-
-Search on its own.
+"""Search without targets: `NearestNeighbors`, and the functions and transformers that give its
+results as sparse graphs, for the estimators that take `metric="precomputed"`.
 """
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.metaestimators import available_if
 
 from nearkin.data.arrays import is_dask
-from nearkin.estimators import parameters
+from nearkin.distributed.index import refuse
+from nearkin.estimators import base, parameters
 from nearkin.estimators.base import NeighborsBase, namesake_class
 from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, is_overridden
-from nearkin.estimators.updates import UpdatableSearch
-from nearkin.index.sharded import refuse
 
 
-class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, UpdatableSearch):
+class _Search(NeighborsBase):
+    remove = base.remove
+    row_numbers_ = property(base.row_numbers)
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index a copy of X, of shape (n_samples, n_features). `y` is ignored."""
+        self._fit(X)
+        return self
+
+    @available_if(base.can_grow)
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Add a copy of X under the next row numbers, or fit a new model. `y` is ignored."""
+        base.partial_fit(self, X)
+        return self
+
+
+class NearestNeighbors(KNeighborsMixin, RadiusNeighborsMixin, _Search):
     """Nearest-neighbour and radius search, exact unless asked otherwise.
 
     Parameters
@@ -199,12 +214,12 @@ def _own_rows(search: NeighborsBase, method: str, X: Any) -> Any:
     """Return the training rows as queries that may find themselves."""
     if search._is_sharded:
         return X if is_dask(X) else refuse("stand for those rows")
-    queries = search._queries(None)._replace(own_rows=None)
+    queries = search._queries(None)._replace(own_positions=None)
     is_ours = not (is_overridden(search, method) or is_overridden(search, f"{method}_graph"))
     return queries if is_ours else queries.rows
 
 
-class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, UpdatableSearch):
+class _GraphTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Search):
     @property
     def _n_features_out(self) -> int:
         fitted = self._require_fitted()

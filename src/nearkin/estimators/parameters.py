@@ -1,21 +1,26 @@
-"""Checks on parameters, and scikit-learn's ways of naming a metric."""
+"""The estimators' parameters: checks on them, scikit-learn's ways of naming a metric, and
+`LiveParameters`, for those that take effect on a fitted model.
+"""
 
 import math
 import numbers
 import warnings
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.metrics import DistanceMetric
 from sklearn.utils import check_random_state
 
 from nearkin._runtime.memory import Array
+from nearkin._runtime.record import Record
 from nearkin.index.exact import ALGORITHMS
 from nearkin.index.factory import APPROXIMATE, IndexConfig
 from nearkin.metrics.registry import ALIASES, entry_for
 
 UNSAVED = "not saved: "  # In a loaded model, this starts what stands in for a parameter's object.
+NAN_METRICS = ("nan_euclidean", "gower")  # Those that take missing values.
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 
 
@@ -34,16 +39,21 @@ def check_count(name: str, value: Any) -> int:
     return int(value)
 
 
-def check_radii(radius: Any, n_queries: int) -> Array:
-    """Return a radius for each query, from one for all or one each."""
+def check_radii(radius: Any) -> Array:
+    """Return a radius, or several, as a 1-D array."""
     radii = np.asarray(radius)
     if radii.dtype.kind not in "fiu" or np.count_nonzero(radii >= 0) < radii.size:
         raise ValueError(f"radius={radius!r} is not a distance. Use a number of 0 or more.")
-    if radii.size not in (1, n_queries):
+    return radii.astype(np.float64).ravel()
+
+
+def radii_for(radii: Array, n_queries: int) -> Array:
+    """Return a radius for each query, from one for all or one each."""
+    if len(radii) not in (1, n_queries):
         raise ValueError(
-            f"There are {radii.size} radii for {n_queries} queries. Give one, or one for each."
+            f"There are {len(radii)} radii for {n_queries} queries. Give one, or one for each."
         )
-    return radii.astype(np.float64).repeat(n_queries if radii.size == 1 else 1)
+    return radii.repeat(n_queries) if len(radii) == 1 else radii
 
 
 def check_weights(weights: Any) -> None:
@@ -77,7 +87,7 @@ def check_recall(recall: Any) -> None:
 
 
 def index_config(estimator: Any) -> IndexConfig:
-    """Return the settings of the index that an estimator's checked parameters ask for."""
+    """Return the config of the index that an estimator's checked parameters ask for."""
     k, seed = int(likely_k(estimator)), _seed(estimator.random_state)
     return IndexConfig(estimator.algorithm, k, float(estimator.recall), seed)
 
@@ -125,7 +135,7 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "n_jobs": check_n_jobs,
     "n_neighbors": lambda value: value is None or check_count("n_neighbors", value),
     "p": _check_p,
-    "radius": lambda value: value is None or check_radii(value, 1),
+    "radius": lambda value: value is None or radii_for(check_radii(value), 1),
     "recall": check_recall,
     "ties": check_ties,
     "weights": check_weights,
@@ -191,6 +201,54 @@ def _unwrap(metric: Any) -> tuple[Any, dict[str, Any]]:
         "mahalanobis": {"VI": matrix},
     }
     return name, params.get(name, {})
+
+
+class LiveParameters(BaseEstimator):
+    """Brings the fitted state into line when a parameter that it was built from is set."""
+
+    _fitted: Any
+    # Each such parameter, and its check.
+    _live_parameters: ClassVar[dict[str, Callable[[Any], None]]] = {"recall": check_recall}
+
+    def set_params(self, **params: Any) -> Self:
+        """Set `**params`, as in scikit-learn. A fitted model follows a new `recall` at once."""
+        for name, check in self._live_parameters.items():  # Before any of the others is set.
+            if name in params and hasattr(self, "_fitted"):
+                check(params[name])
+        return super().set_params(**params)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._live_parameters and hasattr(self, "_fitted"):
+            self._live_parameters[name](value)
+            if _may_differ(value, getattr(self, name)) and _is_intact(self._fitted):
+                self._apply(name, value)
+        super().__setattr__(name, value)
+
+    def _apply(self, name: str, value: Any) -> None:
+        """Make the fitted state follow one of `_live_parameters`, or raise and change nothing."""
+        raise NotImplementedError
+
+    def __dir__(self) -> list[str]:
+        """scikit-learn reads every property to list it, as it does to draw a model."""
+        try:
+            return list(super().__dir__())
+        except RuntimeError:  # A mapped file has changed, or a Dask client has closed.
+            names = object.__dir__(self)
+            return [n for n in names if not isinstance(getattr(type(self), n, None), property)]
+
+
+def _may_differ(new: Any, old: Any) -> bool:
+    """A dict that seems the same may have been edited in place."""
+    return not isinstance(new, str | float | int | None) or new != old
+
+
+def _is_intact(fitted: Record) -> bool:
+    """Once a mapped file has changed, there is no state to bring into line, only a refit."""
+    try:
+        fitted.intact()
+    except RuntimeError:
+        return False
+    return True
 
 
 class _WrongType(ValueError, TypeError):

@@ -1,31 +1,71 @@
-"""Regression by the neighbours' mean."""
+"""`KNeighborsRegressor` and `RadiusNeighborsRegressor`: a query's number is the weighted mean of
+its neighbours' targets.
+"""
 
 import warnings
-from typing import Any, Self
+from functools import partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
-from nearkin._runtime.memory import Array, appended
 from nearkin.data.arrays import computed, computed_beside
-from nearkin.data.targets import Numbers, check_outputs, read_multiplicities, read_numbers
-from nearkin.estimators.explaining import ExplainedRegressor
+from nearkin.data.targets import Numbers
+from nearkin.estimators import base, explaining
+from nearkin.estimators.base import NeighborsBase
+from nearkin.estimators.searches import (
+    KNeighborsMixin,
+    RadiusNeighborsMixin,
+    Votes,
+    vote,
+    weigh_batches,
+)
 from nearkin.estimators.state import Fitted
-from nearkin.estimators.updates import can_grow
-from nearkin.estimators.votes import Ballot, Weighting, weighted_deviations, weighted_means
-from nearkin.estimators.voting import KVoting, RadiusVoting
+from nearkin.estimators.votes import (
+    WeightedNeighbors,
+    Weighting,
+    weighted_deviations,
+    weighted_means,
+)
 
 
-class _Regressor(RegressorMixin, ExplainedRegressor):
-    @available_if(can_grow)
+class _Regressor(RegressorMixin, NeighborsBase):
+    _search_method: ClassVar[str]
+    _targets_type = Numbers
+
+    explain = explaining.explain
+    remove = base.remove
+    row_numbers_ = property(base.row_numbers)
+    _ballots = weigh_batches  # RENAMED
+
+    # scikit-learn's `fit` takes no weights, so those routed to a scorer must not be an error here.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": False}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Index a copy of the training rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Each row's number.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row counts, in any unit. Twice the usual weight is the row given twice,
+            and 0 is the row left out.
+        """
+        self._fit(X, y, sample_weight)
+        return self
+
+    @available_if(base.can_grow)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a copy of some rows under the next row numbers, or fit a new model.
 
         The parameters are those of `fit`. Without `sample_weight`, rows get the usual weight.
         """
-        self._partial_fit(X, y, sample_weight)
+        base.partial_fit(self, X, y, sample_weight)
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -46,24 +86,7 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
         deviations : ndarray of the same shape, if `return_std`
             The spread of the neighbours' targets around each prediction.
         """
-        if remote := self._remote(X):
-            return remote.regress(return_std)
-        queries = self._asked(X)
-        targets: Numbers = queries.fitted.targets
-
-        def rule(ballot: Ballot) -> list[Array]:
-            means = weighted_means(ballot, targets.values)
-            return (
-                [means, weighted_deviations(ballot, targets.values, means)]
-                if return_std
-                else [means]
-            )
-
-        results = [
-            table.ravel() if targets.flat else table for table in self._poll_distinct(queries, rule)
-        ]
-        self._review(results[0])
-        return tuple(results) if return_std else results[0]
+        return vote(self, X, partial(_Regressor._means, return_std=return_std))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R² of `predict(X)` against y, with rows weighted by `sample_weight`."""
@@ -71,27 +94,32 @@ class _Regressor(RegressorMixin, ExplainedRegressor):
         y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
         return float(r2_score(y, predicted, sample_weight=weights))
 
-    def _review(self, means: Array) -> None:
-        """Look over the predictions before they are returned."""
+    def _means(self, votes: Votes[Numbers], return_std: bool) -> Any:
+        (numbers,), results = votes.targets, []
+        for batch in votes.batches:
+            results.append([means := weighted_means(batch, numbers.values)])
+            if return_std:
+                results[-1].append(weighted_deviations(batch, numbers.values, means))
+        tables = [each.ravel() if numbers.flat else each for each in votes.joined(results)]
+        if self._search_method == "radius_neighbors" and np.isnan(tables[0]).any():
+            warnings.warn(
+                "One or more samples have no neighbors within specified radius; predicting NaN.",
+                stacklevel=4,
+            )
+        return tuple(tables) if return_std else tables[0]
 
-    def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Any, Array | None]:
-        return read_numbers(y, n_rows), read_multiplicities(sample_weight, n_rows)
-
-    def _extend_targets(
-        self, fitted: Fitted, y: Any, sample_weight: Any, n_rows: int
-    ) -> tuple[Any, Array | None]:
-        old, new = fitted.targets, read_numbers(y, n_rows)
-        check_outputs(new.values.shape[1], old.values.shape[1])
-        multiplicities = read_multiplicities(sample_weight, n_rows, alone=False)
-        return Numbers(appended(old.values, new.values), old.flat), multiplicities
+    def _target_fields(
+        self, outputs: tuple[Numbers], weighted: WeightedNeighbors
+    ) -> explaining.TargetFields:
+        return explaining.number_fields(outputs[0], weighted)
 
     def _adopt(self, fitted: Fitted) -> None:
-        if not isinstance(fitted.targets, Numbers):  # Only a file could be so wrong.
-            raise ValueError("a regressor has no table of targets")
+        if len(fitted.targets) != 1 or fitted.targets[0].is_classes:
+            raise ValueError("a regressor has no table of targets")  # Only a file could be so.
         super()._adopt(fitted)
 
 
-class KNeighborsRegressor(_Regressor, KVoting):
+class KNeighborsRegressor(KNeighborsMixin, _Regressor):
     """Predicts the mean target of the k nearest training rows.
 
     Parameters
@@ -122,6 +150,8 @@ class KNeighborsRegressor(_Regressor, KVoting):
     (array([15.]), array([5.]))
     """
 
+    _search_method = "kneighbors"
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -146,7 +176,7 @@ class KNeighborsRegressor(_Regressor, KVoting):
 KNNRegressor = KNeighborsRegressor
 
 
-class RadiusNeighborsRegressor(_Regressor, RadiusVoting):
+class RadiusNeighborsRegressor(RadiusNeighborsMixin, _Regressor):
     """Predicts the mean target of the training rows within a radius, or NaN if there are none.
 
     Parameters
@@ -166,6 +196,8 @@ class RadiusNeighborsRegressor(_Regressor, RadiusVoting):
         As in `NearestNeighbors`.
     """
 
+    _search_method = "radius_neighbors"
+
     def __init__(
         self,
         radius: float = 1.0,
@@ -184,10 +216,3 @@ class RadiusNeighborsRegressor(_Regressor, RadiusVoting):
             algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         )
         self.radius, self.weights = radius, weights
-
-    def _review(self, means: Array) -> None:
-        if np.isnan(means).any():
-            warnings.warn(
-                "One or more samples have no neighbors within specified radius; predicting NaN.",
-                stacklevel=3,
-            )

@@ -1,21 +1,29 @@
-"""The two searches that estimators offer: the k nearest, and all within a radius."""
+"""scikit-learn's two mixins, and the two paths from an estimator to its index: `search`, for the
+neighbours themselves, and `vote`, for predictions. Each takes queries in memory to `index.search`,
+leaves those on Dask to `_over_blocks`, and defers to a search method that a subclass overrides.
+"""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeVar
+import math
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import scipy.sparse
 import sklearn
 
-from nearkin._core.neighbors import Neighbors, indptr_of
-from nearkin._core.params import SearchParams, leave_one_out
-from nearkin.data.arrays import is_dask
+from nearkin._core.identical import distinct_rows, has_many_repeats
+from nearkin._core.neighbors import Neighbors, empty_neighbors, indptr_of
+from nearkin._core.params import SearchParams
+from nearkin._runtime.memory import Array
+from nearkin.data.targets import Targets
+from nearkin.distributed.index import ShardedIndex, ShardResult, refuse
 from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase
 from nearkin.estimators.state import Fitted, Queries
+from nearkin.estimators.votes import WeightedNeighbors, weigh
 from nearkin.index.delta import count_live
-from nearkin.index.sharded import refuse
+from nearkin.index.weighted import WeightedSearch, counts_within, fills, totals
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _OWN_METHODS: set[Callable[..., Any]] = set()
@@ -52,11 +60,8 @@ class KNeighborsMixin(NeighborsBase):
         rows : ndarray of shape (n_queries, n_neighbors)
             The neighbours' row numbers in the training data.
         """
-        if remote := self._remote(X):
-            return remote.kneighbors(n_neighbors, return_distance)
-        found = self._nearest(self._queries(X), n_neighbors)
-        rows = found.indices.reshape(found.n_queries, -1)
-        return (found.distances.reshape(rows.shape), rows) if return_distance else rows
+        params = self._k_params(n_neighbors)
+        return search(self, X, params, partial(_as_tables, params.k, return_distance))
 
     @overridable
     def kneighbors_graph(
@@ -68,38 +73,14 @@ class KNeighborsMixin(NeighborsBase):
         `kneighbors`.
         """
         parameters.check_mode(mode)
-        if asks_override(self, "kneighbors", X):
-            k, measured = (
-                self.n_neighbors if n_neighbors is None else n_neighbors,
-                mode == "distance",
-            )
-            found = as_neighbors(self.kneighbors(X, k, return_distance=measured), measured)
-            return as_graph(found, self._require_fitted(), mode)
-        if remote := self._remote(X):
-            return remote.kneighbors_graph(n_neighbors, mode)
-        queries = self._queries(X)
-        return as_graph(self._nearest(queries, n_neighbors), queries.fitted, mode)
+        params, override = self._k_params(n_neighbors), None
+        if uses_override(self, "kneighbors", X):
+            override = partial(_call_override, "kneighbors", params.k, mode == "distance", {})
+        return search(self, X, params, partial(_as_graph, mode), override)
 
-    def _nearest(self, queries: Queries, n_neighbors: int | None) -> Neighbors:
-        params = SearchParams(
-            k=self._k(queries, n_neighbors), selector=leave_one_out(queries.own_rows)
-        )
-        return _search(queries, params, self.n_jobs)
-
-    def _k(self, queries: Queries, n_neighbors: int | None = None) -> int:
-        """Return the number of neighbours, having checked that there are as many rows."""
-        k = parameters.check_count(
-            "n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors
-        )
-        n_rows, leaves_one_out = count_live(queries.fitted.index), queries.own_rows is not None
-        if k + leaves_one_out > n_rows:
-            reason = " (a row cannot be its own neighbour)" * leaves_one_out
-            raise ValueError(
-                f"Expected n_neighbors {'<' if leaves_one_out else '<='} n_samples_fit, "
-                f"but n_neighbors = {k}, n_samples_fit = {n_rows}, n_samples = "
-                f"{queries.rows.shape[0]}{reason}. Lower n_neighbors or fit on more rows."
-            )
-        return k
+    def _k_params(self, n_neighbors: int | None = None) -> SearchParams:
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        return SearchParams(k=parameters.check_count("n_neighbors", k))
 
 
 class RadiusNeighborsMixin(NeighborsBase):
@@ -135,11 +116,8 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        if remote := self._remote(X):
-            return remote.radius_neighbors(radius, return_distance, sort_results)
-        found = self._within(self._queries(X), radius, sort_results)
-        rows = found.split(found.indices)
-        return (found.split(found.distances), rows) if return_distance else rows
+        params = self._radius_params(radius, by_row=not sort_results)
+        return search(self, X, params, partial(_as_lists, return_distance))
 
     @overridable
     def radius_neighbors_graph(
@@ -155,25 +133,76 @@ class RadiusNeighborsMixin(NeighborsBase):
         `radius_neighbors`.
         """
         parameters.check_mode(mode)
-        if asks_override(self, "radius_neighbors", X):
+        params, override = self._radius_params(radius, by_row=not sort_results), None
+        if uses_override(self, "radius_neighbors", X):
             radius, measured = self.radius if radius is None else radius, mode == "distance"
             order = {"sort_results": sort_results} if measured else {}
-            result = self.radius_neighbors(X, radius, return_distance=measured, **order)
-            return as_graph(as_neighbors(result, measured), self._require_fitted(), mode)
-        if remote := self._remote(X):
-            return remote.radius_neighbors_graph(radius, mode, sort_results)
-        queries = self._queries(X)
-        return as_graph(self._within(queries, radius, sort_results), queries.fitted, mode)
+            override = partial(_call_override, "radius_neighbors", radius, measured, order)
+        return search(self, X, params, partial(_as_graph, mode), override)
 
-    def _within(self, queries: Queries, radius: Any, by_distance: bool) -> Neighbors:
-        params = replace(self._radius_request(queries, radius), by_row=not by_distance)
-        return _search(queries, params, self.n_jobs)
+    def _radius_params(self, radius: Any = None, by_row: bool = False) -> SearchParams:
+        radii = parameters.check_radii(self.radius if radius is None else radius)
+        return SearchParams(radii=radii, by_row=by_row)
 
-    def _radius_request(self, queries: Queries, radius: Any = None) -> SearchParams:
-        radii = parameters.check_radii(
-            self.radius if radius is None else radius, queries.rows.shape[0]
+
+def search(
+    model: NeighborsBase,
+    X: Any,
+    params: SearchParams,
+    convert: Callable[[Fitted, Neighbors], Any],
+    override: Callable[[NeighborsBase, Any], Neighbors] | None = None,
+) -> Any:
+    """Return X's neighbours, as the index or an `override` finds them, converted for the user."""
+    if model._is_lazy(X):
+        empty = convert(model._require_fitted(), _no_neighbors())
+        local = partial(search, params=params, convert=convert, override=override)
+        return _over_blocks(model, X, params, local, partial(_convert, convert), empty, False)
+    if override is not None:
+        found = override(model, X)
+        return convert(model._require_fitted(), found)
+    queries = model._queries(X)
+    return convert(queries.fitted, find_neighbors(queries, params, model.n_jobs))
+
+
+def find_neighbors(queries: Queries, params: SearchParams, n_jobs: int | None) -> Neighbors:
+    """Return the queries' neighbours by their row numbers."""
+    fitted, rows, own_positions = queries
+    _check_enough_rows(fitted, params.k, own_positions is not None, rows.shape[0])
+    indptr, positions, distances = fitted.index.search(rows, queries.complete(params), n_jobs)
+    return Neighbors(indptr, fitted.numbering.numbers_at(positions), distances)
+
+
+def _as_tables(k: int, return_distance: bool, fitted: Fitted, found: Neighbors) -> Any:
+    rows = found.indices.reshape(-1, k)
+    return (found.distances.reshape(-1, k), rows) if return_distance else rows
+
+
+def _as_lists(return_distance: bool, fitted: Fitted, found: Neighbors) -> Any:
+    rows = found.split(found.indices)
+    return (found.split(found.distances), rows) if return_distance else rows
+
+
+def _as_graph(mode: str, fitted: Fitted, found: Neighbors) -> Any:
+    """Return neighbours as the kind of CSR matrix that scikit-learn is set to give."""
+    as_array = sklearn.get_config().get("sparse_interface") == "sparray"
+    values = found.distances if mode == "distance" else np.ones(len(found.indices))
+    shape = found.n_queries, fitted.numbering.count(fitted.index)
+    # A csr_matrix narrows its indices to int32, without which some of scikit-learn refuses it.
+    graph = scipy.sparse.csr_matrix((values, found.indices, found.indptr), shape=shape)
+    return scipy.sparse.csr_array(graph) if as_array else graph
+
+
+def _check_enough_rows(fitted: Fitted, k: int, leaves_one_out: bool, n_queries: float) -> None:
+    n_rows = count_live(fitted.index)
+    if k + leaves_one_out > n_rows:
+        sign, why = ("<", " (a row cannot be its own neighbour)") if leaves_one_out else ("<=", "")
+        raise ValueError(
+            f"Expected n_neighbors {sign} n_samples_fit, but n_neighbors = {k}, n_samples_fit = "
+            f"{n_rows}, n_samples = {n_queries}{why}. Lower n_neighbors or fit on more rows."
         )
-        return SearchParams(radii=radii, selector=leave_one_out(queries.own_rows))
+
+
+# A subclass's own search methods
 
 
 def is_overridden(model: Any, method: str) -> bool:
@@ -181,18 +210,20 @@ def is_overridden(model: Any, method: str) -> bool:
     return method in model.__dict__ or getattr(type(model), method) not in _OWN_METHODS
 
 
-def asks_override(model: Any, method: str, X: Any) -> bool:
-    """Whether X's results must come from such a method. Dask queries ask it block by block."""
+def uses_override(model: NeighborsBase, method: str, X: Any) -> bool:
+    """Whether X's results must come from such a method, which a sharded model cannot run."""
     if not is_overridden(model, method) or type(X) is Queries:
         return False
     if model._is_sharded:
-        check_not_overridden(model, method)
-    return not is_dask(X)
-
-
-def check_not_overridden(sharded_model: Any, method: str) -> None:
-    if is_overridden(sharded_model, method):
         refuse(f"build on the results of a {method} other than nearkin's")
+    return True
+
+
+def _call_override(
+    method: str, size: Any, measured: bool, options: dict[str, Any], model: NeighborsBase, X: Any
+) -> Neighbors:
+    result = getattr(model, method)(X, size, return_distance=measured, **options)
+    return as_neighbors(result, measured)
 
 
 def as_neighbors(result: Any, has_distances: bool) -> Neighbors:
@@ -211,25 +242,234 @@ def as_neighbors(result: Any, has_distances: bool) -> Neighbors:
     return Neighbors(indptr_of(np.array(sizes)), numbers, lengths)
 
 
-def as_places(found: Neighbors, fitted: Fitted) -> Neighbors:
-    """Return rows that were found by number as places, nearest first."""
+def as_positions(found: Neighbors, fitted: Fitted) -> Neighbors:
+    """Return rows that were found by number as positions, nearest first."""
     order = np.lexsort((found.distances, found.owners))
-    places = fitted.numbering.places_of(found.indices[order], fitted.index)
-    return Neighbors(found.indptr, places, found.distances[order])
+    positions = fitted.numbering.positions_of(found.indices[order], fitted.index)
+    return Neighbors(found.indptr, positions, found.distances[order])
 
 
-def _search(queries: Queries, params: SearchParams, n_jobs: int | None) -> Neighbors:
-    """Return the neighbours by their row numbers."""
-    fitted = queries.fitted
-    indptr, places, distances = fitted.index.search(queries.rows, params, n_jobs)
-    return Neighbors(indptr, fitted.numbering.numbers_at(places), distances)
+# Queries on Dask
 
 
-def as_graph(found: Neighbors, fitted: Fitted, mode: str) -> Any:
-    """Return neighbours as the kind of CSR matrix that scikit-learn is set to give."""
-    as_array = sklearn.get_config().get("sparse_interface") == "sparray"
-    values = found.distances if mode == "distance" else np.ones(len(found.indices))
-    shape = found.n_queries, fitted.numbering.count(fitted.index)
-    # A csr_matrix narrows its indices to int32, without which some of scikit-learn refuses it.
-    graph = scipy.sparse.csr_matrix((values, found.indices, found.indptr), shape=shape)
-    return scipy.sparse.csr_array(graph) if as_array else graph
+def _over_blocks(
+    model: NeighborsBase,
+    X: Any,
+    params: SearchParams,
+    local: Callable[..., Any],
+    from_shards: Callable[[Any, ShardResult], Any],
+    empty: Any,
+    is_vote: bool,
+) -> Any:
+    """Return lazy results, in the form of `empty`, which are those for no queries.
+
+    A block's results are `local(model, block)` or, if the model is sharded, `from_shards(model,
+    what the shards find for the block)`.
+    """
+    from nearkin.distributed import adapter
+
+    twin, fitted = model._for_blocks(X), model._require_fitted()
+    index, check = fitted.index, _check_enough_voters if is_vote else _check_enough_rows
+    check(fitted, params.k, X is None, index.rows.shape[0] if X is None else adapter.n_rows(X))
+    if params.radii is not None and len(params.radii) != 1:
+        raise ValueError("Queries on Dask take one radius for all. Pass a single number.")
+    if not isinstance(index, ShardedIndex):
+        return adapter.map_queries(partial(local, twin), X, empty)
+    function = partial(from_shards, twin)
+    return adapter.map_neighbors(function, index, X, twin._rows, params, is_vote, empty)
+
+
+def _convert(convert: Callable[..., Any], model: NeighborsBase, result: ShardResult) -> Any:
+    return convert(model._fitted, result.neighbors)
+
+
+def _no_neighbors() -> Neighbors:
+    return empty_neighbors(np.zeros(0, np.int64))
+
+
+# Votes. `model` is a classifier or a regressor, with one of the two mixins.
+
+_Targets = TypeVar("_Targets", bound=Targets)
+
+
+class Votes(NamedTuple, Generic[_Targets]):
+    """The weighted neighbours of some queries, and the targets at their positions."""
+
+    targets: tuple[_Targets, ...]
+    batches: Iterable[WeightedNeighbors]  # Found one at a time, so that memory is bounded.
+    groups: Array | None = None  # If identical queries were searched once, each query's line.
+
+    def joined(self, results: list[list[Array]]) -> list[Array]:
+        """Return some arrays with a line for each query, from those of each batch."""
+        arrays = results[0]
+        if len(results) > 1:
+            arrays = [np.concatenate(parts) for parts in zip(*results, strict=True)]
+        return arrays if self.groups is None else [each[self.groups] for each in arrays]
+
+
+Rule = Callable[[Any, Votes[Any]], Any]  # From a model and its votes to a method's result.
+
+
+def vote(model: Any, X: Any, rule: Rule, method: Callable[..., Any] | None = None) -> Any:
+    """Return what a rule makes of X's votes. Given a `method`, each Dask block goes through it."""
+    if not model._is_lazy(X):
+        return rule(model, find_votes(model, X))
+    nothing = WeightedNeighbors(_no_neighbors(), np.empty(0), np.empty(0))
+    empty = rule(model, Votes(model._require_fitted().targets, [nothing]))
+    parameters.check_weights(model.weights)
+    is_own = uses_override(model, model._search_method, X)
+    local = method or partial(vote, rule=rule)
+    params = SearchParams() if is_own else _vote_params(model)
+    return _over_blocks(model, X, params, local, partial(_apply_rule, rule), empty, True)
+
+
+def find_votes(model: Any, X: Any) -> Votes[Any]:
+    """Search for the votes on queries in memory."""
+    if uses_override(model, model._search_method, X):
+        return supplied_votes(model, X)
+    fitted, rows, own_positions = queries = model._queries(X)
+    if isinstance(fitted.index, ShardedIndex):
+        params = _vote_params(model)
+        _check_enough_voters(fitted, params.k, False, rows.shape[0])
+        return _shard_votes(model, fitted.index.search_with_targets(rows, queries.complete(params)))
+    # Many copies of a query that ties with many rows would take quadratic time.
+    is_repetitive = isinstance(rows, np.ndarray) and has_many_repeats(rows)
+    if is_repetitive and own_positions is None and _treats_copies_alike(model):
+        firsts, groups = distinct_rows(rows)
+        order = np.argsort(firsts)  # So that an error is about the first row that has one.
+        batches = weigh_batches(model, queries._replace(rows=rows[firsts[order]]), firsts[order])
+        return Votes(fitted.targets, batches, np.argsort(order)[groups])
+    return Votes(fitted.targets, weigh_batches(model, queries))
+
+
+def weigh_batches(
+    model: Any, queries: Queries, rows_of_x: Array | None = None
+) -> Iterator[WeightedNeighbors]:
+    """Yield the votes on consecutive batches. `rows_of_x` numbers the queries for errors."""
+    fitted, rows, own_positions = queries
+    params, index, counts = _vote_params(model), fitted.index, fitted.counts
+    _check_enough_voters(fitted, params.k, own_positions is not None, rows.shape[0])
+    asked, weighted, first = queries.complete(params), None, 0
+    if counts is not None:
+        weighted = WeightedSearch(index, counts, params.k, model.n_jobs)
+        asked = weighted.first_params(asked)
+    for found in index.batches(rows, asked, model.n_jobs, weighted):
+        yield _weigh(model, found, params, counts, first, rows_of_x)
+        first += len(found.indptr) - 1
+
+
+def supplied_votes(model: Any, X: Any, measured: bool = False) -> Votes[Any]:
+    """Return the votes of the rows that a subclass's own search method finds.
+
+    `measured` asks it for distances even if the vote needs none.
+    """
+    parameters.check_weights(model.weights)
+    fitted = model._require_fitted()
+    counts, by_radius = fitted.counts, model._search_method == "radius_neighbors"
+    if by_radius:
+        voters = _voters(as_neighbors(model.radius_neighbors(X), has_distances=True), fitted)
+        within = counts_within(voters, None, counts, False)
+        return Votes(fitted.targets, [weigh(voters, within, model.weights, ragged=True)])
+    parameters.check_ties(model.ties)
+    share_ties = model.ties == "share"
+    may_need_more = share_ties or counts is not None
+    measured = measured or may_need_more or model.weights not in (None, "uniform")
+    result = model.kneighbors(X) if measured else model.kneighbors(X, return_distance=False)
+    found = as_neighbors(result, measured)
+    # The method decides k, which it may have cut down to the number of rows.
+    k = size = int(found.counts.max())
+    most = count_live(fitted.index) - 1 if X is None else count_live(fitted.index)
+    while True:
+        voters = _voters(found, fitted)
+        within = counts_within(voters, k, counts, share_ties)
+        if not may_need_more or size >= most or _is_settled(voters, within, k, share_ties):
+            break
+        size = min(2 * size, most)
+        found = as_neighbors(model.kneighbors(X, size), has_distances=True)
+    if len(alone := np.flatnonzero(totals(voters, within) == 0)):
+        raise ValueError(
+            f"The estimator's own kneighbors found no row that can vote for row {alone[0]} of "
+            "X. Return rows at a finite distance, whose sample_weight is above 0."
+        )
+    return Votes(fitted.targets, [weigh(voters, within, model.weights, ragged=False)])
+
+
+def _vote_params(model: Any) -> SearchParams:
+    parameters.check_weights(model.weights)
+    if model._search_method == "radius_neighbors":
+        return model._radius_params()
+    parameters.check_ties(model.ties)
+    k = parameters.check_count("n_neighbors", model.n_neighbors)
+    return SearchParams(k=k, include_ties=model.ties == "share")
+
+
+def _treats_copies_alike(model: Any) -> bool:
+    """A function of the distances may depend on which queries it is given, and so may a radius."""
+    return not callable(model.weights) and np.size(getattr(model, "radius", 0)) == 1
+
+
+def _weigh(
+    model: Any,
+    found: Neighbors,
+    params: SearchParams,
+    counts: Array | None,
+    first: int = 0,
+    rows_of_x: Array | None = None,
+) -> WeightedNeighbors:
+    """Weigh the neighbours of a batch of queries, which starts with the one at `first`."""
+    if not params.k:
+        return weigh(found, counts_within(found, None, counts, False), model.weights, ragged=True)
+    is_finite = found.distances[found.distances.argmax()] < math.inf
+    if is_finite and counts is None and not params.include_ties:  # There are k whole votes each.
+        return weigh(found, np.ones(len(found.indices)), model.weights, ragged=False)
+    if not is_finite and len(
+        lost := np.flatnonzero(found.distances[found.indptr[:-1]] == math.inf)
+    ):
+        row = first + lost[0] if rows_of_x is None else rows_of_x[first + lost[0]]
+        raise ValueError(
+            f"Row {row} of X cannot be compared with any training row: it shares no filled "
+            "column with them, or its distances overflow. Fill or drop that row."
+        )
+    within = counts_within(found, params.k, counts, params.include_ties)
+    return weigh(found, within, model.weights, ragged=False)
+
+
+def _shard_votes(model: Any, result: ShardResult) -> Votes[Any]:
+    found, targets, counts = result.unpacked(model._fitted.targets)
+    return Votes(targets, [_weigh(model, found, _vote_params(model), counts)])
+
+
+def _apply_rule(rule: Rule, model: Any, result: ShardResult) -> Any:
+    return rule(model, _shard_votes(model, result))
+
+
+def _check_enough_voters(fitted: Fitted, k: int, leaves_one_out: bool, n_queries: float) -> None:
+    """Raise ValueError unless the counts total k, or there are k rows to vote, however lightly."""
+    index, counts = fitted.index, fitted.counts
+    if isinstance(index, ShardedIndex) and index.manifest.counts is not None:
+        (total, largest), count_voters = index.manifest.counts, index.count_voters
+    elif counts is not None:
+        total, largest, count_voters = counts.sum(), counts.max(), partial(np.count_nonzero, counts)
+    else:
+        _check_enough_rows(fitted, k, leaves_one_out, n_queries)
+        return
+    if fills(k, total - largest if leaves_one_out else total):
+        return
+    if k + leaves_one_out > (n_voters := count_voters()):
+        why = " (and a row cannot be its own neighbour)" if leaves_one_out else ""
+        raise ValueError(
+            f"n_neighbors={k}, but only {n_voters} training rows have a sample_weight above 0"
+            f"{why}. Lower n_neighbors or fit on more rows."
+        )
+
+
+def _voters(found: Neighbors, fitted: Fitted) -> Neighbors:
+    """As `as_positions`, less the rows of no weight."""
+    voters = as_positions(found, fitted)
+    return voters if fitted.counts is None else voters.kept(fitted.counts[voters.indices] > 0)
+
+
+def _is_settled(voters: Neighbors, within: Array, k: int, share_ties: bool) -> bool:
+    """Whether no farther row could vote. Only a row left without a vote ends a shared tie."""
+    is_full = fills(k, totals(voters, within)).all()
+    return bool(is_full and not (share_ties and within[voters.indptr[1:] - 1].any()))

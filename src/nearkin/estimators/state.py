@@ -1,44 +1,53 @@
-"""What a model knows of each row besides its place in the index, kept up as rows come and go.
-
-Targets and multiplicities go by place. A removed row keeps its place until the next compaction,
-with a multiplicity of 0.
-
-The row numbers that users see, which last while other rows come and go.
-
-Inside a model a row goes by its *place* in the index, and so do its target and its weight.
-Compaction closes up the places of removed rows, so that a sliding window stays the same size.
+"""`Fitted`, all that a model has learnt, and the functions that make a new one from it: with more
+rows, with fewer, compacted, or at another recall. Targets and weights go by a row's position in the
+index. A removed row keeps its position, with a weight of 0, until the next compaction.
 """
 
 import functools
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearkin._core.rows import Rows
+from nearkin._core.params import SearchParams, leave_one_out
+from nearkin._core.rows import Rows, dense, spread_sample
 from nearkin._runtime.memory import Array, appended, blanked, frozen
-from nearkin._runtime.record import Record, cached_property, expect, expect_within
+from nearkin._runtime.record import Record, cached_property, expect
 from nearkin._runtime.threads import spans
-from nearkin.data.frames import CategoryCodes
-from nearkin.data.targets import Labels, Numbers
-from nearkin.estimators.votes import in_units_of, usual_weight
+from nearkin.data.frames import CategoryCodes, forget_categories
+from nearkin.data.targets import Outputs, each_class_weight, extend_outputs, verify_outputs
+from nearkin.data.weights import in_units_of, usual_weight
+from nearkin.distributed.index import ShardedIndex
+from nearkin.estimators import parameters
+from nearkin.index.approximate import PROBES
 from nearkin.index.base import Index
-from nearkin.index.delta import count_live, live_places
-from nearkin.index.factory import IndexConfig
-from nearkin.index.sharded import Sharded
+from nearkin.index.delta import (
+    Updated,
+    add_rows,
+    count_live,
+    is_due_to_rebuild,
+    live_places,
+    live_rows,
+    remove_rows,
+)
+from nearkin.index.factory import APPROXIMATE, KINDS, IndexConfig
 from nearkin.metrics.base import Metric
 from nearkin.metrics.registry import is_learned, make_metric
 
-_CHUNK_VALUES = 1 << 20
+_CHUNK_VALUES = 1 << 20  # To copy at a time, while a metric learns from some of the rows.
 
 
 @dataclass(frozen=True, eq=False)
 class Numbering(Record):
-    """Numbers rise with places, so both break ties alike."""
+    """The row numbers that users see, which last while other rows come and go.
+
+    Compaction closes up the positions of removed rows, so that a sliding window stays the same
+    size. Numbers rise with positions, so both break ties alike.
+    """
 
     n_dropped: int = 0  # By all the compactions so far.
-    # Of the rows that the last of them left. Later rows are numbered `place + n_dropped`.
+    # Of the rows that the last of them left. Later rows are numbered `position + n_dropped`.
     kept: Array | None = None
 
     def verify(self) -> None:
@@ -52,19 +61,19 @@ class Numbering(Record):
         """Return how many numbers have been given out."""
         return index.rows.shape[0] + self.n_dropped
 
-    def numbers_at(self, places: Array) -> Array:
+    def numbers_at(self, positions: Array) -> Array:
         if self.kept is None:
-            return places
-        numbers, early = places + self.n_dropped, places < len(self.kept)
-        numbers[early] = self.kept[places[early]]
+            return positions
+        numbers, early = positions + self.n_dropped, positions < len(self.kept)
+        numbers[early] = self.kept[positions[early]]
         return numbers
 
     def live_numbers(self, index: Index) -> Array:
         """Return the numbers, ascending, of the rows that have not been removed."""
         return self.numbers_at(live_places(index))
 
-    def places_of(self, rows: Any, index: Index) -> Array:
-        """Return the places of the rows that a user names, having checked that they are there."""
+    def positions_of(self, rows: Any, index: Index) -> Array:
+        """Return the positions of the rows that a user names, having checked that they are there."""
         numbers, live = _as_numbers(rows), live_places(index)
         if len(unknown := numbers[(numbers < 0) | (numbers >= self.count(index))]):
             raise ValueError(
@@ -80,14 +89,17 @@ class Numbering(Record):
             )
         return live[found]
 
-    def places_to_remove(self, rows: Any, index: Index) -> Array:
-        """Return the distinct places of some rows, having checked that others would be left."""
-        places = np.unique(self.places_of(rows, index))
-        if len(places) == len(live_places(index)):
+    def positions_to_remove(self, rows: Any, index: Index) -> Array:
+        """Return the distinct positions of some rows, having checked that others would be left."""
+        positions = np.unique(self.positions_of(rows, index))
+        if len(positions) == len(live_places(index)):
             raise ValueError(
                 "That would remove every row. Add the new rows first, or fit a new model."
             )
-        return places
+        return positions
+
+    places_of = positions_of  # RENAMED
+    places_to_remove = positions_to_remove  # RENAMED
 
     def compacted(self, index: Index) -> "Numbering":
         """Return the numbering of an index over just the rows that are left in this one."""
@@ -115,88 +127,171 @@ class Fitted(Record):
     index: Index
     names: tuple[Any, ...] | None  # Of the columns.
     codes: CategoryCodes | None
-    targets: Any = None  # Whatever the estimator's `_read_targets` returns.
-    multiplicities: Array | None = None  # The sample weights. Votes go by `counts`.
+    targets: Outputs = ()  # For no row, if the index is sharded: each shard has its own.
+    sample_weight: Array | None = None
     config: IndexConfig = field(default_factory=IndexConfig)
     metric_name: Any = None  # With `metric_params`, the metric as scikit-learn describes it.
     metric_params: dict[str, Any] = field(default_factory=dict)
     numbering: Numbering = field(default_factory=Numbering)
-    # False where the weights are counts already: in shards, and in the files of version 0.1.0.
-    relative_weights: bool = False
+    relative_weights: bool = False  # In the files of version 0.1.0, weights are counts already.
+    outliers: Any = None  # An outlier detector's `OutlierScores`.
 
     @cached_property
     def counts(self) -> Array | None:
         """How many rows each row counts as in a vote, or None if each counts as one."""
-        weights = self.multiplicities
+        weights = self.sample_weight
         if weights is None or not self.relative_weights:
             return weights
         counts = in_units_of(usual_weight(weights), weights)
         return None if np.count_nonzero(counts == 1) == count_live(self.index) else frozen(counts)
 
     def verify(self) -> None:
-        count, width = self.index.rows.shape
-        if isinstance(self.index, Sharded):  # Each shard has the targets of its own rows.
-            count = 0
+        n_rows, width = self.index.rows.shape
         for each in (self.names, self.codes.categories if self.codes else None):
             if each is not None and len(each) != width:
                 raise ValueError(f"{len(each)} columns are described, but the rows have {width}")
-        if self.multiplicities is not None:
-            expect(self.multiplicities, np.float64, (count,), "sample_weight")
-            expect_within(self.multiplicities, 0, 1e100, "sample_weight")
-            if self.relative_weights and not self.multiplicities.any():
-                raise ValueError("every sample_weight is zero")
-        for output in self.targets if isinstance(self.targets, tuple) else [self.targets]:
-            if isinstance(output, Labels | Numbers) and output.n_rows != count:
-                raise ValueError(f"there are {output.n_rows} targets for {count} rows")
+        is_sharded = isinstance(self.index, ShardedIndex)
+        verify_outputs(self.targets, self.sample_weight, 0 if is_sharded else n_rows)
+        if (
+            self.relative_weights
+            and self.sample_weight is not None
+            and not self.sample_weight.any()
+        ):
+            raise ValueError("every sample_weight is zero")
 
 
 class Queries(NamedTuple):
+    """Validated queries, and the fit that they were checked against."""
+
     fitted: Fitted
     rows: Rows
-    own_rows: Array | None  # Set when the queries are the training rows, each left out in turn.
+    own_positions: Array | None  # Set when the queries are training rows, each left out in turn.
+
+    def complete(self, params: SearchParams) -> SearchParams:
+        """Return parameters with what differs from query to query: a radius, a row to leave out."""
+        if params.radii is not None:
+            params = replace(params, radii=parameters.radii_for(params.radii, self.rows.shape[0]))
+        if self.own_positions is not None:
+            params = replace(params, selector=leave_one_out(self.own_positions))
+        return params
 
 
-def extend_multiplicities(
-    old: Array | None, new: Array | None, index: Index, n_new: int
-) -> Array | None:
-    """Return the multiplicities of the rows of `index` and of some more. None stands for ones."""
-    if old is None:
-        if new is None:
-            return None
-        old = np.zeros(index.rows.shape[0])
-        old[live_places(index)] = 1
-    return appended(old, np.ones(n_new) if new is None else new)
+def with_rows(
+    fitted: Fitted, rows: Rows, targets: Outputs, sample_weight: Array | None, class_weight: Any
+) -> Fitted:
+    """Return the state with some validated rows added. A `sample_weight` of None is all ones."""
+    weights = fitted.sample_weight
+    if weights is None and sample_weight is not None:
+        weights = np.zeros(fitted.index.rows.shape[0])
+        weights[live_places(fitted.index)] = 1
+    targets = extend_outputs(fitted.targets, targets, class_weight)
+    if weights is not None:
+        more = np.ones(rows.shape[0]) if sample_weight is None else sample_weight
+        weights = appended(weights, more)
+    index = add_rows(fitted.index, rows, fitted.config)
+    return replace(
+        fitted, index=index, targets=targets, sample_weight=weights, relative_weights=True
+    )
 
 
-def forget_multiplicities(multiplicities: Array | None, places: Array) -> Array | None:
-    if multiplicities is None:
-        return None
-    left = blanked(multiplicities, places)
-    if not left.any():
+def without_rows(fitted: Fitted, positions: Array, class_weight: Any) -> Fitted:
+    """Return the state with the rows at some distinct positions removed."""
+    weights = None if fitted.sample_weight is None else blanked(fitted.sample_weight, positions)
+    if weights is not None and not weights.any():
         raise ValueError(
             "That would leave only rows of sample_weight 0, which cannot vote. Add others first."
         )
-    return left
+    index = remove_rows(fitted.index, positions, fitted.config)
+    live, choices = live_places(index), each_class_weight(class_weight, len(fitted.targets))
+    targets = tuple(
+        each.without(positions, live, weights, choice)
+        for each, choice in zip(fitted.targets, choices, strict=True)
+    )
+    return replace(
+        fitted, index=index, targets=targets, sample_weight=weights, relative_weights=True
+    )
 
 
-def fit_metric(name: Any, params: dict[str, Any], rows: Rows, weights: Array | None) -> Metric:
+def compacted_if_due(fitted: Fitted, n_jobs: int | None) -> Fitted:
+    """End an update. Under a metric that is learned from the rows, it changes every distance."""
+    relearns = is_learned(fitted.metric_name, fitted.metric_params)
+    return compacted(fitted, n_jobs) if relearns or is_due_to_rebuild(fitted.index) else fitted
+
+
+def compacted(fitted: Fitted, n_jobs: int | None) -> Fitted:
+    """Return the state with the added rows built in, and no trace of those removed."""
+    if not isinstance(fitted.index, Updated):
+        return fitted
+    rows, live = live_rows(fitted.index)
+    metric, codes, params = fitted.index.metric, fitted.codes, fitted.metric_params
+    if codes is not None:
+        codes, rows = forget_categories(codes, dense(rows))
+        params = {**params, "categorical": codes.categorical}
+    weights = None if fitted.sample_weight is None else fitted.sample_weight[live]
+    if is_learned(fitted.metric_name, params):
+        metric = fit_metric(fitted.metric_name, params, rows, weights)
+    return replace(
+        fitted,
+        index=fitted.config.build(rows, metric, n_jobs),
+        codes=codes,
+        targets=tuple(each.take(live) for each in fitted.targets),
+        sample_weight=weights,
+        numbering=fitted.numbering.compacted(fitted.index),
+    )
+
+
+def with_recall(
+    index: Index, config: IndexConfig, recall: Any, n_jobs: int | None
+) -> tuple[Index, IndexConfig]:
+    """Return an index and its config, aimed at a recall that is yet to be checked."""
+    parameters.check_recall(recall)
+    aimed = replace(config, recall=float(recall))
+    if config.algorithm not in APPROXIMATE or aimed.recall == config.recall:
+        return index, aimed
+    if isinstance(index, Updated):
+        main, _ = with_recall(index.main, config, recall, n_jobs)
+        return replace(index, main=main, config=aimed), aimed
+    # "approximate" may have found exact search as fast only because the aim was so high.
+    may_gain = index.algorithm not in KINDS and aimed.recall < config.recall
+    if may_gain and not isinstance(index, ShardedIndex):
+        return aimed.build(index.rows, index.metric, n_jobs), aimed
+    return index.recalibrated(aimed.queries, aimed.recall, n_jobs), aimed
+
+
+def calibrated(fitted: Fitted, rows: Rows, recall: float, n_jobs: int | None) -> Fitted:
+    """Return the state that reaches a recall on queries like these, and keeps some of them."""
+    # A model that searches exactly now may grow into one that does not.
+    may_need_them = fitted.config.algorithm in APPROXIMATE and isinstance(rows, np.ndarray)
+    if not (fitted.index.algorithm in KINDS or (may_need_them and fitted.index.metric.geometry)):
+        return fitted
+    queries = np.array(dense(rows[spread_sample(rows.shape[0], 2 * PROBES)]), float, order="C")
+    index = fitted.index.recalibrated(queries, recall, n_jobs)
+    config = replace(fitted.config, recall=recall, queries=queries)
+    return replace(fitted, index=index, config=config)
+
+
+def fit_metric(
+    name: Any, params: dict[str, Any], rows: Rows, sample_weight: Array | None
+) -> Metric:
     """Return the metric, with any scales taken from the rows whose weight is above 0."""
-    if weights is not None and is_learned(name, params) and isinstance(rows, np.ndarray):
-        rows = rows if weights.all() else _Chosen(rows, np.flatnonzero(weights))
+    if sample_weight is not None and is_learned(name, params) and isinstance(rows, np.ndarray):
+        rows = rows if sample_weight.all() else _Subset(rows, np.flatnonzero(sample_weight))
     return make_metric(name, params, rows)
 
 
 @dataclass(frozen=True)
-class _Chosen:
+class _Subset:
     """Some rows, as far as fitting a metric needs them. A copy might not fit in memory."""
 
     rows: Array
-    places: Array
+    positions: Array
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.places), self.rows.shape[1]
+        return len(self.positions), self.rows.shape[1]
 
     def fold(self, summarise: Callable[[Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
-        chunks = spans(len(self.places), 1 + _CHUNK_VALUES // self.rows.shape[1])
-        return functools.reduce(combine, (summarise(self.rows[self.places[at]]) for at in chunks))
+        chunks = spans(len(self.positions), 1 + _CHUNK_VALUES // self.rows.shape[1])
+        return functools.reduce(
+            combine, (summarise(self.rows[self.positions[at]]) for at in chunks)
+        )

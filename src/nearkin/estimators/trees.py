@@ -1,4 +1,4 @@
-"""scikit-learn's `KDTree` and `BallTree` classes."""
+"""scikit-learn's `KDTree` and `BallTree` classes, each a face on a `NearestNeighbors`."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, NoReturn
@@ -40,7 +40,7 @@ class _Tree:
     @property
     def data(self) -> Array:
         """The indexed rows, read-only."""
-        return self._search._queries(None).rows
+        return self._search._rows(None)
 
     def query(
         self,
@@ -124,7 +124,7 @@ class _Tree:
 
     def _batches(self, rows: Rows, radius: Any) -> Iterator[Neighbors]:
         queries = self._search._queries(rows)
-        params = self._search._radius_request(queries, radius)
+        params = queries.complete(self._search._radius_params(radius))
         return queries.fitted.index.batches(queries.rows, params, None)
 
 

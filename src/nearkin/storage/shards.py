@@ -1,5 +1,4 @@
 """A sharded model's folder. Workers write and read the shards' files, which the client never opens.
-
 A shard's file bears the name of its fit, so saving over another model leaves that one whole until
 the file that lists the shards is replaced.
 """
@@ -9,9 +8,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from nearkin.distributed.collections import Values
+from nearkin.distributed.index import Manifest, RemoteRows, Shard, ShardedIndex
+from nearkin.distributed.lazy import LazyList
 from nearkin.estimators.state import Fitted
-from nearkin.index.sharded import Extent, Outline, Sharded
 from nearkin.metrics.base import Metric
 from nearkin.storage import container
 from nearkin.storage.container import ModelFileError, replacing
@@ -24,14 +23,14 @@ _SHARED = "The client and every worker must see the same folder under the same p
 
 
 @contextlib.contextmanager
-def writing(index: Sharded, folder: Path) -> Iterator[None]:
+def writing(index: ShardedIndex, folder: Path) -> Iterator[None]:
     """Write the shards. Those of any other model go if the block finishes, and otherwise these."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{str(folder)!r} is a file, but a sharded model is saved as a folder.")
     is_new = not folder.exists()
     folder.mkdir(exist_ok=True)
     before = {path for path in folder.iterdir() if _SHARD_NAME.fullmatch(path.name)}
-    paths = _paths(folder, index.outline)
+    paths = _paths(folder, index.manifest)
     try:
         # Each failure is returned, so that no worker is still writing during the clearing up.
         if error := next(filter(None, index.shards.map(_write, paths).compute()), None):
@@ -50,24 +49,24 @@ def writing(index: Sharded, folder: Path) -> Iterator[None]:
         path.unlink(missing_ok=True)
 
 
-def read(folder: Path, mmap: bool, metric: Metric, outline: Outline) -> Sharded:
+def read(folder: Path, mmap: bool, metric: Metric, manifest: Manifest) -> ShardedIndex:
     """Have the workers load the shards. A lost one is read again from its file."""
-    if not (isinstance(metric, Metric) and isinstance(outline, Outline)):
+    if not (isinstance(metric, Metric) and isinstance(manifest, Manifest)):
         raise ValueError("the shards are not described")
     calls = (
         (path, mmap, (size, metric.width))
-        for path, size in zip(_paths(folder, outline), outline.sizes, strict=True)
+        for path, size in zip(_paths(folder, manifest), manifest.sizes, strict=True)
     )
-    shards = Values.apply(_read, calls).persist()
+    shards = LazyList.apply(_read, calls).persist()
     shards.map(bool).compute()  # Any error shows now.
-    return Sharded(Extent((sum(outline.sizes), metric.width)), metric, outline, shards)
+    return ShardedIndex(RemoteRows((sum(manifest.sizes), metric.width)), metric, manifest, shards)
 
 
-def _paths(folder: Path, outline: Outline) -> list[Path]:
-    return [folder / f"{outline.name}-{number}.shard" for number in range(len(outline.sizes))]
+def _paths(folder: Path, manifest: Manifest) -> list[Path]:
+    return [folder / f"{manifest.name}-{number}.shard" for number in range(len(manifest.sizes))]
 
 
-def _write(shard: Fitted, path: Path) -> OSError | None:
+def _write(shard: Shard, path: Path) -> OSError | None:
     if not path.parent.is_dir():
         return FileNotFoundError(f"A worker cannot find {str(path.parent)!r}. {_SHARED}")
     encoder = ModelEncoder()
@@ -80,7 +79,7 @@ def _write(shard: Fitted, path: Path) -> OSError | None:
     return None
 
 
-def _read(path: Path, mmap: bool, shape: tuple[int, int]) -> Fitted:
+def _read(path: Path, mmap: bool, shape: tuple[int, int]) -> Shard:
     if not path.exists():
         raise FileNotFoundError(
             f"A worker cannot find {str(path)!r}. Copy a sharded model's folder whole. {_SHARED}"
@@ -88,7 +87,9 @@ def _read(path: Path, mmap: bool, shape: tuple[int, int]) -> Fitted:
     with opened(path, mmap) as contents:
         upgrade(contents)
         shard = ModelDecoder(contents).decode(contents.header["shard"])
-        fits = isinstance(shard, Fitted) and shard.index.rows.shape == shape and shard.targets != ()
+        if isinstance(shard, Fitted):  # Up to format 2, a shard was a model's whole state.
+            shard = Shard(shard.index, shard.targets, shard.sample_weight)
+        fits = isinstance(shard, Shard) and shard.index.rows.shape == shape
         if not fits or contents.header["file"] != path.name:
             raise ModelFileError("holds another shard than its name says. Restore the folder.")
         return shard

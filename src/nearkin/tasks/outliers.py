@@ -1,10 +1,6 @@
-"""Finding the rows that are unlike the rest.
-
-What the outlier detectors share: their two modes, and the threshold on their scores.
-
-The local outlier factor: how much sparser a row's surroundings are than its neighbours' are.
-
-`distances` and `rows` are tables with a query's k nearest in each line.
+"""Finding the rows that are unlike the rest: `LocalOutlierFactor`, by how much sparser a row's
+surroundings are than its neighbours' are, and `KNNOutlierDetector`, by distance alone. Throughout,
+`distances` and `positions` are tables with a query's k nearest in each line.
 """
 
 import contextlib
@@ -23,107 +19,30 @@ from nearkin._compile.simd import maximum
 from nearkin._core.identical import distinct_rows
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams
-from nearkin._core.rows import Rows
+from nearkin._core.rows import Rows, dense
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import Record, cached_property, expect
 from nearkin.data.arrays import computed
 from nearkin.estimators import parameters
 from nearkin.estimators.base import forget_notes
-from nearkin.estimators.recall import Calibrating
-from nearkin.estimators.searches import KNeighborsMixin, as_neighbors, as_places, is_overridden
+from nearkin.estimators.searches import (
+    KNeighborsMixin,
+    as_neighbors,
+    as_positions,
+    find_neighbors,
+    is_overridden,
+)
 from nearkin.estimators.state import Fitted, Queries
-from nearkin.estimators.votes import totals
 from nearkin.index.base import Index
+from nearkin.index.weighted import totals
 from nearkin.metrics.supplied import Precomputed
 
-_ROUNDING = 2.0**-40  # Rows within this share of the usual radius are copies but for rounding.
+_ROUNDING = 2.0**-40  # Rows within this fraction of the usual radius are copies but for rounding.
 _SUMMARIES: dict[str, Any] = {"mean": np.mean, "median": np.median, "largest": np.max}
 
 
-def core_radii(index: Index, distances: Array, rows: Array, n_jobs: int | None) -> Array:
-    """Return each indexed row's distance to its k-th neighbour among the others.
-
-    Where most of those are copies of the row, that distance is 0 or nearly, and every row close
-    by would look infinitely sparse in comparison. Such a row counts only rows that differ from it.
-    """
-    k, radii = distances.shape[1], distances[:, -1].copy()
-    middles = distances[:, k // 2]
-    if middles.min() > _ROUNDING * radii.max():
-        return radii
-    blur = _ROUNDING * float(np.quantile(radii, 0.5, method="lower"))
-    piled = np.flatnonzero(middles <= blur)
-    if len(piled):
-        leaders, piles = np.unique(_leaders(index, piled, rows[piled, 0]), return_inverse=True)
-        radii[piled] = _radii_past_copies(index, leaders, k, blur, n_jobs)[piles]
-        if radii.any():  # A precomputed graph may list nothing but a row's copies.
-            radii[radii == 0] = np.median(radii[radii > 0])
-    return radii
-
-
-def mean_reaches(distances: Array, rows: Array, radii: Array) -> Array:
-    """Return each query's mean distance to its neighbours, none nearer than its own core radius."""
-    reaches = np.empty(len(rows))
-    _average(frozen(radii), rows, distances, reaches)
-    return reaches
-
-
-def outlier_factors(reaches: Array, rows: Array, densities: Array) -> Array:
-    """Return each query's reach times its neighbours' mean density, which is 1 / their reach.
-
-    If the indexed rows are all the same, one more of them gets 1, and any other row infinity.
-    """
-    around = np.empty(len(rows))
-    _average(frozen(densities), rows, np.empty((0, 0)), around)
-    return np.multiply(reaches, around, out=np.ones(len(rows)), where=reaches > 0)
-
-
-@kernel
-def _average(values: Array, rows: Array, floors: Array, means: Array) -> None:
-    """Write the mean of each query's neighbours' values, each raised to its floor if any."""
-    for query in range(len(rows)):
-        total = 0.0
-        for place in range(rows.shape[1]):
-            value = values[rows[query, place]]
-            total += maximum(value, floors[query, place]) if len(floors) else value
-        means[query] = total / rows.shape[1]
-
-
-def _leaders(index: Index, piled: Array, nearest: Array) -> Array:
-    """Return, for each of these rows, the first of its copies, which is searched for them all."""
-    if not index.metric.allows_nan:
-        return np.minimum(piled, nearest)
-    # With gaps, two rows that are 0 apart need not be equally far from a third.
-    firsts, places = distinct_rows(index.rows[piled])
-    return piled[firsts[places]]
-
-
-def _radii_past_copies(
-    index: Index, leaders: Array, k: int, blur: float, n_jobs: int | None
-) -> Array:
-    """Search ever wider, until each row has k neighbours that differ from it, or has all."""
-    most = index.rows.shape[0]
-    if isinstance(index.metric, Precomputed) and not isinstance(index.rows, np.ndarray):
-        most = int(np.diff(index.rows.indptr).min())
-    radii, waiting, depth = np.empty(len(leaders)), np.arange(len(leaders)), k
-    while len(waiting):
-        depth = min(4 * depth, most)
-        batches = index.batches(index.rows[leaders[waiting]], SearchParams(k=depth), n_jobs)
-        counts, reached = np.hstack([_differing(found, k, blur) for found in batches])
-        # With too few, shrink in proportion: one row that differs from all the rest is odd.
-        radii[waiting] = reached * counts / k
-        waiting = waiting[(counts < k) & (depth < most)]
-    return radii
-
-
-def _differing(found: Neighbors, k: int, blur: float) -> Array:
-    """Return how many neighbours, up to k, differ from each query, and how far the last is."""
-    copies = totals(found, found.distances <= blur).astype(np.int64)
-    counts = np.minimum(totals(found, found.distances < np.inf).astype(np.int64) - copies, k)
-    return np.array([counts, found.distances[found.indptr[:-1] + copies + counts - 1]])
-
-
 @dataclass(frozen=True, eq=False)
-class Oddness(Record):
+class OutlierScores(Record):
     """What a detector has learnt of its training rows."""
 
     k: int
@@ -153,7 +72,7 @@ def _needs_novelty(method: str, novelty: bool) -> Callable[[Any], Any]:
     return available_if(check)
 
 
-class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
+class Detector(OutlierMixin, KNeighborsMixin):
     contamination: float | str
     novelty: bool
 
@@ -172,7 +91,7 @@ class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
                 stacklevel=2,
             )
         k = max(1, min(asked, n_rows - 1))
-        with self._on_trial(fitted, k):
+        with self._provisionally_fitted(fitted, k):
             tables = self._tables(None, Queries(fitted, index.rows, np.arange(n_rows)), k)
             basis, scores = self._learn(index, *tables)
         scores = _in_precision_of(index.rows, scores)
@@ -180,12 +99,12 @@ class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
             threshold = self._auto_threshold(scores)
         else:
             threshold = -float(np.percentile(-scores, 100 * float(self.contamination)))
-        self._adopt(replace(fitted, targets=Oddness(k, scores, threshold, basis)))
+        self._adopt(replace(fitted, outliers=OutlierScores(k, scores, threshold, basis)))
         forget_notes(self)
         return self
 
     @contextlib.contextmanager
-    def _on_trial(self, fitted: Fitted, k: int) -> Iterator[None]:
+    def _provisionally_fitted(self, fitted: Fitted, k: int) -> Iterator[None]:
         """Let a subclass's own `kneighbors` search the new rows, and undo that on a failure."""
         before = vars(self).copy()
         try:
@@ -210,38 +129,38 @@ class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
     @_needs_novelty("decision_function", True)
     def decision_function(self, X: Any) -> Array:
         """Return `score_samples` less `offset_`, which is negative for an outlier."""
-        scores, threshold = self._oddness(X)
+        scores, threshold = self._scores(X)
         return threshold - scores
 
     @_needs_novelty("score_samples", True)
     def score_samples(self, X: Any) -> Array:
         """Return minus each new row's outlier score: as in scikit-learn, lower is odder."""
-        return -self._oddness(X)[0]
+        return -self._scores(X)[0]
 
     def _predict(self, X: Any = None) -> Array:
-        scores, threshold = self._oddness(X)
+        scores, threshold = self._scores(X)
         return np.where(scores > threshold, -1, 1)
 
-    def _oddness(self, X: Any) -> tuple[Array, float]:
+    def _scores(self, X: Any) -> tuple[Array, float]:
         queries = self._queries(X)
-        learnt = queries.fitted.targets
+        learnt: OutlierScores = queries.fitted.outliers
         if X is None:
             return learnt.scores, learnt.threshold
         scores = self._score(learnt.basis, *self._tables(X, queries, learnt.k))
         return _in_precision_of(queries.rows, scores), learnt.threshold
 
     def _tables(self, X: Any, queries: Queries, k: int) -> tuple[Array, Array]:
-        """Return the distances and rows of the k nearest. `queries` is X once validated."""
+        """Return the distances and positions of the k nearest. `queries` is X once validated."""
         if is_overridden(self, "kneighbors"):
             result = self.kneighbors(computed(X), n_neighbors=k)
-            found = as_places(as_neighbors(result, has_distances=True), queries.fitted)
+            found = as_positions(as_neighbors(result, has_distances=True), queries.fitted)
             if found.n_queries != queries.rows.shape[0] or (found.counts != k).any():
                 raise ValueError(
                     f"The estimator's own kneighbors did not return {k} rows for each query. "
                     "Return as many as its n_neighbors argument asks for."
                 )
         else:
-            found = self._nearest(queries, k)
+            found = find_neighbors(queries, SearchParams(k=k), self.n_jobs)
         distances = found.distances.reshape(-1, k)
         if distances[lost := distances[:, -1].argmax(), -1] == np.inf:
             raise ValueError(
@@ -253,34 +172,34 @@ class Detector(OutlierMixin, KNeighborsMixin, Calibrating):
 
     @property
     def offset_(self) -> float:
-        return -self._require_fitted().targets.threshold
+        return -self._require_fitted().outliers.threshold
 
     @offset_.setter
     def offset_(self, offset: float) -> None:
         """As in scikit-learn, this moves the threshold of a fitted detector."""
         fitted = self._require_fitted()
-        self._fitted = replace(fitted, targets=replace(fitted.targets, threshold=-float(offset)))
+        self._fitted = replace(fitted, outliers=replace(fitted.outliers, threshold=-float(offset)))
 
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)
-        self.n_neighbors_ = fitted.targets.k
-        self.outlier_scores_ = fitted.targets.scores.copy()
+        self.n_neighbors_ = fitted.outliers.k
+        self.outlier_scores_ = fitted.outliers.scores.copy()
 
-    def _learn(self, index: Index, distances: Array, rows: Array) -> tuple[Any, Array]:
+    def _learn(self, index: Index, distances: Array, positions: Array) -> tuple[Any, Array]:
         """Return the basis for `_score`, and the training rows' own scores."""
         raise NotImplementedError
 
-    def _score(self, basis: Any, distances: Array, rows: Array) -> Array:
+    def _score(self, basis: Any, distances: Array, positions: Array) -> Array:
         raise NotImplementedError
 
     def _auto_threshold(self, scores: Array) -> float:
         raise NotImplementedError
 
 
-def _check_contamination(share: Any) -> None:
-    if not (share == "auto" or (isinstance(share, numbers.Real) and 0 < float(share) <= 0.5)):
+def _check_contamination(value: Any) -> None:
+    if not (value == "auto" or (isinstance(value, numbers.Real) and 0 < float(value) <= 0.5)):
         raise ValueError(
-            f"contamination={share!r} is not a share of the rows. Use 'auto', or a number above "
+            f"contamination={value!r} is not a share of the rows. Use 'auto', or a number above "
             "0 and up to 0.5."
         )
 
@@ -371,20 +290,20 @@ class LocalOutlierFactor(Detector):
         return self._require_fitted().index.rows
 
     def _adopt(self, fitted: Fitted) -> None:
-        basis = fitted.targets.basis
+        basis = fitted.outliers.basis
         if not (isinstance(basis, Densities) and len(basis.radii) == fitted.index.rows.shape[0]):
             raise ValueError("the densities are not those of the rows")
         super()._adopt(fitted)
         self.negative_outlier_factor_ = -self.outlier_scores_
 
-    def _learn(self, index: Index, distances: Array, rows: Array) -> tuple[Any, Array]:
-        radii = core_radii(index, distances, rows, self.n_jobs)
-        basis = Densities(radii, mean_reaches(distances, rows, radii))
-        return basis, outlier_factors(basis.reaches, rows, basis.inverse_reaches)
+    def _learn(self, index: Index, distances: Array, positions: Array) -> tuple[Any, Array]:
+        radii = core_radii(index, distances, positions, self.n_jobs)
+        basis = Densities(radii, mean_reaches(distances, positions, radii))
+        return basis, outlier_factors(basis.reaches, positions, basis.inverse_reaches)
 
-    def _score(self, basis: Densities, distances: Array, rows: Array) -> Array:
-        reaches = mean_reaches(distances, rows, basis.radii)
-        return outlier_factors(reaches, rows, basis.inverse_reaches)
+    def _score(self, basis: Densities, distances: Array, positions: Array) -> Array:
+        reaches = mean_reaches(distances, positions, basis.radii)
+        return outlier_factors(reaches, positions, basis.inverse_reaches)
 
     def _auto_threshold(self, scores: Array) -> float:
         return 1.5
@@ -449,11 +368,11 @@ class KNNOutlierDetector(Detector):
         self.n_neighbors, self.method = n_neighbors, method
         self.contamination, self.novelty = contamination, novelty
 
-    def _learn(self, index: Index, distances: Array, rows: Array) -> tuple[Any, Array]:
+    def _learn(self, index: Index, distances: Array, positions: Array) -> tuple[Any, Array]:
         parameters.check_choice("method", self.method, _SUMMARIES)
-        return self.method, self._score(self.method, distances, rows)
+        return self.method, self._score(self.method, distances, positions)
 
-    def _score(self, basis: str, distances: Array, rows: Array) -> Array:
+    def _score(self, basis: str, distances: Array, positions: Array) -> Array:
         return _SUMMARIES[basis](distances, axis=1)
 
     def _auto_threshold(self, scores: Array) -> float:
@@ -463,3 +382,91 @@ class KNNOutlierDetector(Detector):
         first, third = np.percentile(apart, [25, 75])
         # On a grid the quartiles meet, and the fence alone would take every row at an edge.
         return float(max(third + 3 * (third - first), 1.1 * third))
+
+
+def core_radii(index: Index, distances: Array, positions: Array, n_jobs: int | None) -> Array:
+    """Return each indexed row's distance to its k-th neighbour among the others.
+
+    Where most of those are copies of the row, that distance is 0 or nearly, and every row close
+    by would look infinitely sparse in comparison. Such a row counts only rows that differ from it.
+    """
+    k, radii = distances.shape[1], distances[:, -1].copy()
+    middles = distances[:, k // 2]
+    if middles.min() > _ROUNDING * radii.max():
+        return radii
+    tolerance = _ROUNDING * float(np.quantile(radii, 0.5, method="lower"))
+    copied = np.flatnonzero(middles <= tolerance)
+    if len(copied):
+        firsts, groups = np.unique(
+            _first_copies(index, copied, positions[copied, 0]), return_inverse=True
+        )
+        radii[copied] = _radii_past_copies(index, firsts, k, tolerance, n_jobs)[groups]
+        if radii.any():  # A precomputed graph may list nothing but a row's copies.
+            radii[radii == 0] = np.median(radii[radii > 0])
+    return radii
+
+
+def mean_reaches(distances: Array, positions: Array, radii: Array) -> Array:
+    """Return each query's mean distance to its neighbours, none nearer than its own core radius."""
+    reaches = np.empty(len(positions))
+    _average(frozen(radii), positions, distances, reaches)
+    return reaches
+
+
+def outlier_factors(reaches: Array, positions: Array, densities: Array) -> Array:
+    """Return each query's reach times its neighbours' mean density, which is 1 / their reach.
+
+    If the indexed rows are all the same, one more of them gets 1, and any other row infinity.
+    """
+    around = np.empty(len(positions))
+    _average(frozen(densities), positions, np.empty((0, 0)), around)
+    return np.multiply(reaches, around, out=np.ones(len(positions)), where=reaches > 0)
+
+
+@kernel
+def _average(values: Array, positions: Array, floors: Array, means: Array) -> None:
+    """Write the mean of each query's neighbours' values, each raised to its floor if any."""
+    for query in range(len(positions)):
+        total = 0.0
+        for rank in range(positions.shape[1]):
+            value = values[positions[query, rank]]
+            total += maximum(value, floors[query, rank]) if len(floors) else value
+        means[query] = total / positions.shape[1]
+
+
+def _first_copies(index: Index, copied: Array, nearest: Array) -> Array:
+    """Return, for each of these rows, the first of its copies, which is searched for them all."""
+    if not index.metric.allows_nan:
+        return np.minimum(copied, nearest)
+    # With missing values, two rows that are 0 apart need not be equally far from a third.
+    firsts, groups = distinct_rows(dense(index.rows[copied]))
+    return copied[firsts[groups]]
+
+
+def _radii_past_copies(
+    index: Index, firsts: Array, k: int, tolerance: float, n_jobs: int | None
+) -> Array:
+    """Search ever wider, until each row has k neighbours that differ from it, or has all."""
+    most = index.rows.shape[0]
+    if isinstance(index.metric, Precomputed) and not isinstance(index.rows, np.ndarray):
+        most = int(np.diff(index.rows.indptr).min())
+    radii, waiting, depth = np.empty(len(firsts)), np.arange(len(firsts)), k
+    while len(waiting):
+        depth = min(4 * depth, most)
+        batches = index.batches(index.rows[firsts[waiting]], SearchParams(k=depth), n_jobs)
+        counts, reached = np.hstack([_differing(found, k, tolerance) for found in batches])
+        # With too few, shrink in proportion: one row that differs from all the rest is odd.
+        radii[waiting] = reached * counts / k
+        waiting = waiting[(counts < k) & (depth < most)]
+    return radii
+
+
+def _differing(found: Neighbors, k: int, tolerance: float) -> Array:
+    """Return how many neighbours, up to k, differ from each query, and how far the last is."""
+    copies = totals(found, found.distances <= tolerance).astype(np.int64)
+    counts = np.minimum(totals(found, found.distances < np.inf).astype(np.int64) - copies, k)
+    return np.array([counts, found.distances[found.indptr[:-1] + copies + counts - 1]])
+
+
+Oddness = OutlierScores  # RENAMED
+OutlierScores.__qualname__ = "Oddness"  # RENAMED

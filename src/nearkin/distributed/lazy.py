@@ -1,6 +1,5 @@
-"""The door for Dask collections.
-
-The one Dask collection that the cluster code works in: a list of lazy values.
+"""`LazyList`, the one Dask collection that this package works in, and the way into it from a user's
+Dask arrays and DataFrames.
 """
 
 import contextlib
@@ -10,21 +9,27 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-import dask.array
-import dask.threaded
 import numpy as np
 import scipy.sparse
-from dask.base import DaskMethodsMixin, get_scheduler
-from dask.optimization import cull
-from dask.sizeof import sizeof
-from dask.task_spec import Task, TaskRef
 
 from nearkin._core.neighbors import indptr_of
 from nearkin._core.rows import dense
 from nearkin._runtime.record import Record, array_bytes
 from nearkin.data.arrays import is_dask
 
-_FAN_IN = 8
+try:
+    import dask.array
+    import dask.threaded
+    from dask.base import DaskMethodsMixin, get_scheduler
+    from dask.optimization import cull
+    from dask.sizeof import sizeof
+    from dask.task_spec import Task, TaskRef
+except ImportError as error:
+    raise ImportError(
+        'Sharded models and Dask input need the dask extra. Run: pip install "nearkin[dask]"'
+    ) from error
+
+_FAN_IN = 8  # How many values one task of a reduction combines.
 _GONE = (
     "are gone. With a running client, fit it again, or open a saved copy with nearkin.load. "
     "To keep a model, call nearkin.save while its client is open."
@@ -35,8 +40,12 @@ _GONE = (
 sizeof.register(Record, array_bytes)
 
 
-class Values(DaskMethodsMixin):
-    """`dask.delayed` would do, but it takes records apart, and adds a layer for every task."""
+class LazyList(DaskMethodsMixin):
+    """A list of values that one graph computes.
+
+    Futures need a cluster and are not lazy. `dask.delayed` takes records apart, and adds a layer
+    to the graph for every task, of which a search has one for each block and shard.
+    """
 
     __dask_scheduler__ = staticmethod(dask.threaded.get)
 
@@ -44,19 +53,19 @@ class Values(DaskMethodsMixin):
         self.graph, self.keys = graph, list(keys)
 
     @classmethod
-    def of(cls, items: Iterable[Any]) -> "Values":
+    def of(cls, items: Iterable[Any]) -> "LazyList":
         """Hold values in the graph itself: unlike scattered ones, they outlive any worker."""
         return cls.apply(_given, ([item] for item in items))
 
     @classmethod
-    def joined(cls, lists: Sequence["Values"]) -> "Values":
+    def joined(cls, lists: Sequence["LazyList"]) -> "LazyList":
         graph = {key: task for each in lists for key, task in each.graph.items()}
         return cls(graph, [key for each in lists for key in each.keys])
 
     @classmethod
     def apply(
-        cls, function: Callable[..., Any], calls: Iterable[Sequence[Any]], *sources: "Values"
-    ) -> "Values":
+        cls, function: Callable[..., Any], calls: Iterable[Sequence[Any]], *sources: "LazyList"
+    ) -> "LazyList":
         """Call a function on each list of arguments, in which `source[i]` stands for its value."""
         for source in sources:
             source._check_reachable()
@@ -64,12 +73,12 @@ class Values(DaskMethodsMixin):
         tasks = {(name, i): Task((name, i), function, *call) for i, call in enumerate(calls)}
         return cls(cls.joined(sources).graph | tasks, list(tasks))
 
-    def map(self, function: Callable[..., Any], *others: Any) -> "Values":
-        """Call a function on each value and its fellows in other `Values` or lists."""
-        sources = [each for each in others if isinstance(each, Values)]
+    def map(self, function: Callable[..., Any], *others: Any) -> "LazyList":
+        """Call a function on each value and its fellows in other `LazyList` or lists."""
+        sources = [each for each in others if isinstance(each, LazyList)]
         return self.apply(function, zip(self, *others, strict=True), self, *sources)
 
-    def reduce(self, combine: Callable[..., Any], n_groups: int = 1) -> "Values":
+    def reduce(self, combine: Callable[..., Any], n_groups: int = 1) -> "LazyList":
         """Combine each of some equal runs of values, in order, through a tree."""
         size = len(self) // n_groups
         calls = (
@@ -84,8 +93,8 @@ class Values(DaskMethodsMixin):
         """Compute the values, combined two at a time."""
         return self.reduce(functools.partial(_fold, combine)).compute()[0]
 
-    def take(self, places: Iterable[int]) -> "Values":
-        return Values(self.graph, [self.keys[place] for place in places])
+    def take(self, positions: Iterable[int]) -> "LazyList":
+        return LazyList(self.graph, [self.keys[position] for position in positions])
 
     def as_array(self, sizes: Sequence[float], empty: Any) -> Any:
         """Return the values, which are like `empty` but of these lengths, as a Dask array."""
@@ -114,8 +123,8 @@ class Values(DaskMethodsMixin):
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, place: int) -> TaskRef:
-        return TaskRef(self.keys[place])
+    def __getitem__(self, position: int) -> TaskRef:
+        return TaskRef(self.keys[position])
 
     def __iter__(self) -> Any:
         return map(TaskRef, self.keys)
@@ -133,7 +142,7 @@ class Values(DaskMethodsMixin):
         return list, ()
 
     def __dask_postpersist__(self) -> Any:
-        return (lambda graph, rename=None: Values(dict(graph), self.keys)), ()
+        return (lambda graph, rename=None: LazyList(dict(graph), self.keys)), ()
 
     @staticmethod
     def __dask_optimize__(graph: Any, keys: Any, **_: Any) -> Any:
@@ -148,19 +157,23 @@ def _fold(combine: Callable[[Any, Any], Any], *values: Any) -> Any:
     return functools.reduce(combine, values)
 
 
-def partitions(table: Any, name: str, dimensions: tuple[int, ...] = (2,)) -> Values:
-    """Return the blocks of whole rows of a Dask array, DataFrame or Series."""
+def check_dimensions(table: Any, name: str, dimensions: tuple[int, ...] = (2,)) -> None:
     if getattr(table, "ndim", None) not in dimensions:
         shape = f" of {table.ndim} dimension(s)" if hasattr(table, "ndim") else ""
         raise ValueError(
             f"{name} is a Dask {type(table).__name__}{shape}. Pass a Dask array or DataFrame of "
             f"{' or '.join(map(str, dimensions))} dimension(s), with a row for each sample."
         )
+
+
+def partitions(table: Any, name: str, dimensions: tuple[int, ...] = (2,)) -> LazyList:
+    """Return the blocks of whole rows of a Dask array, DataFrame or Series."""
+    check_dimensions(table, name, dimensions)
     if isinstance(table, dask.array.Array):
         blocks = table.rechunk(dict.fromkeys(range(1, table.ndim), -1)).to_delayed().ravel()
     else:
         blocks = table.to_delayed()
-    return Values(dict(blocks[0].dask), [block.key for block in blocks])
+    return LazyList(dict(blocks[0].dask), [block.key for block in blocks])
 
 
 def lengths(table: Any) -> tuple[float, ...]:
@@ -169,7 +182,7 @@ def lengths(table: Any) -> tuple[float, ...]:
     return table.chunks[0] if is_array else (math.nan,) * table.optimize().npartitions
 
 
-def aligned(column: Any, sizes: Sequence[int], name: str) -> Values | list[Any]:
+def aligned(column: Any, sizes: Sequence[int], name: str) -> LazyList | list[Any]:
     """Cut something with an entry for each row of X into parts of these sizes."""
     if not is_dask(column):
         if not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:
@@ -186,7 +199,7 @@ def aligned(column: Any, sizes: Sequence[int], name: str) -> Values | list[Any]:
         [edges[i] - indptr[first], sizes[i], *(parts[at] for at in range(first, end))]
         for i, (first, end) in enumerate(zip(firsts.tolist(), ends.tolist(), strict=True))
     )
-    return Values.apply(_cut, calls, parts)
+    return LazyList.apply(_cut, calls, parts)
 
 
 def length(part: Any) -> int:
