@@ -33,12 +33,12 @@ def read_sample_weight(sample_weight: Any, n_rows: int, *, alone: bool = True) -
             "its row counts: use numbers of 0 or more, below 1e100. Only their ratios matter."
         )
     if alone:
-        check_some_weight(np.count_nonzero(weights))
+        check_some_weight(bool(weights.any()))
     return None if (weights == 1).all() else weights
 
 
-def check_some_weight(n_positive: int) -> None:
-    if not n_positive:
+def check_some_weight(any_positive: bool) -> None:
+    if not any_positive:
         raise ValueError("Every sample_weight is zero, so no row can vote. Make one above zero.")
 
 

@@ -1,1 +1,1 @@
-"""Models on Dask: an index in shards, and queries in lazy blocks. Only `index` loads without Dask."""
+"""An index in shards on a Dask cluster, and lazy queries. Only `index` loads without Dask."""

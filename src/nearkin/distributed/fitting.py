@@ -1,4 +1,4 @@
-"""A fit on Dask. Workers read the partitions, and summaries of them settle what depends on the whole
+"""A fit on Dask. Workers read the partitions, whose summaries settle what depends on the whole
 table: categories, classes, the usual weight and the metric. Each partition then becomes a shard.
 """
 
@@ -230,7 +230,7 @@ def _weights(partition: Partition) -> Array:
 def _usual_weight(parts: LazyList) -> float:
     """Return the `usual_weight` of some arrays of weights, taken together, where they are."""
     sizes = parts.map(np.count_nonzero).compute()
-    check_some_weight(sum(sizes))
+    check_some_weight(any(sizes))
     return usual_among(*_select(parts, deciding_ranks(sum(sizes))).tolist())
 
 

@@ -1,6 +1,6 @@
-"""`ShardedIndex`: an index over rows that stay on a cluster, in a shard for each partition. Each block
-of queries goes to every shard, and their neighbours, with their targets if a vote needs them, are
-merged in a tree on the workers. A task takes one thread, as a worker runs one for each it has.
+"""`ShardedIndex`: an index over rows that stay on a cluster, in a shard for each partition. Each
+block of queries goes to every shard. Their neighbours, with the targets if a vote needs them, are
+merged in a tree on the workers. A task takes one thread, as a worker runs a task for each thread.
 """
 
 import functools

@@ -49,7 +49,7 @@ def explain(self: Any, X: Any) -> Explanations:
     def one(query: int) -> Explanation:
         fitted.intact()
         entries = np.arange(indptr[query], indptr[query + 1])
-        entries = entries[weighted.counts[entries] > 0]
+        entries = entries[weighted.portions[entries] > 0]
         found = positions[entries]
         fields = target_fields(query, found, weighted.weights[entries]) | column_fields(
             query, found
@@ -120,20 +120,18 @@ def _column_fields(queries: Queries, X: Any) -> Callable[[int, Array], dict[str,
             "shares": None,
         }
     own = queries.rows if X is None else queries.rows.copy()  # The caller may go on to change X.
-    names = fitted.names or range(metric.width)
-
-    decode = (lambda rows: rows) if fitted.codes is None else fitted.codes.decode
-    categories = {} if fitted.codes is None or X is None else _categories(X, fitted.codes)
+    names, codes = fitted.names or range(metric.width), fitted.codes
+    categories = {} if codes is None or X is None else _categories(X, codes)
 
     def fields(query: int, positions: Array) -> dict[str, Any]:
         row, values = own[query : query + 1], fitted.index.rows[positions]
-        given = decode(dense(row))[0]
+        given = dense(row)[0] if codes is None else codes.decode(dense(row))[0]
         for column, cells in categories.items():
             given[column] = cells[query]
         return {
             "columns": names,
             "query": given,
-            "values": decode(values),
+            "values": values if codes is None else codes.decode(dense(values)),
             "shares": distance_shares(metric, row, values),
         }
 

@@ -446,6 +446,7 @@ def _apply_rule(rule: Rule, model: Any, result: ShardResult) -> Any:
 def _check_enough_voters(fitted: Fitted, k: int, leaves_one_out: bool, n_queries: float) -> None:
     """Raise ValueError unless the counts total k, or there are k rows to vote, however lightly."""
     index, counts = fitted.index, fitted.counts
+    count_voters: Callable[[], Any]
     if isinstance(index, ShardedIndex) and index.manifest.counts is not None:
         (total, largest), count_voters = index.manifest.counts, index.count_voters
     elif counts is not None:

@@ -73,7 +73,7 @@ class Numbering(Record):
         return self.numbers_at(live_places(index))
 
     def positions_of(self, rows: Any, index: Index) -> Array:
-        """Return the positions of the rows that a user names, having checked that they are there."""
+        """Return the positions of the rows that a user names, having checked that they exist."""
         numbers, live = _as_numbers(rows), live_places(index)
         if len(unknown := numbers[(numbers < 0) | (numbers >= self.count(index))]):
             raise ValueError(
@@ -274,9 +274,15 @@ def fit_metric(
     name: Any, params: dict[str, Any], rows: Rows, sample_weight: Array | None
 ) -> Metric:
     """Return the metric, with any scales taken from the rows whose weight is above 0."""
-    if sample_weight is not None and is_learned(name, params) and isinstance(rows, np.ndarray):
-        rows = rows if sample_weight.all() else _Subset(rows, np.flatnonzero(sample_weight))
-    return make_metric(name, params, rows)
+    source: Any = rows  # A metric learns from anything that has a `shape` and a `fold`.
+    learns = is_learned(name, params)
+    if (
+        learns
+        and isinstance(rows, np.ndarray)
+        and not (sample_weight is None or sample_weight.all())
+    ):
+        source = _Subset(rows, np.flatnonzero(sample_weight))
+    return make_metric(name, params, source)
 
 
 @dataclass(frozen=True)

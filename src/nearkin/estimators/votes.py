@@ -21,7 +21,7 @@ class WeightedNeighbors(NamedTuple):
     """Neighbours, with two numbers for each of their entries."""
 
     neighbors: Neighbors
-    counts: Array  # How much of k the row takes up: see `counts_within`.
+    portions: Array  # How much of its count falls within k: see `counts_within`.
     weights: Array  # That times the weight of its distance.
 
 
@@ -166,7 +166,7 @@ def _tally(
         tally[code, _VOTES] = tally[code, _COUNTS] = tally[code, _DISTANCE] = 0
     total = 0.0
     for entry in range(indptr[query], indptr[query + 1]):
-        code, count = params.codes[rows[entry]], weighted.counts[entry]
+        code, count = params.codes[rows[entry]], weighted.portions[entry]
         if count > 0:
             votes = weighted.weights[entry] * (params.class_weights[code] if by_class else 1.0)
             tally[code, _VOTES] += votes
@@ -240,6 +240,3 @@ Electorate = VoteParams  # RENAMED
 winners = predict_codes  # RENAMED
 vote_shares = predict_probabilities  # RENAMED
 portions = counts_within  # RENAMED
-_extending = __import__("numba.extending").extending  # RENAMED
-_tuples = __import__("numba").types.BaseNamedTuple  # RENAMED
-_extending.overload_attribute(_tuples, "portions")(lambda w: lambda w: w.counts)  # RENAMED
