@@ -276,7 +276,7 @@ class NeighborsBase(MultiOutputMixin, Compacting, LiveParameters):
 
     def _is_lazy(self, X: Any) -> bool:
         """Whether the queries are on Dask, so that their results stay there too."""
-        return self._is_sharded if X is None else is_dask(X)
+        return self._is_sharded if X is None else type(X) is not np.ndarray and is_dask(X)
 
     def _remote(self, X: Any) -> bool | None:  # RENAMED
         return self._is_sharded or is_dask(X) or None  # RENAMED

@@ -30,9 +30,10 @@ from nearkin.estimators.searches import (
     KNeighborsMixin,
     RadiusNeighborsMixin,
     Votes,
+    check_can_defer,
     find_votes,
+    is_overridden,
     overridable,
-    uses_override,
     vote,
     weigh_batches,
 )
@@ -101,9 +102,10 @@ class _Classifier(ClassifierMixin, NeighborsBase):
 
         X=None predicts each training row from the others.
         """
-        is_own = uses_override(self, "predict_proba", X) and not is_dask(X)
-        if is_own and (tables := own_probabilities(self, X)) is not None:
-            return _as_columns(self._likeliest(X, tables if self.outputs_2d_ else [tables]))
+        if is_overridden(self, "predict_proba"):
+            check_can_defer(self, "predict_proba")
+            if not is_dask(X) and (tables := own_probabilities(self, X)) is not None:
+                return _as_columns(self._likeliest(X, tables if self.outputs_2d_ else [tables]))
         return vote(self, X, _Classifier._classes, _Classifier.predict)
 
     @overridable
@@ -136,8 +138,13 @@ class _Classifier(ClassifierMixin, NeighborsBase):
         if self._class_weight_awaits_fit:  # It is refused unless an update brought its classes.
             with_class_weight(votes.targets, self.class_weight)
         nearer_wins = self.ties == "share"
-        outputs = [VoteParams(y.codes, y.class_weights, nearer_wins) for y in votes.targets]
-        return votes.joined([[count(batch, each) for each in outputs] for batch in votes.batches])
+        results: list[list[Array]] = []
+        for batch in votes.batches:
+            results.append([])
+            for labels in votes.targets:
+                params = VoteParams(labels.codes, labels.class_weights, nearer_wins)
+                results[-1].append(count(batch, params))
+        return votes.joined(results)
 
     def _count(self, queries: Any, count: Any) -> list[Array]:  # RENAMED
         return self._each_output(find_votes(self, queries), count)  # RENAMED

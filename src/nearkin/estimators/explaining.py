@@ -14,7 +14,7 @@ from nearkin.data.frames import CategoryCodes, columns_of
 from nearkin.data.targets import Labels, Numbers
 from nearkin.distributed.index import refuse
 from nearkin.estimators.explanation import Explanation, Explanations
-from nearkin.estimators.searches import supplied_votes, uses_override, weigh_batches
+from nearkin.estimators.searches import is_overridden, supplied_votes, weigh_batches
 from nearkin.estimators.state import Queries
 from nearkin.estimators.votes import WeightedNeighbors, weighted_means
 from nearkin.metrics.contributions import distance_shares
@@ -37,9 +37,9 @@ def explain(self: Any, X: Any) -> Explanations:
     X : array-like or sparse matrix of shape (n_queries, n_features), or None
         None explains each training row from the others.
     """
-    is_own, queries = uses_override(self, self._search_method, X), self._queries(X)
     if self._is_sharded:
         refuse()
+    is_own, queries = is_overridden(self, self._search_method), self._queries(X)
     batches = supplied_votes(self, X, True).batches if is_own else weigh_batches(self, queries)
     weighted, fitted = _concatenate(list(batches)), queries.fitted
     target_fields: TargetFields = self._target_fields(fitted.targets, weighted)

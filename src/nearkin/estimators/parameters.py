@@ -21,13 +21,18 @@ from nearkin.metrics.registry import ALIASES, entry_for
 
 UNSAVED = "not saved: "  # In a loaded model, this starts what stands in for a parameter's object.
 NAN_METRICS = ("nan_euclidean", "gower")  # Those that take missing values.
+_WEIGHTINGS, _TIE_RULES = ("uniform", "distance"), ("first", "share")
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 
 
 def check_choice(name: str, value: Any, choices: Collection[str], others: str = "") -> None:
     if not (isinstance(value, str) and value in choices):
-        listed = ", ".join(map(repr, choices))
-        raise ValueError(f"{name}={value!r} is not known. Use one of {listed}{others}.")
+        raise _unknown(name, value, choices, others)
+
+
+def _unknown(name: str, value: Any, choices: Collection[str], others: str = "") -> ValueError:
+    listed = ", ".join(map(repr, choices))
+    return ValueError(f"{name}={value!r} is not known. Use one of {listed}{others}.")
 
 
 def check_count(name: str, value: Any) -> int:
@@ -57,12 +62,14 @@ def radii_for(radii: Array, n_queries: int) -> Array:
 
 
 def check_weights(weights: Any) -> None:
-    if not (weights is None or callable(weights)):
-        check_choice("weights", weights, ("uniform", "distance"), ", or a function of distances")
+    is_named = isinstance(weights, str) and weights in _WEIGHTINGS
+    if not (is_named or weights is None or callable(weights)):
+        raise _unknown("weights", weights, _WEIGHTINGS, ", or a function of distances")
 
 
 def check_ties(ties: Any) -> None:
-    check_choice("ties", ties, ("first", "share"))
+    if not (isinstance(ties, str) and ties in _TIE_RULES):
+        raise _unknown("ties", ties, _TIE_RULES)
 
 
 def check_mode(mode: Any) -> None:

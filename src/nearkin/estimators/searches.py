@@ -25,6 +25,8 @@ from nearkin.estimators.votes import WeightedNeighbors, weigh
 from nearkin.index.delta import count_live
 from nearkin.index.weighted import WeightedSearch, counts_within, fills, totals
 
+_FEW_QUERIES = 64  # These are always one batch, and too few to have many copies.
+
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _OWN_METHODS: set[Callable[..., Any]] = set()
 
@@ -74,7 +76,8 @@ class KNeighborsMixin(NeighborsBase):
         """
         parameters.check_mode(mode)
         params, override = self._k_params(n_neighbors), None
-        if uses_override(self, "kneighbors", X):
+        if is_overridden(self, "kneighbors"):
+            check_can_defer(self, "kneighbors")
             override = partial(_call_override, "kneighbors", params.k, mode == "distance", {})
         return search(self, X, params, partial(_as_graph, mode), override)
 
@@ -134,7 +137,8 @@ class RadiusNeighborsMixin(NeighborsBase):
         """
         parameters.check_mode(mode)
         params, override = self._radius_params(radius, by_row=not sort_results), None
-        if uses_override(self, "radius_neighbors", X):
+        if is_overridden(self, "radius_neighbors"):
+            check_can_defer(self, "radius_neighbors")
             radius, measured = self.radius if radius is None else radius, mode == "distance"
             order = {"sort_results": sort_results} if measured else {}
             override = partial(_call_override, "radius_neighbors", radius, measured, order)
@@ -210,13 +214,10 @@ def is_overridden(model: Any, method: str) -> bool:
     return method in model.__dict__ or getattr(type(model), method) not in _OWN_METHODS
 
 
-def uses_override(model: NeighborsBase, method: str, X: Any) -> bool:
-    """Whether X's results must come from such a method, which a sharded model cannot run."""
-    if not is_overridden(model, method) or type(X) is Queries:
-        return False
+def check_can_defer(model: NeighborsBase, method: str) -> None:
+    """Refuse to build on an overridden method, if the rows that it would search are in shards."""
     if model._is_sharded:
         refuse(f"build on the results of a {method} other than nearkin's")
-    return True
 
 
 def _call_override(
@@ -317,7 +318,8 @@ def vote(model: Any, X: Any, rule: Rule, method: Callable[..., Any] | None = Non
     nothing = WeightedNeighbors(_no_neighbors(), np.empty(0), np.empty(0))
     empty = rule(model, Votes(model._require_fitted().targets, [nothing]))
     parameters.check_weights(model.weights)
-    is_own = uses_override(model, model._search_method, X)
+    if is_own := is_overridden(model, model._search_method):
+        check_can_defer(model, model._search_method)
     local = method or partial(vote, rule=rule)
     params = SearchParams() if is_own else _vote_params(model)
     return _over_blocks(model, X, params, local, partial(_apply_rule, rule), empty, True)
@@ -325,13 +327,19 @@ def vote(model: Any, X: Any, rule: Rule, method: Callable[..., Any] | None = Non
 
 def find_votes(model: Any, X: Any) -> Votes[Any]:
     """Search for the votes on queries in memory."""
-    if uses_override(model, model._search_method, X):
+    if is_overridden(model, model._search_method) and type(X) is not Queries:
         return supplied_votes(model, X)
     fitted, rows, own_positions = queries = model._queries(X)
-    if isinstance(fitted.index, ShardedIndex):
+    index, n_queries = fitted.index, rows.shape[0]
+    if isinstance(index, ShardedIndex):
         params = _vote_params(model)
-        _check_enough_voters(fitted, params.k, False, rows.shape[0])
-        return _shard_votes(model, fitted.index.search_with_targets(rows, queries.complete(params)))
+        _check_enough_voters(fitted, params.k, False, n_queries)
+        return _shard_votes(model, index.search_with_targets(rows, queries.complete(params)))
+    if n_queries <= _FEW_QUERIES and fitted.counts is None:
+        params = _vote_params(model)
+        _check_enough_rows(fitted, params.k, own_positions is not None, n_queries)
+        found = index.search(rows, queries.complete(params), model.n_jobs)
+        return Votes(fitted.targets, [_weigh(model, found, params, None)])
     # Many copies of a query that ties with many rows would take quadratic time.
     is_repetitive = isinstance(rows, np.ndarray) and has_many_repeats(rows)
     if is_repetitive and own_positions is None and _treats_copies_alike(model):
@@ -363,6 +371,7 @@ def supplied_votes(model: Any, X: Any, measured: bool = False) -> Votes[Any]:
 
     `measured` asks it for distances even if the vote needs none.
     """
+    check_can_defer(model, model._search_method)
     parameters.check_weights(model.weights)
     fitted = model._require_fitted()
     counts, by_radius = fitted.counts, model._search_method == "radius_neighbors"
@@ -421,7 +430,9 @@ def _weigh(
         return weigh(found, counts_within(found, None, counts, False), model.weights, ragged=True)
     is_finite = found.distances[found.distances.argmax()] < math.inf
     if is_finite and counts is None and not params.include_ties:  # There are k whole votes each.
-        return weigh(found, np.ones(len(found.indices)), model.weights, ragged=False)
+        whole = np.empty(len(found.indices))
+        whole.fill(1.0)
+        return weigh(found, whole, model.weights, ragged=False)
     if not is_finite and len(
         lost := np.flatnonzero(found.distances[found.indptr[:-1]] == math.inf)
     ):
