@@ -34,8 +34,8 @@ def elections(draw):
     X = rng.integers(draw(st.sampled_from([3, 12])), size=(n_rows, 2)) / 1
     queries = None if n_rows == 30 and draw(st.booleans()) else rng.integers(9, size=(15, 2)) / 2
     table = naive.distances(X if queries is None else queries, X)
-    multiplicities = [None, [0, 1, 2, 5], [0, 0.1, 0.7, 3.3], [0.01, 0.01, 4]]
-    choices = draw(st.sampled_from(multiplicities))
+    sample_weights = [None, [0, 1, 2, 5], [0, 0.1, 0.7, 3.3], [0.01, 0.01, 4]]
+    choices = draw(st.sampled_from(sample_weights))
     rules = {
         "weights": draw(st.sampled_from(["uniform", "distance", bell])),
         "ties": draw(st.sampled_from(["first", "share"])),
@@ -229,3 +229,12 @@ def test_integer_labels_keep_their_values_and_type(labels, dtype):
     model = KNeighborsClassifier(1).fit(X, y)
     assert_array_equal(model.classes_, np.unique(y), strict=True)
     assert_array_equal(model.predict(X), y, strict=True)
+
+
+def test_an_error_among_repeated_queries_names_the_caller_s_first_bad_row():
+    model = KNeighborsClassifier(1, metric="nan_euclidean").fit([[0, np.nan]], [0])
+    queries = np.zeros((1000, 2))
+    queries[700:] = np.c_[np.full(300, np.nan), np.arange(300) % 7]
+
+    with pytest.raises(ValueError, match="Row 700 of X cannot be compared"):
+        model.predict(queries)

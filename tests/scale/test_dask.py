@@ -194,6 +194,8 @@ def test_a_subclass_s_kneighbors_is_applied_once_or_refused():
     local, on_dask = (SkipsNearest(1).fit(X, NUMBERS) for X in (ROWS, spread(ROWS)))
 
     assert_array_equal(local.predict(LAZY_QUERIES).compute(), NUMBERS[second[:, 0]])
+    graph = local.kneighbors_graph(LAZY_QUERIES).compute()
+    assert_array_equal(graph.indices, second[:, 0])
     assert_array_equal(on_dask.kneighbors(QUERIES)[1], second)
     with pytest.raises(TypeError, match="a kneighbors other than nearkin's"):
         on_dask.predict(QUERIES)
@@ -239,6 +241,15 @@ def test_rows_and_labels_may_be_partitioned_in_any_way(X, y):
     model = KNeighborsClassifier().fit(X, y)
     assert_array_equal(model.predict(QUERIES), naive.classify(TABLE, LABELS, 5))
     assert model.score(X, y) == KNeighborsClassifier().fit(ROWS, LABELS).score(ROWS, LABELS)
+
+
+def test_dask_queries_follow_a_subclass_s_probabilities():
+    class FavoursLast(KNeighborsClassifier):
+        def predict_proba(self, X):
+            return super().predict_proba(X) * [1, 1, 9]
+
+    model = FavoursLast().fit(ROWS, LABELS)
+    assert_array_equal(model.predict(LAZY_QUERIES).compute(), model.predict(QUERIES))
 
 
 def test_dask_queries_of_a_local_model_are_lazy_and_keep_its_settings():

@@ -181,16 +181,6 @@ def extend_outputs(outputs: Outputs, more: Outputs, class_weight: Any = None) ->
     )
 
 
-def verify_outputs(outputs: Outputs, weights: Array | None, n_rows: int) -> None:
-    """Raise ValueError unless a file's targets, and any weights, are those of this many rows."""
-    if weights is not None:
-        expect(weights, np.float64, (n_rows,), "sample_weight")
-        expect_within(weights, 0, 1e100, "sample_weight")
-    for output in outputs:
-        if output.n_rows != n_rows:
-            raise ValueError(f"there are {output.n_rows} targets for {n_rows} rows")
-
-
 def read_numbers(y: Any, n_rows: int) -> Numbers:
     table = _as_table(y, n_rows)
     try:

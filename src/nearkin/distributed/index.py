@@ -20,7 +20,7 @@ from nearkin._core.selection import merge
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record
 from nearkin._runtime.threads import spans
-from nearkin.data.targets import Outputs, verify_outputs
+from nearkin.data.targets import Outputs
 from nearkin.index.base import Index
 from nearkin.index.segments import mean_recall, no_farther
 from nearkin.index.weighted import WeightedSearch, counts_within
@@ -75,9 +75,6 @@ class Shard(Record):
     index: Index
     targets: Outputs = ()
     counts: Array | None = None
-
-    def verify(self) -> None:
-        verify_outputs(self.targets, self.counts, self.index.rows.shape[0])
 
 
 class Block(NamedTuple):

@@ -13,10 +13,10 @@ import numpy as np
 from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.rows import Rows, dense, spread_sample
 from nearkin._runtime.memory import Array, appended, blanked, frozen
-from nearkin._runtime.record import Record, cached_property, expect
+from nearkin._runtime.record import Record, cached_property, expect, expect_within
 from nearkin._runtime.threads import spans
 from nearkin.data.frames import CategoryCodes, forget_categories
-from nearkin.data.targets import Outputs, each_class_weight, extend_outputs, verify_outputs
+from nearkin.data.targets import Outputs, each_class_weight, extend_outputs
 from nearkin.data.weights import in_units_of, usual_weight
 from nearkin.distributed.index import ShardedIndex
 from nearkin.estimators import parameters
@@ -133,7 +133,8 @@ class Fitted(Record):
     metric_name: Any = None  # With `metric_params`, the metric as scikit-learn describes it.
     metric_params: dict[str, Any] = field(default_factory=dict)
     numbering: Numbering = field(default_factory=Numbering)
-    relative_weights: bool = False  # In the files of version 0.1.0, weights are counts already.
+    # False where the weights are counts already: in shards' files, and in those of version 0.1.0.
+    relative_weights: bool = False
     outliers: Any = None  # An outlier detector's `OutlierScores`.
 
     @cached_property
@@ -150,14 +151,16 @@ class Fitted(Record):
         for each in (self.names, self.codes.categories if self.codes else None):
             if each is not None and len(each) != width:
                 raise ValueError(f"{len(each)} columns are described, but the rows have {width}")
-        is_sharded = isinstance(self.index, ShardedIndex)
-        verify_outputs(self.targets, self.sample_weight, 0 if is_sharded else n_rows)
-        if (
-            self.relative_weights
-            and self.sample_weight is not None
-            and not self.sample_weight.any()
-        ):
-            raise ValueError("every sample_weight is zero")
+        if isinstance(self.index, ShardedIndex):
+            n_rows = 0
+        if self.sample_weight is not None:
+            expect(self.sample_weight, np.float64, (n_rows,), "sample_weight")
+            expect_within(self.sample_weight, 0, 1e100, "sample_weight")
+            if self.relative_weights and not self.sample_weight.any():
+                raise ValueError("every sample_weight is zero")
+        for output in self.targets:
+            if output.n_rows != n_rows:
+                raise ValueError(f"there are {output.n_rows} targets for {n_rows} rows")
 
 
 class Queries(NamedTuple):

@@ -17,7 +17,6 @@ RECORDS = {
     "Outline": saved(
         "distributed.index.Manifest", "name sizes algorithm recall", multiplicities="counts"
     ),
-    "Shard": saved("distributed.index.Shard", "index targets counts"),
 }
 
 

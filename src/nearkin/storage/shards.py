@@ -69,8 +69,9 @@ def _paths(folder: Path, manifest: Manifest) -> list[Path]:
 def _write(shard: Shard, path: Path) -> OSError | None:
     if not path.parent.is_dir():
         return FileNotFoundError(f"A worker cannot find {str(path.parent)!r}. {_SHARED}")
-    encoder = ModelEncoder()
-    header = {"file": path.name, "shard": encoder.encode(shard, "a shard")}
+    # In a file, a shard is the state of a model that has only its rows.
+    encoder, fitted = ModelEncoder(), Fitted(shard.index, None, None, shard.targets, shard.counts)
+    header = {"file": path.name, "shard": encoder.encode(fitted, "a shard")}
     try:
         with replacing(path) as file:
             container.write(file, header, encoder.arrays)
@@ -87,9 +88,7 @@ def _read(path: Path, mmap: bool, shape: tuple[int, int]) -> Shard:
     with opened(path, mmap) as contents:
         upgrade(contents)
         shard = ModelDecoder(contents).decode(contents.header["shard"])
-        if isinstance(shard, Fitted):  # Up to format 2, a shard was a model's whole state.
-            shard = Shard(shard.index, shard.targets, shard.sample_weight)
-        fits = isinstance(shard, Shard) and shard.index.rows.shape == shape
+        fits = isinstance(shard, Fitted) and shard.index.rows.shape == shape
         if not fits or contents.header["file"] != path.name:
             raise ModelFileError("holds another shard than its name says. Restore the folder.")
-        return shard
+        return Shard(shard.index, shard.targets, shard.sample_weight)
