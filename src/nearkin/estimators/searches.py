@@ -23,6 +23,7 @@ from nearkin.estimators.base import NeighborsBase
 from nearkin.estimators.state import Fitted, Queries
 from nearkin.estimators.votes import WeightedNeighbors, weigh
 from nearkin.index.delta import count_live
+from nearkin.index.reranking import DAMAGED
 from nearkin.index.weighted import WeightedSearch, counts_within, fills, totals
 
 _FEW_QUERIES = 64  # These are always one batch, and too few to have many copies.
@@ -173,6 +174,8 @@ def find_neighbors(queries: Queries, params: SearchParams, n_jobs: int | None) -
     fitted, rows, own_positions = queries
     _check_enough_rows(fitted, params.k, own_positions is not None, rows.shape[0])
     indptr, positions, distances = fitted.index.search(rows, queries.complete(params), n_jobs)
+    if len(positions) < params.k * rows.shape[0]:
+        raise ValueError(DAMAGED)
     return Neighbors(indptr, fitted.numbering.numbers_at(positions), distances)
 
 
@@ -428,6 +431,8 @@ def _weigh(
     """Weigh the neighbours of a batch of queries, which starts with the one at `first`."""
     if not params.k:
         return weigh(found, counts_within(found, None, counts, False), model.weights, ragged=True)
+    if len(found.indices) < len(found.indptr) - 1:
+        raise ValueError(DAMAGED)
     is_finite = found.distances[found.distances.argmax()] < math.inf
     if is_finite and counts is None and not params.include_ties:  # There are k whole votes each.
         whole = np.empty(len(found.indices))
