@@ -384,7 +384,7 @@ class RadiusNeighborsClassifier(RadiusNeighborsMixin, _Classifier):
 
 
 def own_probabilities(model: Any, X: Any) -> Any:
-    """Return what an overridden `predict_proba` gives, or None if it is hidden or is the caller."""
+    """Return what an overridden `predict_proba` gives, or None if it is absent or is the caller."""
     waiting = _WAITING.get()
     if id(model) in waiting or not callable(getattr(model, "predict_proba", None)):
         return None

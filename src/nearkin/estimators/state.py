@@ -92,7 +92,7 @@ class Numbering(Record):
     def positions_to_remove(self, rows: Any, index: Index) -> Array:
         """Return the distinct positions of some rows, having checked that others would be left."""
         positions = np.unique(self.positions_of(rows, index))
-        if len(positions) == len(live_places(index)):
+        if len(positions) == count_live(index):
             raise ValueError(
                 "That would remove every row. Add the new rows first, or fit a new model."
             )
