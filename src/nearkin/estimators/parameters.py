@@ -14,7 +14,6 @@ from sklearn.metrics import DistanceMetric
 from sklearn.utils import check_random_state
 
 from nearkin._runtime.memory import Array
-from nearkin._runtime.record import Record
 from nearkin.index.exact import ALGORITHMS
 from nearkin.index.factory import APPROXIMATE, IndexConfig
 from nearkin.metrics.registry import ALIASES, entry_for
@@ -227,13 +226,21 @@ class LiveParameters(BaseEstimator):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._live_parameters and hasattr(self, "_fitted"):
             self._live_parameters[name](value)
-            if _may_differ(value, getattr(self, name)) and _is_intact(self._fitted):
+            if _may_differ(value, getattr(self, name)) and not self._awaits_refit():
                 self._apply(name, value)
         super().__setattr__(name, value)
 
     def _apply(self, name: str, value: Any) -> None:
         """Make the fitted state follow one of `_live_parameters`, or raise and change nothing."""
         raise NotImplementedError
+
+    def _awaits_refit(self) -> bool:
+        """Whether a mapped file has changed, which leaves no fitted state to bring into line."""
+        try:
+            self._fitted.intact()
+        except RuntimeError:
+            return True
+        return False
 
     def __dir__(self) -> list[str]:
         """scikit-learn reads every property to list it, as it does to draw a model."""
@@ -247,15 +254,6 @@ class LiveParameters(BaseEstimator):
 def _may_differ(new: Any, old: Any) -> bool:
     """A dict that seems the same may have been edited in place."""
     return not isinstance(new, str | float | int | None) or new != old
-
-
-def _is_intact(fitted: Record) -> bool:
-    """Once a mapped file has changed, there is no state to bring into line, only a refit."""
-    try:
-        fitted.intact()
-    except RuntimeError:
-        return False
-    return True
 
 
 class _WrongType(ValueError, TypeError):
