@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import nearkin
-from nearkin.diagnosis.findings import Diagnosis, Finding
+from nearkin.diagnosis import Diagnosis, Finding
 from nearkin.estimators.explanation import Explanation, Explanations
 
 PAGE = Path(__file__).with_name("api.md")
@@ -21,13 +21,14 @@ GROUPS = {
     "Predicting": "KNeighborsClassifier KNeighborsRegressor RadiusNeighborsClassifier "
     "RadiusNeighborsRegressor KNNClassifier KNNRegressor",
     "Tuning": "AutoKNNClassifier AutoKNNRegressor KNeighborsClassifierCV KNeighborsRegressorCV",
-    "Diagnosing": "diagnose find_label_issues",
+    "Diagnosing": "diagnose find_label_issues Familiarity",
     "Graphs": "KNeighborsTransformer RadiusNeighborsTransformer kneighbors_graph "
     "radius_neighbors_graph sort_graph_by_row_values",
     "Outliers, gaps and recommendations": "LocalOutlierFactor KNNOutlierDetector KNNImputer "
     "KNNRecommender",
     "Rare classes": "SMOTE RandomOverSampler NeighborhoodCleaner",
-    "Files": "read_table save load",
+    "Files": "read_table save load load_with_notes",
+    "Errors": "ModelFileError UnsavableError TableError TableWarning",
     "Results": "Explanation Explanations Diagnosis Finding",
 }
 

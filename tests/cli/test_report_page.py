@@ -12,8 +12,7 @@ import pytest
 
 import nearkin
 from nearkin.cli import warmup
-from nearkin.index import flat as scan
-from nearkin.index import plan as worksheet
+from nearkin.index import pca_prefilter, reranking
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(1)</script>"
 
@@ -153,9 +152,9 @@ def test_warmup_takes_each_kind_of_step(run, monkeypatch):
 
 
 def test_warmup_reaches_the_steps_that_only_long_scans_take(monkeypatch):
-    rounds, projections = Mock(wraps=worksheet.narrow), Mock(wraps=scan.scan_projections)
-    monkeypatch.setattr(worksheet, "narrow", rounds)
-    monkeypatch.setattr(scan, "scan_projections", projections)
+    rounds, projections = Mock(wraps=reranking.tighten), Mock(wraps=pca_prefilter.bind)
+    monkeypatch.setattr(reranking, "tighten", rounds)
+    monkeypatch.setattr(pca_prefilter, "bind", projections)
 
     (step,) = (each for each in warmup._steps() if each.args[0].dtype == "uint8")
     step()

@@ -5,8 +5,37 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin._compile import simd
-from nearkin._compile.simd import LANES
+from nearkin._compile.simd.access import LANES, masked_load, masked_store, store, transpose
+from nearkin._compile.simd.arithmetic import (
+    ROUGH_ERROR,
+    broadcast,
+    maximum,
+    minimum,
+    ones_in_common,
+    rint,
+    rough_power,
+    sqrt,
+    where,
+)
+from nearkin._compile.simd.byte_sums import (
+    BYTE_BIAS,
+    SIGNED_LIMIT,
+    add_byte_differences,
+    add_byte_products,
+)
+from nearkin._compile.simd.lanes import (
+    any_within,
+    compress,
+    count_bits,
+    lane,
+    lane_max,
+    lane_sum,
+    least_lane,
+    merge_lanes,
+    movemask,
+    shift_in,
+    sort_lanes,
+)
 
 pytestmark = pytest.mark.portable
 
@@ -15,23 +44,23 @@ A, B = np.random.default_rng(0).normal(0, 9, size=(2, LANES))
 
 @numba.njit
 def lane_by_lane(a_values, b_values, out):
-    a, b = simd.load(a_values, 0), simd.load(b_values, 0)
+    a, b = load(a_values, 0), load(b_values, 0)
     results = (
         a + b,
         2 - a,
         a * b,
         a / b,
-        simd.sqrt(abs(a)),
-        simd.rint(a),
-        simd.maximum(a, b),
-        simd.minimum(a, b),
-        simd.where(a > b, a, 7),
-        simd.broadcast(a, 3),
-        simd.shift_in(a, b),
+        sqrt(abs(a)),
+        rint(a),
+        maximum(a, b),
+        minimum(a, b),
+        where(a > b, a, 7),
+        broadcast(a, 3),
+        shift_in(a, b),
     )
     for index, result in enumerate(results):
-        simd.store(out[index], 0, result)
-    return simd.movemask(a <= b), simd.movemask(a != b), simd.lane(a, 5), simd.lane_max(b)
+        store(out[index], 0, result)
+    return movemask(a <= b), movemask(a != b), lane(a, 5), lane_max(b)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -50,8 +79,8 @@ def test_arithmetic_rounds_as_numpy_does_and_nan_gives_way(dtype):
 
 @numba.njit
 def sum_of_products(a, b):
-    x, y = simd.load(a, 0), simd.load(b, 0)
-    return simd.lane_sum(x * y + x)
+    x, y = load(a, 0), load(b, 0)
+    return lane_sum(x * y + x)
 
 
 def test_float64_is_never_fused_and_is_summed_by_halves():
@@ -65,8 +94,8 @@ def test_float64_is_never_fused_and_is_summed_by_halves():
 
 @numba.njit
 def copy_some(source, count, whole, part):
-    simd.store(whole, 0, simd.masked_load(source, 1, count))
-    simd.masked_store(part, 1, count, simd.load(source, 1))
+    store(whole, 0, masked_load(source, 1, count))
+    masked_store(part, 1, count, load(source, 1))
 
 
 def test_partial_loads_and_stores_stop_at_their_count():
@@ -80,7 +109,7 @@ def test_partial_loads_and_stores_stop_at_their_count():
 
 @numba.njit
 def least(values):
-    return simd.least_lane(simd.load(values, 0))
+    return least_lane(load(values, 0))
 
 
 def test_least_lane_passes_over_nan():
@@ -92,10 +121,10 @@ def test_least_lane_passes_over_nan():
 
 @numba.njit
 def sort_both(values):
-    first, second = simd.load(values, 0), simd.load(values, LANES)
-    low, high = simd.merge_lanes(simd.sort_lanes(first), simd.sort_lanes(second))
-    simd.store(values, 0, low)
-    simd.store(values, LANES, high)
+    first, second = load(values, 0), load(values, LANES)
+    low, high = merge_lanes(sort_lanes(first), sort_lanes(second))
+    store(values, 0, low)
+    store(values, LANES, high)
 
 
 def test_sorting_and_merging():
@@ -108,10 +137,10 @@ def test_sorting_and_merging():
 
 @numba.njit
 def keep_between(values, low, high):
-    vector = simd.load(values, 0)
+    vector = load(values, 0)
     mask = (vector > low) & (vector < high)
-    simd.store(values, 0, simd.compress(mask, vector))
-    return simd.count_bits(simd.movemask(mask)), simd.any_within(vector, low)
+    store(values, 0, compress(mask, vector))
+    return count_bits(movemask(mask)), any_within(vector, low)
 
 
 @pytest.mark.parametrize(("low", "high"), [(-99, 99), (-5, 6), (0, 99), (50, 60)])
@@ -126,7 +155,7 @@ def test_compress_keeps_the_chosen_lanes_in_order(low, high):
 @numba.njit
 def compress_each(masks, values, out):
     for row in range(len(masks)):
-        simd.store(out[row], 0, simd.compress(simd.load(masks[row], 0) > 0, simd.load(values, 0)))
+        store(out[row], 0, compress(load(masks[row], 0) > 0, load(values, 0)))
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
@@ -141,7 +170,7 @@ def test_compress_with_every_mask(dtype):
 
 @numba.njit
 def transpose_corner(source, target):
-    simd.transpose(source, 1, source.shape[1], target, 2, target.shape[1])
+    transpose(source, 1, source.shape[1], target, 2, target.shape[1])
 
 
 def test_transpose():
@@ -155,23 +184,23 @@ def test_transpose():
 
 @numba.njit
 def add_products(total, unsigned, signed):
-    sums = simd.add_byte_products(simd.load(total, 0), simd.load(unsigned, 0), simd.load(signed, 0))
-    simd.store(total, 0, sums)
+    sums = add_byte_products(load(total, 0), load(unsigned, 0), load(signed, 0))
+    store(total, 0, sums)
 
 
 @numba.njit
 def add_gaps(total, first, second):
-    sums = simd.add_byte_differences(simd.load(total, 0), simd.load(first, 0), simd.load(second, 0))
-    simd.store(total, 0, sums)
+    sums = add_byte_differences(load(total, 0), load(first, 0), load(second, 0))
+    store(total, 0, sums)
 
 
 @numba.njit
 def count_common(out, first, second):
-    simd.store(out, 0, simd.ones_in_common(simd.load(first, 0), simd.load(second, 0)))
+    store(out, 0, ones_in_common(load(first, 0), load(second, 0)))
 
 
 def test_byte_products_are_exact_up_to_the_limit():
-    rng, limit = np.random.default_rng(0), simd.SIGNED_LIMIT
+    rng, limit = np.random.default_rng(0), SIGNED_LIMIT
     unsigned = rng.integers(256, size=(LANES, 4), dtype=np.uint8)
     signed = rng.integers(-limit, limit + 1, size=(LANES, 4), dtype=np.int8)
     unsigned[:2], signed[0], signed[1] = 255, limit, -limit
@@ -179,7 +208,7 @@ def test_byte_products_are_exact_up_to_the_limit():
 
     add_products(total, unsigned.view(np.int32), signed.view(np.int32))
 
-    counted = unsigned.astype(int) - (128 - simd.BYTE_BIAS)
+    counted = unsigned.astype(int) - (128 - BYTE_BIAS)
     assert_array_equal(total, (counted * signed).sum(axis=1) - 9)
 
 
@@ -198,7 +227,7 @@ def test_byte_gaps_and_common_bits():
 @numba.njit
 def rough_powers(values, p, out):
     for at in range(0, len(values), LANES):
-        simd.store(out, at, simd.rough_power(simd.load(values, at), p))
+        store(out, at, rough_power(load(values, at), p))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -212,7 +241,7 @@ def test_rough_power_keeps_its_bound(p, dtype):
     rough_powers(values, p, out)
 
     error = np.abs(np.log(out / values.astype(np.float64) ** p)).max()
-    assert error <= np.log1p(simd.ROUGH_ERROR) * max(p, 1)
+    assert error <= np.log1p(ROUGH_ERROR) * max(p, 1)
 
 
 def test_rough_power_keeps_zero_and_stays_finite():

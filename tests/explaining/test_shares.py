@@ -4,14 +4,18 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nearkin.metrics.contributions import distance_shares, pool_shares, projected_shares
+from nearkin.metrics.contributions import (
+    column_contributions,
+    pool_contributions,
+    projected_contributions,
+)
 from nearkin.metrics.registry import METRICS, make_metric
 
 ROWS = np.random.default_rng(0).integers(-1, 3, size=(30, 6)) / 2
 
 
 def shares_of(name, query, rows, **params):
-    return distance_shares(make_metric(name, params, rows), query, rows)
+    return column_contributions(make_metric(name, params, rows), query, rows)
 
 
 @pytest.mark.parametrize("name", sorted(set(METRICS) - {"precomputed"}))
@@ -80,7 +84,7 @@ def test_a_column_of_weight_two_has_the_share_of_that_column_twice(name):
 
     shares = shares_of(name, ROWS[0], ROWS, w=np.bincount(sources))
 
-    expected = pool_shares(shares_of(name, repeated[0], repeated), sources, 6)
+    expected = pool_contributions(shares_of(name, repeated[0], repeated), sources, 6)
     assert_allclose(shares, expected, atol=1e-12)
 
 
@@ -112,12 +116,12 @@ def test_sparse_rows_have_the_shares_of_dense_ones(name, query):
 def test_a_projection_gives_no_share_to_an_ignored_or_offsetting_column():
     onto_a_sum = np.array([[1.0], [1.0], [0.0]])
 
-    shares = projected_shares(np.array([[1.0, 3, 9], [4, -1, 9], [1, -1, 9]]), onto_a_sum)
+    shares = projected_contributions(np.array([[1.0, 3, 9], [4, -1, 9], [1, -1, 9]]), onto_a_sum)
 
     assert_allclose(shares, [[0.25, 0.75, 0], [1, 0, 0], [0, 0, 0]])
 
 
 def test_shares_pool_by_source_column():
-    pooled = pool_shares(np.array([[0.5, 0.25, 0.25]]), np.array([2, 0, 2]), 3)
+    pooled = pool_contributions(np.array([[0.5, 0.25, 0.25]]), np.array([2, 0, 2]), 3)
 
     assert_array_equal(pooled, [[0.25, 0, 0.75]])

@@ -22,7 +22,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import nearkin
 from nearkin.index import delta as updates
 from nearkin.index import segments as parts
-from nearkin.index.exact import Deferred
+from nearkin.index.exact import LazyIndex
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -70,7 +70,7 @@ class Machine(RuleBasedStateMachine):
         self.model = nearkin.KNeighborsClassifier(ties=ties, class_weight="balanced", **self.params)
         self.model.fit(self.given(self.X), self.y)
         index = self.model._fitted.index
-        built = index.lasting() if isinstance(index, Deferred) else index
+        built = index.built() if isinstance(index, LazyIndex) else index
         assert type(built).__name__ == self.index.split()[0]
 
     @rule(seed=SEEDS, size=st.sampled_from([1, 2, 7, 20, 60]), weighted=st.integers(0, 5))
@@ -153,7 +153,7 @@ class Machine(RuleBasedStateMachine):
 def test_any_sequence_of_updates_equals_the_oracle(index, path, monkeypatch):
     # So few added rows would otherwise always be measured, and never indexed.
     monkeypatch.setattr(updates, "_PAIRS_A_BUILD", 60)
-    monkeypatch.setattr(parts, "_FEW_QUERIES", 4)
+    monkeypatch.setattr(parts, "_LEAST_BOUNDED_QUERIES", 4)
     run_state_machine_as_test(
         lambda: Machine(index, path), settings=settings(max_examples=20, stateful_step_count=20)
     )

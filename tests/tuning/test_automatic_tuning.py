@@ -16,7 +16,7 @@ import nearkin
 from nearkin import AutoKNNClassifier, AutoKNNRegressor
 from nearkin._runtime.threads import one_blas_thread
 from nearkin.auto import selection
-from nearkin.model_selection.folds import make_folds, repeat_numbers
+from nearkin.model_selection.folds import duplicate_groups, hash_rows, make_folds
 
 
 def held_out_score(model, X, y):
@@ -101,7 +101,7 @@ def test_groups_and_times_keep_near_copies_from_flattering(key):
 def test_folds_keep_copies_and_groups_together_and_the_future_out():
     rng = np.random.default_rng(0)
     X, groups, times = np.r_[0:190, 0:10][:, None], np.arange(200) // 5, rng.permutation(200)
-    repeats = repeat_numbers(X, X[:, 0])
+    repeats = duplicate_groups(hash_rows(X), X[:, 0])
     folds = make_folds(5, repeats, groups=groups)
     assert sorted(np.concatenate([held for _, held in folds])) == list(range(200))
     for train, held in folds:

@@ -7,8 +7,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nearkin._core.neighbors import Neighbors
-from nearkin.auto.predictors import plane_weights
-from nearkin.estimators.votes import Electorate, portions, vote_shares, weigh, winners
+from nearkin.auto.predictors import local_linear_weights
+from nearkin.estimators.votes import (
+    VoteParams,
+    counts_within,
+    predict_codes,
+    predict_probabilities,
+    weigh,
+)
 from nearkin.model_selection.grid import means_by_k, votes_by_k
 
 
@@ -30,12 +36,12 @@ def test_every_k_matches_a_naive_vote(seed, ks, weights, ties):
     codes, targets = rng.permutation(12) % 3, rng.normal(size=(12, 2))
     factors = rng.integers(1, 3, size=3).astype(float)
     found = everyone_in_order(table)
-    ballot = weigh(found, portions(found, None, None, False), weights, ragged=False)
-    electorate, class_weight = Electorate(codes, factors, ties == "share"), dict(enumerate(factors))
+    ballot = weigh(found, counts_within(found, None, None, False), weights, ragged=False)
+    electorate, class_weight = VoteParams(codes, factors, ties == "share"), dict(enumerate(factors))
 
     means = means_by_k(ballot, ks, ties == "share", targets)
-    elected = votes_by_k(ballot, ks, electorate, winners)
-    shares = votes_by_k(ballot, ks, electorate, vote_shares)
+    elected = votes_by_k(ballot, ks, electorate, predict_codes)
+    shares = votes_by_k(ballot, ks, electorate, predict_probabilities)
 
     for place, k in enumerate(ks):
         votes = naive.ballots(table, k, weights, ties=ties)
@@ -54,7 +60,7 @@ def test_plane_weights_give_the_height_of_a_ridge_regression(seed, width):
     weights = rng.random((3, 25)) * (np.arange(25) < 20)
     weights /= weights.sum(axis=1, keepdims=True)
 
-    tilted = plane_weights(found, weights.ravel(), points, queries, 0.05).reshape(3, 25)
+    tilted = local_linear_weights(found, weights.ravel(), points, queries, 0.05).reshape(3, 25)
 
     for query, rows, before, after in zip(
         queries, found.indices.reshape(3, 25), weights, tilted, strict=True
@@ -72,4 +78,4 @@ def test_plane_weights_give_the_height_of_a_ridge_regression(seed, width):
 def test_a_plane_through_one_point_is_flat():
     points, found = np.full((7, 2), 0.1, np.float32), everyone_in_order(np.ones((1, 7)))
     weights = np.full(7, 1 / 7)
-    assert_array_equal(plane_weights(found, weights, points, points[:1] + 1, 0.01), weights)
+    assert_array_equal(local_linear_weights(found, weights, points, points[:1] + 1, 0.01), weights)

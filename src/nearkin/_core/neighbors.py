@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._compile.decorators import kernel
-from nearkin._compile.simd import LANES, masked_load, masked_store, prefetch
+from nearkin._compile.simd.access import LANES, masked_load, masked_store, prefetch
 from nearkin._runtime.memory import Array, bulk_empty
 from nearkin._runtime.threads import run_all, spans
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._compile.decorators import inline, kernel
-from nearkin._compile.simd import nonnegative
+from nearkin._compile.simd.access import nonnegative
 from nearkin._core.neighbors import Neighbors
 from nearkin._runtime.memory import Array, frozen
 

@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 import numpy as np
 
 from nearkin._compile.decorators import inline
-from nearkin._compile.simd import prefetch
+from nearkin._compile.simd.access import prefetch
 from nearkin._runtime.memory import CACHE_LINE, Array
 
 MOST_ROWS = 2**31 - 2**16  # Kernels number rows, and their padding, in int32.

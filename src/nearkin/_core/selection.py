@@ -7,18 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
-from nearkin._compile.simd import (
-    LANES,
-    broadcast,
-    count_bits,
-    lane_max,
-    masked_load,
-    maximum,
-    minimum,
-    movemask,
-    nonnegative,
-    where,
-)
+from nearkin._compile.simd.access import LANES, masked_load, nonnegative
+from nearkin._compile.simd.arithmetic import broadcast, maximum, minimum, where
+from nearkin._compile.simd.lanes import count_bits, lane_max, movemask
 from nearkin._core.neighbors import Neighbors, assemble
 from nearkin._core.params import NO_RADII, SearchParams
 from nearkin._runtime.memory import Array, frozen

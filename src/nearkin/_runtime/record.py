@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, ClassVar, Generic, Self, TypeVar, dataclass_transform, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -34,12 +34,19 @@ class cached_property(Generic[Value]):
         return instance.__dict__.setdefault(self._name, self._derive(instance))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass_transform(frozen_default=True, eq_default=False)
 class Record:
     """Named read-only arrays, plain values, other records, and tuples of these.
 
-    Anything else that a record holds is derived from its fields on demand, and not pickled.
+    Every subclass is a frozen dataclass. Anything else that a record holds is derived from its
+    fields on demand, and not pickled.
     """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(frozen=True, eq=False)(cls)
 
     def __post_init__(self) -> None:
         for name, value in self.__dict__.items():

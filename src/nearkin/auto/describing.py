@@ -10,7 +10,7 @@ from nearkin._runtime.memory import Array
 from nearkin.auto.encoders import CYCLES, Features
 from nearkin.auto.ensemble import Ensemble
 from nearkin.auto.predictors import Neighborhood, by_class, decide, has_classes, tally
-from nearkin.data.table import BOOLEAN, DATE, NUMBER, TEXT, WORDED, Table
+from nearkin.data.table import BOOLEAN, CATEGORICAL, DATE, NUMBER, TEXT, Table
 from nearkin.estimators.explanation import Explanation
 from nearkin.wording import counted, listed, printable, quoted
 
@@ -58,7 +58,7 @@ def list_columns(ensemble: Ensemble) -> tuple[Column, ...]:
             continue
         periods = tuned.encoder.numeric.periods[tuned.encoder.numeric.sources == column]
         text = _treatment(kind, periods.tolist(), n_tokens.get(column, 0), scaled)
-        treatments.append(f"{text}; other text is a gap" if column in table.untidy else text)
+        treatments.append(f"{text}; other text is a gap" if column in table.coerced else text)
     weights = tuned.column_weights.tolist()
     return tuple(map(Column, table.headings, table.kinds, treatments, weights))
 
@@ -111,7 +111,7 @@ def _identifier(n_common: int, has_tokens: bool) -> str:
 
 
 def _treatment(kind: str, periods: list[float], n_tokens: int, scaled: bool) -> str:
-    if kind in WORDED:
+    if kind in CATEGORICAL:
         if not n_tokens:
             return "left out: empty, constant, or no value repeats"
         return f"{n_tokens} {'words' if kind == TEXT else 'levels'}"
@@ -151,7 +151,7 @@ def explain(ensemble: Ensemble, queries: Table, position: int, n_jobs: int | Non
 
     index, lead = ensemble.index, ensemble.tuned.embeddings[0]
     found = _of_one_query(np.arange(len(positions)))
-    index.metric.measure(embedded[0].astype(np.float64), index.rows[positions], found)
+    index.metric.fill_distances(embedded[0].astype(np.float64), index.rows[positions], found)
     order = np.lexsort((positions, found.distances))
     both = query.plus(ensemble.table.take(positions[order]))
     values = both.values()

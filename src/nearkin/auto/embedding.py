@@ -24,7 +24,7 @@ from nearkin.data.table import Table
 from nearkin.index.base import Index
 from nearkin.index.factory import IndexConfig
 from nearkin.metrics.angular import Cosine
-from nearkin.metrics.contributions import distance_shares, pool_shares
+from nearkin.metrics.contributions import column_contributions, pool_contributions
 from nearkin.metrics.registry import make_metric
 
 METRICS = "manhattan", "euclidean", "cosine"
@@ -40,7 +40,6 @@ _MOST_NCA = 256  # Features: NCA holds 48,000 differences in each.
 _HEAD_START = 0.3  # Of the mean weight, added to each, so that no column starts out silent.
 
 
-@dataclass(frozen=True, eq=False)
 class Embedding(Record):
     """Coordinates are the features `kept` under a scaling, multiplied by `mapping`."""
 
@@ -63,14 +62,12 @@ class Embedding(Record):
         """Return float32 coordinates, those that vary most first."""
         return self._map(self._inputs(features, slice(None))).astype(np.float32, order="C")
 
-    place = transform  # RENAMED
-
     def contributions(self, features: Features, positions: Array | slice = slice(None)) -> Array:
         """Return each column's fraction of the distance from the first of some rows to the rest."""
         encoder, inputs = features.encoder, self._inputs(features, positions)
         if self.metric == "cosine":
             points = self._map(inputs)
-            terms = np.asarray(distance_shares(Cosine(self.width), points[0], points[1:]))
+            terms = np.asarray(column_contributions(Cosine(self.width), points[0], points[1:]))
         else:
             # The distance, or half its square, is the sum of each difference times the gradient.
             differences = inputs[1:] - inputs[0]
@@ -79,7 +76,7 @@ class Embedding(Record):
             gradient = slopes * self.mapping if self.mapping.ndim == 1 else slopes @ self.mapping.T
             terms = differences * gradient
         sources = encoder.sources(self.scaling)[self.kept]
-        pooled = pool_shares(terms, sources, encoder.n_columns).clip(0)
+        pooled = pool_contributions(terms, sources, encoder.n_columns).clip(0)
         totals = pooled.sum(axis=1, keepdims=True)
         return pooled / np.where(totals > 0, totals, 1)
 
@@ -336,7 +333,3 @@ def _nca(fold: TrainingFold, scaling: str) -> Array:
         loss, initial, jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
     return np.exp(best.x)
-
-
-Space = Embedding  # RENAMED
-place_rows = embed  # RENAMED

@@ -5,7 +5,7 @@ categories, words and missing values become tokens. scikit-learn's encoders woul
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse
@@ -14,7 +14,7 @@ from nearkin._core.neighbors import indptr_of
 from nearkin._core.rows import SparseRows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
-from nearkin.data.table import DATE, LEFT_OUT, TEXT, WORDED, Table, hash_strings
+from nearkin.data.table import CATEGORICAL, DATE, LEFT_OUT, TEXT, Table, hash_strings
 
 # THE VERSIONED ENCODING. A file holds its training rows' coordinates, and queries must be encoded
 # as those were. The version stands for this block and for all that `Features` runs, `hash_strings`
@@ -35,7 +35,6 @@ _NEARLY_ALL, _COMMON_ROWS = 0.9, 5  # An identifier's unmatched values, and a co
 _QUANTILES_A_BIN = 4
 
 
-@dataclass(frozen=True, eq=False)
 class Encoder(Record):
     """All that is learned from the training rows without looking at their targets."""
 
@@ -43,8 +42,6 @@ class Encoder(Record):
     numeric: "NumericEncoder"
     token_encoders: "tuple[TokenEncoder, ...]"
     version: int = 1  # That of the files that name none.
-
-    measures = property(lambda self: self.numeric)  # RENAMED
 
     @classmethod
     def fit(cls, table: Table, *, for_updates: bool = False) -> "Encoder":
@@ -105,7 +102,6 @@ class Features:
         return [*functions, *(one_hot.toarray() for one_hot in self._one_hots)]
 
 
-@dataclass(frozen=True, eq=False)
 class NumericEncoder(Record):
     """Scales numbers, booleans, and dates' times and cycles: those that varied in training."""
 
@@ -123,7 +119,7 @@ class NumericEncoder(Record):
         features = [
             (column, period, phase)
             for column, kind in enumerate(table.kinds)
-            if kind not in WORDED
+            if kind not in CATEGORICAL
             for period, phase in _waves(table.cells[:, column], kind)
         ]
         sources, periods, phases = np.array(features, np.float64).reshape(-1, 3).T
@@ -248,7 +244,6 @@ def _read(table: Table, sources: Array, periods: Array, phases: Array) -> Array:
     return values
 
 
-@dataclass(frozen=True, eq=False)
 class TokenEncoder(Record):
     """One-hot encodes one column's tokens: its categories or its words, and its being missing."""
 
@@ -312,7 +307,9 @@ def find_identifiers(table: Table) -> dict[int, Array]:
 def _fit_token_encoders(table: Table) -> tuple[TokenEncoder, ...]:
     """Return an encoder for each column in which some token tells training rows apart."""
     has_missing = np.asarray(np.isnan(table.cells).any(axis=0))
-    columns = [each for each, kind in enumerate(table.kinds) if kind in WORDED or has_missing[each]]
+    columns = [
+        each for each, kind in enumerate(table.kinds) if kind in CATEGORICAL or has_missing[each]
+    ]
     tokens = {column: _telling_tokens(table, column) for column in columns}
     n_long = sum(len(each) > _LEAST_TOKENS for each in tokens.values())
     limit = max(_LEAST_TOKENS, _TOKENS_IN_ALL // max(n_long, 1))
@@ -335,7 +332,7 @@ def _telling_tokens(table: Table, column: int) -> list[str]:
 def _tokenise(table: Table, column: int) -> tuple[Array, list[list[str]]]:
     """Return each row's code among the distinct cells, and the tokens of each of those."""
     kind = table.kinds[column]
-    if kind not in WORDED:
+    if kind not in CATEGORICAL:
         return np.isnan(table.cells[:, column]).astype(np.int64), [[], [_MISSING]]
     levels = table.levels_in_use(column)
     if kind == TEXT:
@@ -343,6 +340,3 @@ def _tokenise(table: Table, column: int) -> tuple[Array, list[list[str]]]:
     else:
         texts = [[] if level == LEFT_OUT else [level] for level in levels]
     return table.codes(column) + 1, [[_MISSING], *texts]
-
-
-CURVES = BASIS  # RENAMED

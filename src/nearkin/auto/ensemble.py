@@ -5,7 +5,7 @@ A prediction adds up its members' tallies, and those of any training rows identi
 
 import functools
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from nearkin.data.table import Table
 from nearkin.data.targets import Labels, Targets
 from nearkin.estimators.state import Numbering
 from nearkin.index.base import Index
-from nearkin.index.delta import Updated, add_rows, live_places, live_rows, remove_rows
+from nearkin.index.delta import DeltaIndex, add_rows, live_positions, live_rows, remove_rows
 from nearkin.index.factory import IndexConfig
 
 # These do not depend on how common the classes are, so they can be tuned on undersampled rows.
@@ -44,7 +44,6 @@ class Dataset(NamedTuple):
         return Dataset(self.table.take(positions), self.targets.take(positions), groups, times)
 
 
-@dataclass(frozen=True, eq=False)
 class Ensemble(Record):
     """A removed row keeps its position until `compacted`, but no index finds it."""
 
@@ -62,8 +61,6 @@ class Ensemble(Record):
     least_k: int = 1  # When tuning again. It stands in for groups that a format-1 file lacks.
     # `row_hashes`, carried through updates. It is never saved, so the hash is free to change.
     known_hashes: Array | None = None
-
-    choices = property(lambda self: self.tuned)  # RENAMED
 
     def verify(self) -> None:
         n_rows = len(self.table)
@@ -110,13 +107,13 @@ class Ensemble(Record):
         if self.tuned.undersampling and has_classes(self.targets):
             numbers = self.numbering.numbers_at(np.arange(len(self.table)))
             voters = self.tuned.undersampling.voters(self.targets, numbers)
-            if len(voters.among(live_places(self.index))):  # Unless they have all been removed.
+            if len(voters.among(live_positions(self.index))):  # Unless they have all been removed.
                 return voters
         return Voters(EVERY_ROW, 1.0)
 
     @cached_property
     def duplicates(self) -> "Duplicates":
-        return Duplicates.of(self.row_hashes, self.voters.among(live_places(self.index)))
+        return Duplicates.of(self.row_hashes, self.voters.among(live_positions(self.index)))
 
     @property
     def row_hashes(self) -> Array:
@@ -125,7 +122,7 @@ class Ensemble(Record):
     def live_data(self) -> Dataset:
         """Return the rows that have not been removed."""
         data = Dataset(self.table, self.targets, self.groups, self.times)
-        return data.take(live_places(self.index))
+        return data.take(live_positions(self.index))
 
     def extended(self, more: Dataset, n_jobs: int | None) -> "Ensemble":
         """Return the ensemble with more rows, whose targets are of the same kind as its own."""
@@ -148,14 +145,14 @@ class Ensemble(Record):
         """Return the ensemble without the rows at some distinct positions."""
         pairs = zip(self.indexes, self.configs, strict=True)
         indexes = tuple(remove_rows(index, positions, config) for index, config in pairs)
-        live = live_places(indexes[0])
+        live = live_positions(indexes[0])
         targets = self.targets.without(positions, live, None, self.tuned.class_weight)
         limits = limits_of(targets.encoded[live])
         return replace(self, indexes=indexes, targets=targets, limits=limits)
 
     def compacted(self, n_jobs: int | None) -> "Ensemble":
         """Return the ensemble with the added rows built in, and no trace of those removed."""
-        if not isinstance(self.index, Updated):
+        if not isinstance(self.index, DeltaIndex):
             return self
         pairs = zip(self.indexes, self.configs, strict=True)
         hashes = self.known_hashes
@@ -164,11 +161,10 @@ class Ensemble(Record):
             **self.live_data()._asdict(),
             indexes=tuple(own.build(live_rows(old)[0], old.metric, n_jobs) for old, own in pairs),
             numbering=self.numbering.compacted(self.index),
-            known_hashes=None if hashes is None else hashes[live_places(self.index)],
+            known_hashes=None if hashes is None else hashes[live_positions(self.index)],
         )
 
 
-@dataclass(frozen=True, eq=False)
 class Hyperparameters(Record):
     """What tuning decided."""
 
@@ -203,7 +199,6 @@ class Hyperparameters(Record):
         expect(self.curve, np.float64, (3, self.curve.size // 3), "The table of scores")
 
 
-@dataclass(frozen=True, eq=False)
 class MemberGroup(Record):
     """The members that have one embedding, and so need one search. The heaviest is first."""
 
@@ -238,7 +233,6 @@ class Voters(NamedTuple):
         return positions[~self.selector.excluded[positions]]
 
 
-@dataclass(frozen=True, eq=False)
 class Undersampling(Record):
     """Has a sample of a class vote for it all, where it would crowd the others out.
 

@@ -5,7 +5,7 @@ import copy
 import math
 import numbers
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -26,22 +26,27 @@ from nearkin.data.inference import as_source, read_columns
 from nearkin.data.table import Table
 from nearkin.data.targets import Labels, Targets, read_labels, read_numbers
 from nearkin.estimators import parameters
-from nearkin.estimators.base import check_names, check_width, forget_notes, show_columns
+from nearkin.estimators.base import (
+    Compacting,
+    check_names,
+    check_width,
+    forget_notes,
+    one_at_a_time,
+    show_columns,
+)
 from nearkin.estimators.explanation import Explanations
-from nearkin.estimators.recall import LiveParameters, with_recall
-from nearkin.estimators.updates import Compacting, one_at_a_time
-from nearkin.index.delta import count_live, is_due_to_rebuild, live_places, live_rows
+from nearkin.estimators.parameters import LiveParameters
+from nearkin.estimators.state import with_recall
+from nearkin.index.delta import count_live, is_due_to_rebuild, live_positions, live_rows
 from nearkin.index.factory import IndexConfig
-from nearkin.model_selection.base import (
-    Curve,
-    SelfTuning,
+from nearkin.model_selection.folds import (
     check_two_classes,
     check_two_rows,
+    encode_times,
+    hash_groups,
     one_output,
-    plot_curves,
-    reporting,
 )
-from nearkin.model_selection.folds import lasting_groups, lasting_times
+from nearkin.model_selection.scoring import Curve, SelfTuning, plot_curves
 
 _MOST_CLASSES = 2000  # Tuning holds a tally of each class for each held-out row.
 # Under these scorings, the likeliest class is predicted.
@@ -83,7 +88,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         self._check_rows(data.targets, len(data.table))
         seed = parameters.as_random_state(self.random_state).randint(2**31 - 1)
         config = IndexConfig(self.algorithm, recall=float(self.recall), seed=int(seed))
-        with reporting(self.progress) as report:
+        with _reporting(self.progress) as report:
             ensemble = fit_ensemble(data, self._options(scoring, began, report), config)
             report(1.0)
         self._adopt(ensemble)
@@ -131,7 +136,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         """
         with one_at_a_time(self):
             ensemble = self._ensemble()
-            if len(positions := ensemble.numbering.places_to_remove(rows, ensemble.index)):
+            if len(positions := ensemble.numbering.positions_to_remove(rows, ensemble.index)):
                 self._update(ensemble.without(positions), retune=depends_on(ensemble, positions))
         return self
 
@@ -186,7 +191,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         """
         ensemble = self._ensemble()
         index, numbering, table = ensemble.index, ensemble.numbering, ensemble.table
-        positions = live_places(index) if rows is None else numbering.places_of(rows, index)
+        positions = live_positions(index) if rows is None else numbering.positions_of(rows, index)
         values, numbers = table.take(positions).values(), numbering.numbers_at(positions)
         return pd.DataFrame(values, numbers, list(table.headings)).infer_objects()
 
@@ -253,8 +258,8 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         self, table: Table, y: Any, class_weight: Any, groups: Any, times: Any, latest: float = 0.0
     ) -> Dataset:
         targets = self._read_targets(y, len(table), class_weight)
-        groups = None if groups is None else lasting_groups(groups, len(table))
-        times = None if times is None else lasting_times(times, len(table), latest)
+        groups = None if groups is None else hash_groups(groups, len(table))
+        times = None if times is None else encode_times(times, len(table), latest)
         return Dataset(table, targets, groups, times)
 
     def _options(
@@ -281,7 +286,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
     def _refit_options(self, ensemble: Ensemble) -> TuningOptions:
         self._check_parameters()
-        targets, began = ensemble.targets.take(live_places(ensemble.index)), time.monotonic()
+        targets, began = ensemble.targets.take(live_positions(ensemble.index)), time.monotonic()
         if not parameters.is_unsaved(self.scoring):
             options = self._options(self._scoring(), began, lambda fraction: None)
             with contextlib.suppress(ValueError):
@@ -317,8 +322,6 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
     def _ensemble(self) -> Ensemble:
         check_is_fitted(self)
         return self._fitted.intact()
-
-    _blend = _ensemble  # RENAMED
 
     def _read(self, X: Any) -> tuple[Ensemble, Table]:
         """Return the fitted state, read once so that an update cannot split a query, and X."""
@@ -551,3 +554,19 @@ class AutoKNNRegressor(RegressorMixin, Automatic):
         if ensemble.targets.is_classes:
             raise ValueError("a regressor's targets must be numbers")
         super()._adopt(ensemble)
+
+
+@contextlib.contextmanager
+def _reporting(progress: Any) -> Iterator[Callable[[float], object]]:
+    """Yield the function to call with the fraction done: the caller's, or one that draws a bar."""
+    if callable(progress):
+        yield progress
+    elif progress:
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True)) as bar:
+            task = bar.add_task("Tuning", total=1)
+            yield lambda done: bar.update(task, completed=done)
+    else:
+        yield lambda done: None

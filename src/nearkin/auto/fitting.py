@@ -16,9 +16,9 @@ from nearkin.auto.ensemble import Dataset, Ensemble, Hyperparameters, limits_of
 from nearkin.auto.predictors import has_classes
 from nearkin.auto.selection import TuningOptions, tune, untuned
 from nearkin.data.inference import with_kinds_revised
-from nearkin.data.table import CATEGORY, WORDED, Table
+from nearkin.data.table import CATEGORICAL, CATEGORY, Table
 from nearkin.data.targets import Targets, class_weights
-from nearkin.index.delta import count_live, live_places
+from nearkin.index.delta import count_live, live_positions
 from nearkin.index.factory import IndexConfig
 
 _IDENTIFIER_ROWS = 20_000  # Enough to tell which columns are identifiers.
@@ -98,7 +98,7 @@ def has_drifted(ensemble: Ensemble, new: Table) -> bool:
     least = max(_LEAST_ROWS, int(_LEAST_FRACTION * ensemble.n_tuned))
     if _n_added(ensemble) // least == (_n_added(ensemble) - len(new)) // least:
         return False  # Rows that come one by one are counted a few at a time.
-    live = live_places(ensemble.index)
+    live = live_positions(ensemble.index)
     is_added = ensemble.numbering.numbers_at(live) >= ensemble.first_added
     bins, sizes = np.unique(_bins(ensemble, live[is_added]), return_counts=True)
     bins, sizes = bins[sizes >= least], sizes[sizes >= least]
@@ -110,7 +110,7 @@ def depends_on(ensemble: Ensemble, positions: Array) -> bool:
     if ensemble.n_tuned < _SMALL_TABLE or _has_turned_over(ensemble, len(positions)):
         return True
     bins = np.unique(_bins(ensemble, positions, known_only=True))
-    left = np.setdiff1d(live_places(ensemble.index), positions, assume_unique=True)
+    left = np.setdiff1d(live_positions(ensemble.index), positions, assume_unique=True)
     return _falls_short(ensemble, left, bins, np.ones(len(bins)))
 
 
@@ -143,7 +143,7 @@ def _bins(ensemble: Ensemble, positions: Array, known_only: bool = False) -> Arr
     columns = []
     for column, kind in enumerate(table.kinds):
         cells = table.cells[:, column]
-        if kind in WORDED:
+        if kind in CATEGORICAL:
             keys = token_hashes(table, column)
             is_known = np.isin(keys, known.get(column, []))
             columns.append(keys[is_known] if known_only else keys)
@@ -158,6 +158,3 @@ def _bins(ensemble: Ensemble, positions: Array, known_only: bool = False) -> Arr
         columns.append(ensemble.targets.encoded[positions])
     salted = [keys.astype(np.uint64) ^ np.uint64(at << 32) for at, keys in enumerate(columns)]
     return np.concatenate(salted)
-
-
-live_data = Ensemble.live_data  # RENAMED

@@ -13,16 +13,9 @@ from typing import Any, NamedTuple, Self, TypeGuard
 import numpy as np
 
 from nearkin._compile.decorators import inline, kernel
-from nearkin._compile.simd import (
-    LANES,
-    convert,
-    lane_sum,
-    load,
-    masked_load,
-    maximum,
-    minimum,
-    store,
-)
+from nearkin._compile.simd.access import LANES, load, masked_load, store
+from nearkin._compile.simd.arithmetic import convert, maximum, minimum
+from nearkin._compile.simd.lanes import lane_sum
 from nearkin._core.identical import distinct_rows
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import EVERY_ROW, SearchParams, Selector
@@ -31,8 +24,9 @@ from nearkin._runtime.memory import Array, aligned_zeros, frozen
 from nearkin._runtime.record import Record
 from nearkin._runtime.threads import run_all, spans, thread_count
 from nearkin.data.targets import Labels, Targets
-from nearkin.estimators.votes import portions, totals, weigh
+from nearkin.estimators.votes import weigh
 from nearkin.index.base import Index
+from nearkin.index.weighted import counts_within, totals
 
 _CAPACITY = 2 * LANES  # The most slopes that the kernel can fit.
 _MEAN, _LOW, _HIGH, _CENTRED, _SLOPE = range(_CAPACITY, _CAPACITY + 5)  # Lines of its workspace.
@@ -61,7 +55,6 @@ class Neighborhood:
             queries = queries[found.n_queries :]
 
 
-@dataclass(frozen=True, eq=False)
 class Predictor(Record):
     """Rows tied at the k-th distance divide what is left of k. Older files need these defaults."""
 
@@ -83,7 +76,7 @@ class Predictor(Record):
     def weigh(self, batch: Neighborhood) -> Array:
         """Return a weight for each neighbour; each query's total 1."""
         found, points = batch.found, batch.index.rows
-        weights = portions(found, self.k, None, True)
+        weights = counts_within(found, self.k, None, True)
         firsts, sizes = found.indptr[:-1], found.counts
         if self.weighting == "distance":
             weights = weigh(found, weights, "distance", ragged=True).weights
@@ -278,7 +271,3 @@ def _solve(plane: _Plane, penalty: float) -> None:
         work[_SLOPE, row] *= work[row, row]
         for column in range(row):
             work[_SLOPE, column] -= work[row, column] * work[_SLOPE, row]
-
-
-class_shares = class_probabilities  # RENAMED
-plane_weights = local_linear_weights  # RENAMED

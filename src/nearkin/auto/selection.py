@@ -25,8 +25,8 @@ from nearkin.auto.predictors import Predictor, by_class, class_probabilities, ha
 from nearkin.data.table import Table
 from nearkin.data.targets import Labels, Targets
 from nearkin.index.factory import IndexConfig
-from nearkin.model_selection.folds import copy_numbers, make_folds
-from nearkin.model_selection.scoring import Replay, formula_for
+from nearkin.model_selection.folds import duplicate_groups, make_folds
+from nearkin.model_selection.scoring import Predictions, vectorized_scorer
 
 # Each embedding costs an index over all the rows, and a search at every prediction.
 _MOST_EMBEDDINGS, _MOST_IF_LARGE, _LARGE = 4, 2, 100_000
@@ -244,7 +244,7 @@ class InnerCV:
                 "Every column of X is constant, or is text in which no value repeats, so no row "
                 "is nearer than another. Pass columns that vary and recur."
             )
-        duplicates = copy_numbers(table.fingerprints, targets.encoded)
+        duplicates = duplicate_groups(table.fingerprints, targets.encoded)
         self._groups = duplicates if groups is None else groups
         outputs = self.objective.outputs(self.sample)
         outputs = outputs - outputs.mean(axis=0)
@@ -333,7 +333,9 @@ class ClassObjective:
     def score(self, tallies: Array, positions: Array) -> float:
         classes, truth = self._labels.classes, self._labels.encoded[positions]
         predicted = class_probabilities(tallies, self._labels.class_weights).argmax(axis=1)
-        replay = Replay(positions, classes[predicted], class_probabilities(tallies, 1.0), classes)
+        replay = Predictions(
+            positions, classes[predicted], class_probabilities(tallies, 1.0), classes
+        )
         return _judge(self._scoring, self._labels.with_encoded(truth), predicted, replay)
 
 
@@ -367,7 +369,7 @@ class NumberObjective:
 
     def score(self, tallies: Array, positions: Array) -> float:
         predicted = tallies.clip(*self._limits)
-        replay = Replay(positions, predicted[:, 0])
+        replay = Predictions(positions, predicted[:, 0])
         return _judge(self._scoring, self._targets.take(positions), predicted, replay)
 
 
@@ -380,13 +382,13 @@ def objective_for(scoring: Any, targets: Targets) -> Objective:
     return NumberObjective(scoring, targets)
 
 
-def _judge(scoring: Any, truth: Targets, predicted: Array, replay: Replay) -> float:
+def _judge(scoring: Any, truth: Targets, predicted: Array, replay: Predictions) -> float:
     """Score encoded predictions by a formula if there is one, or else by the scorer itself."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # About classes that a fold or a setting lacks.
-        if formula := formula_for(scoring, classes=truth.is_classes):
+        if formula := vectorized_scorer(scoring, classes=truth.is_classes):
             return float(formula(truth.encoded, predicted[None])[0])
-        return replay.judge(scoring, truth.decoded().ravel())
+        return replay.evaluate(scoring, truth.decoded().ravel())
 
 
 def _score_or_nan(objective: Objective, tallies: Array, positions: Array) -> float:

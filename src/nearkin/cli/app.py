@@ -19,7 +19,7 @@ import typer
 
 import nearkin
 from nearkin.cli import terminal
-from nearkin.cli.outputs import OutputError, check_output
+from nearkin.cli.terminal import OutputError, check_output
 from nearkin.cli.warmup import warmup
 
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nearkin.cli import screens, terminal
-from nearkin.cli.outputs import text_output, writing
+from nearkin.cli import terminal
+from nearkin.cli.report import summary
 from nearkin.cli.report.page import Pictures, render
-from nearkin.cli.study import summary
 from nearkin.cli.study.problem import Roles, define_problem
 from nearkin.cli.study.run import Study, run_study
 from nearkin.cli.study.saved import save_model
 from nearkin.cli.study.scores import Answers, Objective
+from nearkin.cli.terminal import text_output, writing
 from nearkin.tables.delimited import write_rows
 from nearkin.tables.reading import load_table
 from nearkin.tables.source import ReadOptions
@@ -52,7 +52,7 @@ def show_fit(study: Study, out: Path, report: Path | None, as_json: bool) -> Non
         paths = {"model": str(out), "report": str(report) if report else None}
         terminal.show_json(summary.as_plain(study) | paths)
     else:
-        screens.show_study(study, out, report)
+        summary.show_study(study, out, report)
 
 
 def run_demo(picture: Path, page: Path, table: Path, model: Path) -> None:
@@ -97,7 +97,7 @@ def _show(experiment: "Experiment") -> None:
         f"The {experiment.neighbors.shape[1]} nearest vote, weighted by 1 / distance."
     )
     terminal.heading(f"Accuracy: {right(experiment.n_right)}")
-    screens.show_classes(
+    summary.show_classes(
         Answers(experiment.truth, experiment.predicted, classes=np.arange(10)), "digit"
     )
     terminal.heading("Time to fit and predict")

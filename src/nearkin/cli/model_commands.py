@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from nearkin.cli import screens, terminal
-from nearkin.cli.outputs import text_output
-from nearkin.cli.study import evaluation, summary
+from nearkin.cli import terminal
+from nearkin.cli.report import summary
+from nearkin.cli.study import evaluation
 from nearkin.cli.study.saved import Saved, open_model
 from nearkin.cli.study.scores import classify
+from nearkin.cli.terminal import text_output
 from nearkin.diagnosis.familiarity import Familiarity
 from nearkin.tables.delimited import write_rows
 from nearkin.tables.source import ReadOptions
@@ -98,8 +99,8 @@ def evaluate(
         error = summary.typical_error(result.answers)
         terminal.say(f"Half the predictions are within {error} of the truth.", indent=2)
     else:
-        screens.show_classes(result.answers)
-    screens.show_findings(result.findings)
+        summary.show_classes(result.answers)
+    summary.show_findings(result.findings)
 
 
 def _as_plain(result: evaluation.Evaluation) -> dict[str, Any]:

@@ -16,16 +16,15 @@ from nearkin._runtime.record import cached_property
 from nearkin._runtime.threads import spans
 from nearkin.auto.encoders import Encoder, Features
 from nearkin.auto.estimators import Automatic
-from nearkin.auto.fitting import live_data
 from nearkin.cli import terminal
-from nearkin.cli.outputs import text_output
 from nearkin.cli.study.saved import open_model
+from nearkin.cli.terminal import text_output
 from nearkin.data.table import CATEGORY, DATE, NUMBER, TEXT, Table
 from nearkin.diagnosis.data_checks import identifiers_in
 from nearkin.estimators.explanation import Sheet, SheetColumn, as_text, written
 from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.index.exact import build_index
-from nearkin.metrics.contributions import distance_shares, pool_shares
+from nearkin.metrics.contributions import column_contributions, pool_contributions
 from nearkin.metrics.minkowski import Minkowski
 from nearkin.metrics.registry import make_metric
 from nearkin.tables.cells import spell, tidy
@@ -264,8 +263,8 @@ class OutlierReport:
         differences = (
             self.points[rows] - np.sort(self.points[self.neighbors(rows)], axis=1)[:, k // 2]
         )
-        each = np.asarray(distance_shares(Minkowski(width, 2.0), np.zeros(width), differences))
-        contributions = pool_shares(each, self.sources, self.cells.shape[1])
+        each = np.asarray(column_contributions(Minkowski(width, 2.0), np.zeros(width), differences))
+        contributions = pool_contributions(each, self.sources, self.cells.shape[1])
         contributions[np.isnan(self.table.data.cells[rows])] = 0
         columns = np.argsort(-contributions, axis=1, kind="stable")[:, :_MOST_NAMED]
         largest = np.take_along_axis(contributions, columns, axis=1)
@@ -278,7 +277,7 @@ class OutlierReport:
 def _coordinates(data: Table) -> tuple[Array, Array]:
     """Return rows in deviations of each column, and the column behind each coordinate."""
     encoder = Encoder.fit(data)
-    points, measures = Features(encoder, data)["z-score"].astype(np.float64), encoder.measures
+    points, measures = Features(encoder, data)["z-score"].astype(np.float64), encoder.numeric
     # One wild value would inflate the deviation and hide the rest, so it is that of the middle.
     middle = measures.quantiles[2:-2].std(axis=0)
     spreads = np.where(np.ptp(measures.quantiles[2:-2], axis=0) > 0, middle, measures.deviations)
@@ -426,7 +425,7 @@ def similar_in_training(
         raise ValueError(f"A {type(model).__name__} is searched from Python, with `kneighbors`.")
     distances, positions = _nearest(model.coordinates(), model.coordinates(query), count)
     rows = model.row_numbers_[positions]
-    targets = live_data(model._fitted).targets.decoded().ravel()[positions]
+    targets = model._fitted.live_data().targets.decoded().ravel()[positions]
     values = model.training_rows(rows)
     shown = pd.DataFrame(np.vstack([np.array(query, object), values]), columns=values.columns)
     shown = shown.iloc[:, np.argsort([-each.weight for each in model.columns_], kind="stable")]

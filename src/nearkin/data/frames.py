@@ -7,7 +7,7 @@ itself, which is many times quicker.
 
 import datetime
 import numbers
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,12 +20,6 @@ from nearkin.data.table import BOOLEAN, CATEGORY, DATE, DURATION, NUMBER, TEXT, 
 _UNSEEN = -1.0  # Differs from every category in the training rows.
 _TIMES = {"M": DATE, "m": DURATION}  # By NumPy's letter for a dtype, as is the next.
 _KINDS = {**_TIMES, "b": BOOLEAN, "U": TEXT, "S": TEXT, **dict.fromkeys("fiu", NUMBER)}
-PLURALS = {
-    CATEGORY: "categories",
-    NUMBER: "numbers",
-    DATE: "dates",
-    DURATION: "durations",
-}  # RENAMED
 _EPOCH, _SECOND = np.datetime64(0, "s"), np.timedelta64(1, "s")
 
 
@@ -117,21 +111,11 @@ def is_missing(value: Any) -> bool:
     return value is None or ((value == value) is not True and (value == value) is not np.True_)
 
 
-@dataclass(frozen=True, eq=False)
 class CategoryCodes(Record):
     """Turns a mixed table into floats: a category's code, a time's seconds, NaN if missing."""
 
     categories: tuple[tuple[Any, ...] | None, ...]  # None for a column that is not categorical.
     kinds: tuple[str, ...]  # Each is CATEGORY, NUMBER, DATE or DURATION.
-
-    def __post_init__(self) -> None:  # RENAMED
-        singular = {plural: kind for kind, plural in PLURALS.items()}
-        vars(self)["kinds"] = tuple(singular.get(kind, kind) for kind in self.kinds)
-        super().__post_init__()
-
-    @property
-    def contents(self) -> tuple[str, ...]:  # RENAMED
-        return tuple(PLURALS[kind] for kind in self.kinds)
 
     @classmethod
     def fit(

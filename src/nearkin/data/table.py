@@ -6,7 +6,7 @@ imported where it is used, because the plain estimators import this module.
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from nearkin._runtime.record import Record, cached_property, expect, expect_with
 
 NUMBER, BOOLEAN, DATE, CATEGORY, TEXT = KINDS = "number", "boolean", "date", "category", "text"
 CATEGORICAL = CATEGORY, TEXT  # The kinds whose cells are codes.
-WORDED = CATEGORICAL  # RENAMED
 DURATION = "duration"  # Gower keeps these apart, to give them back. In a Table they are numbers.
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
@@ -31,7 +30,6 @@ TRUTH_WORDS = {"true": 1.0, "false": 0.0}
 LEFT_OUT = ""  # Stands for any level that was left out. No cell is read as it.
 
 
-@dataclass(frozen=True, eq=False)
 class Table(Record):
     """Cells hold a number, 0 or 1, a date's seconds, a code into `levels`, or NaN if missing."""
 
@@ -46,10 +44,6 @@ class Table(Record):
 
     def __len__(self) -> int:
         return len(self.cells)
-
-    @property
-    def untidy(self) -> tuple[int, ...]:  # RENAMED
-        return self.coerced
 
     @property
     def shape(self) -> tuple[int, ...]:

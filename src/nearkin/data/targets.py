@@ -7,7 +7,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,7 +19,6 @@ from nearkin._runtime.record import Record, expect, expect_within
 from nearkin.data.frames import is_missing
 
 
-@dataclass(frozen=True, eq=False)
 class Targets(Record):
     """What is to be predicted, for each training row: classes or numbers."""
 
@@ -63,7 +62,6 @@ class Targets(Record):
         return self
 
 
-@dataclass(frozen=True, eq=False)
 class Labels(Targets):
     """One output's classes."""
 
@@ -125,7 +123,6 @@ class Labels(Targets):
             expect_within(values, 0, np.finfo(np.float64).max, name)
 
 
-@dataclass(frozen=True, eq=False)
 class Numbers(Targets):
     """A regressor's targets."""
 
@@ -420,7 +417,3 @@ def spelled_for_scoring(*arrays: Any) -> list[Array]:
     texts: dict[Any, str] = {}
     spell = np.vectorize(lambda label: texts.setdefault(label, f"{len(texts):09}"), otypes=[object])
     return [spell(np.asarray(each, object)) for each in arrays]
-
-
-extend_labels = Labels.extended  # RENAMED
-forget_labels = Labels.without  # RENAMED

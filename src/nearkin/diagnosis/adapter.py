@@ -12,15 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin._core.rows import Rows, spread_sample
 from nearkin._runtime.memory import Array
-from nearkin.auto.embedding import place_rows
+from nearkin.auto.embedding import embed
 from nearkin.auto.estimators import Automatic
-from nearkin.auto.fitting import live_data
 from nearkin.data.table import Table
 from nearkin.data.targets import Targets
 from nearkin.diagnosis.samples import KnnGraph, as_table, draw_sample, index_over, knn_graph
 from nearkin.estimators.base import NeighborsBase
+from nearkin.estimators.searches import find_votes
 from nearkin.estimators.state import Queries
-from nearkin.estimators.votes import winners
+from nearkin.estimators.votes import predict_codes
 from nearkin.index.base import Index
 from nearkin.index.delta import live_rows
 from nearkin.metrics.supplied import Function, Precomputed
@@ -95,7 +95,7 @@ def weighs_classes(estimator: Any) -> bool:
 
 def erased_columns(estimator: Automatic) -> list[int]:
     """Return the positions of the columns of names or codes, which the model has not kept."""
-    return list(estimator._blend().table.identifiers)
+    return list(estimator._ensemble().table.identifiers)
 
 
 def predict_left_out(classifier: Any, positions: Array, k: int) -> Array:
@@ -104,7 +104,7 @@ def predict_left_out(classifier: Any, positions: Array, k: int) -> Array:
     counts = fitted.counts
     n_others = classifier.n_samples_fit_ - 1 if counts is None else counts.sum() - counts.max()
     queries = Queries(fitted, fitted.index.rows[positions], positions if k <= n_others else None)
-    (codes,) = classifier._count(queries, winners)
+    (codes,) = classifier._each_output(find_votes(classifier, queries), predict_codes)
     return classifier.classes_[codes[codes >= 0]]
 
 
@@ -129,19 +129,18 @@ def _adapt_plain(estimator: Any, steps: list[Any]) -> ModelAdapter:
 
 def _adapt_automatic(estimator: Any, steps: list[Any]) -> ModelAdapter:
     """The members' embeddings may clamp a far value to the training range. The overview doesn't."""
-    ensemble = estimator._blend()
-    training, targets, *_ = live_data(ensemble)
+    ensemble = estimator._ensemble()
+    training, targets, *_ = ensemble.live_data()
     chosen = spread_sample(len(training), _AUTOMATIC_ROWS)
 
-    def embed(table: Table) -> Array:
-        choices = ensemble.choices
-        return place_rows(choices.encoder, [choices.overview], table, estimator.n_jobs)[0]
+    def overview(table: Table) -> Array:
+        return embed(ensemble.tuned.encoder, [ensemble.tuned.overview], table, estimator.n_jobs)[0]
 
     def transform(X: Any) -> tuple[Rows, Table | None]:
         _, table = estimator._read(_through(steps, X))
-        return embed(table), table
+        return overview(table), table
 
-    index = index_over(embed(training.take(chosen)), n_jobs=estimator.n_jobs)
+    index = index_over(overview(training.take(chosen)), n_jobs=estimator.n_jobs)
     positions = np.arange(len(chosen))
     return ModelAdapter(index, positions, _single_output(targets, chosen), training, transform)
 

@@ -16,7 +16,7 @@ from nearkin._core.identical import row_hashes
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import spans
-from nearkin.data.table import NUMBER, WORDED, Table
+from nearkin.data.table import CATEGORICAL, NUMBER, Table
 from nearkin.data.targets import Targets
 from nearkin.diagnosis import Finding, samples, with_example
 from nearkin.diagnosis.samples import CHUNK_CELLS, SAMPLE_ROWS, Data
@@ -94,7 +94,7 @@ def _identifier_evidence(table: Table, column: int) -> str | None:
     if n_distinct <= _LEAST_DISTINCT * n_rows:
         return None
     variety = f"{n_distinct:,} different values in {n_rows:,} rows"
-    if table.kinds[column] in WORDED:
+    if table.kinds[column] in CATEGORICAL:
         lengths = [len(level.split()) for level in table.levels[column][:SAMPLE_ROWS]]
         seldom_repeats = n_distinct > _DISTINCT_NAMES * n_rows and np.mean(lengths) < _PROSE_WORDS
         return f"It has {variety}." if is_named or seldom_repeats else None

@@ -10,7 +10,7 @@ from scipy.stats import binom
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array
-from nearkin.data.table import CATEGORY, WORDED, Table
+from nearkin.data.table import CATEGORICAL, CATEGORY, Table
 from nearkin.diagnosis import Finding
 from nearkin.diagnosis.adapter import ModelAdapter, adapt
 from nearkin.diagnosis.samples import N_QUERIES, K
@@ -91,7 +91,7 @@ class _Limits:
 
     def __init__(self, table: Table) -> None:
         lows, highs = (each.reduce(table.cells).astype(np.float64) for each in (np.fmin, np.fmax))
-        bounded = ~np.isin(table.kinds, WORDED) & (len(table) >= _ROWS_PER_COLUMN * len(lows))
+        bounded = ~np.isin(table.kinds, CATEGORICAL) & (len(table) >= _ROWS_PER_COLUMN * len(lows))
         means = pd.DataFrame(table.cells[spread_sample(len(table), N_QUERIES)], dtype=float).mean()
         # Each side allows twice the tail that training showed.
         self.lows = np.where(bounded, lows - (means.clip(lows, highs) - lows), -np.inf)

@@ -19,9 +19,8 @@ from threadpoolctl import threadpool_limits
 from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import one_blas_thread, spans
-from nearkin.auto.embedding import Space, place_rows
-from nearkin.auto.encoders import CURVES, Encoder, Features
-from nearkin.auto.learners import Lesson, correlations
+from nearkin.auto.embedding import Embedding, TrainingFold, correlations, embed
+from nearkin.auto.encoders import BASIS, Encoder, Features
 from nearkin.data.arrays import owned_rows
 from nearkin.data.table import NUMBER, Table
 from nearkin.data.targets import Targets
@@ -161,7 +160,7 @@ def _vote(data: Data, given: Targets, order: Array, k: int) -> Votes:
     space, score = _best_space(lesson, relevance, given.take(rows))
     chunks = spans(len(order), max(1, CHUNK_CELLS // len(columns)))
     tables = (samples.subtable(data, order[chunk], columns) for chunk in chunks)
-    points = np.concatenate([space.place(Features(encoder, table)) for table in tables])
+    points = np.concatenate([space.transform(Features(encoder, table)) for table in tables])
 
     modelled = np.flatnonzero(class_sizes(labels) >= _LEAST_MODELLED_ROWS)
     enough = _FAIR_SCORE if len(columns) * len(modelled) > _SLOW_TREES else _GOOD_SCORE
@@ -173,21 +172,21 @@ def _vote(data: Data, given: Targets, order: Array, k: int) -> Votes:
     return _model_votes(_graph_among(points, np.sort(voters), k), table, labels, modelled)
 
 
-def _lesson(encoder: Encoder, table: Table, labels: Targets) -> Lesson:
+def _lesson(encoder: Encoder, table: Table, labels: Targets) -> TrainingFold:
     """Return some labelled rows in the form that embeddings are learned from."""
     n_classes, rows = len(class_sizes(labels)), np.arange(labels.n_rows)
     # A random code for each of many classes keeps them about as far apart as indicators would.
     shape, rng = (n_classes, _MOST_OUTPUTS), np.random.default_rng(0)
     codes = np.eye(n_classes) if n_classes <= _MOST_OUTPUTS else rng.normal(size=shape)
     outputs = codes[labels.encoded].astype(np.float32)
-    return Lesson(Features(encoder, table), rows, outputs, np.ones(len(rows)), rows, None)
+    return TrainingFold(Features(encoder, table), rows, outputs, np.ones(len(rows)), rows, None)
 
 
-def _best_space(lesson: Lesson, relevance: Array, labels: Targets) -> tuple[Space, float]:
+def _best_space(lesson: TrainingFold, relevance: Array, labels: Targets) -> tuple[Embedding, float]:
     """Return the scaling of the columns that best agrees with the labels, and its score."""
     tries = (STANDARD, None), (samples.UNSCALED, None), (STANDARD, relevance)
     spaces = [lesson.weighted("", scaling, "euclidean", weights) for scaling, weights in tries]
-    indexes = (samples.index_over(space.place(lesson.features)) for space in spaces)
+    indexes = (samples.index_over(space.transform(lesson.features)) for space in spaces)
     scores = [samples.score_index(index, labels).value for index in indexes]
     return spaces[np.argmax(scores)], max(scores)
 
@@ -269,7 +268,7 @@ def _predict(encoder: Encoder, table: Table, labels: Targets, new: Table) -> Arr
     axes = lesson.effects.mapping / (np.linalg.norm(lesson.effects.sizes) or 1)
     spaces = (
         lesson.weighted("z-scores", STANDARD, "euclidean", None),
-        Space("column effects", CURVES, "euclidean", np.arange(len(axes)), axes),
+        Embedding("column effects", BASIS, "euclidean", np.arange(len(axes)), axes),
     )
     growth = max(1, (len(table) / _FEW_ROWS) ** 0.4)  # More rows bear more and larger trees.
     trees = HistGradientBoostingClassifier(
@@ -284,7 +283,7 @@ def _predict(encoder: Encoder, table: Table, labels: Targets, new: Table) -> Arr
         random_state=0,
     )
     models = trees, LogisticRegression(max_iter=1000)
-    taught, asked = (place_rows(encoder, spaces, each, None) for each in (table, new))
+    taught, asked = (embed(encoder, spaces, each, None) for each in (table, new))
     answers = [
         model.fit(points, labels.encoded).predict_proba(queries)
         for model, points, queries in zip(models, taught, asked, strict=True)

@@ -90,7 +90,7 @@ def check_dimensions(model: ModelAdapter, graph: KnnGraph) -> Iterator[Finding]:
     if metric.width < _MANY_COLUMNS or (n_rows := len(points)) < _LEAST_ROWS:
         return
     random_pairs = Neighbors(np.arange(n_rows + 1), np.roll(np.arange(n_rows), 1), np.empty(n_rows))
-    metric.measure(points.astype(np.float64), points, random_pairs)
+    metric.fill_distances(points.astype(np.float64), points, random_pairs)
     nearest = float(np.median(metric.to_geometry(graph.distances[:, 0])))
     usual = float(np.median(metric.to_geometry(random_pairs.distances)))
     if nearest > _ALIKE * usual > 0:

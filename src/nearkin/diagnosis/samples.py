@@ -21,7 +21,7 @@ from nearkin.data.inference import as_source, read_columns
 from nearkin.data.table import NUMBER, Table
 from nearkin.data.targets import Targets, read_labels, read_numbers
 from nearkin.estimators.parameters import check_choice
-from nearkin.estimators.votes import Ballot, Electorate, vote_shares
+from nearkin.estimators.votes import VoteParams, WeightedNeighbors, predict_probabilities
 from nearkin.index.base import Index
 from nearkin.index.factory import IndexConfig
 from nearkin.metrics.registry import make_metric
@@ -156,8 +156,8 @@ def vote(indices: Array, codes: Array, class_weights: Array, weights: Array | No
     """Return the class probabilities, (n, n_classes), from (n, k) neighbours and their weights."""
     indptr, ones = np.arange(len(indices) + 1) * indices.shape[1], np.ones(indices.size)
     neighbors = Neighbors(indptr, indices.ravel(), ones)  # No tie is settled by distance.
-    ballot = Ballot(neighbors, ones, ones if weights is None else weights.ravel())
-    return vote_shares(ballot, Electorate(frozen(codes), frozen(class_weights), False))
+    ballot = WeightedNeighbors(neighbors, ones, ones if weights is None else weights.ravel())
+    return predict_probabilities(ballot, VoteParams(frozen(codes), frozen(class_weights), False))
 
 
 class AdjustedScore(NamedTuple):

@@ -16,6 +16,7 @@ from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, with_leaves
 from nearkin.data.arrays import as_rows, owned_rows
 from nearkin.data.frames import CategoryCodes
+from nearkin.data.table import NUMBER
 from nearkin.data.targets import Outputs, Targets, extend_outputs, read_outputs, with_class_weight
 from nearkin.data.weights import (
     check_some_weight,
@@ -88,7 +89,6 @@ def fit_shards(
     return ShardedIndex.of(shards, metric, counts), codes, outputs
 
 
-@dataclass(frozen=True, eq=False)
 class Partition(Record):
     """A partition once a worker has read it."""
 
@@ -172,8 +172,8 @@ def _unite_categories(one: CategoryCodes | None, other: CategoryCodes | None) ->
         None if a is None and b is None else tuple(dict.fromkeys((a or ()) + (b or ())))
         for a, b in zip(one.categories, other.categories, strict=True)
     )
-    contents = zip(one.contents, other.contents, strict=True)
-    return CategoryCodes(categories, tuple(b if a == "numbers" else a for a, b in contents))
+    kinds = zip(one.kinds, other.kinds, strict=True)
+    return CategoryCodes(categories, tuple(b if a == NUMBER else a for a, b in kinds))
 
 
 # Targets

@@ -53,7 +53,6 @@ class RemoteRows:
         refuse()
 
 
-@dataclass(frozen=True, eq=False)
 class Manifest(Record):
     """What the client knows of the shards."""
 
@@ -68,7 +67,6 @@ class Manifest(Record):
             raise ValueError("the shards are wrongly listed")
 
 
-@dataclass(frozen=True, eq=False)
 class Shard(Record):
     """What a worker holds of one partition."""
 
@@ -102,13 +100,10 @@ class ShardResult(NamedTuple):
         return found, targets, counts[0] if counts else None
 
 
-@dataclass(frozen=True, eq=False)
 class ShardedIndex(Index):
     rows: RemoteRows  # type: ignore[assignment]
     manifest: Manifest
     shards: "LazyList"  # Of `Shard`.
-
-    outline = property(lambda self: self.manifest)  # RENAMED
 
     @classmethod
     def of(

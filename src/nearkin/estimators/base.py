@@ -40,7 +40,6 @@ from nearkin.metrics.supplied import Precomputed
 
 _Model = TypeVar("_Model", bound="NeighborsBase")
 
-GAP_METRICS = NAN_METRICS  # RENAMED
 _SAME_COLUMNS = "the columns that it was fitted on"
 _ALL_DISTANCES = "each query's distance to every training row"
 _FIXED_ROWS = (
@@ -277,9 +276,6 @@ class NeighborsBase(MultiOutputMixin, Compacting, LiveParameters):
     def _is_lazy(self, X: Any) -> bool:
         """Whether the queries are on Dask, so that their results stay there too."""
         return self._is_sharded if X is None else type(X) is not np.ndarray and is_dask(X)
-
-    def _remote(self, X: Any) -> bool | None:  # RENAMED
-        return self._is_sharded or is_dask(X) or None  # RENAMED
 
     def _for_blocks(self, X: Any) -> Self:
         """Check the columns of Dask queries, and return a model for workers to answer them with.

@@ -35,7 +35,6 @@ from nearkin.estimators.searches import (
     is_overridden,
     overridable,
     vote,
-    weigh_batches,
 )
 from nearkin.estimators.state import Fitted
 from nearkin.estimators.votes import (
@@ -145,11 +144,6 @@ class _Classifier(ClassifierMixin, NeighborsBase):
                 params = VoteParams(labels.codes, labels.class_weights, nearer_wins)
                 results[-1].append(count(batch, params))
         return votes.joined(results)
-
-    def _count(self, queries: Any, count: Any) -> list[Array]:  # RENAMED
-        return self._each_output(find_votes(self, queries), count)  # RENAMED
-
-    _ballots = weigh_batches  # RENAMED
 
     def _decode(self, outputs: tuple[Labels, ...], codes: list[Array]) -> list[Array]:
         return [labels.classes[each] for labels, each in zip(outputs, codes, strict=True)]

@@ -17,7 +17,7 @@ from nearkin.estimators.explanation import Explanation, Explanations
 from nearkin.estimators.searches import is_overridden, supplied_votes, weigh_batches
 from nearkin.estimators.state import Queries
 from nearkin.estimators.votes import WeightedNeighbors, weighted_means
-from nearkin.metrics.contributions import distance_shares
+from nearkin.metrics.contributions import column_contributions
 from nearkin.metrics.supplied import Precomputed
 
 # From a query's number, and its neighbours' positions and weights, to the fields about targets.
@@ -49,7 +49,7 @@ def explain(self: Any, X: Any) -> Explanations:
     def one(query: int) -> Explanation:
         fitted.intact()
         entries = np.arange(indptr[query], indptr[query + 1])
-        entries = entries[weighted.portions[entries] > 0]
+        entries = entries[weighted.counts[entries] > 0]
         found = positions[entries]
         fields = target_fields(query, found, weighted.weights[entries]) | column_fields(
             query, found
@@ -132,7 +132,7 @@ def _column_fields(queries: Queries, X: Any) -> Callable[[int, Array], dict[str,
             "columns": names,
             "query": given,
             "values": values if codes is None else codes.decode(dense(values)),
-            "shares": distance_shares(metric, row, values),
+            "shares": column_contributions(metric, row, values),
         }
 
     return fields

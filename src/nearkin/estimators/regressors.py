@@ -20,7 +20,6 @@ from nearkin.estimators.searches import (
     RadiusNeighborsMixin,
     Votes,
     vote,
-    weigh_batches,
 )
 from nearkin.estimators.state import Fitted
 from nearkin.estimators.votes import (
@@ -38,7 +37,6 @@ class _Regressor(RegressorMixin, NeighborsBase):
     explain = explaining.explain
     remove = base.remove
     row_numbers_ = property(base.row_numbers)
-    _ballots = weigh_batches  # RENAMED
 
     # scikit-learn's `fit` takes no weights, so those routed to a scorer must not be an error here.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": False}

@@ -22,8 +22,8 @@ from nearkin.estimators import parameters
 from nearkin.estimators.base import NeighborsBase
 from nearkin.estimators.state import Fitted, Queries
 from nearkin.estimators.votes import WeightedNeighbors, weigh
+from nearkin.index.base import DAMAGED
 from nearkin.index.delta import count_live
-from nearkin.index.reranking import DAMAGED
 from nearkin.index.weighted import WeightedSearch, counts_within, fills, totals
 
 _FEW_QUERIES = 64  # These are always one batch, and too few to have many copies.

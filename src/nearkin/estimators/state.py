@@ -20,14 +20,14 @@ from nearkin.data.targets import Outputs, each_class_weight, extend_outputs
 from nearkin.data.weights import in_units_of, usual_weight
 from nearkin.distributed.index import ShardedIndex
 from nearkin.estimators import parameters
-from nearkin.index.approximate import PROBES
+from nearkin.index.approximate import VALIDATION_QUERIES
 from nearkin.index.base import Index
 from nearkin.index.delta import (
-    Updated,
+    DeltaIndex,
     add_rows,
     count_live,
     is_due_to_rebuild,
-    live_places,
+    live_positions,
     live_rows,
     remove_rows,
 )
@@ -38,7 +38,6 @@ from nearkin.metrics.registry import is_learned, make_metric
 _CHUNK_VALUES = 1 << 20  # To copy at a time, while a metric learns from some of the rows.
 
 
-@dataclass(frozen=True, eq=False)
 class Numbering(Record):
     """The row numbers that users see, which last while other rows come and go.
 
@@ -70,11 +69,11 @@ class Numbering(Record):
 
     def live_numbers(self, index: Index) -> Array:
         """Return the numbers, ascending, of the rows that have not been removed."""
-        return self.numbers_at(live_places(index))
+        return self.numbers_at(live_positions(index))
 
     def positions_of(self, rows: Any, index: Index) -> Array:
         """Return the positions of the rows that a user names, having checked that they exist."""
-        numbers, live = _as_numbers(rows), live_places(index)
+        numbers, live = _as_numbers(rows), live_positions(index)
         if len(unknown := numbers[(numbers < 0) | (numbers >= self.count(index))]):
             raise ValueError(
                 f"There is no row {unknown[0]}. Rows are numbered from 0 to "
@@ -98,9 +97,6 @@ class Numbering(Record):
             )
         return positions
 
-    places_of = positions_of  # RENAMED
-    places_to_remove = positions_to_remove  # RENAMED
-
     def compacted(self, index: Index) -> "Numbering":
         """Return the numbering of an index over just the rows that are left in this one."""
         numbers = self.live_numbers(index)
@@ -120,7 +116,6 @@ def _as_numbers(rows: Any) -> Array:
     return given.ravel().astype(np.int64)
 
 
-@dataclass(frozen=True, eq=False)
 class Fitted(Record):
     """All that a fit learns. A query reads it once, and so sees one fit even during another."""
 
@@ -186,7 +181,7 @@ def with_rows(
     weights = fitted.sample_weight
     if weights is None and sample_weight is not None:
         weights = np.zeros(fitted.index.rows.shape[0])
-        weights[live_places(fitted.index)] = 1
+        weights[live_positions(fitted.index)] = 1
     targets = extend_outputs(fitted.targets, targets, class_weight)
     if weights is not None:
         more = np.ones(rows.shape[0]) if sample_weight is None else sample_weight
@@ -205,7 +200,7 @@ def without_rows(fitted: Fitted, positions: Array, class_weight: Any) -> Fitted:
             "That would leave only rows of sample_weight 0, which cannot vote. Add others first."
         )
     index = remove_rows(fitted.index, positions, fitted.config)
-    live, choices = live_places(index), each_class_weight(class_weight, len(fitted.targets))
+    live, choices = live_positions(index), each_class_weight(class_weight, len(fitted.targets))
     targets = tuple(
         each.without(positions, live, weights, choice)
         for each, choice in zip(fitted.targets, choices, strict=True)
@@ -223,7 +218,7 @@ def compacted_if_due(fitted: Fitted, n_jobs: int | None) -> Fitted:
 
 def compacted(fitted: Fitted, n_jobs: int | None) -> Fitted:
     """Return the state with the added rows built in, and no trace of those removed."""
-    if not isinstance(fitted.index, Updated):
+    if not isinstance(fitted.index, DeltaIndex):
         return fitted
     rows, live = live_rows(fitted.index)
     metric, codes, params = fitted.index.metric, fitted.codes, fitted.metric_params
@@ -251,7 +246,7 @@ def with_recall(
     aimed = replace(config, recall=float(recall))
     if config.algorithm not in APPROXIMATE or aimed.recall == config.recall:
         return index, aimed
-    if isinstance(index, Updated):
+    if isinstance(index, DeltaIndex):
         main, _ = with_recall(index.main, config, recall, n_jobs)
         return replace(index, main=main, config=aimed), aimed
     # "approximate" may have found exact search as fast only because the aim was so high.
@@ -267,7 +262,9 @@ def calibrated(fitted: Fitted, rows: Rows, recall: float, n_jobs: int | None) ->
     may_need_them = fitted.config.algorithm in APPROXIMATE and isinstance(rows, np.ndarray)
     if not (fitted.index.algorithm in KINDS or (may_need_them and fitted.index.metric.geometry)):
         return fitted
-    queries = np.array(dense(rows[spread_sample(rows.shape[0], 2 * PROBES)]), float, order="C")
+    queries = np.array(
+        dense(rows[spread_sample(rows.shape[0], 2 * VALIDATION_QUERIES)]), float, order="C"
+    )
     index = fitted.index.recalibrated(queries, recall, n_jobs)
     config = replace(fitted.config, recall=recall, queries=queries)
     return replace(fitted, index=index, config=config)

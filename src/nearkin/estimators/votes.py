@@ -11,7 +11,7 @@ import numpy as np
 from nearkin._compile.decorators import inline, kernel
 from nearkin._core.neighbors import TOLERANCE, Neighbors
 from nearkin._runtime.memory import Array
-from nearkin.index.weighted import counts_within, totals
+from nearkin.index.weighted import totals
 
 Weighting = str | Callable[[Array], Any] | None
 _VOTES, _COUNTS, _DISTANCE = range(3)  # The columns of a tally, which has a line for each class.
@@ -21,7 +21,7 @@ class WeightedNeighbors(NamedTuple):
     """Neighbours, with two numbers for each of their entries."""
 
     neighbors: Neighbors
-    portions: Array  # How much of its count falls within k: see `counts_within`.
+    counts: Array  # How much of its count falls within k: see `counts_within`.
     weights: Array  # That times the weight of its distance.
 
 
@@ -118,10 +118,10 @@ def predict_probabilities(weighted: WeightedNeighbors, params: VoteParams) -> Ar
 
 def _vote(weighted: WeightedNeighbors, params: VoteParams, n_lines: int) -> tuple[Array, Array]:
     n_classes = len(params.class_weights)
-    winners = np.empty(len(weighted.neighbors.indptr) - 1, np.int64)
+    predict_codes = np.empty(len(weighted.neighbors.indptr) - 1, np.int64)
     probabilities = np.zeros((n_lines, n_classes))
-    _count_votes(weighted, params, np.empty((n_classes, 3)), winners, probabilities)
-    return winners, probabilities
+    _count_votes(weighted, params, np.empty((n_classes, 3)), predict_codes, probabilities)
+    return predict_codes, probabilities
 
 
 @kernel
@@ -129,12 +129,12 @@ def _count_votes(
     weighted: WeightedNeighbors,
     params: VoteParams,
     tally: Array,
-    winners: Array,
+    predict_codes: Array,
     probabilities: Array,
 ) -> None:
     """Only the neighbours' classes are touched, so many classes cost no more than few."""
     indptr, rows, _ = weighted.neighbors
-    for query in range(len(winners)):
+    for query in range(len(predict_codes)):
         total = _tally(weighted, params, query, tally, True)
         if total == 0:  # Only classes of weight 0 are near: they still beat those with no vote.
             total = _tally(weighted, params, query, tally, False)
@@ -152,7 +152,7 @@ def _count_votes(
             mean = tally[code, _DISTANCE] / tally[code, _COUNTS] if params.nearer_wins else 0.0
             if leads and (winner < 0 or _beats(mean, code, least, winner)):
                 winner, least = code, mean
-        winners[query] = winner
+        predict_codes[query] = winner
 
 
 @inline
@@ -166,7 +166,7 @@ def _tally(
         tally[code, _VOTES] = tally[code, _COUNTS] = tally[code, _DISTANCE] = 0
     total = 0.0
     for entry in range(indptr[query], indptr[query + 1]):
-        code, count = params.codes[rows[entry]], weighted.portions[entry]
+        code, count = params.codes[rows[entry]], weighted.counts[entry]
         if count > 0:
             votes = weighted.weights[entry] * (params.class_weights[code] if by_class else 1.0)
             tally[code, _VOTES] += votes
@@ -233,10 +233,3 @@ def _total_weight(weighted: WeightedNeighbors, query: int) -> float:
     for entry in range(weighted.neighbors.indptr[query], weighted.neighbors.indptr[query + 1]):
         total += weighted.weights[entry]
     return total
-
-
-Ballot = WeightedNeighbors  # RENAMED
-Electorate = VoteParams  # RENAMED
-winners = predict_codes  # RENAMED
-vote_shares = predict_probabilities  # RENAMED
-portions = counts_within  # RENAMED

@@ -5,24 +5,16 @@ so they also share a row-major layout and the kernels that score it.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from nearkin._compile.decorators import inline
-from nearkin._compile.simd import (
-    LANES,
-    Vec,
-    add_byte_products,
-    broadcast,
-    lane_sum,
-    load,
-    maximum,
-    minimum,
-    nonnegative,
-    prefetch,
-)
+from nearkin._compile.simd.access import LANES, load, nonnegative, prefetch
+from nearkin._compile.simd.arithmetic import broadcast, maximum, minimum
+from nearkin._compile.simd.byte_sums import add_byte_products
+from nearkin._compile.simd.lanes import lane_sum
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.neighbors import Neighbors, ask_again
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
@@ -46,7 +38,6 @@ from nearkin.metrics.base import Metric
 _HIGH_HALVES = -0x0F0F0F10  # 0xF0F0F0F0
 _ROW_STATS = 4
 VALIDATION_QUERIES = 1000
-PROBES = VALIDATION_QUERIES  # RENAMED
 
 
 class RowCodes(NamedTuple):
@@ -115,7 +106,6 @@ def add_unvisited(rows: Array, visited: Array, mark: int, fresh: Array, count: i
     return count
 
 
-@dataclass(frozen=True, eq=False)
 class ExpectedErrorQuantizer(Int8Quantizer):
     """`Int8Quantizer` with the error that a distance is likely to have, not the most that it can.
 
@@ -126,7 +116,6 @@ class ExpectedErrorQuantizer(Int8Quantizer):
         return super().rounding(as_queries=as_queries)._replace(error_scale=self.width**-0.5)
 
 
-@dataclass(frozen=True, eq=False)
 class RowMajorQuantizer(ExpectedErrorQuantizer):
     """`ExpectedErrorQuantizer` for scoring one row at a time."""
 
@@ -190,12 +179,13 @@ class TrainingSet(NamedTuple):
     n_jobs: int | None
 
 
-@dataclass(frozen=True, eq=False)
 class ApproximateIndex(QuantizedIndex):
     """Searches with `params.effort`; the more, the higher the recall.
 
     A subclass supplies `build`, `efforts`, `traversal` and `traversal_nanoseconds`.
     """
+
+    spare_capacity = 24
 
     @classmethod
     def build(cls, training: TrainingSet) -> Self:
@@ -213,10 +203,6 @@ class ApproximateIndex(QuantizedIndex):
     def blind_to(self, families: Array) -> "ApproximateIndex":
         """Return an index in which a query of group g gets no lead from the rows `families[g]`."""
         return self
-
-    @property
-    def spare_capacity(self) -> int:
-        return 24
 
     @cached_property
     def exact(self) -> Index:

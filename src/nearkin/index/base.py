@@ -1,7 +1,6 @@
 """What every index is, and the collection of its answers."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +17,6 @@ _BATCH_NEIGHBORS = 1 << 22
 DAMAGED = "The model's index is damaged. Restore its file, or fit it again."
 
 
-@dataclass(frozen=True, eq=False)
 class Index(Record):
     """Finds rows by the metric's reference distance, and names them by their positions."""
 

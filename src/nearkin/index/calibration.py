@@ -5,7 +5,7 @@ nothing from, or a sample of the user's own queries.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -87,7 +87,6 @@ class _Validation(NamedTuple):
         return np.ones(len(rows), np.int64) if self.copies is None else self.copies[rows]
 
 
-@dataclass(frozen=True, eq=False)
 class RecallTarget(Record):
     k: int
     recall: float
@@ -104,7 +103,6 @@ class _Setting(NamedTuple):
     recall: float  # As measured.
 
 
-@dataclass(frozen=True, eq=False)
 class CalibratedIndex(Index):
     """Calibrates again for another k, or when many rows are excluded. A radius search is exact."""
 

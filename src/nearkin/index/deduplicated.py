@@ -5,7 +5,7 @@ No bound can separate copies, so without this every query would rerank all of th
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from nearkin.index.base import Index, Results, check_result_fits
 _BLOCK_ENTRIES = 1 << 16
 
 
-@dataclass(frozen=True, eq=False)
 class DeduplicatedIndex(Index):
     distinct: Index  # Over one row of each group.
     groups: tuple[Array, Array]

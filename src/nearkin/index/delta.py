@@ -125,7 +125,6 @@ class _AddedIndex:
     pairs: int = 0  # How many distances to the rest have been computed since it was built.
 
 
-@dataclass(frozen=True, eq=False)
 class _Unindexed(Index):
     """A few rows, to each of which every query's distance is computed."""
 
@@ -141,7 +140,6 @@ class _Unindexed(Index):
         return select(params.selector.filter(pairs), params)
 
 
-@dataclass(frozen=True, eq=False)
 class DeltaIndex(Index):
     """Searches `main` and the rows added since it was built, leaving out those removed."""
 
@@ -243,6 +241,3 @@ def _holding(index: Index, rows: GrowingRows, config: IndexConfig) -> Index:
     )
     # The old index may still be queried, or updated another way, so it keeps its own `recent`.
     return DeltaIndex(rows, main.metric, main, config, _AddedIndex(recent.index, recent.pairs))
-
-
-Updated, live_places = DeltaIndex, live_positions  # RENAMED

@@ -102,7 +102,6 @@ class _LazyState:
     was_searched: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class LazyIndex(Index):
     """An exact index that is built when it is first needed, and then stays as it is.
 
@@ -154,8 +153,3 @@ class LazyIndex(Index):
         index = build_index(self.rows, self.metric, self.asked, k, n_jobs)
         self._state.index = self._state.index or index
         return self._state.index
-
-    lasting = built  # RENAMED
-
-
-Deferred = LazyIndex  # RENAMED

@@ -1,7 +1,7 @@
 """From a config to an index of any kind: exact or approximate, whole or in segments."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,7 +27,6 @@ APPROXIMATE = ("approximate", *KINDS)
 _WORTH_TRYING_NANOSECONDS = 6000  # A quicker exact query leaves nothing to gain.
 
 
-@dataclass(frozen=True, eq=False)
 class IndexConfig(Record):
     """The settings of an index. A fit, an update and a load all build theirs through `build`."""
 

@@ -1,12 +1,11 @@
 """The flat index, which compares every query with the codes of every row."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from nearkin._compile.decorators import bind
-from nearkin._compile.simd import LANES
+from nearkin._compile.simd.access import LANES
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
@@ -33,7 +32,6 @@ _WARM_START_SLOTS = 1 << 16  # More would not stay in the second-level cache.
 _WIDE = 128  # Byte codes of this many columns are worth reranking in two rounds.
 
 
-@dataclass(frozen=True, eq=False)
 class FlatIndex(ExactIndex):
     panels: Array
     stats: Array

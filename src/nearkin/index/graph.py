@@ -4,14 +4,15 @@ As in HNSW, a beam search walks down layers that hold ever more of the rows. Lin
 each row's nearest neighbours, pruned as in Vamana.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 
 from nearkin._compile.decorators import bind, inline, kernel
-from nearkin._compile.simd import LANES, maximum, nonnegative, prefetch
+from nearkin._compile.simd.access import LANES, nonnegative, prefetch
+from nearkin._compile.simd.arithmetic import maximum
 from nearkin._core.neighbors import Neighbors, indptr_of
 from nearkin._core.params import SearchParams, group_of_query, leave_one_out
 from nearkin._core.selection import select
@@ -210,7 +211,6 @@ def prune(
             left = kept
 
 
-@dataclass(frozen=True, eq=False)
 class GraphIndex(ApproximateIndex):
     """The effort is `ef_search`: the number of nearest rows whose links a query follows."""
 
@@ -277,7 +277,6 @@ class GraphIndex(ApproximateIndex):
         return Graph(as_row_codes(self.quantizer, self.codes), self.links, layers, no_families)
 
 
-@dataclass(frozen=True, eq=False)
 class _BlindGraph(GraphIndex):
     families: Array
 

@@ -6,30 +6,22 @@ so that a list is read once for all that want it.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
-from nearkin._compile.simd import (
-    LANES,
-    Vec,
-    broadcast,
+from nearkin._compile.simd.access import LANES, load, nonnegative, prefetch, rows_across, store
+from nearkin._compile.simd.arithmetic import broadcast, maximum, minimum
+from nearkin._compile.simd.lanes import (
     compress,
     count_bits,
     lane_max,
     lane_numbers,
-    load,
-    maximum,
-    minimum,
     movemask,
-    nonnegative,
-    prefetch,
-    rows_across,
-    store,
     tagged,
 )
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.neighbors import indptr_of
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
@@ -347,7 +339,6 @@ def _find(centroids: FlatIndex, between: Array, points: Codes, assignments: Assi
     assign_to_lists(centroids.computer, between, points, table, assignments)
 
 
-@dataclass(frozen=True, eq=False)
 class IVFIndex(ApproximateIndex):
     """The effort is `nprobe`: the number of lists that a typical query scans."""
 
@@ -359,6 +350,7 @@ class IVFIndex(ApproximateIndex):
     indptr: Array  # Each list's first slot.
 
     algorithm = "ivf"
+    block_size = 8192
 
     @classmethod
     def build(cls, training: TrainingSet) -> Self:
@@ -383,10 +375,6 @@ class IVFIndex(ApproximateIndex):
 
         quantizer = quantizer.encode_chunks(rows, keep, training.n_jobs)
         return cls(rows, metric, quantizer, coarse, centroids, panels, stats, ids, indptr)
-
-    @property
-    def block_size(self) -> int:
-        return 8192
 
     def efforts(self, k: int) -> Array:
         return ladder(max(1, 2 * k / self._list_size), len(self.centroids.rows))

@@ -4,13 +4,12 @@ A row's key has a bit for the side of each random hyperplane that it lies on.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from nearkin._compile.decorators import bind, inline, kernel
-from nearkin._compile.simd import lowest_bit
+from nearkin._compile.simd.lanes import lowest_bit
 from nearkin._core.neighbors import indptr_of
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
@@ -110,7 +109,6 @@ def _flipped(ranks: int, flips: Array) -> int:
     return mask
 
 
-@dataclass(frozen=True, eq=False)
 class LSHIndex(ApproximateIndex):
     """The effort is the number of buckets that a query reads in each table."""
 

@@ -6,21 +6,14 @@ projections is a lower bound. Where a few axes hold most of the variance, it is 
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
-from nearkin._compile.simd import (
-    LANES,
-    count_bits,
-    lowest_bit,
-    movemask,
-    nonnegative,
-    prefetch,
-    rows_across,
-)
+from nearkin._compile.simd.access import LANES, nonnegative, prefetch, rows_across
+from nearkin._compile.simd.lanes import count_bits, lowest_bit, movemask
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, aligned_zeros, frozen
 from nearkin._runtime.record import cached_property
@@ -219,10 +212,10 @@ def _note(chosen: int, base: int, pairs: Array, count: int) -> int:
             return end
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class PcaQuantizer(Int8Quantizer):
     """`Int8Quantizer` of the rows' coordinates along some axes."""
 
+    _: KW_ONLY
     axes: Array  # (axes, columns) float32. They lengthen no vector.
 
     @property

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from nearkin._compile.simd import LANES
+from nearkin._compile.simd.access import LANES
 from nearkin.index import quantizers
 from nearkin.index.quantizers import Float32Quantizer, Quantizer
 from nearkin.index.scan import BLOCK_ROWS, TILE

@@ -1,13 +1,15 @@
 """The index for distances that no geometry bounds: given as a table, or by a function."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
 from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
-from nearkin._compile.simd import LANES, Vec, convert, lane_numbers, masked_load, movemask
+from nearkin._compile.simd.access import LANES, masked_load
+from nearkin._compile.simd.arithmetic import convert
+from nearkin._compile.simd.lanes import lane_numbers, movemask
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams, group_of_query
 from nearkin._core.rows import Rows, SparseRows, dense
@@ -37,9 +39,10 @@ from nearkin.metrics.supplied import Function
 _WARM_START_ROWS = 1024
 
 
-@dataclass(frozen=True, eq=False)
 class PrecomputedIndex(RerankingIndex[Array]):
     """Reads each query's row of distances to all the indexed rows."""
+
+    rerank_nanoseconds = planner.RERANK_BY_LOOKUP
 
     def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
         if isinstance(self.metric, Function):
@@ -47,10 +50,6 @@ class PrecomputedIndex(RerankingIndex[Array]):
         if isinstance(queries, np.ndarray):
             return super().search(queries, params, n_jobs)
         return _from_graph(queries, params)
-
-    @property
-    def rerank_nanoseconds(self) -> float:
-        return planner.RERANK_BY_LOOKUP
 
     def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
         each = planner.FUNCTION_PAIR if isinstance(self.metric, Function) else planner.TABLE_PAIR

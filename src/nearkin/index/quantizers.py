@@ -8,36 +8,39 @@ turns them into the margin that keeps a search exact.
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
-from nearkin._compile.simd import (
-    BYTE_BIAS,
+from nearkin._compile.simd.access import (
     LANES,
-    ROUGH_ERROR,
-    SIGNED_LIMIT,
-    Vec,
-    add_byte_differences,
-    add_byte_products,
-    broadcast,
-    convert,
-    lane_max,
-    lane_sum,
     load,
     load_like,
     masked_load,
     masked_store,
-    maximum,
-    minimum,
     nonnegative,
     prefetch,
+)
+from nearkin._compile.simd.arithmetic import (
+    ROUGH_ERROR,
+    broadcast,
+    convert,
+    maximum,
+    minimum,
     rint,
     sqrt,
     where,
 )
+from nearkin._compile.simd.byte_sums import (
+    BYTE_BIAS,
+    SIGNED_LIMIT,
+    add_byte_differences,
+    add_byte_products,
+)
+from nearkin._compile.simd.lanes import lane_max, lane_sum
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows, spread_sample
 from nearkin._runtime.memory import Array, aligned_empty, bulk_empty, frozen
@@ -261,7 +264,6 @@ def offer_scored(shortlist: Shortlist, query: int, stats: Array, row: int, squar
         offer_one(shortlist, query, row, distance - error, distance + error)
 
 
-@dataclass(frozen=True, eq=False)
 class Quantizer(Record):
     """Codes rows once the metric has transformed them and `scale` and `origin` normalized them."""
 
@@ -416,7 +418,6 @@ class Quantizer(Record):
         return scaled ** min(self.geometry.p or 1.0, 1.0)
 
 
-@dataclass(frozen=True, eq=False)
 class Float32Quantizer(Quantizer):
     """float32, normalized."""
 
@@ -448,7 +449,6 @@ class Float32Quantizer(Quantizer):
         return self.distance_error(2 * float(np.finfo(self.dtype).eps))
 
 
-@dataclass(frozen=True, eq=False)
 class Float64Quantizer(Float32Quantizer):
     """float64: for rows too close for float32, and for metrics that cannot be rounded."""
 
@@ -459,7 +459,6 @@ class Float64Quantizer(Float32Quantizer):
         return Quantizer.suits(metric)
 
 
-@dataclass(frozen=True, eq=False)
 class BinaryQuantizer(Quantizer):
     """One bit for each value: whether it is not zero."""
 
@@ -474,7 +473,6 @@ class BinaryQuantizer(Quantizer):
         return functools.partial(_pack_bits, points, codes)
 
 
-@dataclass(frozen=True, eq=False)
 class Int8Quantizer(Quantizer):
     """A byte for each value and a scale for each row, for Euclidean distance."""
 
@@ -497,7 +495,6 @@ class Int8Quantizer(Quantizer):
         return Rounding(SIGNED_LIMIT, 0) if as_queries else Rounding(127, ROW_BIAS)
 
 
-@dataclass(frozen=True, eq=False)
 class Uint8Quantizer(Quantizer):
     """A byte for each value on one grid, for Manhattan distance."""
 

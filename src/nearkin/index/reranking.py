@@ -6,7 +6,6 @@ reference distance. Queries go to threads in blocks, and a `SearchPlan` answers 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -53,7 +52,6 @@ class Traversal(NamedTuple):
     kernels: Sequence[BoundKernel]
 
 
-@dataclass(frozen=True, eq=False)
 class RerankingIndex(Index, Generic[Block]):
     """An index that rules rows out by bounds, and reranks those that are left.
 
@@ -212,7 +210,6 @@ class RerankingIndex(Index, Generic[Block]):
         return int(2.5 * counts.max())
 
 
-@dataclass(frozen=True, eq=False)
 class QuantizedIndex(RerankingIndex[Array]):
     """An index over dense rows, which it holds as a quantizer's codes."""
 
@@ -226,7 +223,6 @@ class QuantizedIndex(RerankingIndex[Array]):
         self.quantizer.verify_for(self.rows, self.metric)
 
 
-@dataclass(frozen=True, eq=False)
 class ExactIndex(QuantizedIndex):
     """The flat index or a tree: what the planner chooses between."""
 

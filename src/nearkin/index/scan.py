@@ -12,26 +12,19 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from nearkin._compile.decorators import inline, kernel, method
-from nearkin._compile.simd import (
+from nearkin._compile.simd.access import (
     LANES,
-    Vec,
-    any_within,
-    broadcast,
-    compress,
-    convert,
-    count_bits,
-    lane_numbers,
     load,
     load_across,
     load_like,
-    minimum,
-    movemask,
     nonnegative,
     rows_across,
     store,
     transpose,
-    where,
 )
+from nearkin._compile.simd.arithmetic import broadcast, convert, minimum, where
+from nearkin._compile.simd.lanes import any_within, compress, count_bits, lane_numbers, movemask
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.params import group_of_query, group_of_row
 from nearkin._runtime.memory import Array, aligned_empty, aligned_zeros
 from nearkin.index.shortlist import (

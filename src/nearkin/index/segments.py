@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -68,7 +68,6 @@ class Builder(Protocol):
     def with_recall(self, recall: float, queries: Array | None) -> Self: ...
 
 
-@dataclass(frozen=True, eq=False)
 class OutOfCoreIndex(Index):
     """Mapped rows that are too many to index at once, with an ordinary index for each segment.
 

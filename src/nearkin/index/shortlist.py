@@ -12,29 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from nearkin._compile.decorators import inline, kernel
-from nearkin._compile.simd import (
-    LANES,
-    Vec,
-    broadcast,
+from nearkin._compile.simd.access import LANES, load, nonnegative, store
+from nearkin._compile.simd.arithmetic import broadcast, convert, maximum, minimum, where
+from nearkin._compile.simd.lanes import (
     compress,
-    convert,
     count_bits,
     lane,
     lane_max,
     lane_numbers,
-    load,
     lowest_bit,
-    maximum,
     merge_lanes,
-    minimum,
     movemask,
-    nonnegative,
     part,
     shift_in,
     sort_lanes,
-    store,
-    where,
 )
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import NO_RADII, SearchParams, Selector, allows, group_of_query
 from nearkin._runtime.memory import Array, aligned_empty, frozen

@@ -6,25 +6,17 @@ against zero, less what each column that both have takes off. The rows are never
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from nearkin._compile.decorators import BoundKernel, bind, inline, kernel
-from nearkin._compile.simd import (
-    LANES,
-    Vec,
-    broadcast,
-    convert,
-    lane_numbers,
-    load,
-    maximum,
-    movemask,
-    store,
-    where,
-)
+from nearkin._compile.simd.access import LANES, load, store
+from nearkin._compile.simd.arithmetic import broadcast, convert, maximum, where
+from nearkin._compile.simd.lanes import lane_numbers, movemask
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.neighbors import Neighbors, indptr_of
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows, SparseRows, largest_magnitude
@@ -134,7 +126,6 @@ def _offer_span(
             reach = float(bound(shortlist, query)) * (1 + 2.0**-20)
 
 
-@dataclass(frozen=True, eq=False)
 class SparseInvertedIndex(RerankingIndex[SparseRows]):
     rows: SparseRows
     scale: float  # A power of two that brings the largest value near 1.
@@ -144,6 +135,8 @@ class SparseInvertedIndex(RerankingIndex[SparseRows]):
     common: Array
     sizes: Array
     reads: float  # How many listed postings a query like the rows reads.
+
+    block_size = spare_capacity = 512
 
     @classmethod
     def build(cls, rows: SparseRows, metric: Metric) -> "SparseInvertedIndex":
@@ -166,14 +159,6 @@ class SparseInvertedIndex(RerankingIndex[SparseRows]):
         postings = lists.indptr.astype(np.int64), np.asarray(lists.indices, np.int32), lists.data
         reads = float(np.square(counts[~is_common], dtype=np.float64).sum()) / n_rows
         return cls(rows, metric, scale, columns, ranks, postings, common, sizes, reads)
-
-    @property
-    def block_size(self) -> int:
-        return 512
-
-    @property
-    def spare_capacity(self) -> int:
-        return 512
 
     @property
     def rerank_nanoseconds(self) -> float:

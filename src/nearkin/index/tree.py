@@ -7,31 +7,16 @@ operation bounds all the children, with the formula that also bounds the rows.
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from nearkin._compile.decorators import bind, inline, kernel, method
-from nearkin._compile.simd import (
-    LANES,
-    Vec,
-    broadcast,
-    convert,
-    lane_max,
-    lane_numbers,
-    least_lane,
-    load,
-    lowest_bit,
-    masked_load,
-    maximum,
-    minimum,
-    movemask,
-    nonnegative,
-    prefetch,
-    store,
-    where,
-)
+from nearkin._compile.simd.access import LANES, load, masked_load, nonnegative, prefetch, store
+from nearkin._compile.simd.arithmetic import broadcast, convert, maximum, minimum, where
+from nearkin._compile.simd.lanes import lane_max, lane_numbers, least_lane, lowest_bit, movemask
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows, prefetch_row, spread_sample
 from nearkin._runtime.memory import Array, aligned_empty, aligned_zeros
@@ -332,13 +317,14 @@ def _farthest(formula: Formula, groups: Array, span: int, centres: Array, radii:
         radii[ball] = maximum(lane_max(distances), radii[ball])
 
 
-@dataclass(frozen=True, eq=False)
 class _TreeIndex(ExactIndex):
     panels: Array
     ids: Array  # The row in each slot of the panels.
     children: Array
     volumes: tuple[Array, Array]  # The arrays of the `Boxes` or `Balls`.
     visits: float = 6.0  # How many leaves a typical query opens.
+
+    block_size, spare_capacity = 2048, 24
 
     @classmethod
     def build(cls, rows: Array, quantizer: Quantizer, k: int, n_jobs: int | None) -> Self:
@@ -364,14 +350,6 @@ class _TreeIndex(ExactIndex):
         shortlist = encoder.new_shortlist(SearchParams(k=min(k + 1, n_rows)), n_rows, 1)
         encoder.run()
         return query_tree(self._tree, encoder.codes.words, shortlist, new_stack()) / len(queries)
-
-    @property
-    def block_size(self) -> int:
-        return 2048
-
-    @property
-    def spare_capacity(self) -> int:
-        return 24
 
     def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
         return n_queries * planner.tree_query(self.quantizer, self.panels[0].size, self.visits)
@@ -426,7 +404,6 @@ class _TreeIndex(ExactIndex):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
 class KDTreeIndex(_TreeIndex):
     """`volumes` holds the lowest and the highest corners."""
 
@@ -441,7 +418,6 @@ class KDTreeIndex(_TreeIndex):
         return Boxes(*self.volumes)
 
 
-@dataclass(frozen=True, eq=False)
 class BallTreeIndex(_TreeIndex):
     """`volumes` holds the centres and the radii."""
 

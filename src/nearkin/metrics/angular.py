@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,6 @@ from nearkin.metrics.minkowski import EUCLIDEAN
 from nearkin.metrics.references import Angle, GreatCircle, Reference, distance, to_directions
 
 
-@dataclass(frozen=True, eq=False)
 class Cosine(Metric):
     """One minus the cosine, or one minus the correlation. A zero row is 1 from everything."""
 
@@ -65,7 +63,6 @@ def check_latitude_first(metric: Any, names: tuple[Any, ...] | None) -> None:
         )
 
 
-@dataclass(frozen=True, eq=False)
 class Haversine(Metric):
     """The angle between (latitude, longitude) pairs in radians."""
 
@@ -98,7 +95,6 @@ class Haversine(Metric):
             raise ValueError(f"haversine has {self.width} columns")
 
 
-@dataclass(frozen=True, eq=False)
 class WeightedCorrelation(WeightedMetric):
     """The cosine distance between rows less their weighted means, in weighted columns."""
 

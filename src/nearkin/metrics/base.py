@@ -2,13 +2,13 @@
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from nearkin._compile.decorators import BoundKernel, bind, kernel
-from nearkin._compile.simd import minimum, nonnegative, prefetch
+from nearkin._compile.simd.access import nonnegative, prefetch
+from nearkin._compile.simd.arithmetic import minimum
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.rows import Rows, largest_magnitude, prefetch_row
 from nearkin._runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
@@ -37,7 +37,6 @@ class Geometry(NamedTuple):
     looseness: float = 1.0  # The reference distance can be this many times larger.
 
 
-@dataclass(frozen=True, eq=False)
 class Metric(Record):
     """A distance between rows of `width` columns.
 
@@ -82,8 +81,6 @@ class Metric(Record):
         if isinstance(rows, np.ndarray):
             queries, rows = np.ascontiguousarray(queries), frozen(np.ascontiguousarray(rows))
         self.bind_distances(queries, rows, pairs)()
-
-    measure = fill_distances  # RENAMED
 
     def bind_distances(self, queries: Rows, rows: Rows, pairs: Neighbors) -> BoundKernel:
         """Return `fill_distances` as a call to make later. Dense arrays must be C-ordered."""
@@ -131,7 +128,6 @@ def _dense_distances(
             pairs.distances[nonnegative(pair)] = math.inf if math.isnan(result) else result
 
 
-@dataclass(frozen=True, eq=False)
 class WeightedMetric(Metric):
     weights: Array  # The columns' weights, which total about 1.
 

@@ -1,7 +1,6 @@
 """Metrics that compare rows column by column and are not norms."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +25,6 @@ OVERLAPS = {
 }
 
 
-@dataclass(frozen=True, eq=False)
 class _Direct(Metric):
     """A metric whose geometry is the reference distance itself, summed in another order."""
 
@@ -36,7 +34,6 @@ class _Direct(Metric):
         return Plain(self.geometry.formula)
 
 
-@dataclass(frozen=True, eq=False)
 class Canberra(_Direct):
     geometry = Geometry(formulas.Canberra())
 
@@ -44,7 +41,6 @@ class Canberra(_Direct):
         check_magnitude(rows, "canberra")
 
 
-@dataclass(frozen=True, eq=False)
 class BrayCurtis(_Direct):
     geometry = Geometry(formulas.BrayCurtis(), balls=False)
 
@@ -52,7 +48,6 @@ class BrayCurtis(_Direct):
         check_magnitude(rows, "braycurtis")
 
 
-@dataclass(frozen=True, eq=False)
 class Boolean(_Direct):
     """Any of the boolean family. A value is true unless it is zero."""
 
@@ -71,7 +66,6 @@ class Boolean(_Direct):
             raise ValueError(f"there is no boolean metric called {self.name!r}")
 
 
-@dataclass(frozen=True, eq=False)
 class Hamming(Metric):
     """The fraction of columns that differ."""
 
@@ -91,7 +85,6 @@ class Hamming(Metric):
         return rows, math.inf if self.binary and not is_binary(rows) else 0.0
 
 
-@dataclass(frozen=True, eq=False)
 class NanEuclidean(Metric):
     """Euclidean over the columns that both rows have; infinite if they have none."""
 
@@ -106,7 +99,6 @@ class NanEuclidean(Metric):
         return rescaled(self.geometry.formula, 2)
 
 
-@dataclass(frozen=True, eq=False)
 class Gower(Metric):
     """The mean of the differences times their factors, each at most 1, over the columns both have.
 
@@ -138,7 +130,6 @@ def _bit_geometry(formula: formulas.Formula) -> Geometry:
     return Geometry(formula, boxes=False, balls=False, packed=True)
 
 
-@dataclass(frozen=True, eq=False)
 class WeightedCounts(WeightedMetric):
     """Hamming, or one of the boolean family, with a column counted by its weight."""
 
@@ -187,7 +178,6 @@ class _WeightedTruths(NamedTuple):
         return formulas.finish(self.formula, (both, left, right))
 
 
-@dataclass(frozen=True, eq=False)
 class MarkedNanEuclidean(NanEuclidean):
     """`NanEuclidean` in which a number also marks a missing value, or whose root is not taken."""
 

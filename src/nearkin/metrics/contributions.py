@@ -158,7 +158,3 @@ def _disagreements(metric: columnwise.Boolean | WeightedCounts, query: Array, ro
         lost, gained = (_fractions(each * weights) for each in (ours & ~theirs, theirs & ~ours))
         return (lost + gained) * (lost.max(axis=1) * gained.max(axis=1) > 0)[:, None]
     return (ours != theirs) * weights
-
-
-distance_shares, pool_shares = column_contributions, pool_contributions  # RENAMED
-projected_shares = projected_contributions  # RENAMED

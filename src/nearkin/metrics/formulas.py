@@ -10,22 +10,20 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from nearkin._compile.decorators import inline, method
-from nearkin._compile.simd import (
-    Vec,
+from nearkin._compile.simd.access import load_eight, prefetch
+from nearkin._compile.simd.arithmetic import (
     broadcast,
     convert,
-    lane_max,
-    lane_sum,
-    load_eight,
     maximum,
     minimum,
     ones_in_common,
     power,
-    prefetch,
     rough_power,
     sqrt,
     where,
 )
+from nearkin._compile.simd.lanes import lane_max, lane_sum
+from nearkin._compile.simd.vector import Vec
 from nearkin._runtime.memory import Array
 
 Total: TypeAlias = Any  # A vector or a tuple of them.

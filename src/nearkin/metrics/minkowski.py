@@ -1,7 +1,6 @@
 """Metrics that are a norm of the differences, perhaps after a linear map."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -36,7 +35,6 @@ def weigh_columns(rows: Array, factors: Array) -> tuple[Array, float]:
     return points, ROUNDING * largest_magnitude(points)
 
 
-@dataclass(frozen=True, eq=False)
 class Minkowski(Metric):
     """The p-norm of the differences, each times its column's factor."""
 
@@ -68,7 +66,6 @@ class Minkowski(Metric):
             expect(self.factors, np.float64, (self.width,), "the metric's factors")
 
 
-@dataclass(frozen=True, eq=False)
 class SquaredEuclidean(Metric):
     geometry = EUCLIDEAN
     reference = Plain(formulas.L2(root=False))
@@ -82,7 +79,6 @@ class SquaredEuclidean(Metric):
         return np.sqrt(distances)
 
 
-@dataclass(frozen=True, eq=False)
 class Mahalanobis(Metric):
     """The Euclidean length of the differences times `whitening`."""
 

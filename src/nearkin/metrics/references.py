@@ -10,18 +10,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from nearkin._compile.decorators import inline, kernel, method
-from nearkin._compile.simd import (
-    Vec,
-    convert,
-    lane_max,
-    load_eight,
-    maximum,
-    minimum,
-    nonnegative,
-    prefetch,
-    sqrt,
-    store,
-)
+from nearkin._compile.simd.access import load_eight, nonnegative, prefetch, store
+from nearkin._compile.simd.arithmetic import convert, maximum, minimum, sqrt
+from nearkin._compile.simd.lanes import lane_max
+from nearkin._compile.simd.vector import Vec
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.rows import SparseRows
 from nearkin._runtime.memory import Array, frozen

@@ -4,7 +4,6 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numba
@@ -15,7 +14,6 @@ from nearkin._runtime.memory import Array
 from nearkin.metrics.base import Metric
 
 
-@dataclass(frozen=True, eq=False)
 class Precomputed(Metric):
     """A query is its own list of distances to the rows."""
 
@@ -28,7 +26,6 @@ class Precomputed(Metric):
             )
 
 
-@dataclass(frozen=True, eq=False)
 class Function(Metric):
     """`function(query, row, **params)`, on float64 rows or one-row sparse matrices."""
 

@@ -4,7 +4,7 @@ through the best plain estimator, behind its preprocessor if it has one.
 
 import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,10 +20,10 @@ from nearkin._runtime.record import Record, expect
 from nearkin.data.arrays import as_rows, check_finite, computed, is_dask
 from nearkin.data.frames import column_names
 from nearkin.data.targets import Targets, read_labels, read_numbers
-from nearkin.estimators.base import GAP_METRICS, forget_notes, show_columns
+from nearkin.estimators.base import forget_notes, show_columns
 from nearkin.estimators.classifiers import KNeighborsClassifier, own_probabilities
 from nearkin.estimators.explanation import Explanation, Explanations
-from nearkin.estimators.recall import LiveParameters
+from nearkin.estimators.parameters import NAN_METRICS, LiveParameters
 from nearkin.estimators.regressors import KNeighborsRegressor
 from nearkin.estimators.searches import is_overridden, overridable
 from nearkin.model_selection import grid as grids
@@ -35,7 +35,6 @@ _FIXED = "algorithm", "metric_params", "n_jobs", "random_state", "recall", "ties
 _MOST_COLUMNS = 1000  # Each neighbour costs a transform of as many rows as there are columns.
 
 
-@dataclass(frozen=True, eq=False)
 class FittedSearch(Record):
     grid: grids.Grid  # Of the parameters that were given as lists.
     mean_scores: Array  # For each setting.
@@ -215,7 +214,7 @@ class KNeighborsCV(LiveParameters, SelfTuning):
 
 def _read_rows(X: Any, grid: grids.Grid) -> Any:
     """Return X in a form that can be split. A bad cell is named by its row in X, not a fold."""
-    if grid["preprocessor"] == (None,) and not any(each in GAP_METRICS for each in grid["metric"]):
+    if grid["preprocessor"] == (None,) and not any(each in NAN_METRICS for each in grid["metric"]):
         rows = as_rows(X)
         check_finite(rows, allow_nan=False)
         return X if column_names(X) else rows
@@ -440,7 +439,7 @@ class _Originals(NamedTuple):
         asked = self.fitted.model._queries(self.fitted.preprocessor.transform(given))
         points, metric = np.array(dense(asked.rows), np.float64), asked.fitted.index.metric
         pairs = Neighbors(np.array([0, len(row)]), np.arange(1, len(row) + 1), np.empty(len(row)))
-        metric.measure(points[:1].copy(), frozen(points), pairs)
+        metric.fill_distances(points[:1].copy(), frozen(points), pairs)
         power, largest = getattr(metric, "p", 1), pairs.distances.max() or 1
         terms = (pairs.distances / largest) ** (power if power < math.inf else 1)
         return terms / (terms.sum() or 1)

@@ -204,7 +204,7 @@ def encode_times(values: Any, n_rows: int, after: float = 0.0) -> Array:
 
     ranks = dense_ranks(values, "times", n_rows)
     table = read_columns(pd.DataFrame({"times": np.asarray(values)}))
-    return after + 1.0 + ranks if table.levels or table.untidy else table.cells[:, 0]
+    return after + 1.0 + ranks if table.levels or table.coerced else table.cells[:, 0]
 
 
 def one_output(y: Any) -> Any:
@@ -228,16 +228,3 @@ def check_two_classes(classes: Array) -> None:
             f"y has only one class, {classes.tolist()[0]!r}, so there is nothing to tell apart. "
             "Pass rows of at least two classes."
         )
-
-
-LeaveOut = LeaveGroupOut  # RENAMED
-copy_numbers = duplicate_groups  # RENAMED
-repeat_keys = hash_rows  # RENAMED
-read_keys = dense_ranks  # RENAMED
-join_units = merge_groups  # RENAMED
-lasting_groups = hash_groups  # RENAMED
-lasting_times = encode_times  # RENAMED
-
-
-def repeat_numbers(X: Any, y: Any) -> Array:  # RENAMED
-    return duplicate_groups(hash_rows(X), np.asarray(y))  # RENAMED

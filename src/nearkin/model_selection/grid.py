@@ -25,7 +25,14 @@ from nearkin._runtime.memory import Array, check_fits, frozen
 from nearkin._runtime.threads import spans
 from nearkin.data.targets import Targets, class_weights
 from nearkin.estimators import parameters
-from nearkin.estimators.votes import Ballot, Electorate, portions, vote_shares, weigh, winners
+from nearkin.estimators.votes import (
+    VoteParams,
+    WeightedNeighbors,
+    predict_codes,
+    predict_probabilities,
+    weigh,
+)
+from nearkin.index.weighted import counts_within
 from nearkin.model_selection.folds import LeaveGroupOut, Split
 from nearkin.model_selection.scoring import Predictions, vectorized_scorer
 
@@ -127,11 +134,11 @@ class GridSearch:
         if not self.targets.is_classes:
             return [None]
         if self._scorer:
-            return [winners]
+            return [predict_codes]
         cells = len(self._votings) * len(self._ks) * n_rows * len(self._classes)
         what, cure = "The class shares of every setting", "Try fewer, or score by accuracy."
         check_fits(24 * cells, what, cure)
-        return [winners, vote_shares]
+        return [predict_codes, predict_probabilities]
 
     def _search(
         self, search: Setting, train: Array, held: Array | LeaveGroupOut
@@ -174,11 +181,11 @@ class GridSearch:
         share, weighting = self.template.ties == "share", voting["weights"]
 
         def by_k(found: Neighbors, ks: Array) -> Array:
-            weighted = weigh(found, portions(found, None, None, False), weighting, False)
+            weighted = weigh(found, counts_within(found, None, None, False), weighting, False)
             if not self.targets.is_classes:
                 return means_by_k(weighted, ks, share, truth)
             weights = class_weights(voting["class_weight"], self._classes, sizes)
-            return votes_by_k(weighted, ks, Electorate(frozen(truth), frozen(weights), share), rule)
+            return votes_by_k(weighted, ks, VoteParams(frozen(truth), frozen(weights), share), rule)
 
         if not callable(weighting):
             return by_k(found, self._ks)
@@ -301,7 +308,7 @@ def cv_results(grid: Grid, means: Array, fold_scores: Array) -> dict[str, Any]:
     return results | {"mean_test_score": means, "std_test_score": std, "rank_test_score": ranks}
 
 
-def means_by_k(weighted: Ballot, ks: Array, share: bool, targets: Array) -> Array:
+def means_by_k(weighted: WeightedNeighbors, ks: Array, share: bool, targets: Array) -> Array:
     """Return `weighted_means` for ascending `ks`, shaped (len(ks), n_queries, n_outputs).
 
     Every neighbour must count as one row. With `share`, those tied at the k-th distance share it.
@@ -312,7 +319,10 @@ def means_by_k(weighted: Ballot, ks: Array, share: bool, targets: Array) -> Arra
 
 
 def votes_by_k(
-    weighted: Ballot, ks: Array, params: Electorate, rule: Callable[[Ballot, Electorate], Array]
+    weighted: WeightedNeighbors,
+    ks: Array,
+    params: VoteParams,
+    rule: Callable[[WeightedNeighbors, VoteParams], Array],
 ) -> Array:
     """As `means_by_k`, for a rule that counts votes. It sees each class as one neighbour."""
     found, n_classes = weighted.neighbors, len(params.class_weights)
@@ -323,7 +333,7 @@ def votes_by_k(
     codes, (distances, counts, weights) = np.empty(capacity, np.int64), np.empty((3, capacity))
     for chunk in chunks:
         indptr = np.zeros((chunk.stop - chunk.start) * len(ks) + 1, np.int64)
-        totals = Ballot(Neighbors(indptr, codes, distances), counts, weights)
+        totals = WeightedNeighbors(Neighbors(indptr, codes, distances), counts, weights)
         scratch = np.full(n_classes, -1), np.empty(n_classes, np.int64), np.empty((n_classes, 3))
         _class_totals(weighted, chunk.start, frozen(ks), params, scratch, totals)
         results.append(rule(totals, by_class))
@@ -348,7 +358,9 @@ def _tie_at(neighbors: Neighbors, query: int, k: int, share: bool) -> tuple[int,
 
 
 @kernel
-def _running_means(weighted: Ballot, ks: Array, share: bool, targets: Array, means: Array) -> None:
+def _running_means(
+    weighted: WeightedNeighbors, ks: Array, share: bool, targets: Array, means: Array
+) -> None:
     rows, weights = weighted.neighbors.indices, weighted.weights
     for query in range(means.shape[1]):
         for output in range(targets.shape[1]):
@@ -367,7 +379,12 @@ def _running_means(weighted: Ballot, ks: Array, share: bool, targets: Array, mea
 
 @kernel
 def _class_totals(
-    weighted: Ballot, start: int, ks: Array, params: Electorate, scratch: Any, totals: Ballot
+    weighted: WeightedNeighbors,
+    start: int,
+    ks: Array,
+    params: VoteParams,
+    scratch: Any,
+    totals: WeightedNeighbors,
 ) -> None:
     """Write, for each query from `start` and each k, an entry for each class that it has met."""
     slots, met, sums = scratch  # Each class's slot or -1; each slot's class, and running `_terms`.
@@ -390,24 +407,21 @@ def _class_totals(
             for slot in range(n_met):
                 at = base + slot
                 codes[at], totals.weights[at] = met[slot], sums[slot, 0]
-                totals.portions[at], distances[at] = sums[slot, 1], sums[slot, 2]
+                totals.counts[at], distances[at] = sums[slot, 1], sums[slot, 2]
             for entry in range(first, last):  # A tie counts towards this k alone.
                 at = base + slots[params.codes[found.indices[entry]]]
                 weight, count, distance = _terms(weighted, entry)
                 totals.weights[at] += fraction * weight
-                totals.portions[at] += fraction * count
+                totals.counts[at] += fraction * count
                 distances[at] += fraction * distance
             for at in range(base, base + n_met):
-                distances[at] /= totals.portions[at]
+                distances[at] /= totals.counts[at]
         for slot in range(n_met):
             slots[met[slot]] = -1
 
 
 @inline
-def _terms(weighted: Ballot, entry: int) -> tuple[float, float, float]:
+def _terms(weighted: WeightedNeighbors, entry: int) -> tuple[float, float, float]:
     """Return a neighbour's weight, count and distance. One that is infinitely far counts 0."""
-    count = weighted.portions[entry]
+    count = weighted.counts[entry]
     return weighted.weights[entry], count, weighted.neighbors.distances[entry] if count else 0.0
-
-
-GridSweep = GridSearch  # RENAMED

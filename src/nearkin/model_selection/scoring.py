@@ -91,8 +91,6 @@ class Predictions(BaseEstimator):
                 )
             raise ValueError(f"scoring={scoring!r} {why}") from error
 
-    judge = evaluate  # RENAMED
-
     def _real(self) -> Any:
         if self.refit is None:
             raise TypeError(
@@ -178,7 +176,3 @@ def plot_curves(curves: Mapping[str, Curve], chosen: int, scoring: Any, ax: Any)
     ax.set(xlabel="number of neighbours, k", ylabel=f"held-out {name}\n(± 1 s.d. of folds)")
     ax.legend(edgecolor="none", framealpha=0.9)
     return ax
-
-
-Replay = Predictions  # RENAMED
-formula_for = vectorized_scorer  # RENAMED

@@ -19,15 +19,15 @@ from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import spans
 from nearkin.distributed.index import Block, Shard, ShardedIndex, ShardResult, block_size
 from nearkin.distributed.lazy import LazyList
-from nearkin.model_selection.folds import LeaveOut, Split, copy_numbers
-from nearkin.model_selection.grid import Grid, GridSweep, settings, with_setting
+from nearkin.model_selection.folds import LeaveGroupOut, Split, duplicate_groups
+from nearkin.model_selection.grid import Grid, GridSearch, settings, with_setting
 
 MOST_SCORED = 50_000  # An accuracy on this many has a standard error of 0.002 at most.
 
 
 def plan_on_dask(
     tuner: Any, X: Any, y: Any, groups: Any, scoring: Any, grid: Grid
-) -> tuple[GridSweep, list[Split] | LeaveOut]:
+) -> tuple[GridSearch, list[Split] | LeaveGroupOut]:
     """Return the sweep and the folds for a cross-validated estimator."""
     n_folds, template = _count_folds(tuner.cv, groups, grid), tuner._template()
     latest: dict[str, Any] = {}  # Only one index is held at a time.
@@ -73,18 +73,20 @@ class _Source(NamedTuple):
 
 
 @dataclass
-class ShardedSweep(GridSweep):
+class ShardedSweep(GridSearch):
     """Its rows are those of the sample, whose neighbours are sought among all the rows."""
 
     source: _Source | None = None
 
-    def _predict(self, search: dict[str, Any], train: Array, held: Array | LeaveOut) -> list[Array]:
+    def _predict(
+        self, search: dict[str, Any], train: Array, held: Array | LeaveGroupOut
+    ) -> list[Array]:
         assert self.source is not None
         fit, keys, sample, sizes = self.source
         index: ShardedIndex = fit(search["metric"], search["p"]).index
-        wanted = sample.positions if isinstance(held, LeaveOut) else sample.positions[held]
+        wanted = sample.positions if isinstance(held, LeaveGroupOut) else sample.positions[held]
         rules = self._rules(len(wanted))
-        if sizes is not None and not isinstance(held, LeaveOut):
+        if sizes is not None and not isinstance(held, LeaveGroupOut):
             count = functools.partial(_count_classes, sample.keys[held[0]], len(sizes))
             sizes = sizes - index.shards.map(count, keys).fold(np.add)
         params = SearchParams(k=int(self._ks[-1]), include_ties=self.template.ties == "share")
@@ -114,13 +116,13 @@ def _count_folds(cv: Any, groups: Any, grid: Grid) -> int:
     raise ValueError(f"cv={cv!r} is not available on Dask. Use 'loo', or 2 folds or more.")
 
 
-def _splits(keys: Array, n_folds: int) -> list[Split] | LeaveOut:
+def _splits(keys: Array, n_folds: int) -> list[Split] | LeaveGroupOut:
     units = np.unique(keys, return_inverse=True)[1]
     if units.max() + 1 < max(n_folds, 2):
         raise ValueError(
             f"X has {len(keys)} rows, too few to hold some out in every fold. Pass X.compute()."
         )
-    return list(LeaveOut(units).splits()) if n_folds else LeaveOut(units)
+    return list(LeaveGroupOut(units).splits()) if n_folds else LeaveGroupOut(units)
 
 
 def _draw_sample(index: ShardedIndex, join_copies: bool) -> tuple[LazyList, _Sample]:
@@ -129,7 +131,7 @@ def _draw_sample(index: ShardedIndex, join_copies: bool) -> tuple[LazyList, _Sam
     draw = functools.partial(_draw, MOST_SCORED / index.rows.shape[0])
     parts = index.shards.map(draw, keys, index.firsts).compute()
     sample = _Sample(*map(np.concatenate, zip(*parts, strict=True)))
-    n_units = copy_numbers(sample.keys, sample.encoded).max() + 1
+    n_units = duplicate_groups(sample.keys, sample.encoded).max() + 1
     if join_copies and n_units > len(np.unique(sample.keys)):  # Equal rows are no copies here.
         return _draw_sample(index, join_copies=False)
     return keys, sample
@@ -168,7 +170,7 @@ def _count_classes(fold: int, n_classes: int, shard: Shard, folds: Array) -> Arr
 
 
 def _vote(
-    sweep: GridSweep, result: ShardResult, sizes: Array | None, rules: list[Any]
+    sweep: GridSearch, result: ShardResult, sizes: Array | None, rules: list[Any]
 ) -> list[Array]:
     found, (targets,), _ = result.unpacked((sweep.targets,))
     return sweep._votes(found, targets.encoded, sizes, rules)

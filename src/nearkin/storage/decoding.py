@@ -14,8 +14,7 @@ from nearkin._core.rows import MOST_ROWS, Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record
 from nearkin.data.arrays import check_finite
-from nearkin.estimators.nearest import NearestNeighbors
-from nearkin.estimators.trees import BallTree, KDTree
+from nearkin.estimators.nearest import BallTree, KDTree, NearestNeighbors
 from nearkin.index.base import Index
 from nearkin.index.factory import IndexConfig
 from nearkin.metrics.base import Metric

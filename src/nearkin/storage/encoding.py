@@ -11,13 +11,13 @@ import scipy.sparse
 
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record
+from nearkin.distributed.index import ShardedIndex
+from nearkin.estimators.base import Compacting
+from nearkin.estimators.nearest import BallTree, KDTree
 from nearkin.estimators.parameters import UNSAVED
-from nearkin.estimators.trees import BallTree, KDTree
-from nearkin.estimators.updates import Compacting
 from nearkin.index.base import Index
 from nearkin.index.delta import config_of
-from nearkin.index.exact import Deferred
-from nearkin.index.sharded import Sharded
+from nearkin.index.exact import LazyIndex
 from nearkin.metrics.supplied import Function
 from nearkin.storage import schema
 from nearkin.storage.container import is_portable
@@ -36,7 +36,7 @@ class ModelEncoder:
 
     def __init__(self) -> None:
         self.arrays: list[Array] = []
-        self.sharded: Sharded | None = None  # Its shards go in files of their own.
+        self.sharded: ShardedIndex | None = None  # Its shards go in files of their own.
         self._positions: dict[tuple[object, ...], int] = {}  # In `arrays`, by address and shape.
 
     def encode(self, value: Any, where: str) -> Any:
@@ -62,11 +62,11 @@ class ModelEncoder:
         if scipy.sparse.issparse(value) and value.format in ("csr", "csc"):
             parts = value.data, value.indices, value.indptr, tuple(map(int, value.shape))
             return {"sparse": [kind.__name__, *self._each(parts, where)]}
-        if isinstance(value, Sharded):
+        if isinstance(value, ShardedIndex):
             if self.sharded not in (None, value):
                 raise UnsavableError(f"Cannot save {where}: a folder holds one sharded model.")
             self.sharded = value
-            return {"sharded": self._each([value.metric, value.outline], where)}
+            return {"sharded": self._each([value.metric, value.manifest], where)}
         if isinstance(value, Index):
             return {"index": self._index(value, where)}
         if isinstance(value, Record):
@@ -116,8 +116,8 @@ class ModelEncoder:
     def _index(self, index: Index, where: str) -> dict[str, Any]:
         """Hold all that builds the index again and, if the schema lists it, what was built."""
         node = {"recipe": self.encode(config_of(index), where)}
-        if isinstance(index, Deferred):
-            index = index.lasting()
+        if isinstance(index, LazyIndex):
+            index = index.built()
         node["rows"] = self.encode(index.rows, where)
         node["metric"] = self.encode(index.metric, f"{where}.metric")
         with contextlib.suppress(UnsavableError):

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearkin._runtime.memory import Array, frozen
 from nearkin.storage.container import FORMAT, Contents
-from nearkin.storage.schema import LAYOUTS, PARTS
+from nearkin.storage.schema import LAYOUTS
 
 Json = dict[str, Any]
 
@@ -21,6 +21,8 @@ _BY_ROW = {
     "Numbers": "values",
     "Table": "cells",
 }
+# Format 2 named the kinds of Gower's columns in the plural.
+_KINDS = {"categories": "category", "numbers": "number", "dates": "date", "durations": "duration"}
 
 
 def upgrade(contents: Contents) -> Contents:
@@ -64,9 +66,8 @@ def _close_up(name: str, fields: Json, indexes: list[Json], arrays: list[Array])
 def _from_format_2(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]]:
     """Format 2 had other fields in some records, and one layout number for a whole index."""
     header, arrays = json.loads(json.dumps(header)), list(arrays)
-    for record in _tagged(header, "record"):
-        for part in PARTS:
-            record[0] = part.from_format_2(record[0], record[1], arrays) or record[0]
+    for name, fields in _tagged(header, "record"):
+        _update_fields(name, fields, arrays)
     for index in _tagged(header, "index"):
         if cache := index.get("cache"):
             layout, fields = index.pop("layout"), cache["record"][1]
@@ -77,6 +78,24 @@ def _from_format_2(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]
                 if record[0] in LAYOUTS:
                     record[2:] = [layout]
     return header, arrays
+
+
+def _update_fields(name: str, fields: Json, arrays: list[Array]) -> None:
+    if name == "Blend":
+        fields.pop("fingerprints", None)  # The rows' hashes are now worked out from the table.
+    elif name == "CategoryCodes":
+        fields["contents"]["tuple"] = [_KINDS.get(old, old) for old in fields["contents"]["tuple"]]
+    elif name == "Tastes" and fields.get("leaders") is None:  # Each was then a node of its own.
+        arrays.append(frozen(np.arange(len(arrays[fields["neighbors"]["array"]]))))
+        fields["leaders"] = {"array": len(arrays) - 1}
+    elif name == "Fitted" and (targets := fields.pop("targets", None)):
+        # Only a classifier's targets were a tuple, and a detector kept its scores in their stead.
+        if "record" not in targets:
+            fields["targets"] = targets
+        elif targets["record"][0] == "Oddness":
+            fields["outliers"] = targets
+        else:
+            fields["targets"] = {"tuple": [targets]}
 
 
 def _tagged(tree: Json, tag: str) -> list[Any]:

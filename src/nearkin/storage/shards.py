@@ -16,7 +16,6 @@ from nearkin.storage import container
 from nearkin.storage.container import ModelFileError, replacing
 from nearkin.storage.decoding import ModelDecoder, opened
 from nearkin.storage.encoding import ModelEncoder
-from nearkin.storage.migration import upgrade
 
 _SHARD_NAME = re.compile(r"[0-9a-f]{32}-\d+\.shard")
 _SHARED = "The client and every worker must see the same folder under the same path."
@@ -86,7 +85,6 @@ def _read(path: Path, mmap: bool, shape: tuple[int, int]) -> Shard:
             f"A worker cannot find {str(path)!r}. Copy a sharded model's folder whole. {_SHARED}"
         )
     with opened(path, mmap) as contents:
-        upgrade(contents)
         shard = ModelDecoder(contents).decode(contents.header["shard"])
         fits = isinstance(shard, Fitted) and shard.index.rows.shape == shape
         if not fits or contents.header["file"] != path.name:

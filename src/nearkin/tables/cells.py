@@ -15,7 +15,6 @@ from nearkin._runtime.memory import Array
 from nearkin.data.table import MISSING_MARKS, MISSING_WORDS
 from nearkin.tables.source import STRING, Cells
 
-GAPS = MISSING_WORDS  # RENAMED
 _SPACES = " \t\r\n\0\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
 _MISSING = pc.SetLookupOptions(pa.array(MISSING_WORDS, STRING))
 _MAX_LABELS = 50_000

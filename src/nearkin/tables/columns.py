@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,6 @@ class ColumnType:
     unit: str | None = None
     missing: tuple[str, ...] = ("",)  # Of text: the cells that mean a missing value.
     spellings: tuple[str, ...] = ()  # Of text: labels that stand for their variants.
-    gaps: InitVar[tuple[str, ...] | None] = None  # RENAMED
-
-    def __post_init__(self, gaps: tuple[str, ...] | None) -> None:  # RENAMED
-        vars(self)["missing"] = self.missing if gaps is None else gaps
 
     def spell(self, value: Any) -> str:
         """Return a value as a cell of this column, with the column's decimal mark."""

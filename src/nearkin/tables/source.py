@@ -51,9 +51,6 @@ class ReadOptions:
             raise TableError(f"The decimal mark is '.' or ',', not {self.decimal!r}.")
 
 
-Reading = ReadOptions  # RENAMED
-
-
 class Note(NamedTuple):
     """Something decided while reading, and the field of `ReadOptions` that overrides it."""
 

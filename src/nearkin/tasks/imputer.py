@@ -23,11 +23,20 @@ from nearkin._runtime.record import Record, expect
 from nearkin._runtime.threads import spans
 from nearkin.data.arrays import as_rows, check_finite
 from nearkin.data.frames import CategoryCodes, column_names, columns_of, is_missing
+from nearkin.data.table import DATE, DURATION, NUMBER
 from nearkin.estimators import parameters
-from nearkin.estimators.base import GAP_METRICS, check_names, check_width, show_columns
-from nearkin.estimators.votes import Electorate, Weighting, portions, weigh, weighted_means, winners
+from nearkin.estimators.base import check_names, check_width, show_columns
+from nearkin.estimators.parameters import NAN_METRICS
+from nearkin.estimators.votes import (
+    VoteParams,
+    Weighting,
+    predict_codes,
+    weigh,
+    weighted_means,
+)
 from nearkin.index.base import Index
 from nearkin.index.exact import build_index
+from nearkin.index.weighted import counts_within
 from nearkin.metrics.registry import make_metric
 
 _CHUNK_CELLS = 1 << 20  # Bounds the memory that queries and their neighbours take.
@@ -36,7 +45,6 @@ _LARGE_UNIT = 2.0**64  # No sum of finite floats overflows in it.
 _NANOSECONDS_A_VALUE, _NANOSECONDS_A_NEIGHBOR, _NANOSECONDS_A_SEARCH = 0.04, 150, 200_000
 
 
-@dataclass(frozen=True, eq=False)
 class FittedImputer(Record):
     index: Index
     names: tuple[Any, ...] | None
@@ -183,7 +191,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         parameters.check_parameters(self)
         metric, marker = self.metric, self._marker
         if not callable(metric):
-            parameters.check_choice("metric", metric, GAP_METRICS, ", or a function of two rows")
+            parameters.check_choice("metric", metric, NAN_METRICS, ", or a function of two rows")
         if not isinstance(marker, numbers.Real) or (metric == "gower" and not math.isnan(marker)):
             raise ValueError(
                 f"missing_values={self.missing_values!r} does not go with metric={self.metric!r}. "
@@ -300,15 +308,15 @@ class Donors:
     def _combine(self, columns: Array, donors: Neighbors) -> Array:
         values = self.values[donors.indices, columns[donors.owners]].astype(np.float64)
         donors = donors._replace(indices=np.arange(len(values)))  # Each now points at its value.
-        counts = portions(donors, self.k, None, self.share_ties)
+        counts = counts_within(donors, self.k, None, self.share_ties)
         weighted = weigh(donors, counts, self.weighting, ragged=False)
         means = _averaged(lambda v: weighted_means(weighted, frozen(v[:, None]))[:, 0], values)
         if not self.categorical:
             return means
         is_code = np.isin(columns, self.categorical)
         codes = np.where(is_code[donors.owners], values, 0).astype(np.int64)
-        params = Electorate(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
-        return np.where(is_code, winners(weighted, params), means)
+        params = VoteParams(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
+        return np.where(is_code, predict_codes(weighted, params), means)
 
 
 @kernel
@@ -359,14 +367,14 @@ def _averaged(means_of: Callable[[Array], Array], values: Array) -> Array:
 
 def _decoded(X: Any, rows: Array, filled: Array, codes: CategoryCodes, keeps_zones: bool) -> Array:
     """Turn coded rows back into cells. Times all come from the codes, which are in UTC."""
-    contents = np.array(codes.contents)
-    if (contents == "numbers").all():
+    kinds = np.array(codes.kinds)
+    if (kinds == NUMBER).all():
         return rows
-    cells, is_decoded = np.array(X, object), filled | np.isin(contents, ["dates", "durations"])
+    cells, is_decoded = np.array(X, object), filled | np.isin(kinds, [DATE, DURATION])
     changed = is_decoded.any(axis=1)
     cells[is_decoded] = codes.decode(rows[changed])[is_decoded[changed]]
     for position, column in enumerate(columns_of(X)):
-        if keeps_zones and contents[position] == "dates" and (zone := _time_zone(column)):
+        if keeps_zones and kinds[position] == DATE and (zone := _time_zone(column)):
             import pandas as pd
 
             times = pd.to_datetime(cells[:, position], utc=True).tz_convert(zone)

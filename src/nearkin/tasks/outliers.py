@@ -7,7 +7,7 @@ import contextlib
 import numbers
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 
 from nearkin._compile.decorators import kernel
-from nearkin._compile.simd import maximum
+from nearkin._compile.simd.arithmetic import maximum
 from nearkin._core.identical import distinct_rows
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams
@@ -41,7 +41,6 @@ _ROUNDING = 2.0**-40  # Rows within this fraction of the usual radius are copies
 _SUMMARIES: dict[str, Any] = {"mean": np.mean, "median": np.median, "largest": np.max}
 
 
-@dataclass(frozen=True, eq=False)
 class OutlierScores(Record):
     """What a detector has learnt of its training rows."""
 
@@ -208,7 +207,6 @@ def _in_precision_of(rows: Rows, scores: Array) -> Array:
     return scores.astype(np.float32) if rows.dtype == np.float32 else scores
 
 
-@dataclass(frozen=True, eq=False)
 class Densities(Record):
     radii: Array
     reaches: Array
@@ -466,7 +464,3 @@ def _differing(found: Neighbors, k: int, tolerance: float) -> Array:
     copies = totals(found, found.distances <= tolerance).astype(np.int64)
     counts = np.minimum(totals(found, found.distances < np.inf).astype(np.int64) - copies, k)
     return np.array([counts, found.distances[found.indptr[:-1] + copies + counts - 1]])
-
-
-Oddness = OutlierScores  # RENAMED
-OutlierScores.__qualname__ = "Oddness"  # RENAMED

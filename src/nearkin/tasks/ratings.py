@@ -5,7 +5,6 @@ import numbers
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,6 @@ _AMOUNT = (
 )
 
 
-@dataclass(frozen=True, eq=False)
 class Ratings(Record):
     users: Array  # Their ids, ascending.
     items: Array  # The most liked first.

@@ -4,7 +4,6 @@ items. An item's score for a user is the sum over the two-step paths between the
 
 import difflib
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._compile.decorators import inline, kernel
-from nearkin._compile.simd import maximum, nonnegative
+from nearkin._compile.simd.access import nonnegative
+from nearkin._compile.simd.arithmetic import maximum
 from nearkin._core.identical import row_hashes
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams, leave_one_out
@@ -35,7 +35,6 @@ _BLOCK_CANDIDATES, _CHUNK_PAIRS = 1 << 19, 1 << 14  # These bound the working me
 _NANOSECONDS_A_CANDIDATE = 10
 
 
-@dataclass(frozen=True, eq=False)
 class FittedRecommender(Record):
     """A graph whose nodes are items or users. Duplicates, with equal likes, have one node."""
 

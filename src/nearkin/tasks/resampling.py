@@ -17,6 +17,7 @@ from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.threads import run_all, spans, thread_count
 from nearkin.data.arrays import as_rows, check_finite, check_local, stored_dtype
 from nearkin.data.frames import CategoryCodes, column_names, columns_of
+from nearkin.data.table import NUMBER
 from nearkin.estimators.parameters import check_count
 from nearkin.index.exact import build_index
 from nearkin.metrics.registry import make_metric
@@ -39,7 +40,7 @@ class SamplerInput:
             raise ValueError("A sparse X cannot have categorical_features. Pass X.toarray().")
         else:
             codes = CategoryCodes.fit(self.table, declared, "categorical_features")
-            self.points, is_number = codes.encode(self.table), np.array(codes.contents) == "numbers"
+            self.points, is_number = codes.encode(self.table), np.array(codes.kinds) == NUMBER
             # A missing category or date is copied like any other, but a number must be there.
             self._check_complete(np.where(is_number, self.points, 0))
             columns = columns_of(self.table)

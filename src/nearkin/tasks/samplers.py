@@ -4,7 +4,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -18,14 +18,13 @@ from nearkin.data.frames import column_names
 from nearkin.data.targets import read_labels
 from nearkin.estimators.base import show_columns
 from nearkin.estimators.parameters import as_random_state, check_choice, check_parameters
-from nearkin.estimators.votes import Ballot, Electorate, winners
+from nearkin.estimators.votes import VoteParams, WeightedNeighbors, predict_codes
 from nearkin.tasks.resampling import Pairs, SamplerInput, as_table, take_rows
 
 Sizes = dict[Any, int]  # Rows for each class, in the order of the labels.
 Direction = Literal["grow", "shrink", "clean"]
 
 
-@dataclass(frozen=True, eq=False)
 class FittedSampler(Record):
     names: tuple[Any, ...] | None
     width: int
@@ -340,8 +339,8 @@ class NeighborhoodCleaner(Sampler):
         if self.kind_sel == "all":
             return _count_other_classes(found, codes, positions) > 0
         ones = np.ones(len(found.indices))
-        params = Electorate(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
-        return winners(Ballot(found, ones, ones), params) != codes
+        params = VoteParams(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
+        return predict_codes(WeightedNeighbors(found, ones, ones), params) != codes
 
 
 def _count_other_classes(found: Neighbors, codes: Array, rows: Array) -> Array:

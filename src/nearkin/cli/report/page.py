@@ -25,7 +25,7 @@ from nearkin.cli.study.run import Mistake, Study
 from nearkin.cli.study.scores import Answers, amount, rarer
 from nearkin.estimators.explanation import as_html, lay_out, written
 from nearkin.tables.layout import is_figure
-from nearkin.tables.source import Reading
+from nearkin.tables.source import ReadOptions
 from nearkin.wording import counted, printable, quoted
 
 _MARGIN = 0.04  # Of an axis, at each end.
@@ -39,7 +39,7 @@ _LEFT_OUT = {
 }
 
 
-def render(study: Study, reading: Reading, pictures: "Pictures | None" = None) -> str:
+def render(study: Study, reading: ReadOptions, pictures: "Pictures | None" = None) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -168,7 +168,7 @@ def _png(levels: Array, shades: str) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def python_lines(study: Study, reading: Reading) -> list[str]:
+def python_lines(study: Study, reading: ReadOptions) -> list[str]:
     """Return the Python that builds the same model as a study."""
     problem, objective, settings = study.problem, study.objective, study.settings
     target, path = problem.target, str(problem.table.source.path)

@@ -11,13 +11,14 @@ import pandas as pd
 from nearkin._runtime.memory import Array
 from nearkin.cli.study.saved import Saved
 from nearkin.cli.study.scores import Answers, Objective, Score, classify
+from nearkin.data.table import MISSING_WORDS
 from nearkin.diagnosis import Finding, with_example
 from nearkin.diagnosis.adapter import erased_columns
 from nearkin.diagnosis.checkup import diagnose
-from nearkin.tables.cells import GAPS, folded
+from nearkin.tables.cells import folded
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.reading import MissingColumnsError
-from nearkin.tables.source import Note, Reading
+from nearkin.tables.source import Note, ReadOptions
 from nearkin.tables.table import FileTable
 from nearkin.wording import listed, quoted
 
@@ -33,7 +34,7 @@ class Evaluation:
 
 
 def evaluate(
-    saved: Saved, path: Path, reading: Reading, target: str, objective: str | None
+    saved: Saved, path: Path, reading: ReadOptions, target: str, objective: str | None
 ) -> Evaluation:
     model, has_classes = saved.model, hasattr(saved.model, "classes_")
     truths, unused, findings = [], [], None
@@ -66,7 +67,7 @@ def evaluate(
     return Evaluation(len(y), goal, goal.estimate(answers), answers, notes, findings or [])
 
 
-def _labelled(saved: Saved, path: Path, reading: Reading, target: str) -> Iterator[FileTable]:
+def _labelled(saved: Saved, path: Path, reading: ReadOptions, target: str) -> Iterator[FileTable]:
     try:
         yield from saved.stream(path, reading, {target: _target_type(saved)})
     except MissingColumnsError as error:
@@ -84,7 +85,7 @@ def _target_type(saved: Saved) -> ColumnType:
         return before or ColumnType("number")
     if before is not None and before.kind == "text":
         return before
-    return ColumnType("text", gaps=tuple(GAPS))
+    return ColumnType("text", missing=tuple(MISSING_WORDS))
 
 
 def _answers(

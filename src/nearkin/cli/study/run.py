@@ -14,16 +14,22 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from nearkin._runtime.memory import Array
 from nearkin.auto.describing import decision_rule
 from nearkin.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
-from nearkin.auto.predictors import class_shares
+from nearkin.auto.predictors import class_probabilities
 from nearkin.cli.study.findings import examine
 from nearkin.cli.study.problem import Problem
 from nearkin.cli.study.scores import Answers, Objective, Score
 from nearkin.data.table import CATEGORICAL, DATE, Table
-from nearkin.diagnosis.findings import Finding
+from nearkin.diagnosis import Finding
 from nearkin.estimators.classifiers import KNeighborsClassifier
 from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.regressors import KNeighborsRegressor
-from nearkin.model_selection.folds import Split, copy_numbers, join_units, make_folds, read_keys
+from nearkin.model_selection.folds import (
+    Split,
+    dense_ranks,
+    duplicate_groups,
+    make_folds,
+    merge_groups,
+)
 
 _FOLDS = 5
 _ENOUGH_ROWS = 20_000  # Holding out more would cost further fits, and barely narrow the interval.
@@ -127,7 +133,7 @@ def run_study(
 
 def plan_folds(problem: Problem, seed: int) -> tuple[list[Split], Array]:
     """Return the splits, and each row's unit."""
-    repeats = copy_numbers(problem.data.fingerprints, problem.y)
+    repeats = duplicate_groups(problem.data.fingerprints, problem.y)
     groups, times = problem.keys(problem.group), problem.keys(problem.time)
     labels = problem.y if problem.has_classes else None
     folds, n_held, rng = [], 0, np.random.default_rng(seed)
@@ -135,8 +141,8 @@ def plan_folds(problem: Problem, seed: int) -> tuple[list[Split], Array]:
         if n_held < _ENOUGH_ROWS:
             folds.append((train, np.sort(rng.permutation(test)[:_ENOUGH_ROWS])))
             n_held += len(test)
-    ranks = None if groups is None else read_keys(groups, "groups", len(groups))
-    return folds, join_units(repeats, ranks, _FOLDS)
+    ranks = None if groups is None else dense_ranks(groups, "groups", len(groups))
+    return folds, merge_groups(repeats, ranks, _FOLDS)
 
 
 def hold_out(
@@ -199,7 +205,7 @@ def _worst(model: Any, X: Table, answers: Answers, split: Split) -> list[Mistake
         badness = np.abs(predicted - truth)
     else:
         weights = [model.class_weight_.get(label, 0) for label in classes.tolist()]
-        votes = class_shares(probabilities, np.array(weights))
+        votes = class_probabilities(probabilities, np.array(weights))
         badness = votes.max(axis=1) - votes[np.arange(len(truth)), truth]
     worst = [row for row in np.argsort(-badness)[:_MISTAKES] if truth[row] != predicted[row]]
     explanations = model.explain(X.take(np.array(worst))) if worst else []

@@ -11,7 +11,7 @@ import sklearn.metrics
 
 from nearkin._runtime.memory import Array
 from nearkin.auto.estimators import AutoKNNClassifier
-from nearkin.model_selection.scoring import Replay, formula_for
+from nearkin.model_selection.scoring import Predictions, vectorized_scorer
 
 _RESAMPLES = 200
 # In simulations, a cross-validated score strayed from the final model's 1.4 times as far as its
@@ -137,13 +137,13 @@ class Objective:
     def measure(self, answers: Answers) -> float:
         """Return the score, or NaN where it is not defined."""
         truth, predicted, probabilities, classes = answers
-        if formula := formula_for(self.name, classes=classes is not None):
+        if formula := vectorized_scorer(self.name, classes=classes is not None):
             shape = (-1, 1) if classes is None else (-1,)
             return float(formula(truth.reshape(shape), predicted.reshape(shape)[None])[0])
         if classes is not None:
             truth, predicted = classes[truth], classes[predicted]
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-            return Replay(truth[:, None], predicted, probabilities, classes).judge(
+            return Predictions(truth[:, None], predicted, probabilities, classes).evaluate(
                 self.scoring, truth
             )
         return np.nan

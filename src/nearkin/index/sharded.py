@@ -1,3 +1,0 @@
-from nearkin.distributed.index import ShardedIndex  # RENAMED
-
-Sharded = ShardedIndex  # RENAMED
