@@ -129,6 +129,8 @@ def _entry(name: str, described: dict[str, str]) -> list[str]:
         return [f"A dict from each of {keys} to the [metrics](metrics.md) that it accepts."]
     if thing.__name__ != name:
         return [f"Another name for {_link(thing.__name__)}."]
+    if name in GROUPS["Errors"].split():
+        return [f"A `{thing.__base__.__name__}`. {inspect.getdoc(thing)}"]
     blocks = [_markdown(thing)]
     if name not in RESULTS:
         call = textwrap.fill(_call(name, thing), 96, subsequent_indent="    ")

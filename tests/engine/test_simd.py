@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from nearkin._compile.simd.access import LANES, masked_load, masked_store, store, transpose
+from nearkin._compile.simd.access import LANES, load, masked_load, masked_store, store, transpose
 from nearkin._compile.simd.arithmetic import (
     ROUGH_ERROR,
     broadcast,
@@ -113,10 +113,10 @@ def least(values):
 
 
 def test_least_lane_passes_over_nan():
-    for lane in range(LANES):
+    for at in range(LANES):
         values = np.resize(np.float32([np.nan, np.inf, 1.001, 7]), LANES)
-        values[lane] = 1
-        assert least(values) == lane
+        values[at] = 1
+        assert least(values) == at
 
 
 @numba.njit

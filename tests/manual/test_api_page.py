@@ -1,3 +1,4 @@
+import importlib
 import inspect
 import re
 import runpy
@@ -15,6 +16,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 api = SimpleNamespace(**runpy.run_path(str(DOCS / "build_api.py")))
 
 NAMES = [name for name in [*nearkin.__all__, *api.RESULTS] if callable(api.lookup(name))]
+NAMES = [name for name in NAMES if name not in api.GROUPS["Errors"].split()]
 ESTIMATORS = [name for name in NAMES if BaseEstimator in getattr(api.lookup(name), "__mro__", ())]
 
 
@@ -26,6 +28,23 @@ def test_every_public_name_has_one_entry():
     entries = re.findall(r"^### `(\w+)`$", (DOCS / "api.md").read_text("utf-8"), re.MULTILINE)
     expected = [*nearkin.__all__, *api.RESULTS]
     assert sorted(entries) == sorted(expected), "List each name in docs/build_api.py"
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "storage.files.load_with_notes",
+        "storage.encoding.UnsavableError",
+        "storage.container.ModelFileError",
+        "tables.source.TableError",
+        "tables.source.TableWarning",
+        "diagnosis.familiarity.Familiarity",
+    ],
+)
+def test_a_path_that_a_released_manual_showed_still_leads_to_the_short_name(path):
+    module, _, name = path.rpartition(".")
+
+    assert getattr(importlib.import_module(f"nearkin.{module}"), name) is getattr(nearkin, name)
 
 
 def test_no_cell_is_blank():

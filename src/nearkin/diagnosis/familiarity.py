@@ -28,6 +28,11 @@ class Familiarity:
     other, if a number lies far outside its column's range, or if a category is new in a column
     where new ones are rare. The answer for a row does not depend on the rows around it.
 
+    Parameters
+    ----------
+    model : estimator
+        A fitted nearkin model, or a pipeline that ends in one.
+
     Attributes
     ----------
     reach : float
