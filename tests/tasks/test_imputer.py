@@ -164,7 +164,13 @@ def test_pandas_output_keeps_numbers_and_dates_in_their_types():
     assert filled.notna().all(axis=None)
 
 
-@pytest.mark.parametrize("form", [pd.DataFrame, pd.DataFrame.to_numpy, pl.from_pandas])
+def backed_by_arrow(frame):
+    return frame.convert_dtypes(dtype_backend="pyarrow")
+
+
+@pytest.mark.parametrize(
+    "form", [pd.DataFrame, pd.DataFrame.to_numpy, pl.from_pandas, backed_by_arrow]
+)
 def test_times_keep_their_zone(form):
     times = pd.date_range("2020-01-01 00:30", periods=3, tz="Asia/Tokyo")
     X = pd.DataFrame({"kg": [1.0, 2, 3], "seen": times.where([True, False, True])})

@@ -365,6 +365,8 @@ def test_ids_of_another_type_are_matched(fitted, asked):
         ("7", "07", False),
         (7, "7.5", False),
         (7, None, False),
+        (7, b"7", True),
+        (7, b"\xff7", False),
     ],
 )
 def test_an_id_is_matched_only_by_what_it_spells(known, asked, is_same):
@@ -390,7 +392,7 @@ def test_swapped_columns_are_refused():
 
 
 @pytest.mark.parametrize("based_on", BASES)
-def test_twins_inform_a_rating(based_on, tmp_path):
+def test_duplicates_inform_a_rating(based_on, tmp_path):
     table = [(u, i, 5 if (u + i) % 2 else 1) for u in range(12) for i in range(8)]
     table.remove((1, 3, 1))
     nearkin.save(KNNRecommender(based_on=based_on).fit(table), tmp_path / "model")

@@ -111,7 +111,7 @@ def test_random_undersampling_keeps_whole_rows_and_their_index(strategy, size):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.bool_, np.float16, ">f8"])
 @pytest.mark.parametrize("sparse", [False, True])
-def test_other_dtypes_get_the_nearest_value_to_the_blend(dtype, sparse):
+def test_other_dtypes_get_the_nearest_value_to_the_exact_one(dtype, sparse):
     X, y = classes(60, 20)
     X = (40 * np.maximum(X, 0)).astype(np.uint8).astype(dtype)
     exact = SMOTE(random_state=0).fit_resample(X.astype(float), y)[0]
@@ -170,6 +170,17 @@ def test_a_frame_of_one_number_type_gets_the_rows_that_an_array_does(frame, dtyp
     rows = SMOTE(random_state=0).fit_resample(table, y)[0]
     assert rows.schema == table.schema
     assert_array_equal(np.asarray(rows), SMOTE(random_state=0).fit_resample(X, y)[0])
+
+
+@pytest.mark.parametrize("frame", [pl.from_pandas, pa.table])
+@pytest.mark.parametrize(
+    "names", [["height", "town", "children"], ["height", "children"], ["town"]]
+)
+def test_a_mixed_frame_of_another_library_gets_the_rows_that_pandas_does(frame, names):
+    X, y = people()
+    X = X[names].reset_index(drop=True)
+    rows = SMOTE(random_state=0).fit_resample(frame(X), y)[0]
+    assert rows.equals(frame(SMOTE(random_state=0).fit_resample(X, y)[0]))
 
 
 def test_column_names_may_repeat():

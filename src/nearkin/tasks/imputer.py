@@ -1,10 +1,10 @@
 """Filling each missing cell from its donors: the nearest rows that have a value in that column."""
 
-import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,16 +24,8 @@ from nearkin._runtime.threads import spans
 from nearkin.data.arrays import as_rows, check_finite
 from nearkin.data.frames import CategoryCodes, column_names, columns_of, is_missing
 from nearkin.data.table import DATE, DURATION, NUMBER
-from nearkin.estimators import parameters
+from nearkin.estimators import parameters, votes
 from nearkin.estimators.base import check_names, check_width, show_columns
-from nearkin.estimators.parameters import NAN_METRICS
-from nearkin.estimators.votes import (
-    VoteParams,
-    Weighting,
-    predict_codes,
-    weigh,
-    weighted_means,
-)
 from nearkin.index.base import Index
 from nearkin.index.exact import build_index
 from nearkin.index.weighted import counts_within
@@ -56,7 +48,7 @@ class FittedImputer(Record):
     def verify(self) -> None:
         width = self.index.metric.width
         expect(self.typical, np.float64, (width,), "the list of typical values")
-        expect(self.had_missing, np.bool_, (width,), "the list of columns with gaps")
+        expect(self.had_missing, np.bool_, (width,), "the list of incomplete columns")
         if not (isinstance(self.index.rows, np.ndarray) and self.index.rows.dtype.kind == "f"):
             raise ValueError("an imputer's rows are not an array of floats")
 
@@ -72,7 +64,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         What stands for a gap.
     n_neighbors : int, default=5
         How many rows fill each gap.
-    weights
+    weights, n_jobs
         As in `KNeighborsRegressor`.
     metric : {"nan_euclidean", "gower"} or callable, default="nan_euclidean"
         "gower" scales each column by its range, and takes categories, which it fills by a vote,
@@ -85,8 +77,6 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         Fill a column that had no values at fit with 0, and do not drop it.
     ties : {"first", "share"}, default="first"
         Whether the lower row wins a tie for the last place, or the tied rows share it.
-    n_jobs
-        As in `NearestNeighbors`.
 
     Attributes
     ----------
@@ -128,7 +118,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         rows = self._read(X, codes, copy=True)
         settings = {"categorical": codes.categorical} if codes else {}
         if callable(metric):
-            metric = functools.partial(_call_metric, metric, self.missing_values)
+            metric = partial(_call_metric, metric, self.missing_values)
         index = build_index(rows, make_metric(metric, settings, rows), "auto", k, self.n_jobs)
         typical = typical_values(rows, codes.categorical if codes else ())
         had_missing = np.isnan(rows.max(axis=0))
@@ -143,11 +133,10 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         rows = self._read(X, fitted.codes, copy=self.copy)
         check_width(self, rows.shape[1], len(fitted.typical))
         missing, is_empty = np.isnan(rows), np.isnan(fitted.typical)
-        weights, share = self.weights, self.ties == "share"
-        if callable(weights):
-            weights = functools.partial(_call_weights, weights)
-        values, coded = dense(fitted.index.rows), fitted.codes.categorical if fitted.codes else ()
-        donors = Donors(fitted.index, values, fitted.typical, k, weights, share, coded, self.n_jobs)
+        weights = partial(_call_weights, self.weights) if callable(self.weights) else self.weights
+        index, coded = fitted.index, fitted.codes.categorical if fitted.codes else ()
+        values, share_ties = dense(index.rows), self.ties == "share"
+        donors = Donors(index, values, fitted.typical, k, weights, share_ties, coded, self.n_jobs)
         wanted = missing & ~is_empty
         rows[wanted] = donors.fill(rows, wanted)
         if fitted.codes is not None:
@@ -158,7 +147,7 @@ class KNNImputer(TransformerMixin, BaseEstimator):
             rows = rows[:, ~is_empty]
         if self.add_indicator:
             rows = np.hstack([rows, missing[:, fitted.had_missing].astype(np.int8)])
-        return _typed_frame(rows, X) if rows.dtype == object and self._gives_pandas else rows
+        return self._typed_output(rows, X) if rows.dtype == object else rows
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the columns that `transform` returns.
@@ -179,19 +168,14 @@ class KNNImputer(TransformerMixin, BaseEstimator):
         return indicator.fit([pattern]) if self.add_indicator else None
 
     @property
-    def _gives_pandas(self) -> bool:
-        chosen = getattr(self, "_sklearn_output_config", {})  # By `set_output`.
-        return bool(chosen.get("transform", get_config()["transform_output"]) == "pandas")
-
-    @property
     def _marker(self) -> Any:
         return math.nan if is_missing(self.missing_values) else self.missing_values
 
     def _check_parameters(self) -> int:
         parameters.check_parameters(self)
-        metric, marker = self.metric, self._marker
+        metric, marker, names = self.metric, self._marker, parameters.NAN_METRICS
         if not callable(metric):
-            parameters.check_choice("metric", metric, NAN_METRICS, ", or a function of two rows")
+            parameters.check_choice("metric", metric, names, ", or a function of two rows")
         if not isinstance(marker, numbers.Real) or (metric == "gower" and not math.isnan(marker)):
             raise ValueError(
                 f"missing_values={self.missing_values!r} does not go with metric={self.metric!r}. "
@@ -216,6 +200,15 @@ class KNNImputer(TransformerMixin, BaseEstimator):
             )
         return np.where(rows == self._marker, np.nan, rows).astype(dtype, order="C")
 
+    def _typed_output(self, cells: Array, X: Any) -> Any:
+        """Under `set_output`, scikit-learn would name a frame's columns but leave them objects."""
+        chosen = getattr(self, "_sklearn_output_config", {})
+        if chosen.get("transform", get_config()["transform_output"]) != "pandas":
+            return cells
+        import pandas as pd
+
+        return pd.DataFrame(cells, X.index if isinstance(X, pd.DataFrame) else None).infer_objects()
+
     def _adopt(self, fitted: FittedImputer) -> None:
         self._fitted = fitted
         show_columns(self, fitted.names, len(fitted.typical))
@@ -228,8 +221,6 @@ class KNNImputer(TransformerMixin, BaseEstimator):
 
 
 class _Cells(NamedTuple):
-    """Cells of a table of queries."""
-
     queries: Array
     columns: Array
 
@@ -245,7 +236,7 @@ class Donors:
     values: Array  # A line for each indexed row, with NaN where it has none.
     typical: Array  # Each column's value for a cell without donors.
     k: int
-    weighting: Weighting = "uniform"
+    weighting: votes.Weighting = "uniform"
     share_ties: bool = False
     categorical: Sequence[int] = ()  # Columns of codes, which take a vote and not a mean.
     n_jobs: int | None = None
@@ -293,10 +284,11 @@ class Donors:
         for found in self.index.batches(queries[asking], params, self.n_jobs):
             span = slice(*owners.searchsorted([first, first + found.n_queries]))
             batch = _Cells(owners[span] - first, np.ascontiguousarray(cells.columns[span]))
-            counts = np.empty(len(batch.queries), np.int64)
-            task = found, batch, frozen(self.values), self.k, self.share_ties, counts
-            _pick_donors(*task, empty_neighbors(counts[:0]))
-            _pick_donors(*task, donors := empty_neighbors(counts))
+            task = found, batch, frozen(self.values), self.k, self.share_ties
+            donors = empty_neighbors(np.zeros_like(batch.queries))
+            _pick_donors(*task, donors)  # With no capacity, this only counts them.
+            donors = empty_neighbors(counts := donors.counts)
+            _pick_donors(*task, donors)
             may_have_more = (found.farthest < np.inf) & (not is_final)
             is_short[span] = (counts < self.k) & may_have_more[batch.queries]
             if len(served := np.flatnonzero(~is_short[span] & (counts > 0))):
@@ -309,39 +301,32 @@ class Donors:
         values = self.values[donors.indices, columns[donors.owners]].astype(np.float64)
         donors = donors._replace(indices=np.arange(len(values)))  # Each now points at its value.
         counts = counts_within(donors, self.k, None, self.share_ties)
-        weighted = weigh(donors, counts, self.weighting, ragged=False)
-        means = _averaged(lambda v: weighted_means(weighted, frozen(v[:, None]))[:, 0], values)
+        weighted = votes.weigh(donors, counts, self.weighting, ragged=False)
+        means = _averaged(lambda v: votes.weighted_means(weighted, frozen(v)), values[:, None])
         if not self.categorical:
-            return means
+            return means[:, 0]
         is_code = np.isin(columns, self.categorical)
         codes = np.where(is_code[donors.owners], values, 0).astype(np.int64)
-        params = VoteParams(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
-        return np.where(is_code, predict_codes(weighted, params), means)
+        params = votes.VoteParams(frozen(codes), frozen(np.ones(codes.max() + 1)), nearer_wins=True)
+        return np.where(is_code, votes.predict_codes(weighted, params), means[:, 0])
 
 
 @kernel
 def _pick_donors(
-    found: Neighbors,
-    cells: _Cells,
-    values: Array,
-    k: int,
-    include_ties: bool,
-    counts: Array,
-    donors: Neighbors,
+    found: Neighbors, cells: _Cells, values: Array, k: int, include_ties: bool, donors: Neighbors
 ) -> None:
-    """Count the first k neighbours that can fill each cell, and write them to any `donors`."""
-    for cell in range(len(counts)):
-        query, count, reached = cells.queries[cell], 0, 0.0
+    """Write the first k neighbours that can fill each cell, or only `indptr` without capacity."""
+    for cell in range(len(cells.queries)):
+        query, first, count, reached = cells.queries[cell], donors.indptr[cell], 0, 0.0
         for entry in range(found.indptr[query], found.indptr[query + 1]):
             row, distance = found.indices[entry], found.distances[entry]
             if distance == math.inf or (count >= k and not (include_ties and distance == reached)):
                 break
             if not math.isnan(values[row, cells.columns[cell]]):
                 if len(donors.indices):
-                    at = donors.indptr[cell] + count
-                    donors.indices[at], donors.distances[at] = row, distance
+                    donors.indices[first + count], donors.distances[first + count] = row, distance
                 count, reached = count + 1, distance
-        counts[cell] = count
+        donors.indptr[cell + 1] = first + count
 
 
 def typical_values(values: Array, categorical: Sequence[int]) -> Array:
@@ -383,20 +368,10 @@ def _decoded(X: Any, rows: Array, filled: Array, codes: CategoryCodes, keeps_zon
 
 
 def _time_zone(column: Any) -> Any:
-    import narwhals.stable.v2 as nw
-
     if column.dtype == object:
         return next((cell.tzinfo for cell in column if getattr(cell, "tzinfo", None)), None)
-    dtype = nw.from_native(column, series_only=True, pass_through=True).dtype
-    # narwhals knows a zone by its name, which some of pandas' lack.
-    return getattr(column.dtype, "tz", None) or getattr(dtype, "time_zone", None)
-
-
-def _typed_frame(cells: Array, X: Any) -> Any:
-    """scikit-learn names the columns, but would leave them all as objects."""
-    import pandas as pd
-
-    return pd.DataFrame(cells, X.index if isinstance(X, pd.DataFrame) else None).infer_objects()
+    dtype = getattr(column.dtype, "pyarrow_dtype", column.dtype)
+    return getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None)  # The second is Polars'.
 
 
 def _call_metric(metric: Callable[..., float], marker: Any, a: Array, b: Array) -> float:

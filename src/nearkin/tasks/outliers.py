@@ -3,11 +3,10 @@ surroundings are than its neighbours' are, and `KNNOutlierDetector`, by distance
 `distances` and `positions` are tables with a query's k nearest in each line.
 """
 
-import contextlib
-import numbers
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -23,15 +22,8 @@ from nearkin._core.rows import Rows, dense
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import Record, cached_property, expect
 from nearkin.data.arrays import computed
-from nearkin.estimators import parameters
+from nearkin.estimators import parameters, searches
 from nearkin.estimators.base import forget_notes
-from nearkin.estimators.searches import (
-    KNeighborsMixin,
-    as_neighbors,
-    as_positions,
-    find_neighbors,
-    is_overridden,
-)
 from nearkin.estimators.state import Fitted, Queries
 from nearkin.index.base import Index
 from nearkin.index.weighted import totals
@@ -56,12 +48,8 @@ class OutlierScores(Record):
 
 def _needs_novelty(method: str, novelty: bool) -> Callable[[Any], Any]:
     """Hide a method in the wrong mode: a training row would be its own nearest neighbour."""
-    cure = (
-        "Use novelty=True to judge new rows. For the training rows, use fit_predict and "
-        "outlier_scores_."
-        if novelty
-        else "Use novelty=False to judge the training rows."
-    )
+    for_new_rows = "new rows. For the training rows, use fit_predict and outlier_scores_"
+    cure = f"Use novelty={novelty} to judge {for_new_rows if novelty else 'the training rows'}."
 
     def check(detector: Any) -> bool:
         if bool(detector.novelty) != novelty:
@@ -71,49 +59,42 @@ def _needs_novelty(method: str, novelty: bool) -> Callable[[Any], Any]:
     return available_if(check)
 
 
-class Detector(OutlierMixin, KNeighborsMixin):
-    contamination: float | str
-    novelty: bool
-
+class Detector(OutlierMixin, searches.KNeighborsMixin):
     _takes_dask = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index a copy of X, and score each of its rows against the others. `y` is ignored."""
-        _check_contamination(self.contamination)
+        fraction = self.contamination
+        if not (fraction == "auto" or (isinstance(fraction, Real) and 0 < float(fraction) <= 0.5)):
+            raise ValueError(
+                f"contamination={fraction!r} is not a share of the rows. Use 'auto', or a number "
+                "above 0 and up to 0.5."
+            )
         asked = parameters.check_count("n_neighbors", self.n_neighbors)
         fitted = self._build(X)
         index, n_rows = fitted.index, fitted.index.rows.shape[0]
         if asked > n_rows:
-            warnings.warn(
-                f"n_neighbors={asked}, but X has only {n_rows} rows, so n_neighbors will be set "
-                "to (n_samples - 1).",
-                stacklevel=2,
-            )
+            cause = f"n_neighbors={asked}, but X has only {n_rows} rows"
+            warnings.warn(f"{cause}, so n_neighbors will be set to (n_samples - 1).", stacklevel=2)
         k = max(1, min(asked, n_rows - 1))
-        with self._provisionally_fitted(fitted, k):
+        before = vars(self).copy()
+        try:
+            if searches.is_overridden(self, "kneighbors"):  # It must find the model fitted.
+                super()._adopt(fitted)
+                self.n_neighbors_ = k
             tables = self._tables(None, Queries(fitted, index.rows, np.arange(n_rows)), k)
             basis, scores = self._learn(index, *tables)
+        except BaseException:
+            self.__dict__ = before  # A failed fit changes nothing.
+            raise
         scores = _in_precision_of(index.rows, scores)
-        if self.contamination == "auto":
+        if fraction == "auto":
             threshold = self._auto_threshold(scores)
         else:
-            threshold = -float(np.percentile(-scores, 100 * float(self.contamination)))
+            threshold = -float(np.percentile(-scores, 100 * float(fraction)))
         self._adopt(replace(fitted, outliers=OutlierScores(k, scores, threshold, basis)))
         forget_notes(self)
         return self
-
-    @contextlib.contextmanager
-    def _provisionally_fitted(self, fitted: Fitted, k: int) -> Iterator[None]:
-        """Let a subclass's own `kneighbors` search the new rows, and undo that on a failure."""
-        before = vars(self).copy()
-        try:
-            if is_overridden(self, "kneighbors"):
-                super()._adopt(fitted)
-                self.n_neighbors_ = k
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     @_needs_novelty("fit_predict", False)
     def fit_predict(self, X: Any, y: Any = None) -> Array:
@@ -150,16 +131,16 @@ class Detector(OutlierMixin, KNeighborsMixin):
 
     def _tables(self, X: Any, queries: Queries, k: int) -> tuple[Array, Array]:
         """Return the distances and positions of the k nearest. `queries` is X once validated."""
-        if is_overridden(self, "kneighbors"):
+        if searches.is_overridden(self, "kneighbors"):
             result = self.kneighbors(computed(X), n_neighbors=k)
-            found = as_positions(as_neighbors(result, has_distances=True), queries.fitted)
+            found = searches.as_positions(searches.as_neighbors(result, True), queries.fitted)
             if found.n_queries != queries.rows.shape[0] or (found.counts != k).any():
                 raise ValueError(
                     f"The estimator's own kneighbors did not return {k} rows for each query. "
                     "Return as many as its n_neighbors argument asks for."
                 )
         else:
-            found = find_neighbors(queries, SearchParams(k=k), self.n_jobs)
+            found = searches.find_neighbors(queries, SearchParams(k=k), self.n_jobs)
         distances = found.distances.reshape(-1, k)
         if distances[lost := distances[:, -1].argmax(), -1] == np.inf:
             raise ValueError(
@@ -195,28 +176,29 @@ class Detector(OutlierMixin, KNeighborsMixin):
         raise NotImplementedError
 
 
-def _check_contamination(value: Any) -> None:
-    if not (value == "auto" or (isinstance(value, numbers.Real) and 0 < float(value) <= 0.5)):
-        raise ValueError(
-            f"contamination={value!r} is not a share of the rows. Use 'auto', or a number above "
-            "0 and up to 0.5."
-        )
-
-
 def _in_precision_of(rows: Rows, scores: Array) -> Array:
     return scores.astype(np.float32) if rows.dtype == np.float32 else scores
 
 
 class Densities(Record):
-    radii: Array
-    reaches: Array
+    radii: Array  # See `core_radii`.
+    reaches: Array  # See `mean_reaches`. A row's density is 1 / its reach.
 
     def verify(self) -> None:
         for values in (self.radii, self.reaches):
             expect(values, np.float64, (self.radii.size,), "a list of densities")
 
+    def factors(self, reaches: Array, positions: Array) -> Array:
+        """Return each query's reach times its neighbours' mean density.
+
+        If the indexed rows are all the same, one more of them gets 1, and any other row infinity.
+        """
+        around = np.empty(len(positions))
+        _average(frozen(self._densities), positions, np.empty((0, 0)), around)
+        return np.multiply(reaches, around, out=np.ones(len(positions)), where=reaches > 0)
+
     @cached_property
-    def inverse_reaches(self) -> Array:
+    def _densities(self) -> Array:
         with np.errstate(divide="ignore"):
             return 1 / self.reaches
 
@@ -297,11 +279,10 @@ class LocalOutlierFactor(Detector):
     def _learn(self, index: Index, distances: Array, positions: Array) -> tuple[Any, Array]:
         radii = core_radii(index, distances, positions, self.n_jobs)
         basis = Densities(radii, mean_reaches(distances, positions, radii))
-        return basis, outlier_factors(basis.reaches, positions, basis.inverse_reaches)
+        return basis, basis.factors(basis.reaches, positions)
 
     def _score(self, basis: Densities, distances: Array, positions: Array) -> Array:
-        reaches = mean_reaches(distances, positions, basis.radii)
-        return outlier_factors(reaches, positions, basis.inverse_reaches)
+        return basis.factors(mean_reaches(distances, positions, basis.radii), positions)
 
     def _auto_threshold(self, scores: Array) -> float:
         return 1.5
@@ -316,12 +297,10 @@ class KNNOutlierDetector(Detector):
         How many neighbours a row's distance is measured to.
     method : {"mean", "median", "largest"}, default="mean"
         How the distances to a row's neighbours become its score.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
-        As in `NearestNeighbors`.
     contamination : "auto" or float, default="auto"
         The share of the training rows to call outliers, up to 0.5. "auto" takes those more than
         three interquartile ranges above the third quartile.
-    novelty
+    algorithm, leaf_size, metric, p, metric_params, novelty, n_jobs, recall, random_state
         As in `LocalOutlierFactor`.
 
     Attributes
@@ -330,11 +309,9 @@ class KNNOutlierDetector(Detector):
         Each training row's distance from its neighbours.
     offset_ : float
         Minus the distance above which a row is an outlier.
-    n_neighbors_
+    n_neighbors_, n_samples_fit_, recall_
         As in `LocalOutlierFactor`.
     algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
-        As in `NearestNeighbors`.
-    n_samples_fit_, recall_
         As in `NearestNeighbors`.
 
     Examples
@@ -394,13 +371,17 @@ def core_radii(index: Index, distances: Array, positions: Array, n_jobs: int | N
         return radii
     tolerance = _ROUNDING * float(np.quantile(radii, 0.5, method="lower"))
     copied = np.flatnonzero(middles <= tolerance)
-    if len(copied):
-        firsts, groups = np.unique(
-            _first_copies(index, copied, positions[copied, 0]), return_inverse=True
-        )
-        radii[copied] = _radii_past_copies(index, firsts, k, tolerance, n_jobs)[groups]
-        if radii.any():  # A precomputed graph may list nothing but a row's copies.
-            radii[radii == 0] = np.median(radii[radii > 0])
+    if not len(copied):
+        return radii
+    # The first of each row's copies is searched for them all.
+    if index.metric.allows_nan:  # Two rows that are 0 apart need not be equally far from a third.
+        firsts, groups = distinct_rows(dense(index.rows[copied]))
+        firsts = copied[firsts]
+    else:
+        firsts, groups = np.unique(np.minimum(copied, positions[copied, 0]), return_inverse=True)
+    radii[copied] = _radii_past_copies(index, firsts, k, tolerance, n_jobs)[groups]
+    if radii.any():  # A precomputed graph may list nothing but a row's copies.
+        radii[radii == 0] = np.median(radii[radii > 0])
     return radii
 
 
@@ -409,16 +390,6 @@ def mean_reaches(distances: Array, positions: Array, radii: Array) -> Array:
     reaches = np.empty(len(positions))
     _average(frozen(radii), positions, distances, reaches)
     return reaches
-
-
-def outlier_factors(reaches: Array, positions: Array, densities: Array) -> Array:
-    """Return each query's reach times its neighbours' mean density, which is 1 / their reach.
-
-    If the indexed rows are all the same, one more of them gets 1, and any other row infinity.
-    """
-    around = np.empty(len(positions))
-    _average(frozen(densities), positions, np.empty((0, 0)), around)
-    return np.multiply(reaches, around, out=np.ones(len(positions)), where=reaches > 0)
 
 
 @kernel
@@ -430,15 +401,6 @@ def _average(values: Array, positions: Array, floors: Array, means: Array) -> No
             value = values[positions[query, rank]]
             total += maximum(value, floors[query, rank]) if len(floors) else value
         means[query] = total / positions.shape[1]
-
-
-def _first_copies(index: Index, copied: Array, nearest: Array) -> Array:
-    """Return, for each of these rows, the first of its copies, which is searched for them all."""
-    if not index.metric.allows_nan:
-        return np.minimum(copied, nearest)
-    # With missing values, two rows that are 0 apart need not be equally far from a third.
-    firsts, groups = distinct_rows(dense(index.rows[copied]))
-    return copied[firsts[groups]]
 
 
 def _radii_past_copies(

@@ -24,11 +24,10 @@ _USUAL_TOPS, _LONGEST_OTHER_SCALE = (1, 5, 7, 10, 100), 20
 _HEIGHTS, _NAMED_HEIGHTS = (0.4, 0.6), (1 / 3, 0.45)
 _LEAST_AT_TOP = 0.01  # The fraction of ratings in the top tenth of their range. Amounts tail off.
 _PREFIX = "(n|num|total|avg|user|item|star|review|order|purchase|play|listen|view|click|visit)?"
-_RATING = _PREFIX + "(ratings?|stars?|scores?)", "评分"
+_RATING = "ratings?|stars?|scores?"
 _AMOUNT = (
-    _PREFIX + "(quantity|quantities|qty|counts?|plays|clicks|views|pageviews|units|amounts?"
-    "|purchases|orders|listens|visits|minutes|hours|spend|spending)",
-    "数量|次数",
+    "quantity|quantities|qty|counts?|plays|clicks|views|pageviews|units|amounts?|purchases|orders"
+    "|listens|visits|minutes|hours|spend|spending"
 )
 
 
@@ -43,14 +42,11 @@ class Ratings(Record):
     def read(cls, X: Any, y: Any, min_rating: Any) -> "Ratings":
         """A pair that is repeated counts once, with the mean of its ratings."""
         user_ids, item_ids, values = _read_columns(X, y)
-        user_codes, users = _encode(user_ids, "user")
-        item_codes, items = _encode(item_ids, "item")
-        by_item = _means(values, item_codes, user_codes)
-        if _is_unrolled(by_item):
-            rated = ~np.isnan(values)
-            user_codes, users = _encode(user_ids[rated], "user")
-            item_codes, items = _encode(item_ids[rated], "item")
-            by_item = _means(values[rated], item_codes, user_codes)
+        users, items, by_item = _tabulate(user_ids, item_ids, values)
+        is_full = by_item.nnz == len(users) * len(items) and min(by_item.shape) > 1
+        if is_full and 0 < np.isnan(by_item.data).sum() < by_item.nnz:
+            rated = ~np.isnan(values)  # Every pair is listed, as by `melt`, so NaN is "not met".
+            users, items, by_item = _tabulate(user_ids[rated], item_ids[rated], values[rated])
         heading = (column_names(X) or [None])[-1] if y is None else getattr(y, "name", None)
         threshold = _like_threshold(min_rating, values, by_item.data, heading)
         n_likes = np.add.reduceat(~(by_item.data < threshold), by_item.indptr[:-1], dtype=np.int32)
@@ -156,12 +152,7 @@ def _read_pairs(X: Any) -> list[Array]:
             "columns user, item and, if there is one, rating. Select those, in that order: "
             "table[['user', 'item', 'rating']]. A matrix of users by items must be sparse."
         )
-    _check_order(column_names(X) or ())
-    return [as_ids(column) for column in columns_of(X)]
-
-
-def _check_order(names: tuple[Any, ...]) -> None:
-    """Refuse columns whose names show that they are not a user, an item and a rating."""
+    names = column_names(X) or ()  # They may show that the columns are not these, or out of order.
     words = [str(name).lower() for name in names]
     ratings = [position for position, word in enumerate(words) if word.endswith("rating")]
     users = [position for position, word in enumerate(words) if word.startswith("user")]
@@ -171,6 +162,7 @@ def _check_order(names: tuple[Any, ...]) -> None:
             f"X has the columns {list(names)}, but needs user, item and, if there is one, rating. "
             "Select those, in that order."
         )
+    return [as_ids(column) for column in columns_of(X)]
 
 
 def _headings(X: Any) -> tuple[str, ...]:
@@ -202,23 +194,18 @@ def _read_columns(X: Any, y: Any) -> tuple[Array, Array, Array]:
     return users, items, values
 
 
-def _is_unrolled(table: Any) -> bool:
-    """Whether every pair is listed, as by `melt`, so that NaN is an item that was not met."""
-    is_full = table.nnz == table.shape[0] * table.shape[1] and min(table.shape) > 1
-    return bool(is_full and 0 < np.isnan(table.data).sum() < table.nnz)
-
-
-def _means(values: Array, rows: Array, columns: Array) -> Any:
-    """Return a CSR matrix with the mean of each cell's values, apart from any that are NaN."""
+def _tabulate(user_ids: Array, item_ids: Array, values: Array) -> tuple[Array, Array, Any]:
+    """Return the users, the items, and a CSR matrix of items by users with each pair's mean."""
+    (columns, users), (rows, items) = _encode(user_ids, "user"), _encode(item_ids, "item")
 
     def summed(terms: Array) -> Any:
         return scipy.sparse.csr_array((terms, (rows, columns)))
 
     matrix = summed(values)
     if matrix.nnz < len(values):
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore"):  # A NaN is left out, unless a pair has nothing else.
             matrix.data = summed(np.nan_to_num(values)).data / summed(1.0 - np.isnan(values)).data
-    return matrix
+    return users, items, matrix
 
 
 class IdMap:
@@ -234,14 +221,14 @@ class IdMap:
         unknown = np.flatnonzero(positions < 0)
         if len(unknown) and (self._kind is None or self._kind != _kind_of(ids)):
             codes, distinct = pd.factorize(ids[unknown], use_na_sentinel=False)
-            positions[unknown] = np.array([self._by_spelling(one) for one in distinct])[codes]
+            positions[unknown] = np.array([self._find_alike(one) for one in distinct])[codes]
         return positions
 
     @cached_property
     def _spellings(self) -> dict[Any, list[int]]:
         return _by_spelling(self._index)
 
-    def _by_spelling(self, one: Any) -> int:
+    def _find_alike(self, one: Any) -> int:
         alike = self._spellings.get(_spelling(one), [])
         # Text is compared with text as written: "07" is not "7".
         alike = [at for at in alike if not isinstance(one, type(self._index[at]))]
@@ -308,7 +295,7 @@ def _spelling(one: Any) -> Any:
     """Return the number that an id stands for, or else its text."""
     if isinstance(one, numbers.Real):
         return one
-    text = one.decode(errors="reposition") if isinstance(one, bytes) else str(one)
+    text = one.decode(errors="replace") if isinstance(one, bytes) else str(one)
     if numeral := _NUMERAL.fullmatch(text):
         return float(text) if numeral[2] else int(numeral[1])  # A float would round a long id.
     return text
@@ -330,10 +317,11 @@ def _like_threshold(min_rating: Any, values: Array, means: Array, heading: Any) 
         return 0.0
     if levels[-1] <= 0:  # Nothing is an amount: the upper half is liked.
         return float(levels[0] + levels[-1]) / 2
-    is_named, rated = _mentions(heading, *_RATING), levels > 0  # 0 or -1 often means "not rated".
+    is_named = _mentions(heading, _RATING, "评分")
+    rated = levels > 0  # 0 or -1 often means "not rated".
     if is_named:  # A few values far above the rest are slips or codes, such as 55 or 99.
         rated &= levels <= 2 * np.quantile(values[values > 0], 0.95, method="higher")
-    may_be_ratings = is_named or not _mentions(heading, *_AMOUNT)
+    may_be_ratings = is_named or not _mentions(heading, _AMOUNT, "数量|次数")
     if may_be_ratings and _fit_a_scale(levels[rated], counts[rated], is_named):  # Its upper half.
         bottom, top = min(levels[0], 1), levels[rated][-1]  # No scale starts above 1.
         if not _are_round(2 * levels, 0):  # Fine steps seldom reach the very ends.
@@ -344,10 +332,10 @@ def _like_threshold(min_rating: Any, values: Array, means: Array, heading: Any) 
     return 0.0 if levels[0] < 0 else float(means[means > 0].min())  # Signed values, or amounts.
 
 
-def _mentions(heading: Any, word: str, chinese: str) -> bool:
-    """Whether a heading has a word. A capital may start one, and Chinese has no spaces."""
+def _mentions(heading: Any, words: str, chinese: str) -> bool:
+    """Whether a heading has any of the words. A capital may start one; Chinese has no spaces."""
     spaced = re.sub("(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", " ", str(heading)).lower()
-    return bool(re.search(f"(?<![a-z]){word}(?![a-z])|{chinese}", spaced))
+    return bool(re.search(f"(?<![a-z]){_PREFIX}({words})(?![a-z])|{chinese}", spaced))
 
 
 def _fit_a_scale(levels: Array, counts: Array, is_named: bool) -> bool:

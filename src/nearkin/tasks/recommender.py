@@ -18,7 +18,7 @@ from nearkin._compile.simd.arithmetic import maximum
 from nearkin._core.identical import row_hashes
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams, leave_one_out
-from nearkin._core.rows import largest_magnitude
+from nearkin._core.rows import SparseRows, largest_magnitude
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, check_fits, frozen
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
@@ -27,108 +27,13 @@ from nearkin.estimators import parameters
 from nearkin.index.base import Index
 from nearkin.index.exact import build_index
 from nearkin.metrics.angular import Cosine
+from nearkin.metrics.references import CSR
 from nearkin.tasks.ratings import Ratings, as_ids, find_sorted
 
 _SHRINKAGE = 10  # A similarity that rests on this many common likes counts half.
 _PRIOR_WEIGHT = 1.0  # What the baseline counts for in a predicted rating, beside the neighbours.
 _BLOCK_CANDIDATES, _CHUNK_PAIRS = 1 << 19, 1 << 14  # These bound the working memory.
 _NANOSECONDS_A_CANDIDATE = 10
-
-
-class FittedRecommender(Record):
-    """A graph whose nodes are items or users. Duplicates, with equal likes, have one node."""
-
-    ratings: Ratings
-    by_item: bool
-    neighbors: Array  # (items or users, k)
-    weights: Array  # The same shape; 0 where there is no neighbour.
-    nodes: Array  # For each one, the first of its duplicates, which stands for all.
-
-    def verify(self) -> None:
-        count = len(self.ratings.items if self.by_item else self.ratings.users)
-        expect(self.neighbors, np.int64, (count, self.neighbors.size // count), "the neighbours")
-        expect(self.weights, np.float64, self.neighbors.shape, "the neighbours' weights")
-        expect_within(self.neighbors, 0, count - 1, "the neighbours")
-        if not np.all((self.weights == 0) | ((self.weights > 1e-100) & (self.weights <= 1))):
-            raise ValueError("a neighbour's weight is not between 0 and 1")
-        expect(self.nodes, np.int64, (count,), "the list of twins")
-        expect_within(self.nodes, 0, count - 1, "the list of twins")
-
-    @cached_property
-    def paths(self) -> "_Paths":
-        likes, (count, k) = self.ratings.likes, self.neighbors.shape
-        # Duplicates have the same likes, so one path through their node carries them all.
-        weights = self.weights * np.bincount(self.nodes, minlength=count)[self.neighbors]
-        cells = weights.ravel(), self.neighbors.flatten(), k * np.arange(count + 1)
-        graph = scipy.sparse.csr_array(cells, (count, count))
-        graph.eliminate_zeros()
-        first, second = (likes, graph.T.tocsr()) if self.by_item else (graph, likes)
-        degrees = np.diff(second.indptr)
-        n_paths = likes @ degrees if self.by_item else degrees[self.neighbors].sum(axis=1)
-        steps = _CSR.of(first), _CSR.of(second), _CSR.of(self.ratings.table)
-        return _Paths(*steps, np.append(n_paths, 0).astype(np.int64), len(self.ratings.items))
-
-    @cached_property
-    def item_index(self) -> Index:
-        fans = self.ratings.likes.T.tocsr()
-        return build_index(fans, Cosine(fans.shape[1]))
-
-    def mean_residuals(self, users: Array, items: Array) -> Array:
-        """Return how far the neighbours' ratings move each pair's from the baseline."""
-        owners, others = (items, users) if self.by_item else (users, items)
-        counts, totals = self._residuals_at(others[:, None], self.neighbors[owners])
-        weight, total = ((self.weights[owners] * each).sum(axis=1) for each in (counts, totals))
-        counts, totals = self._residuals_at(others, self.nodes[owners])
-        # A rating is no evidence for itself.
-        own = self.ratings.given(users, items)[1] - self.ratings.baseline(users, items)
-        weight += self._duplicate_weights[owners] * (counts - ~np.isnan(own))
-        total += self._duplicate_weights[owners] * (totals - np.nan_to_num(own))
-        return total / (weight + _PRIOR_WEIGHT)
-
-    def contributing_pairs(self, user: int, item: int) -> tuple[Array, Array, Array]:
-        """Return the users and items of the pairs that bear on one pair, and their weights."""
-        owner, by_node = item if self.by_item else user, np.zeros(len(self.nodes))
-        if user >= 0:
-            np.add.at(by_node, self.neighbors[owner], self.weights[owner])
-            by_node[self.nodes[owner]] = self._duplicate_weights[owner]
-        weights = by_node[self.nodes]
-        weights[owner] = 0
-        near = np.flatnonzero(weights)
-        same = np.full(len(near), user if self.by_item else item)
-        return (same, near, weights[near]) if self.by_item else (near, same, weights[near])
-
-    def reasons(self, users: Array, vias: Array) -> Array:
-        """Return the liked item that each path stands on, or -1 where there is no path.
-
-        Through a similar user, that is the rarest item that both like, which says the most.
-        """
-        if self.by_item:
-            return vias
-        reasons, likes = vias.copy(), self.ratings.likes
-        real = np.flatnonzero(vias >= 0)
-        for span in spans(len(real), _CHUNK_PAIRS):
-            common = likes[users[real[span]]].multiply(likes[vias[real[span]]])
-            reasons[real[span]] = common.indices[common.indptr[1:] - 1]
-        return reasons
-
-    @cached_property
-    def _duplicate_weights(self) -> Array:
-        """The weight of each one's own duplicates, whose cosine is 1."""
-        return _shrinkage(self.ratings.likes.sum(axis=0 if self.by_item else 1))
-
-    @cached_property
-    def _residuals(self) -> tuple[Array, Array, Array]:
-        """For each node and each user or item across from it: a key, a count and a total."""
-        users, items, values = self.ratings.rated()
-        owners, others = (items, users) if self.by_item else (users, items)
-        keys, groups = np.unique(others * len(self.nodes) + self.nodes[owners], return_inverse=True)
-        residuals = values - self.ratings.baseline(users, items)
-        return keys, np.bincount(groups), np.bincount(groups, residuals)
-
-    def _residuals_at(self, others: Array, nodes: Array) -> tuple[Array, Array]:
-        keys, counts, totals = self._residuals
-        found, at = find_sorted(keys, others * len(self.nodes) + nodes)
-        return np.where(found, counts[at], 0), np.where(found, totals[at], 0)
 
 
 class KNNRecommender(BaseEstimator):
@@ -168,7 +73,7 @@ class KNNRecommender(BaseEstimator):
     1   Bo  oil    <NA>     True
     """
 
-    _fitted: FittedRecommender
+    _fitted: "FittedRecommender"
 
     def __init__(
         self,
@@ -278,12 +183,12 @@ class KNNRecommender(BaseEstimator):
             weight=weights[shown],
         )
 
-    def _require_fitted(self) -> FittedRecommender:
+    def _require_fitted(self) -> "FittedRecommender":
         check_is_fitted(self)
         parameters.check_n_jobs(self.n_jobs)
         return self._fitted.intact()
 
-    def _adopt(self, fitted: FittedRecommender) -> None:
+    def _adopt(self, fitted: "FittedRecommender") -> None:
         self._fitted = fitted
         self.users_, self.items_ = fitted.ratings.users.copy(), fitted.ratings.items.copy()
         self.min_rating_ = fitted.ratings.min_rating
@@ -306,7 +211,103 @@ def _frame(**columns: Any) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def _neighbor_graph(likes: Any, k: int, n_jobs: int | None) -> tuple[Array, Array, Array]:
+class FittedRecommender(Record):
+    """A graph whose nodes are items or users. Duplicates, with equal likes, have one node."""
+
+    ratings: Ratings
+    by_item: bool
+    neighbors: Array  # (items or users, k)
+    weights: Array  # The same shape; 0 where there is no neighbour.
+    nodes: Array  # For each one, the first of its duplicates, which stands for all.
+
+    def verify(self) -> None:
+        count = len(self.ratings.items if self.by_item else self.ratings.users)
+        expect(self.neighbors, np.int64, (count, self.neighbors.size // count), "the neighbours")
+        expect(self.weights, np.float64, self.neighbors.shape, "the neighbours' weights")
+        expect_within(self.neighbors, 0, count - 1, "the neighbours")
+        if not np.all((self.weights == 0) | ((self.weights > 1e-100) & (self.weights <= 1))):
+            raise ValueError("a neighbour's weight is not between 0 and 1")
+        expect(self.nodes, np.int64, (count,), "the list of nodes")
+        expect_within(self.nodes, 0, count - 1, "the list of nodes")
+
+    @cached_property
+    def paths(self) -> "_Paths":
+        likes, (count, k) = self.ratings.likes, self.neighbors.shape
+        # Duplicates have the same likes, so one path through their node carries them all.
+        weights = self.weights * np.bincount(self.nodes, minlength=count)[self.neighbors]
+        cells = weights.ravel(), self.neighbors.flatten(), k * np.arange(count + 1)
+        graph = scipy.sparse.csr_array(cells, (count, count))
+        graph.eliminate_zeros()
+        first, second = (likes, graph.T.tocsr()) if self.by_item else (graph, likes)
+        degrees = np.diff(second.indptr)
+        n_paths = likes @ degrees if self.by_item else degrees[self.neighbors].sum(axis=1)
+        steps = _as_csr(first), _as_csr(second), _as_csr(self.ratings.table)
+        return _Paths(*steps, np.append(n_paths, 0).astype(np.int64), len(self.ratings.items))
+
+    @cached_property
+    def item_index(self) -> Index:
+        fans = self.ratings.likes.T.tocsr()
+        return build_index(fans, Cosine(fans.shape[1]))
+
+    def mean_residuals(self, users: Array, items: Array) -> Array:
+        """Return how far the neighbours' ratings move each pair's from the baseline."""
+        owners, others = (items, users) if self.by_item else (users, items)
+        counts, totals = self._residuals_at(others[:, None], self.neighbors[owners])
+        weight, total = ((self.weights[owners] * each).sum(axis=1) for each in (counts, totals))
+        counts, totals = self._residuals_at(others, self.nodes[owners])
+        # A rating is no evidence for itself.
+        own = self.ratings.given(users, items)[1] - self.ratings.baseline(users, items)
+        weight += self._duplicate_weights[owners] * (counts - ~np.isnan(own))
+        total += self._duplicate_weights[owners] * (totals - np.nan_to_num(own))
+        return total / (weight + _PRIOR_WEIGHT)
+
+    def contributing_pairs(self, user: int, item: int) -> tuple[Array, Array, Array]:
+        """Return the users and items of the pairs that bear on one pair, and their weights."""
+        owner, by_node = item if self.by_item else user, np.zeros(len(self.nodes))
+        if user >= 0:
+            np.add.at(by_node, self.neighbors[owner], self.weights[owner])
+            by_node[self.nodes[owner]] = self._duplicate_weights[owner]
+        weights = by_node[self.nodes]
+        weights[owner] = 0
+        near = np.flatnonzero(weights)
+        same = np.full(len(near), user if self.by_item else item)
+        return (same, near, weights[near]) if self.by_item else (near, same, weights[near])
+
+    def reasons(self, users: Array, vias: Array) -> Array:
+        """Return the liked item that each path stands on, or -1 where there is no path.
+
+        Through a similar user, that is the rarest item that both like, which says the most.
+        """
+        if self.by_item:
+            return vias
+        reasons, likes = vias.copy(), self.ratings.likes
+        real = np.flatnonzero(vias >= 0)
+        for span in spans(len(real), _CHUNK_PAIRS):
+            common = likes[users[real[span]]].multiply(likes[vias[real[span]]])
+            reasons[real[span]] = common.indices[common.indptr[1:] - 1]
+        return reasons
+
+    @cached_property
+    def _duplicate_weights(self) -> Array:
+        """The weight of each one's own duplicates, whose cosine is 1."""
+        return _shrinkage(self.ratings.likes.sum(axis=0 if self.by_item else 1))
+
+    @cached_property
+    def _residuals(self) -> tuple[Array, Array, Array]:
+        """For each node and each user or item across from it: a key, a count and a total."""
+        users, items, values = self.ratings.rated()
+        owners, others = (items, users) if self.by_item else (users, items)
+        keys, groups = np.unique(others * len(self.nodes) + self.nodes[owners], return_inverse=True)
+        residuals = values - self.ratings.baseline(users, items)
+        return keys, np.bincount(groups), np.bincount(groups, residuals)
+
+    def _residuals_at(self, others: Array, nodes: Array) -> tuple[Array, Array]:
+        keys, counts, totals = self._residuals
+        found, at = find_sorted(keys, others * len(self.nodes) + nodes)
+        return np.where(found, counts[at], 0), np.where(found, totals[at], 0)
+
+
+def _neighbor_graph(likes: SparseRows, k: int, n_jobs: int | None) -> tuple[Array, Array, Array]:
     """Return each row's nearest nodes by cosine, their weights, and its own node.
 
     `likes` is a CSR matrix of ones. Without nodes, the hundred items that only one user knows would
@@ -334,25 +335,18 @@ def _shrinkage(n_common: Array) -> Array:
     return n_common / (n_common + _SHRINKAGE)
 
 
-class _CSR(NamedTuple):
-    """A sparse matrix, in the one set of types that the kernel is compiled for."""
-
-    indptr: Array
-    indices: Array
-    data: Array
-
-    @classmethod
-    def of(cls, matrix: Any) -> "_CSR":
-        indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
-        return cls(frozen(indptr), frozen(indices), frozen(matrix.data))
+def _as_csr(matrix: SparseRows) -> CSR:
+    """Return a matrix in the one set of types that the kernel is compiled for."""
+    indptr, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32)
+    return CSR(frozen(indptr), frozen(indices), frozen(matrix.data))
 
 
 class _Paths(NamedTuple):
     """The paths from users to items, each via an item that the user likes or a similar user."""
 
-    first: _CSR  # From a user.
-    second: _CSR  # To an item. Items are numbered from the most popular.
-    seen: _CSR  # Each user's items, which are not suggested.
+    first: CSR  # From a user.
+    second: CSR  # To an item. Items are numbered from the most popular.
+    seen: CSR  # Each user's items, which are not suggested.
     counts: Array  # The most paths that each user has, and a last 0 for the unknown user -1.
     n_items: int
 
@@ -424,7 +418,7 @@ def _score_items(paths: _Paths, users: Array, n: int, scratch: Any, found: Neigh
 
 
 @inline
-def _entries(matrix: _CSR, row: int) -> range:
+def _entries(matrix: CSR, row: int) -> range:
     return range(matrix.indptr[row], matrix.indptr[row + 1]) if row >= 0 else range(0)
 
 

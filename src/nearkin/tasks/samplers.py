@@ -1,25 +1,39 @@
-"""Evening out the classes, with imbalanced-learn's interface and its `sampling_strategy`."""
+"""Evening out the classes, with imbalanced-learn's interface. A sampler reads `sampling_strategy`
+as a quota for each class, picks or makes rows to meet it, and returns them in the container and the
+dtypes that X came in.
+"""
 
 import math
 import numbers
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin
+from numpy.random.bit_generator import ISeedSequence
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, clone
 
+from nearkin._compile.decorators import kernel
 from nearkin._core.neighbors import Neighbors
+from nearkin._core.params import SearchParams, leave_one_out
+from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array, check_fits, frozen
 from nearkin._runtime.record import Record
-from nearkin.data.frames import column_names
+from nearkin._runtime.threads import run_all, spans, thread_count
+from nearkin.data.arrays import as_rows, check_finite, check_local, frame_library, stored_dtype
+from nearkin.data.frames import CategoryCodes, column_names, columns_of
+from nearkin.data.table import NUMBER
 from nearkin.data.targets import read_labels
+from nearkin.estimators import parameters
 from nearkin.estimators.base import show_columns
-from nearkin.estimators.parameters import as_random_state, check_choice, check_parameters
 from nearkin.estimators.votes import VoteParams, WeightedNeighbors, predict_codes
-from nearkin.tasks.resampling import Pairs, SamplerInput, as_table, take_rows
+from nearkin.index.exact import build_index
+from nearkin.metrics.registry import make_metric
+
+_CHUNK_VALUES = 1 << 17  # One thread's task.
 
 Sizes = dict[Any, int]  # Rows for each class, in the order of the labels.
 Direction = Literal["grow", "shrink", "clean"]
@@ -33,11 +47,17 @@ class FittedSampler(Record):
 
 
 class _Class(NamedTuple):
-    """A class that is to be resampled."""
-
     label: Any
     members: Array
     quota: int
+
+
+class Pairs(NamedTuple):
+    """For each new row: two old rows, and the fraction of the way from the first to the second."""
+
+    firsts: Array
+    seconds: Array
+    steps: Array
 
 
 class Sampler(OneToOneFeatureMixin, BaseEstimator):
@@ -57,7 +77,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         """Return the resampled X and y, in their own containers and dtypes. New rows come last."""
         fitted, codes, classes = self._plan(X, y)
         rows, sources = self._resample(X, codes, classes)
-        labels = take_rows(y, sources, renumber=self._direction == "grow")
+        labels = _take_rows(y, sources, renumber=self._direction == "grow")
         self._adopt(replace(fitted, sources=sources) if self._lists_sources else fitted)
         return rows, labels
 
@@ -67,8 +87,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
 
     def _plan(self, X: Any, y: Any) -> tuple[FittedSampler, Array, list[_Class]]:
         """Check the input. Return the state, each row's class code, and the classes to resample."""
-        check_parameters(self)
-        n_rows, width = as_table(X).shape
+        parameters.check_parameters(self)
+        n_rows, width = _as_table(X).shape
         labels, codes = _read_classes(y, n_rows)
         counts = np.bincount(codes)
         sizes = dict(zip(labels, counts.tolist(), strict=True))
@@ -90,8 +110,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         self.sampling_strategy_ = dict(fitted.quotas)
         if fitted.sources is not None:
             self.sample_indices_ = fitted.sources.copy()
-        elif hasattr(self, "sample_indices_"):
-            del self.sample_indices_
+        else:
+            self.__dict__.pop("sample_indices_", None)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -170,9 +190,10 @@ class SMOTE(Sampler):
         pairs = Pairs(*map(np.concatenate, zip(*drawn, strict=True)))
         nearer = np.where(pairs.steps < 0.5, pairs.firsts, pairs.seconds)
         sources = np.concatenate([np.arange(len(codes)), nearer])
-        return data.with_interpolated(sources, pairs), sources
+        rows = data.extended(sources, lambda old, _: _with_interpolated(old, pairs, self.n_jobs))
+        return rows, sources
 
-    def _draw_pairs(self, data: SamplerInput, codes: Array, rare: _Class) -> Pairs:
+    def _draw_pairs(self, data: "SamplerInput", codes: Array, rare: _Class) -> Pairs:
         starts = partners = rare.members
         if len(starts) == 1:
             message = f"Class {rare.label!r} has one row, and SMOTE needs two: it is only copied."
@@ -181,11 +202,11 @@ class SMOTE(Sampler):
             starts = self._on_border(data, codes, rare) if self.borderline else starts
             partners = data.search("k_neighbors", self.k_neighbors, starts, partners).indices
         # As in imbalanced-learn, a seed starts afresh for each class.
-        k, random = len(partners) // len(starts), as_random_state(self.random_state)
+        k, random = len(partners) // len(starts), _random_state(self.random_state)
         picks = random.randint(len(partners), size=rare.quota)
         return Pairs(starts[picks // k], partners[picks], random.random_sample(rare.quota))
 
-    def _on_border(self, data: SamplerInput, codes: Array, rare: _Class) -> Array:
+    def _on_border(self, data: "SamplerInput", codes: Array, rare: _Class) -> Array:
         found = data.search("m_neighbors", self.m_neighbors, rare.members)
         m, n_others = found.counts, _count_other_classes(found, codes, rare.members)
         if (on_border := (2 * n_others >= m) & (n_others < m)).any():
@@ -227,11 +248,11 @@ class RandomOverSampler(Sampler):
         self.shrinkage = shrinkage
 
     def _resample(self, X: Any, codes: Array, classes: list[_Class]) -> tuple[Any, Array]:
-        random, positions = as_random_state(self.random_state), np.arange(len(codes))
+        random, positions = _random_state(self.random_state), np.arange(len(codes))
         if self.shrinkage is None:
             drawn = [random.choice(each.members, each.quota) for each in classes]
             sources = np.concatenate([positions, *drawn])
-            return take_rows(X, sources, renumber=True), sources
+            return _take_rows(X, sources, renumber=True), sources
         if scipy.sparse.issparse(X):
             raise ValueError("shrinkage adds noise to every cell of X. Pass X.toarray().")
         data, copies = SamplerInput(X), []
@@ -240,8 +261,19 @@ class RandomOverSampler(Sampler):
         for each in classes:
             picks, spread = random.choice(each.members, each.quota), self._factor(each) * bandwidth
             copies.append((each.members, picks, spread * random.randn(each.quota, width)))
+
+        def with_copies(rows: Array, columns: slice) -> Array:
+            parts = [rows]
+            for members, picks, noise in copies:
+                own = rows[members]
+                new = rows[picks] + noise[:, columns] * own.std(axis=0, dtype=np.float64)
+                if rows.dtype.kind != "f":  # Whole numbers stay in their class's range.
+                    new = np.clip(np.rint(new), own.min(axis=0), own.max(axis=0))
+                parts.append(new.astype(rows.dtype))
+            return np.concatenate(parts)
+
         sources = np.concatenate([positions, *(picks for _, picks, _ in copies)])
-        return data.with_noisy_copies(sources, copies), sources
+        return data.extended(sources, with_copies), sources
 
     def _factor(self, rare: _Class) -> float:
         factor = self.shrinkage
@@ -308,13 +340,13 @@ class NeighborhoodCleaner(Sampler):
 
     @property
     def _direction(self) -> Direction:
-        check_choice("method", self.method, ("edited", "tomek", "random"))
+        parameters.check_choice("method", self.method, ("edited", "tomek", "random"))
         return "shrink" if self.method == "random" else "clean"
 
     def _resample(self, X: Any, codes: Array, classes: list[_Class]) -> tuple[Any, Array]:
         is_kept = np.ones(len(codes), np.bool_)
         if self.method == "random":
-            random = as_random_state(self.random_state)
+            random = _random_state(self.random_state)
             for each in classes:
                 is_kept[random.permutation(each.members)[each.quota :]] = False
         else:
@@ -326,7 +358,7 @@ class NeighborhoodCleaner(Sampler):
                 else:
                     is_kept[members] = ~is_noisy[members]
         sources = np.flatnonzero(is_kept)
-        return take_rows(X, sources, renumber=False), sources
+        return _take_rows(X, sources, renumber=False), sources
 
     def _flag_noisy(self, X: Any, codes: Array) -> Array:
         data = SamplerInput(X, self.categorical_features, self.n_jobs)
@@ -334,7 +366,7 @@ class NeighborhoodCleaner(Sampler):
         if self.method == "tomek":
             nearest = data.search("n_neighbors", 1, positions).indices
             return (nearest[nearest] == positions) & (codes[nearest] != codes)
-        check_choice("kind_sel", self.kind_sel, ("all", "mode"))
+        parameters.check_choice("kind_sel", self.kind_sel, ("all", "mode"))
         found = data.search("n_neighbors", self.n_neighbors, positions)
         if self.kind_sel == "all":
             return _count_other_classes(found, codes, positions) > 0
@@ -343,9 +375,26 @@ class NeighborhoodCleaner(Sampler):
         return predict_codes(WeightedNeighbors(found, ones, ones), params) != codes
 
 
+def _random_state(seed: Any) -> np.random.RandomState:
+    """As `as_random_state`. `RandomState(seed)` spends 0.2 ms on a state that it then replaces."""
+    if not isinstance(seed, numbers.Integral):
+        return parameters.as_random_state(seed)
+    random = np.random.RandomState(np.random.MT19937(_BlankSeed()))  # type: ignore[arg-type]
+    random.seed(int(seed))
+    return random
+
+
+class _BlankSeed(ISeedSequence):
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        return np.zeros(n_words, dtype)
+
+
 def _count_other_classes(found: Neighbors, codes: Array, rows: Array) -> Array:
     """Return how many of each row's neighbours are in another class."""
     return (codes[found.indices].reshape(len(rows), -1) != codes[rows, None]).sum(axis=1)
+
+
+# Quotas
 
 
 def _read_classes(y: Any, n_rows: int) -> tuple[list[Any], Array]:
@@ -403,16 +452,14 @@ def _target_sizes(strategy: Any, y: Any, sizes: Sizes, direction: Direction) -> 
 def _named_classes(name: str, sizes: Sizes, grow: bool) -> list[Any]:
     smallest, largest = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
     groups = {
-        "not minority": [label for label in sizes if label != smallest],
-        "not majority": [label for label in sizes if label != largest],
-        "all": list(sizes),
+        "auto": sizes.keys() - {largest if grow else smallest},
+        **({"minority": {smallest}} if grow else {"majority": {largest}}),
+        "not minority": sizes.keys() - {smallest},
+        "not majority": sizes.keys() - {largest},
+        "all": set(sizes),
     }
-    if grow:
-        groups = {"auto": groups["not majority"], "minority": [smallest], **groups}
-    else:
-        groups = {"auto": groups["not minority"], "majority": [largest], **groups}
-    check_choice("sampling_strategy", name, groups)
-    return groups[name]
+    parameters.check_choice("sampling_strategy", name, groups)
+    return _known(groups[name], sizes)
 
 
 def _known(labels: Collection[Any], sizes: Sizes) -> list[Any]:
@@ -438,3 +485,188 @@ def _by_ratio(ratio: float, sizes: Sizes, grow: bool) -> Sizes:
     if grow:
         return {rare: max(int(sizes[common] * ratio), sizes[rare])}
     return {common: min(int(sizes[rare] / ratio), sizes[common])}
+
+
+# The rows of X: searching among them, adding to them, and keeping their container
+
+
+class SamplerInput:
+    """X as points. Numbers are compared by Euclidean distance, and other tables by Gower's."""
+
+    def __init__(self, X: Any, categorical: Any = None, n_jobs: int | None = None) -> None:
+        self.X, self.table, self.n_jobs = X, _as_table(X), n_jobs
+        self.numeric: dict[int, Rows] | None = None  # The numeric columns, unless X is `points`.
+        name, params = "euclidean", {}
+        declared = () if categorical is None or str(categorical) == "auto" else categorical
+        if not np.size(declared) and _has_one_number_type(self.table):
+            self.points = as_rows(self.table)
+            self._check_complete(self.points)
+        elif scipy.sparse.issparse(X):
+            raise ValueError("A sparse X cannot have categorical_features. Pass X.toarray().")
+        else:
+            codes = CategoryCodes.fit(self.table, declared, "categorical_features")
+            self.points, is_number = codes.encode(self.table), np.array(codes.kinds) == NUMBER
+            # A missing category or date is copied like any other, but a number must be there.
+            self._check_complete(np.where(is_number, self.points, 0))
+            columns = columns_of(self.table)
+            typed = {int(at): _typed(columns[at]) for at in np.flatnonzero(is_number)}
+            self.numeric = {at: as_rows(v[:, None]) for at, v in typed.items() if v.dtype != object}
+            if not is_number.all():
+                name, params = "gower", {"categorical": codes.categorical}
+        self.metric = make_metric(name, params, self.points)
+
+    def search(self, name: str, setting: Any, of: Array, among: Array | None = None) -> Neighbors:
+        """Return the nearest other rows to some rows, among all or an ascending superset.
+
+        The parameter `name` says how many: its `setting` is a number or, as in imbalanced-learn,
+        a search estimator whose `n_neighbors` counts the row itself.
+        """
+        rows = self.points if among is None else self.points[among]
+        rows = rows.astype(stored_dtype(rows.dtype), copy=False)
+        rows = np.ascontiguousarray(rows) if isinstance(rows, np.ndarray) else rows
+        own = of if among is None else among.searchsorted(of)
+        is_search = hasattr(setting, "kneighbors")
+        k = parameters.check_count(name, setting.n_neighbors - 1 if is_search else setting)
+        k = min(k, rows.shape[0] - 1)
+        if not is_search:
+            queries = rows if len(own) == rows.shape[0] else rows[own]
+            index = build_index(rows, self.metric, "auto", k, self.n_jobs, len(own))
+            params = SearchParams(k=k, selector=leave_one_out(own))
+            found = index.search(queries, params, self.n_jobs)
+        elif self.metric.allows_nan:
+            raise ValueError(f"{name} must be a number where X holds more than numbers.")
+        else:
+            distances, nearest = (t[own] for t in clone(setting).fit(rows).kneighbors(None, k))
+            found = Neighbors(k * np.arange(len(of) + 1), nearest.ravel(), distances.ravel())
+        return found if among is None else found._replace(indices=among[found.indices])
+
+    def extended(self, sources: Array, extend: Callable[[Any, slice], Any]) -> Any:
+        """Return the rows `sources` of X, which start with all of it, with new numbers in the rest.
+
+        `extend` takes some columns and their positions in X, and returns them with the new rows.
+        """
+        if self.numeric is None:
+            whole = _like(self.table, extend(self.points, slice(None)))
+        else:
+            new = {at: extend(old, slice(at, at + 1))[:, 0] for at, old in self.numeric.items()}
+            copies = _take_rows(self.table, sources, renumber=True)
+            whole = _with_columns(copies, new, len(self.table))
+        return whole.tolist() if isinstance(self.X, list) else whole
+
+    def _check_complete(self, rows: Any) -> None:
+        try:
+            check_finite(rows, False, self.n_jobs)
+        except ValueError:
+            if not (n_missing := (rows != rows).sum(axis=0)).any():
+                raise
+            name = (column_names(self.X) or range(rows.shape[1]))[n_missing.argmax()]
+            raise ValueError(
+                f"Input X contains NaN in column {name!r}. Fill the gaps first, with KNNImputer "
+                "for example, or drop those rows."
+            ) from None
+
+
+def _with_interpolated(rows: Rows, pairs: Pairs, n_jobs: int | None) -> Rows:
+    (n_old, width), n_new, rounds = rows.shape, len(pairs.steps), rows.dtype.kind != "f"
+    if not isinstance(rows, np.ndarray):
+        weights = np.column_stack([1 - pairs.steps, pairs.steps]).ravel()
+        cells = weights, np.column_stack(pairs[:2]).ravel(), 2 * np.arange(n_new + 1)
+        new = scipy.sparse.csr_array(cells, (n_new, n_old)) @ rows
+        if rounds:
+            new = new.rint()
+            new.eliminate_zeros()
+        whole = scipy.sparse.vstack([rows, new.astype(rows.dtype)], format="csr")
+        return scipy.sparse.csr_matrix(whole) if scipy.sparse.isspmatrix(rows) else whole
+    # Numba has no float16, long double or foreign byte order.
+    is_plain = rows.dtype.isnative and rows.dtype.char not in "eg"
+    whole = np.empty((n_old + n_new, width), rows.dtype if is_plain else np.float64)
+    old, new = whole[:n_old], whole[n_old:]
+    size, threads = max(1, _CHUNK_VALUES // width), thread_count(n_jobs, whole.size)
+    run_all(lambda span: np.copyto(old[span], rows[span]), spans(n_old, size), threads)
+    tasks = [(Pairs(*(each[span] for each in pairs)), new[span]) for span in spans(n_new, size)]
+    run_all(lambda task: _interpolate(frozen(old), rounds, *task), tasks, threads)
+    return whole.astype(rows.dtype, copy=False)
+
+
+@kernel
+def _interpolate(rows: Array, rounds: bool, pairs: Pairs, new: Array) -> None:
+    for at in range(len(new)):
+        first, second, row = rows[pairs.firsts[at]], rows[pairs.seconds[at]], new[at]
+        step = pairs.steps[at]
+        for column in range(len(row)):
+            # As halves in float64, whose difference can neither wrap round nor overflow.
+            start = np.float64(first[column]) / 2
+            value = 2 * (start + step * (np.float64(second[column]) / 2 - start))
+            row[column] = np.rint(value) if rounds else value
+
+
+def _as_table(X: Any) -> Any:
+    """Return X as a DataFrame, a sparse matrix or a 2-D array, whatever it holds."""
+    check_local(X)
+    table = X
+    if column_names(X) is None and not scipy.sparse.issparse(X):
+        table = np.asanyarray(X) if np.ma.isMaskedArray(X) else np.asarray(X)
+        if table.dtype.kind in "US" and isinstance(X, list | tuple):
+            table = np.array(X, object)  # NumPy has just turned the numbers into text.
+    if len(table.shape) != 2 or 0 in table.shape:
+        raise ValueError(
+            f"Expected a 2D table with rows and columns, but X has shape {table.shape}. For one "
+            "column, pass X.reshape(-1, 1); if X is empty, check the step that loaded it."
+        )
+    return table
+
+
+def _take_rows(data: Any, positions: Array, *, renumber: bool) -> Any:
+    """Return some rows of X or y, in the same kind of container. `renumber` resets an index."""
+    if isinstance(data, np.ndarray):
+        return data.take(positions, axis=0)
+    if scipy.sparse.issparse(data):
+        return data.tocsr()[positions].asformat(data.format)
+    if isinstance(data, list | tuple):
+        return [data[position] for position in positions]
+    # pandas may repeat a column's name, which narwhals refuses.
+    if nw.dependencies.is_pandas_dataframe(data) or nw.dependencies.is_pandas_series(data):
+        return data.take(positions).reset_index(drop=True) if renumber else data.take(positions)
+    if nw.dependencies.is_into_dataframe(data) or nw.dependencies.is_into_series(data):
+        return nw.from_native(data, eager_only=True, allow_series=True)[positions].to_native()
+    return np.asarray(data).take(positions, axis=0)
+
+
+def _with_columns(table: Any, columns: dict[int, Array], n_old: int) -> Any:
+    """Give a new array or frame other values in some columns, which keep their dtypes."""
+    if frame_library(table) in ("polars", "pyarrow"):
+        frame = nw.from_native(table, eager_only=True)
+        names, backend = frame.columns, frame.implementation
+        new = [nw.new_series(names[at], columns[at], backend=backend) for at in columns]
+        return frame.with_columns(new).to_native()
+    for at, values in columns.items():
+        if isinstance(table, np.ndarray):
+            table[n_old:, at] = values[n_old:]
+        else:
+            old = table.iloc[:, at]
+            table.isetitem(at, type(old)(values, dtype=old.dtype))
+    return table
+
+
+def _like(table: Any, rows: Any) -> Any:
+    """Return numbers in a table's kind of container."""
+    if frame_library(table) in ("polars", "pyarrow"):
+        frame = nw.from_native(table, eager_only=True)
+        return nw.from_numpy(rows, frame.columns, backend=frame.implementation).to_native()
+    if frame_library(table) == "pandas":
+        return type(table)(rows, columns=table.columns, copy=False)
+    return rows.asformat(table.format) if scipy.sparse.issparse(table) else rows
+
+
+def _has_one_number_type(table: Any) -> bool:
+    if frame_library(table) in ("polars", "pyarrow"):
+        first, *others = set(nw.from_native(table, eager_only=True).schema.dtypes())
+        return not others and (first.is_float() or first.is_integer())
+    dtype, *more = set(table.dtypes) if column_names(table) else [table.dtype]
+    return not more and isinstance(dtype, np.dtype) and dtype.kind in "fiubc"
+
+
+def _typed(column: Any) -> Array:
+    """Return a column in the dtype of its cells, which a column of objects hides."""
+    values = np.asarray(column)
+    return np.array(values.tolist()) if values.dtype == object else values
