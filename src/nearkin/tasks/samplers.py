@@ -3,6 +3,7 @@ as a quota for each class, picks or makes rows to meet it, and returns them in t
 dtypes that X came in.
 """
 
+import itertools
 import math
 import numbers
 import warnings
@@ -90,8 +91,7 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
         parameters.check_parameters(self)
         n_rows, width = _as_table(X).shape
         labels, codes = _read_classes(y, n_rows)
-        counts = np.bincount(codes)
-        sizes = dict(zip(labels, counts.tolist(), strict=True))
+        sizes = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
         quotas = _target_sizes(self.sampling_strategy, y, sizes, self._direction)
         if self._direction == "grow":
             quotas = {label: target - sizes[label] for label, target in quotas.items()}
@@ -100,7 +100,8 @@ class Sampler(OneToOneFeatureMixin, BaseEstimator):
             check_fits(size, f"{n_new:,} new rows", "Ask for fewer with sampling_strategy.")
         # Small integers are sorted by counting.
         order = codes.astype(np.min_scalar_type(len(labels))).argsort(kind="stable")
-        members = dict(zip(labels, np.split(order, counts.cumsum()[:-1]), strict=True))
+        ends = zip(labels, itertools.accumulate(sizes.values()), strict=True)
+        members = {label: order[end - sizes[label] : end] for label, end in ends}
         classes = [_Class(label, members[label], quota) for label, quota in quotas.items()]
         return FittedSampler(column_names(X), width, quotas), codes, classes
 
