@@ -64,7 +64,7 @@ def test_identical_rows_have_one_fingerprint_whatever_their_codes():
     assert len(set(one.fingerprints)) == 4
 
 
-@pytest.mark.parametrize("library", [pl.DataFrame, pa.table])
+@pytest.mark.parametrize("library", [pl.DataFrame, pa.table, pa.record_batch])
 def test_gower_reads_every_librarys_table(library):
     days = [datetime.date(2024, 1, day) for day in (1, 9, 3)]
     columns = {"x": [1.0, 2, None], "c": ["a", "b", "a"], "d": days}
@@ -74,6 +74,24 @@ def test_gower_reads_every_librarys_table(library):
     )
 
     assert_array_equal(found, expected)
+
+
+def test_an_arrow_record_batch_keeps_its_names_and_kinds():
+    table = read_columns(pa.record_batch({"x": [1.5], "d": [datetime.date(2024, 1, 1)]}))
+
+    assert (table.names, table.kinds) == (("x", "d"), ("number", "date"))
+
+
+def test_gower_does_not_take_a_column_of_structures_for_numbers():
+    with pytest.raises(TypeError, match="dict"):
+        NearestNeighbors(metric="gower").fit(pl.DataFrame({"x": [1.0, 2], "s": [{"a": 1}] * 2}))
+
+
+@pytest.mark.parametrize("word", ["n.a.", "--", ".", "\N{EM DASH}"])
+def test_a_word_for_a_missing_number_is_a_level_where_the_model_has_categories(word):
+    like = read_columns(pd.DataFrame({"x": pd.Categorical(["1", word, "3"])}))
+
+    assert read_columns(pd.DataFrame({"x": ["1", word]}), like).values().tolist() == [["1"], [word]]
 
 
 @pytest.mark.parametrize(

@@ -14,22 +14,17 @@ from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.threads import run_all, spans, thread_count
 
 _CHUNK_VALUES = 1 << 17  # A chunk that has been copied is still in cache when it is checked.
-_EXACT_INTEGERS = 2**53
 _NOT_NUMBERS = str, bytes, datetime.date, datetime.time
 
 
 def as_rows(X: Any) -> Rows:
     """Return X as a non-empty 2-D array or CSR matrix of numbers, copying only if it must."""
-    if type(X) is np.ndarray:
-        rows = X
-    elif scipy.sparse.issparse(X):
+    if type(X) is not np.ndarray and scipy.sparse.issparse(X):
         return _as_csr(X)
-    else:
-        rows = _as_array(X)
+    rows = X if type(X) is np.ndarray else _as_array(X)
     if not (rows.ndim == 2 and rows.size and rows.dtype.kind in "fiub"):
         rows = _convert(X, rows)
-    if rows.dtype.itemsize >= 8 and rows.dtype.kind != "f":
-        _check_integers(rows)
+    _check_integers(rows)
     return rows
 
 
@@ -132,7 +127,7 @@ def frame_library(X: Any) -> str | None:
         return "pandas"
     if dependencies.is_polars_dataframe(X):
         return "polars"
-    return "pyarrow" if dependencies.is_pyarrow_table(X) else None
+    return "pyarrow" if hasattr(X, "column_names") else None  # Tables and record batches.
 
 
 def _in_place(X: Any, rows: Array) -> Array | None:
@@ -257,8 +252,7 @@ def _as_csr(X: Any) -> Rows:
     rows = X.tocsr()
     rows = type(rows)((rows.data, rows.indices, rows.indptr), rows.shape)
     rows.check_format()  # SciPy trusts the indices that it is given; a kernel cannot.
-    if rows.dtype.itemsize >= 8 and rows.dtype.kind != "f":
-        _check_integers(rows.data)
+    _check_integers(rows.data)
     if not rows.has_canonical_format:
         rows = rows.copy()
         rows.sum_duplicates()
@@ -267,7 +261,7 @@ def _as_csr(X: Any) -> Rows:
 
 def _check_integers(values: Array) -> None:
     """Refuse integers that float64, in which distances are measured, would round."""
-    if values.dtype.kind not in "iu" or largest_magnitude(values) < _EXACT_INTEGERS:
+    if values.dtype.kind not in "iu" or values.itemsize < 8 or largest_magnitude(values) < 2**53:
         return
     with np.errstate(invalid="ignore"):
         rounded = values != values.astype(np.float64).astype(values.dtype)

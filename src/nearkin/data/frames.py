@@ -1,8 +1,6 @@
 """The columns of a DataFrame, an array or a list of rows, and their codes under Gower's distance.
-
 Gower does not go through `Table`, because it parses no strings and gives each category back as the
-object that it was. narwhals tells which library made a frame, but each library is asked for dtypes
-itself, which is many times quicker.
+object that it was. Each library is asked for its dtypes directly: narwhals is many times slower.
 """
 
 import datetime
@@ -27,8 +25,7 @@ def column_names(X: Any) -> tuple[Any, ...] | None:
     """Return the column names of a Table or any DataFrame, Dask's too, and otherwise None."""
     if isinstance(X, Table):
         return X.names
-    names = getattr(X, "columns", None)
-    if names is None:
+    if (names := getattr(X, "columns", None)) is None:
         return None
     if hasattr(names, "tolist"):
         return tuple(names.tolist())
@@ -127,15 +124,10 @@ class CategoryCodes(Record):
         """
         columns = columns_of(X)
         chosen = _positions(categorical, column_names(X) or (), len(columns), parameter)
-        kinds = tuple(
-            CATEGORY if position in chosen else _gower_kind(column)
-            for position, column in enumerate(columns)
-        )
-        categories = tuple(
-            _distinct(column) if kind == CATEGORY else None
-            for column, kind in zip(columns, kinds, strict=True)
-        )
-        return cls(categories, kinds)
+        kinds = [CATEGORY if at in chosen else _gower_kind(each) for at, each in enumerate(columns)]
+        typed = zip(columns, kinds, strict=True)
+        categories = tuple(_distinct(each) if kind == CATEGORY else None for each, kind in typed)
+        return cls(categories, tuple(kinds))
 
     def verify(self) -> None:
         if len(self.categories) != len(self.kinds):
@@ -214,9 +206,8 @@ def _gower_kind(column: Any) -> str:
     if declared_kind(column) in (CATEGORY, TEXT, BOOLEAN):
         return CATEGORY
     values = numpy_values(column)
-    if values.dtype.kind == "O" and not all(isinstance(each, numbers.Number) for each in values):
-        return CATEGORY
-    return _TIMES.get(values.dtype.kind, NUMBER)
+    is_other = values.dtype == object and not all(isinstance(v, numbers.Number) for v in values)
+    return CATEGORY if is_other or values.ndim > 1 else _TIMES.get(values.dtype.kind, NUMBER)
 
 
 def _cells(column: Any) -> list[Any]:

@@ -14,15 +14,8 @@ import pandas as pd
 import scipy.sparse
 
 from nearkin._runtime.memory import Array
+from nearkin.data import frames
 from nearkin.data.arrays import check_finite, check_local, check_not_empty, frame_library
-from nearkin.data.frames import (
-    as_seconds,
-    column_names,
-    columns_of,
-    declared_kind,
-    in_utc,
-    numpy_values,
-)
 from nearkin.data.table import (
     BOOLEAN,
     CATEGORICAL,
@@ -97,7 +90,7 @@ def as_source(X: Any) -> Any:
 
 def infer_kind(column: pd.Series) -> str:
     """Return a column's kind. An empty one is a category, which takes whatever fills it later."""
-    declared = declared_kind(column)
+    declared = frames.declared_kind(column)
     if declared not in (None, TEXT):
         kind = NUMBER if declared == DURATION else declared
         return kind if column.notna().any() else CATEGORY
@@ -164,23 +157,27 @@ def _read_numeric(X: Any, kinds: Sequence[str] | None) -> Table | None:
     cells = np.array(X, np.float64, order="C")
     if kinds is None and np.isnan(cells[:, np.isnan(cells[0])]).all(axis=0).any():
         return None  # An empty column may hold anything later.
-    return Table(column_names(X), (NUMBER,) * X.shape[1], cells, {})
+    return Table(frames.column_names(X), (NUMBER,) * X.shape[1], cells, {})
 
 
 def _read_mixed(X: Any, given: Sequence[str] | None, may_coerce: Collection[int]) -> Table:
-    names = column_names(X)
+    names = frames.column_names(X)
     cells, kinds, levels, coerced = np.empty(X.shape), [], {}, []
-    for position, native in enumerate(columns_of(X)):
+    for position, native in enumerate(frames.columns_of(X)):
         column = _as_series(native, names[position] if names else position)
         if given is not None:
             kind = given[position]
-        elif column is not native and declared_kind(native) == CATEGORY:
+        elif column is not native and frames.declared_kind(native) == CATEGORY:
             kind = CATEGORY  # On its way through NumPy, it lost that dtype.
         else:
             kind = infer_kind(column)
         kinds.append(kind)
         if kind in CATEGORICAL:
-            cells[:, position], levels[position] = _as_codes(column)
+            codes, distinct = _factorize(column)
+            # Values that differ only in type or padding become one level, and a blank is missing.
+            spellings = [spell(each) or None for each in distinct]
+            merged, levels[position] = factorize(np.array([*spellings, None], object))
+            cells[:, position] = merged[codes]
             continue
         cells[:, position], row = _as_numbers(column, kind)
         if row is None:
@@ -209,11 +206,13 @@ def _usual_kind(distinct: Array, counts: Array) -> str:
     rows, values = Counter[str](), Counter[str]()
     most_words = _MOST_COERCED * counts.sum()
     for value, count in zip(distinct, counts.tolist(), strict=True):
+        if isinstance(value, str) and _PADDED_CODE.fullmatch(value.strip()):
+            return CATEGORY
         if not _is_missing_word(value):
             kind = _kind_of_cell(value)
             rows[kind] += count
             values[kind] += 1
-            if kind == CATEGORY and (rows[kind] > most_words or _is_padded_code(value)):
+            if kind == CATEGORY and rows[kind] > most_words:
                 return CATEGORY
     if not rows:
         return CATEGORY
@@ -253,24 +252,15 @@ def _nested(name: object) -> TypeError:
     )
 
 
-def _as_codes(column: pd.Series) -> tuple[Array, Array]:
-    codes, distinct = _factorize(column)
-    # Values that differ only in type or padding become one level, and a blank is missing.
-    merged, levels = factorize(
-        np.array([*(spell(each) or None for each in distinct), None], object)
-    )
-    return merged[codes], levels
-
-
 def _as_numbers(column: pd.Series, kind: str) -> tuple[Array, int | None]:
     """Return the cells, with NaN for any that are not of this kind, and the first such row."""
     letter = column.dtype.kind
     if letter in "fiub" and kind != DATE:
         return column.to_numpy(np.float64, na_value=np.nan), None
     if letter == "m" and kind == NUMBER:
-        return as_seconds(numpy_values(column)), None
+        return frames.as_seconds(frames.numpy_values(column)), None
     if letter == "M" and kind == DATE and column.dtype.type is not datetime.date:
-        return as_seconds(numpy_values(column).astype("M8[us]")), None
+        return frames.as_seconds(frames.numpy_values(column).astype("M8[us]")), None
     codes, distinct = _factorize(column)  # Arrow's bare dates too, which NumPy takes one by one.
     values = [np.nan if _is_missing_word(each) else _number_in(each, kind) for each in distinct]
     row = int(np.argmax(codes == values.index(None))) if None in values else None
@@ -283,7 +273,7 @@ def _kind_of_cell(value: object) -> str:
         if text.lower() in TRUTH_WORDS:
             return BOOLEAN
         kind = DATE if _ISO_DATE.match(text) else NUMBER
-        return CATEGORY if _is_padded_code(text) or _number_in(text, kind) is None else kind
+        return CATEGORY if _number_in(text, kind) is None else kind
     if isinstance(value, bool | np.bool_):
         return BOOLEAN
     if isinstance(value, datetime.date | np.datetime64):
@@ -297,9 +287,10 @@ def _number_in(value: Any, kind: str) -> float | None:
     is_text = isinstance(value, str)
     try:
         if kind == DATE:
-            moment = in_utc(datetime.datetime.fromisoformat(value.strip()) if is_text else value)
+            given = datetime.datetime.fromisoformat(value.strip()) if is_text else value
+            moment = frames.in_utc(given)
             is_date = isinstance(moment, datetime.date | np.datetime64)
-            return float(as_seconds(np.datetime64(moment, "us"))) if is_date else None
+            return float(frames.as_seconds(np.datetime64(moment, "us"))) if is_date else None
         if isinstance(value, datetime.timedelta | np.timedelta64):
             return float(pd.Timedelta(value).total_seconds())
         if is_text and "_" in value:  # Python reads "1_2" as 12.
@@ -310,10 +301,5 @@ def _number_in(value: Any, kind: str) -> float | None:
 
 
 def _is_missing_word(value: object) -> bool:
-    if not isinstance(value, str):
-        return False
-    return (text := value.strip()) in MISSING_WORDS or text.lower() in MISSING_WORDS
-
-
-def _is_padded_code(value: object) -> bool:
-    return isinstance(value, str) and bool(_PADDED_CODE.fullmatch(value.strip()))
+    text = value.strip() if isinstance(value, str) else None
+    return text is not None and (text in MISSING_WORDS or text.lower() in MISSING_WORDS)

@@ -1,5 +1,4 @@
 """The one typed table: columns of numbers, booleans, dates, categories and texts in one array.
-
 The kinds of column and the words for a missing value are defined here for every reader. pandas is
 imported where it is used, because the plain estimators import this module.
 """
@@ -130,15 +129,12 @@ class Table(Record):
 
     @cached_property
     def fingerprints(self) -> Array:
-        """`row_hashes` of the rows' values, whatever their codes. Never 0, and always even.
-
-        Models save them. Formats 1 and 2 held another hash, which is told by being odd.
-        """
+        """`row_hashes` of the rows' values, whatever their codes."""
         cells = self.cells.copy() if self.levels else self.cells
         for column in self.levels:
             keys = hash_strings(self.levels_in_use(column)) >> np.uint64(11)  # Exact in float64.
             cells[:, column] = np.append(keys, np.nan)[self.codes(column)]
-        return row_hashes(cells) & ~1 | 2
+        return row_hashes(cells)
 
     def _originals(self, column: int, cells: Array) -> Array:
         import pandas as pd
