@@ -8,6 +8,8 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -62,6 +64,16 @@ def test_parquet_columns_of_rarer_types_are_read(tmp_path):
     table = read_table(path, number="none")
     assert table.iloc[0, :3].tolist() == ["007", 1.25, pd.Timestamp(2024, 1, 31)]
     assert table.isna().sum().tolist() == [1, 1, 1, 2]
+
+
+@pytest.mark.parametrize("type_", [pa.binary(), pa.large_binary(), pa.binary(1)])
+@pytest.mark.parametrize("coded", [False, True])
+def test_binary_parquet_columns_are_refused_by_name(tmp_path, type_, coded):
+    cells = pa.array([b"a", b"b"], type_)
+    table = pa.table({"blob": cells.dictionary_encode() if coded else cells})
+    pq.write_table(table, tmp_path / "t.parquet")
+    with pytest.raises(TableError, match="column 'blob' holds"):
+        read_table(tmp_path / "t.parquet")
 
 
 def test_nested_parquet_columns_are_refused_by_name(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from nearkin import read_table
-from nearkin.tables import delimited, formats, reading, source
+from nearkin.tables import delimited, formats, source
 from nearkin.tables.reading import load_table
 from nearkin.tables.source import ReadOptions, TableError, TableWarning
 
@@ -222,13 +222,15 @@ def test_cells_and_lines_are_those_written_wherever_the_file_is_cut(saved, monke
     rng = random.Random(seed)
     monkeypatch.setattr(delimited, "_CHUNK_BYTES", rng.choice([40, 900, 3000]))
     monkeypatch.setattr(formats, "thread_count", lambda *_: 1 + seed % 3)
-    end, gap = rng.choice(["\n", "\r\n", "\r"]), rng.choice([",", ";", ", "])
+    end, separator = rng.choice(["\n", "\r\n", "\r"]), rng.choice([",", ";", ", "])
     pool = ["a", "é", "", 'q"r', "a, b", "x\ny", "x\r\n\r\n, y\n"]
-    text, lines, cells = f'"n"{gap}"cell"{end}', [], rng.choices(pool, k=400)
-    for place, cell in enumerate(cells):
+    text, lines, cells = f'"n"{separator}"cell"{end}', [], rng.choices(pool, k=400)
+    for row, cell in enumerate(cells):
         text += end * (rng.random() < 0.05)
         lines.append(len(text.splitlines()) + 1)
-        text += f'{place}{gap}"' + cell.replace('"', '""') + '"' + gap * (place % 97 == 9) + end
+        text += (
+            f'{row}{separator}"' + cell.replace('"', '""') + '"' + separator * (row % 97 == 9) + end
+        )
     table = load_table(saved(text), ReadOptions())
     assert (table.lines.tolist(), table.written("cell")) == (lines, cells)
 
@@ -256,7 +258,7 @@ def test_a_bad_file_is_refused_with_its_name_and_place(saved, content, message):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(source, "MAX_COLUMNS"), (reading, "MAX_CELLS"), (delimited, "MAX_LINE")]
+    ("module", "limit"), [(source, "MAX_COLUMNS"), (source, "MAX_CELLS"), (delimited, "MAX_LINE")]
 )
 def test_a_file_past_a_limit_is_refused(saved, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 3)

@@ -1,24 +1,81 @@
-"""Text cells, singly and as Arrow columns: tidying them, and joining a label's spellings."""
+"""A file's cells before they are typed: singly, as Arrow columns, and in blocks of rows."""
 
 import datetime
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin._runtime.memory import Array
-from nearkin.data.table import MISSING_MARKS, MISSING_WORDS
-from nearkin.tables.source import STRING, Cells
 
+Cells = Any  # A column: Arrow STRING as written, or the Array of a format that has types.
+Row = tuple[int, list[str]]  # The line that it starts on, and its cells.
+
+STRING = pa.large_string()
 _SPACES = " \t\r\n\0\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
-_MISSING = pc.SetLookupOptions(pa.array(MISSING_WORDS, STRING))
-_MAX_LABELS = 50_000
-_INITIALS = ({"m", "f"}, {"y", "n"}, {"t", "f"})
+
+
+class Block(NamedTuple):
+    lines: Array  # Where each row starts in the file, counted from 1.
+    columns: list[Cells]
+
+    @classmethod
+    def joined(cls, blocks: list["Block"]) -> "Block":
+        lines, parts = zip(*blocks, strict=True)
+        columns = [
+            np.concatenate(each) if isinstance(each[0], np.ndarray) else pa.concat_arrays(each)
+            for each in zip(*parts, strict=True)
+        ]
+        return cls(np.concatenate(lines), columns)
+
+    @classmethod
+    def of(cls, rows: list[Row]) -> "Block":
+        """Cut rows to the width of the shortest."""
+        columns = zip(*(cells for _, cells in rows), strict=False)
+        lines = np.array([line for line, _ in rows])
+        return cls(lines, [pa.array(each, STRING) for each in columns])
+
+    def where(self, kept: Array) -> "Block":
+        start, count = int(kept.argmax()) if len(kept) else 0, np.count_nonzero(kept)
+        if kept[start : start + count].all():  # A run needs no copy.
+            columns = [each.slice(start, count) for each in self.columns]
+            return Block(self.lines[start : start + count], columns)
+        rows = pa.array(np.flatnonzero(kept))
+        return Block(self.lines[kept], [each.take(rows) for each in self.columns])
+
+
+class Chunk(NamedTuple):
+    """Some consecutive rows of a text file or a sheet, before it is known which are data."""
+
+    regular: Block
+    ragged: list[Row]  # Of another width.
+
+    @property
+    def lines(self) -> Array:
+        ragged = [line for line, _ in self.ragged]
+        return np.sort(np.append(self.regular.lines, ragged)) if ragged else self.regular.lines
+
+    def pick(self, lines: Array) -> list[Row]:
+        if not len(lines):
+            return []
+        found, columns = self.regular.where(np.isin(self.regular.lines, lines))
+        cells = map(list, zip(*(column.to_pylist() for column in columns), strict=True))
+        wanted = set(lines.tolist())
+        ragged = [row for row in self.ragged if row[0] in wanted]
+        return sorted([*zip(found.tolist(), cells, strict=True), *ragged])
+
+    def without(self, rows: list[Row]) -> "Chunk":
+        lines = {line for line, _ in rows}
+        if not lines:
+            return self
+        regular = self.regular.where(~np.isin(self.regular.lines, list(lines)))
+        return Chunk(regular, [row for row in self.ragged if row[0] not in lines])
+
+    def then(self, other: "Chunk") -> "Chunk":
+        return Chunk(Block.joined([self.regular, other.regular]), self.ragged + other.ragged)
 
 
 def tidy(text: str) -> str:
@@ -36,10 +93,6 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def are_missing(cells: Cells) -> Array:
-    return np.asarray(pc.is_in(cells, options=_MISSING))
-
-
 def edges(cells: Cells) -> Array:
     """Return where each cell starts in the column's buffer, and where the last one ends."""
     return np.frombuffer(cells.buffers()[1], np.int64, len(cells) + 1, 8 * cells.offset)
@@ -54,9 +107,8 @@ def run_together(cells: Cells) -> bytes:
 def translated(cells: Cells, table: bytes) -> Cells:
     """Return a column with ASCII characters swapped for others, as by `bytes.translate`."""
     offsets, text = edges(cells), run_together(cells).translate(table)
-    return pa.Array.from_buffers(
-        STRING, len(cells), [None, pa.py_buffer(offsets - offsets[0]), pa.py_buffer(text)]
-    )
+    buffers = [None, pa.py_buffer(offsets - offsets[0]), pa.py_buffer(text)]
+    return pa.Array.from_buffers(STRING, len(cells), buffers)
 
 
 def folded(text: str) -> str:
@@ -87,53 +139,3 @@ def as_text(column: Cells) -> Cells:
     # As Python's float, a float32 would gain digits that nobody wrote.
     values = column if column.dtype.kind == "f" else column.tolist()
     return pa.array([spell(value) for value in values], STRING)
-
-
-def missing_words(filled: Cells, used_for_numbers: Collection[str]) -> tuple[str, ...]:
-    """Return the texts that mean a missing value in this column.
-
-    "NA" does only if the file also writes it for a missing number, and even then not beside
-    "EU" and "AS".
-    """
-
-    def has_code(length: int) -> bool:
-        alike = filled.filter(pc.equal(pc.utf8_length(filled), length)).to_pylist()
-        return any(text == text.upper() for text in alike)
-
-    words = (word for word in set(used_for_numbers) - MISSING_MARKS if not has_code(len(word)))
-    return tuple(sorted(MISSING_MARKS.union(words)))
-
-
-def usual_spellings(distinct: Cells, counts: Array) -> tuple[str, ...]:
-    """Return each label's commonest spelling, or nothing for a column of names or free text."""
-    if len(distinct) > min(_MAX_LABELS, counts.sum() / 2):
-        return ()
-    texts, usual = distinct.to_pylist(), dict[str, str]()
-    are_initials = {folded(text) for text in texts if text not in MISSING_WORDS} in _INITIALS
-    for code in np.argsort(-counts, kind="stable"):
-        usual.setdefault((folded if are_initials else _key)(texts[code]), texts[code])
-    return tuple(usual.values())
-
-
-def respell(distinct: Cells, spellings: Collection[str]) -> Cells:
-    """Return the texts, with "YES" and "yes." as "Yes" if that is among the spellings.
-
-    A text that is none of them is taken for the only one that it could have come from: m for M,
-    or 1234 for the 01234 that a spreadsheet has read as a number.
-    """
-    if not spellings or not (new := set(texts := distinct.to_pylist()).difference(spellings)):
-        return distinct
-    usual, sources = {_key(each): each for each in spellings}, Counter(map(_root, spellings))
-    only = {root: each for each in spellings if sources[root := _root(each)] == 1}
-    found = {text: usual.get(_key(text)) or only.get(_root(text), text) for text in new}
-    return pa.array([found.get(text, text) for text in texts], STRING)
-
-
-def _key(text: str) -> str:
-    """In short codes the case carries meaning: a and A, or the genotypes Aa and aa."""
-    key = folded(text)
-    return key if len(key) > 2 or key in ("no", "ok") else text
-
-
-def _root(text: str) -> str:
-    return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", folded(text))

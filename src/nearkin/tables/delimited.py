@@ -24,19 +24,12 @@ import pyarrow.csv
 
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import run_all
+from nearkin.tables.cells import STRING, Block, Cells, Chunk
 from nearkin.tables.parsing import is_number
-from nearkin.tables.source import (
-    MAX_COLUMNS,
-    STRING,
-    Block,
-    Cells,
-    Chunk,
-    Note,
-    ReadOptions,
-    Source,
-    TableError,
-    flag,
-)
+from nearkin.tables.source import MAX_COLUMNS, Note, Source, TableError, flag
+
+Dialect = dict[str, Any]  # As the csv module takes it.
+Parse = Callable[[bytes], "_Rows"]
 
 MAX_LINE = 10_000_000  # Characters.
 _LINE_END = r"\r\n?|\n"
@@ -48,7 +41,7 @@ _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _LEGACY = ["cp1252", "gb18030"]  # With more to choose from, short texts are often mistaken.
 # A tie goes to the earlier: 1,5;2,5 splits evenly at its commas too.
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_STYLES: list[dict[str, Any]] = [{}, {"skipinitialspace": True}, {"escapechar": "\\"}]
+_STYLES: list[Dialect] = [{}, {"skipinitialspace": True}, {"escapechar": "\\"}]
 _BYTE_ORDER_MARKS = re.compile(r"(?<![^\r\n])\ufeff+")  # Joined files have one each.
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]+")
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")  # Full-width signs too.
@@ -66,23 +59,18 @@ class _Rows(NamedTuple):
     fits: Array  # Which rows have the usual width.
     columns: list[Cells]  # Of those rows.
 
-    def lines(self, start: int, count: int) -> list[str]:
-        edges = self.edges[start : start + count + 1]
-        return [self.text[a:b].decode() for a, b in itertools.pairwise(edges)]
-
 
 class _Fit(NamedTuple):
     """How well a dialect splits the sample."""
 
-    dialect: dict[str, Any]
+    dialect: Dialect
     width: int = 1  # The usual one.
     n_rows: int = 0  # That have it.
     n_quotes: int = 0  # Cells in which a quotation mark is left.
 
 
-def open_delimited(
-    path: Path, options: ReadOptions, threads: int
-) -> tuple[Source, Iterator[Chunk]]:
+def open_delimited(source: Source, threads: int) -> Iterator[Chunk]:
+    path, options = source.path, source.options
     encoding = options.encoding or _find_encoding(path)
     texts, start, sample = _texts(path, encoding), list[bytes](), list[str]()
     size = (options.skip or 0) + _SAMPLE_LINES
@@ -94,12 +82,10 @@ def open_delimited(
     if len(_CONTROLS.findall(text)) > max(len(sample), len(text) / 20) or text[:1] == "\0":
         raise _not_a_table(path)
     dialect, width = _find_dialect(sample[options.skip or 0 :], options.sep)
-    separator = dialect["delimiter"]
-    facts = [
-        Note(f"split at {_SEPARATORS.get(separator, separator)}", "sep"),
-        Note(f"{encoding.upper().replace('_', '-')} text", "encoding"),
-    ]
-    source = Source(path, facts, "line", separator)
+    source.unit = "line"
+    source.separator = separator = dialect["delimiter"]
+    source.facts.append(Note(f"split at {_SEPARATORS.get(separator, separator)}", "sep"))
+    source.facts.append(Note(f"{encoding.upper().replace('_', '-')} text", "encoding"))
     if encoding in _LEGACY and not options.encoding:
         example = re.search(r"\w{0,12}[^\0-\x7f]\w{0,12}", text)
         shown = f", which gives {example[0]!r}" if example else ""
@@ -107,7 +93,8 @@ def open_delimited(
     # Each column of a chunk has a fixed cost, so a wide table gets longer chunks.
     size = _CHUNK_BYTES * min(1 + width // 200, 4)
     chunks = _gathered(itertools.chain(start, texts), size)
-    return source, _split(path, chunks, dialect, width, threads)
+    parse = partial(_parse, dialect=dialect, width=min(width, MAX_COLUMNS))
+    return _split(path, _parsed(chunks, parse, threads), parse, dialect)
 
 
 def escape(cell: str) -> str:
@@ -125,13 +112,10 @@ def write_rows(
     writer.writerows(rows if raw else (map(escape, row) for row in rows))
 
 
-def _split(
-    path: Path, chunks: Iterator[list[bytes]], dialect: dict[str, Any], width: int, threads: int
-) -> Iterator[Chunk]:
-    """`dialect` is as the csv module takes it, and `width` is that of most rows."""
-    parse = partial(_parse, dialect=dialect, width=min(width, MAX_COLUMNS))
-    texts, held, first = (b"".join([*pieces, _EMPTY_LINE]) for pieces in chunks), b"", 1
-    for ahead in _parsed(texts, parse, threads):
+def _split(path: Path, parsed: Iterator[_Rows], parse: Parse, dialect: Dialect) -> Iterator[Chunk]:
+    """Number the rows, and parse a chunk again if the one before it ended inside a row."""
+    held, first = b"", 1
+    for ahead in parsed:
         rows = parse(held + ahead.text) if held else ahead
         n_lines = len(rows.edges) - 1
         last = min(int(rows.spans[:-1].sum()), n_lines - 1)  # Where the last row starts.
@@ -145,9 +129,7 @@ def _split(
         yield _chunk(path, rows, dialect, first, len(rows.edges) - 1)
 
 
-def _parsed(
-    texts: Iterator[bytes], parse: Callable[[bytes], _Rows], threads: int
-) -> Iterator[_Rows]:
+def _parsed(texts: Iterator[bytes], parse: Parse, threads: int) -> Iterator[_Rows]:
     """Parse a few texts at a time. While one thread reads the next, the others go on parsing."""
     numbered, lock, parsed = enumerate(texts), threading.Lock(), dict[int, _Rows]()
 
@@ -164,14 +146,15 @@ def _parsed(
         yield from map(parsed.pop, sorted(parsed))
 
 
-def _chunk(path: Path, rows: _Rows, dialect: dict[str, Any], first: int, count: int) -> Chunk:
+def _chunk(path: Path, rows: _Rows, dialect: Dialect, first: int, count: int) -> Chunk:
     """Return the rows that start in the first `count` lines, which are numbered from `first`."""
     spans, fits = rows.spans, rows.fits
     starts = np.minimum(np.cumsum(spans) - spans, len(rows.edges) - 2)
     whole, sizes = starts < count, np.diff(rows.edges)[starts]
     regular, ragged = fits & (sizes > 2), []  # Arrow takes an empty line for a row of empty cells.
     for row in np.flatnonzero(whole & (~regular | (spans > 1) | (sizes > csv.field_size_limit()))):
-        line, text = first + int(starts[row]), rows.lines(starts[row], spans[row])
+        line, edges = first + int(starts[row]), rows.edges[starts[row] :][: spans[row] + 1]
+        text = [rows.text[start:end].decode() for start, end in itertools.pairwise(edges)]
         try:  # A quote left open would swallow the rows after it.
             cells = next(csv.reader(text, strict=len(text) > 1, **dialect))
         except csv.Error:
@@ -181,14 +164,14 @@ def _chunk(path: Path, rows: _Rows, dialect: dict[str, Any], first: int, count: 
     return Chunk(Block(first + starts[fits], rows.columns).where((regular & whole)[fits]), ragged)
 
 
-def _parse(written: bytes, dialect: dict[str, Any], width: int) -> _Rows:
+def _parse(written: bytes, dialect: Dialect, width: int) -> _Rows:
     text, separator, misfits = written, dialect["delimiter"], list[Any]()
     if dialect.get("skipinitialspace"):
         cell_start = rf'([\r\n\x{ord(separator):02x}]) *("(?:[^"]|"")*")?'
         text = pc.replace_substring_regex(b"\n" + text, cell_start, r"\1\2").as_py()[1:]
         text = text if text.removeprefix(codecs.BOM_UTF8) else _EMPTY_LINE  # Arrow wants a line.
     names = list(map(str, range(width)))
-    table = pyarrow.csv.read_csv(
+    read = pyarrow.csv.read_csv(
         pa.py_buffer(text),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
         pyarrow.csv.ParseOptions(
@@ -199,18 +182,16 @@ def _parse(written: bytes, dialect: dict[str, Any], width: int) -> _Rows:
             invalid_row_handler=lambda row: misfits.append(row) or "skip",  # type: ignore[func-returns-value]
         ),
         pyarrow.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, STRING)),
-    )
-    columns = [
-        each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns
-    ]
-    fits, spans = np.ones(len(table) + len(misfits), bool), np.ones(len(table) + len(misfits), int)
+    ).columns
+    columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in read]
+    n_rows = len(columns[0]) + len(misfits)
+    fits, spans = np.ones(n_rows, bool), np.ones(n_rows, int)
     fits[[row.number - 1 for row in misfits]] = False
     edges = _line_edges(written)
     if len(spans) < len(edges) - 1:  # Some cells hold line ends.
         spans[~fits] += np.array([len(re.findall(_LINE_END, row.text)) for row in misfits], int)
-        spans[fits] += sum(
-            np.asarray(pc.count_substring_regex(each, _LINE_END)) for each in columns
-        )
+        for column in columns:
+            spans[fits] += np.asarray(pc.count_substring_regex(column, _LINE_END))
     return _Rows(written, edges, spans, fits, columns)
 
 
@@ -232,6 +213,7 @@ def _never_closed(path: Path, line: int) -> TableError:
 
 
 def _find_encoding(path: Path) -> str:
+    """Given all the encodings at once, charset-normalizer mistakes tables with few accents."""
     with path.open("rb") as file:
         sample, candidates = file.read(_SAMPLE_BYTES), _WIDE
         if not re.match(rb"\xff\xfe|\xfe\xff|.?\0", sample):
@@ -239,9 +221,8 @@ def _find_encoding(path: Path) -> str:
             file.seek(0)
             parts = iter(lambda: file.read(_SAMPLE_BYTES) + file.readline(MAX_LINE), b"")
             lines = (line for part in parts if not part.isascii() for line in part.splitlines(True))
-            evidence = [
-                *itertools.islice(itertools.filterfalse(bytes.isascii, lines), _SAMPLE_LINES)
-            ]
+            accented = (line for line in lines if not line.isascii())
+            evidence = list(itertools.islice(accented, _SAMPLE_LINES))
             # Other encodings seldom pass for UTF-8, which charset-normalizer can rank below them.
             valid = sum(line.decode(errors="ignore").encode() == line for line in evidence)
             if valid >= 0.95 * len(evidence):
@@ -297,18 +278,18 @@ def _texts(path: Path, encoding: str) -> Iterator[bytes]:
         ) from None
 
 
-def _gathered(texts: Iterator[bytes], size: int) -> Iterator[list[bytes]]:
+def _gathered(texts: Iterator[bytes], size: int) -> Iterator[bytes]:
     pieces, length = [], 0
     for text in texts:
         pieces.append(text)
         if (length := length + len(text)) >= size:
-            yield pieces
+            yield b"".join([*pieces, _EMPTY_LINE])
             pieces, length = [], 0
     if length:
-        yield pieces
+        yield b"".join([*pieces, _EMPTY_LINE])
 
 
-def _find_dialect(sample: list[str], separator: str | None) -> tuple[dict[str, Any], int]:
+def _find_dialect(sample: list[str], separator: str | None) -> tuple[Dialect, int]:
     """Return the way of splitting that gives most rows one width, and leaves fewest quotes."""
     text, fits = "\n" + "".join(sample), []
     # A separator or style whose signs are not in the text is not worth a trial.
@@ -328,7 +309,7 @@ def _find_dialect(sample: list[str], separator: str | None) -> tuple[dict[str, A
     return best.dialect, best.width
 
 
-def _fit(sample: list[str], dialect: dict[str, Any]) -> _Fit:
+def _fit(sample: list[str], dialect: Dialect) -> _Fit:
     widths, n_quotes = Counter[int](), 0
     try:
         for row in csv.reader(sample, **dialect):

@@ -16,20 +16,10 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum
 from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import thread_count
 from nearkin.data.table import BOOLEAN, TEXT
-from nearkin.tables.cells import spell
+from nearkin.tables.cells import STRING, Block, Cells, Chunk, spell
 from nearkin.tables.delimited import open_delimited
 from nearkin.tables.layout import lay_out
-from nearkin.tables.source import (
-    MAX_CELLS,
-    STRING,
-    Block,
-    Cells,
-    Chunk,
-    Note,
-    ReadOptions,
-    Source,
-    TableError,
-)
+from nearkin.tables.source import MAX_CELLS, Note, ReadOptions, Source, TableError
 from nearkin.wording import listed, quoted
 
 MAX_SHEET_CELLS = 50_000_000
@@ -50,33 +40,39 @@ def open_source(
         raise TableError(f"{path} is {what}. Name a file that holds the table.")
     with path.open("rb") as file:
         start = file.read(8)
+    source = Source(path, options)
     if not start.startswith((_ZIP, _OLD_EXCEL, _PARQUET, _NPY)):
         threads = thread_count(n_jobs, path.stat().st_size)
-        return lay_out(*open_delimited(path, options, threads), options, expected)
+        source.blocks = lay_out(source, open_delimited(source, threads), expected)
+        return source
     with _damage_reported(path):
         if start.startswith(_PARQUET):
-            source = _open_parquet(path)
+            blocks = _open_parquet(source)
         elif start.startswith(_NPY):
-            source = _open_npy(path)
+            source.facts.append(Note("a NumPy array"))
+            blocks = _open_arrays(source, {"": np.load(path, mmap_mode="r", allow_pickle=False)})
         elif start.startswith(_ZIP) and _holds_arrays(path):
-            source = _open_npz(path)
+            source.facts.append(Note("NumPy arrays"))
+            with np.load(path, allow_pickle=False) as archive:
+                blocks = _open_arrays(source, dict(archive))
         else:
-            source = lay_out(*_open_workbook(path, options), options, expected)
-    source.blocks = _guarded(path, source.blocks)
+            blocks = lay_out(source, _open_workbook(source), expected)
+    source.blocks = _guarded(path, blocks)
     return source
 
 
-def _open_parquet(path: Path) -> Source:
+def _open_parquet(source: Source) -> Iterator[Block]:
     from pyarrow.parquet import ParquetFile
 
-    file = ParquetFile(pa.OSFile(str(path)), pre_buffer=False, buffer_size=1 << 16)
-    source, types = Source(path, [Note("Parquet")]), []
+    file = ParquetFile(pa.OSFile(str(source.path)), pre_buffer=False, buffer_size=1 << 16)
+    source.facts.append(Note("Parquet"))
     source.name_columns(file.schema_arrow.names)
+    types = []
     for name, type_ in zip(source.names, file.schema_arrow.types, strict=True):
-        if pa.types.is_nested(type_) or _is_binary(type_):
+        if pa.types.is_nested(type_) or "binary" in str(type_):  # Of any size, coded or not.
             raise TableError(
-                f"{path}: column {name!r} holds {type_} values. Spread them over plain columns, "
-                "or leave that column out."
+                f"{source.path}: column {name!r} holds {type_} values. Spread them over plain "
+                "columns, or leave that column out."
             )
         if pa.types.is_integer(type_) or pa.types.is_floating(type_):
             types.append(type_)
@@ -87,14 +83,7 @@ def _open_parquet(path: Path) -> Source:
         else:
             types.append(STRING)
             source.kinds[name] = BOOLEAN if pa.types.is_boolean(type_) else TEXT
-    source.blocks = _parquet_blocks(file.iter_batches(source.block_rows, use_threads=False), types)
-    return source
-
-
-def _is_binary(type_: pa.DataType) -> bool:
-    values = type_.value_type if pa.types.is_dictionary(type_) else type_
-    is_varied = values in (pa.binary(), pa.large_binary(), pa.binary_view())
-    return is_varied or bool(pa.types.is_fixed_size_binary(values))
+    return _parquet_blocks(file.iter_batches(source.block_rows, use_threads=False), types)
 
 
 def _parquet_blocks(batches: Iterator[pa.RecordBatch], types: list[pa.DataType]) -> Iterator[Block]:
@@ -107,24 +96,8 @@ def _parquet_blocks(batches: Iterator[pa.RecordBatch], types: list[pa.DataType])
         start += len(batch)
 
 
-def _open_npy(path: Path) -> Source:
-    array = np.load(path, mmap_mode="r", allow_pickle=False)
-    return _open_arrays(Source(path, [Note("a NumPy array")]), {"": array})
-
-
-def _open_npz(path: Path) -> Source:
+def _open_arrays(source: Source, arrays: dict[str, Array]) -> Iterator[Block]:
     """Set the arrays side by side: `X` and `y` give the columns X_0, X_1, ... and y."""
-    with zipfile.ZipFile(path) as archive:
-        if (size := sum(part.file_size for part in archive.infolist())) > 8 * MAX_CELLS:
-            raise TableError(
-                f"{path} unpacks to {size:,} bytes, and the limit is {8 * MAX_CELLS:,}. Save the "
-                "table as npy or Parquet, which are read in parts."
-            )
-    with np.load(path, allow_pickle=False) as archive:
-        return _open_arrays(Source(path, [Note("NumPy arrays")]), dict(archive))
-
-
-def _open_arrays(source: Source, arrays: dict[str, Array]) -> Source:
     parts: dict[str, Array] = {}
     for key, array in arrays.items():
         for name in array.dtype.names or ():
@@ -140,16 +113,12 @@ def _open_arrays(source: Source, arrays: dict[str, Array]) -> Source:
     widths = {key: math.prod(shape[1:]) for key, shape in shapes.items()}
     source.has_header = list(parts) != [""]
     source.check_width(sum(widths.values()))
-    source.name_columns(
-        [
-            f"{key}_{column}" if key and len(shapes[key]) > 1 else key
-            for key, width in widths.items()
-            for column in range(width)
-        ]
-    )
+    header = []
+    for key, width in widths.items():
+        header += [f"{key}_{at}" if key and len(shapes[key]) > 1 else key for at in range(width)]
+    source.name_columns(header)
     source.nameless.clear()
-    source.blocks = _array_blocks(list(parts.values()), source.block_rows)
-    return source
+    return _array_blocks(list(parts.values()), source.block_rows)
 
 
 def _array_blocks(arrays: list[Array], size: int) -> Iterator[Block]:
@@ -168,8 +137,9 @@ def _plain(values: Array) -> Cells:
     return pa.array(values.astype(np.dtypes.StringDType()).tolist(), STRING)
 
 
-def _open_workbook(path: Path, options: ReadOptions) -> tuple[Source, Iterator[Chunk]]:
+def _open_workbook(source: Source) -> Iterator[Chunk]:
     """Take the sheet that was asked for, or else the one with most cells."""
+    path, options = source.path, source.options
     if zipfile.is_zipfile(path):
         _check_extent(path)
     with path.open("rb") as file:  # Given a path, calamine would trust its suffix.
@@ -180,7 +150,7 @@ def _open_workbook(path: Path, options: ReadOptions) -> tuple[Source, Iterator[C
     wanted = [options.sheet] if options.sheet else names
     sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted)
     sheet = max(sheets, key=lambda each: each.height * each.width)
-    source = Source(path, [Note(f"sheet {quoted(sheet.name)}", "sheet")])
+    source.facts.append(Note(f"sheet {quoted(sheet.name)}", "sheet"))
     if len(names) > 1 and options.sheet is None:
         text = f"Read {quoted(sheet.name)}, the largest of the sheets {listed(names)}."
         source.notes.append(Note(text, "sheet"))
@@ -190,16 +160,15 @@ def _open_workbook(path: Path, options: ReadOptions) -> tuple[Source, Iterator[C
     numbered = enumerate(rows, sheet.start[0] + 1 if sheet.start else 1)
     spelled = ((number, list(map(spell, cells))) for number, cells in numbered)
     parts = iter(lambda: list(itertools.islice(spelled, _CHUNK_ROWS)), [])
-    return source, (Chunk(Block.of(part), []) for part in parts)
+    return (Chunk(Block.of(part), []) for part in parts)
 
 
 def _check_extent(path: Path) -> None:
     """calamine allocates a sheet's whole rectangle, and aborts the process if that fails."""
     with zipfile.ZipFile(path) as archive:
         for part in archive.namelist():
-            height = width = 0
+            height, width, last = 0, 0, b""
             with archive.open(part) as file:
-                last = b""
                 for piece in iter(partial(file.read, 1 << 22), b""):
                     if found := _ADDRESS.findall(last + piece):
                         letters, rows = map(set, zip(*found, strict=True))
@@ -219,9 +188,15 @@ def _column_number(letters: bytes) -> int:
 
 
 def _holds_arrays(path: Path) -> bool:
+    """Whether a zip archive is an npz file or a workbook. Refuse others, and arrays too large."""
     with zipfile.ZipFile(path) as archive:
-        parts = archive.namelist()
+        parts, size = archive.namelist(), sum(part.file_size for part in archive.infolist())
     if all(part.endswith(".npy") for part in parts):
+        if size > 8 * MAX_CELLS:
+            raise TableError(
+                f"{path} unpacks to {size:,} bytes, and the limit is {8 * MAX_CELLS:,}. Save the "
+                "table as npy or Parquet, which are read in parts."
+            )
         return True
     if any(part.startswith("xl/") and part.endswith(".xml") for part in parts):
         return False

@@ -1,6 +1,5 @@
-"""Telling a table's data from the titles, header, units, totals and remarks around it.
-
-Whatever is skipped gets a note.
+"""Telling a table's data from the titles, header, units, totals and remarks around it. Whatever
+is skipped gets a note.
 """
 
 import itertools
@@ -8,7 +7,6 @@ import math
 import re
 import statistics
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,20 +14,9 @@ import pyarrow.compute as pc
 
 from nearkin._runtime.memory import Array
 from nearkin.data.table import MISSING_WORDS, NUMBER, TEXT
-from nearkin.tables.cells import name_key, run_together, tidy
+from nearkin.tables.cells import STRING, Block, Cells, Chunk, Row, name_key, run_together, tidy
 from nearkin.tables.parsing import is_date, is_number
-from nearkin.tables.source import (
-    STRING,
-    Block,
-    Cells,
-    Chunk,
-    Note,
-    ReadOptions,
-    Row,
-    Source,
-    TableError,
-    flag,
-)
+from nearkin.tables.source import Note, ReadOptions, Source, TableError, flag
 from nearkin.tables.table import FileTable
 from nearkin.wording import counted
 
@@ -46,74 +33,60 @@ _MEAN = re.compile(r"(average|avg|mean|mittelwert|moyenne|平均值?):?", re.IGN
 _LEAST_NAMED, _LEAST_UNNAMED = 4, 12  # With fewer terms, a row could be their sum by chance.
 
 
-class _Top(NamedTuple):
-    """Positions among the first rows. Titles come before `header`, and units after it."""
-
-    header: int | None
-    data: int
-
-
-def lay_out(
-    source: Source, chunks: Iterator[Chunk], options: ReadOptions, expected: Collection[str]
-) -> Source:
-    """Name the source's columns, and set its blocks."""
-    chunks = (_filled(source, chunk, options.skip or 0) for chunk in chunks)
+def lay_out(source: Source, chunks: Iterator[Chunk], expected: Collection[str]) -> Iterator[Block]:
+    """Name the source's columns, and return its rows of data."""
+    chunks = (_filled(source, chunk) for chunk in chunks)
     held = next(chunks, None)
-    while held and held.n_rows < _EDGE_ROWS and (more := next(chunks, None)):
+    while held and len(held.lines) < _EDGE_ROWS and (more := next(chunks, None)):
         held = held.then(more)
     if not held or not (first := held.pick(held.lines[:_EDGE_ROWS])):
         raise TableError(f"{source.path} is empty. Check that it was saved or exported in full.")
-    top = _find_top([cells for _, cells in first], options.header, options.skip is None, expected)
-    source.has_header, data = top.header is not None, first[top.data :]
-    source.other_rows.update(first[: top.data])
-    source.skip(first[: top.data if top.header is None else top.header], "above the table", "skip")
-    chunks = itertools.chain([held.without(first[: top.data])], chunks)
+    header_at, data_at = _find_top([cells for _, cells in first], source.options, expected)
+    source.has_header, data = header_at is not None, first[data_at:]
+    source.other_rows.update(first[:data_at])
+    source.skip(first[: data_at if header_at is None else header_at], "above the table", "skip")
+    chunks = itertools.chain([held.without(first[:data_at])], chunks)
     width = statistics.mode(len(cells) for _, cells in data or first)
-    if top.header is None:
+    if header_at is None:
         header = [""] * width
         source.facts.append(Note("no header, so columns are numbered from 0", "header"))
     else:
-        line, cells = first[top.header]
+        line, cells = first[header_at]
         header = _fit_header([tidy(cell) for cell in cells], data, width)
         source.facts.append(Note(f"header in {source.at([line])}", "header"))
-        source.skip(first[top.header + 1 : top.data], "as units")
+        source.skip(first[header_at + 1 : data_at], "as units")
         if len(cells) > 1 and not all(map(is_figure, cells)):
             chunks = _without(source, chunks, cells)
     source.name_columns(header)
-    source.blocks = _blocks(source, chunks)
-    return source
+    return _blocks(source, chunks)
 
 
 def _find_top(
-    rows: list[list[str]], has_header: bool | None, titled: bool, expected: Collection[str]
-) -> _Top:
-    """`titled` allows titles, and `expected` holds names that the header is likely to have."""
-    keys = set(map(name_key, expected))
-    for position, row in enumerate(rows if keys and has_header is not False else ()):
+    written: list[list[str]], options: ReadOptions, expected: Collection[str]
+) -> tuple[int | None, int]:
+    """Return where the header is, with titles before it and units after, and where data starts."""
+    rows = [[tidy(cell) for cell in row[:_WIDEST]] for row in written]
+    keys, has_header, titled = set(map(name_key, expected)), options.header, options.skip is None
+    for position, row in enumerate(written if keys and has_header is not False else ()):
         if 2 * len(keys.intersection(map(name_key, row))) > len(keys):
-            has_header, rows, start = True, _tidied(rows), position
+            has_header, start = True, position
             break
     else:
-        rows = _tidied(rows)
         start = _count_titles(rows) if titled else 0
     if has_header is False:
-        return _Top(None, start)
+        return None, start
     body = _Body(rows[start + 1 :])
     while titled and start + 2 < len(rows) and body.is_above_header(*rows[start : start + 2]):
         start += 1
         body = _Body(rows[start + 1 :])
     if not (has_header or body.is_header(rows[start])):
-        return _Top(None, start)
+        return None, start
     has_units = start + 2 < len(rows) and body.is_units(rows[start + 1])
-    return _Top(start, start + (2 if has_units else 1))
+    return start, start + (2 if has_units else 1)
 
 
 def is_figure(cell: str) -> bool:
     return is_number(cell) or is_date(cell)
-
-
-def _tidied(rows: list[list[str]]) -> list[list[str]]:
-    return [[tidy(cell) for cell in row[:_WIDEST]] for row in rows]
 
 
 def _count_titles(rows: list[list[str]]) -> int:
@@ -135,13 +108,10 @@ class _Body:
     def __init__(self, rows: list[list[str]]) -> None:
         width = statistics.mode(map(len, rows)) if rows else 0
         self.rows = [row for row in rows if len(row) == width]
-        self.columns = [
-            [cell for cell in column if cell not in MISSING_WORDS]
-            for column in zip(*self.rows, strict=True)
-        ]
-        self.numeric = [
-            2 * sum(map(is_figure, column[-20:])) > len(column[-20:]) for column in self.columns
-        ]
+        columns = zip(*self.rows, strict=True)
+        self.columns = [[cell for cell in each if cell not in MISSING_WORDS] for each in columns]
+        lasts = (column[-20:] for column in self.columns)
+        self.numeric = [2 * sum(map(is_figure, cells)) > len(cells) for cells in lasts]
 
     def is_header(self, row: list[str]) -> bool:
         if not self.rows:
@@ -150,21 +120,17 @@ class _Body:
         figures = [cell for cell in above if is_figure(cell)]
         words = [cell for cell in above if cell not in MISSING_WORDS and not is_figure(cell)]
         if figures:  # A word such as "missing" that recurs below is no name.
-            named = any(self._count(word) == 0 for word in words)
-            return named or (
-                _is_series(figures) and not _is_series(self._above_figures(self.rows[0]))
-            )
+            is_run = _is_series(figures) and not _is_series(self._above_figures(self.rows[0]))
+            return is_run or any(self._count(word) == 0 for word in words)
         recurring = sum(cell in column for cell, column in zip(row, self.columns, strict=False))
         return bool(words) or 3 * recurring < len(row) or not recurring
 
     def is_above_header(self, row: list[str], below: list[str]) -> bool:
         """Whether a row holds a long title or group names, over the columns' own names."""
         names = set(below) - MISSING_WORDS
-        return (
-            len(names) > len(set(row) - MISSING_WORDS)
-            and self._has_words_for_figures(below)
-            and all(self._count(name) <= 1 for name in names)
-        )
+        if len(names) <= len(set(row) - MISSING_WORDS):
+            return False
+        return self._has_words_for_figures(below) and all(self._count(name) <= 1 for name in names)
 
     def is_units(self, row: list[str]) -> bool:
         others = (cell for cell, numeric in zip(row, self.numeric, strict=False) if not numeric)
@@ -192,8 +158,9 @@ def _is_series(cells: list[str]) -> bool:
     return len(cells) >= 6 and len(steps) == 1 and steps != {0}
 
 
-def _filled(source: Source, chunk: Chunk, skip: int) -> Chunk:
-    """Return the rows after line `skip` that hold anything."""
+def _filled(source: Source, chunk: Chunk) -> Chunk:
+    """Return the rows that hold anything, below those that the options skip."""
+    skip = source.options.skip or 0
     (lines, columns), blank = chunk.regular, np.arange(len(chunk.regular.lines))
     for column in columns:
         if not len(blank):
@@ -233,7 +200,7 @@ def _blocks(source: Source, chunks: Iterator[Chunk]) -> Iterator[Block]:
     held = next(chunks)
     start = held.lines.min(initial=2**62)
     for chunk in chunks:
-        if chunk.n_rows < _EDGE_ROWS:  # The foot may begin in the one that is held.
+        if len(chunk.lines) < _EDGE_ROWS:  # The foot may begin in the one that is held.
             held = held.then(chunk)
         else:
             yield _block(source, held)
@@ -267,22 +234,19 @@ def _block(source: Source, chunk: Chunk) -> Block:
     if chunk.ragged or len(block.columns) != width:
         rows = chunk.pick(chunk.lines)
         for line, cells in rows:
-            if len(cells) < width or "".join(cells[width:]).strip():
-                raise _ragged(source, line, len(cells))
+            if len(cells) < width:
+                cure = f"Add a {source.separator!r} for each empty cell"
+            elif "".join(cells[width:]).strip():
+                cure = f"Put quotes around any cell that contains {source.separator!r}"
+            else:
+                continue
+            raise TableError(
+                f"{source.path}, {source.at([line])}: this row has {counted(len(cells), 'cell')}, "
+                f"but the table has {counted(width, 'column')}. {cure}, or name another separator "
+                f"with {flag('sep')}."
+            )
         block = Block.of(rows)
     return Block(block.lines, block.columns[:width])
-
-
-def _ragged(source: Source, line: int, count: int) -> TableError:
-    width, separator = len(source.names), repr(source.separator)
-    cure = f"Put quotes around any cell that contains {separator}"
-    if count < width:
-        cure = f"Add a {separator} for each empty cell"
-    return TableError(
-        f"{source.path}, {source.at([line])}: this row has {counted(count, 'cell')}, but the "
-        f"table has {counted(width, 'column')}. {cure}, or name another separator "
-        f"with {flag('sep')}."
-    )
 
 
 def find_totals(table: FileTable) -> list[int]:
@@ -302,9 +266,8 @@ def find_totals(table: FileTable) -> list[int]:
             others: slice | Array = slice(row) if row else slice(1, None)
             if found:
                 others = np.setdiff1d(np.arange(n_rows)[others], found, assume_unique=True)
-            if _terms(amounts, row, others, is_mean) >= (
-                _LEAST_NAMED if is_named else _LEAST_UNNAMED
-            ):
+            least = _LEAST_NAMED if is_named else _LEAST_UNNAMED
+            if _terms(amounts, row, others, is_mean) >= least:
                 found.append(row)
     return sorted(found)
 

@@ -1,5 +1,4 @@
 """Parsing numbers and dates as people write them: 1.234,5, (12), $5, 12 kg, 1/31/24, 2024年1月31日.
-
 Arrow converts a column of plain numbers at once. Any other is parsed by shape, such as "$1,101.10":
 cells of one shape are read alike, and there are few shapes however many cells there are.
 """
@@ -15,8 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nearkin._runtime.memory import Array
-from nearkin.tables.cells import edges, run_together, translated
-from nearkin.tables.source import STRING, Cells
+from nearkin.tables.cells import STRING, Cells, edges, run_together, translated
 
 _NOT_THOUSANDS = r"^[-+]?(0\d*|\d{4,})?[.,]|[.,](\d?\d?|\d{4,})$|[.,].*[eE]"
 _NOT_PLAIN = re.compile(rb"[^-+.,\deE]")
@@ -52,15 +50,12 @@ _DATE = re.compile(
     r"|\d\d\.\d\d\.\d\d|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d(\d\d)?|[A-Za-z]{3,9} \d\d?,? \d{4})"
     r"([ T]\d\d?:\d\d[-+:.\d APMZapm]{0,24})?"
 )
-_YEAR_LAST = [f"{{}}{mark}{{}}{mark}{year}" for mark in "/.-" for year in ("%Y", "%y")]
+_MONTHS, _YEARS = ("%b", "%B"), ("%Y", "%y")
+_DAY_FIRST = [f"%d{mark}%m{mark}{year}" for mark in "/.-" for year in _YEARS]
+_MONTH_FIRST = [f"%m{mark}%d{mark}{year}" for mark in "/.-" for year in _YEARS]
 _CLEAR = [
-    *(
-        f"%d{mark}{month}{mark}{year}"
-        for mark in " -"
-        for month in ("%b", "%B")
-        for year in ("%Y", "%y")
-    ),
-    *(f"{month} %d{comma} %Y" for month in ("%b", "%B") for comma in (",", "")),
+    *(f"%d{mark}{month}{mark}{year}" for mark in " -" for month in _MONTHS for year in _YEARS),
+    *(f"{month} %d{comma} %Y" for month in _MONTHS for comma in (",", "")),
     "%Y年%m月%d日",
 ]
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
@@ -69,13 +64,6 @@ _HEADING = re.compile(
     r"(?<![a-z])(date|datum|fecha)(?![a-z])|Date(?![a-z])|DATE\b|Datum|Fecha|日期"
 )
 _TO_DATE_SHAPE = bytes.maketrans(b"0123456789", b"2" * 10)  # 2 may begin a serial.
-_ORDERS = {"day": ("%d", "%m"), "month": ("%m", "%d")}
-
-
-def _to_floats(cells: Cells, mark: str) -> Array:
-    pointed = translated(cells, _TO_POINT) if mark == "," else cells
-    floats = pc.call_function("cast", [pointed], _FLOATS)
-    return np.frombuffer(floats.buffers()[1], float, len(cells))  # Unlike to_numpy's, writable.
 
 
 def looks_plain(text: bytes) -> bool:
@@ -94,8 +82,11 @@ def read_plain(cells: Cells) -> tuple[Array, str] | None:
     if mark := "," if b"," in text else "." if b"." in text else "":
         if (mark == "," and b"." in text) or not _proves_decimals(cells):
             return None
-    elif _has_leading_zero(cells, text):
-        return None
+    else:
+        offsets = edges(cells)
+        firsts = np.frombuffer(text + b" ", np.uint8).take(offsets[:-1] - offsets[0])
+        if ((firsts == ord("0")) & (np.diff(offsets) > 1)).any():  # Codes, such as 007.
+            return None
     try:
         if len(cells) > 10 * _SAMPLE:  # A cast that fails is slow, so most fail on a sample.
             _to_floats(cells[:_SAMPLE], mark)
@@ -106,18 +97,18 @@ def read_plain(cells: Cells) -> tuple[Array, str] | None:
     return (values, mark) if -limit < values.min() and values.max() < limit else None
 
 
+def _to_floats(cells: Cells, mark: str) -> Array:
+    pointed = translated(cells, _TO_POINT) if mark == "," else cells
+    floats = pc.call_function("cast", [pointed], _FLOATS)
+    return np.frombuffer(floats.buffers()[1], float, len(cells))  # Unlike to_numpy's, writable.
+
+
 def _proves_decimals(cells: Cells) -> bool:
     """Whether some cell has a mark that cannot set off thousands. The first one usually does."""
     if re.search(_NOT_THOUSANDS, cells[0].as_py(), re.ASCII):
         return True
     parts = (cells[:_SAMPLE], cells)
     return any(pc.match_substring_regex(part, _NOT_THOUSANDS).true_count for part in parts)
-
-
-def _has_leading_zero(cells: Cells, text: bytes) -> bool:
-    offsets = edges(cells)
-    firsts = np.frombuffer(text + b" ", np.uint8).take(offsets[:-1] - offsets[0])
-    return bool(((firsts == ord("0")) & (offsets[1:] - offsets[:-1] > 1)).any())
 
 
 def is_number(text: str) -> bool:
@@ -129,10 +120,10 @@ def is_scale(unit: str | None) -> bool:
     return _SCALE.fullmatch(unit or "") is not None
 
 
-def read_numbers(cells: Cells, unit: str | None = None) -> tuple[dict[str, Array], str]:
+def read_numbers(cells: Cells, unit: str | None) -> tuple[dict[str, Array], str]:
     """Return the values under each decimal mark that fits best, NaN if unparsed, and the unit.
 
-    A cell may carry no unit or the column's own, which by default is the usual one.
+    A cell may carry no unit or the column's own, which given None is the usual one.
     """
     digits, shapes, codes = _shapes(cells)
     figures = [_figure(shape) for shape in shapes]
@@ -148,8 +139,7 @@ def read_numbers(cells: Cells, unit: str | None = None) -> tuple[dict[str, Array
     figures = [figure if figure and _unit(figure) in allowed else None for figure in figures]
     signs = {mark: np.array([_sign(each, mark) for each in figures])[codes] for mark in ".,"}
     point, comma = (_values(digits, mark, signs[mark]) for mark in ".,")
-    lead = np.isfinite(point).sum() - np.isfinite(comma).sum()
-    if lead:
+    if lead := np.isfinite(point).sum() - np.isfinite(comma).sum():
         return {".": point} if lead > 0 else {",": comma}, unit
     same = np.array_equal(point, comma, equal_nan=True)
     return {"": point} if same else {".": point, ",": comma}, unit
@@ -171,9 +161,8 @@ def _shapes(cells: Cells) -> tuple[Cells, list[str], Array]:
     if not run_together(cells).isascii():
         cells = pa.array(map(_normal, cells.to_pylist()), STRING)
     before, digits, after = pc.extract_regex(cells, _PARTS).flatten()
-    shapes = pc.binary_join_element_wise(
-        before, translated(digits, _TO_SHAPE), after, pa.scalar("", STRING)
-    ).dictionary_encode()
+    parts = before, translated(digits, _TO_SHAPE), after
+    shapes = pc.binary_join_element_wise(*parts, pa.scalar("", STRING)).dictionary_encode()
     return digits, shapes.dictionary.to_pylist(), np.asarray(shapes.indices)
 
 
@@ -243,18 +232,10 @@ def read_dates(cells: Cells) -> dict[str, Array]:
     serials = [row for row in numbers if _SERIAL.fullmatch(texts[row])]
     days = np.array([texts[row].replace(",", ".") for row in serials], float)
     clear[serials] = np.datetime64("1899-12-30", "s") + (days * 86_400).round().astype(np.int64)
-    day, month = (
-        _fill_dates(clear.copy(), dated, [pattern.format(*order) for pattern in _YEAR_LAST])
-        for order in _ORDERS.values()
-    )
+    day, month = (_fill_dates(clear.copy(), dated, each) for each in (_DAY_FIRST, _MONTH_FIRST))
     if lead := np.isnat(month).sum() - np.isnat(day).sum():
         return {"day": day} if lead > 0 else {"month": month}
     return {"": day} if np.array_equal(day, month, equal_nan=True) else {"day": day, "month": month}
-
-
-def likelier_order(example: str, decimal: str) -> str:
-    """Return the order of dates that could go either way, such as 01/02/2024."""
-    return "day" if decimal == "," or "." in example[:3] else "month"
 
 
 def _fill_dates(dates: Array, texts: Array, patterns: list[str]) -> Array:

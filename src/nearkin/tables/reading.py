@@ -10,22 +10,14 @@ import pandas as pd
 
 from nearkin._runtime.threads import spans
 from nearkin.data.table import DATE, NUMBER, TEXT
+from nearkin.tables.cells import Block, Chunk
 from nearkin.tables.columns import ColumnType
 from nearkin.tables.formats import open_source
 from nearkin.tables.layout import find_totals
 from nearkin.tables.parsing import are_serials
-from nearkin.tables.source import (
-    MAX_CELLS,
-    Block,
-    Note,
-    ReadOptions,
-    Source,
-    TableError,
-    TableWarning,
-    flag,
-)
+from nearkin.tables.source import Note, ReadOptions, Source, TableError, TableWarning, flag
 from nearkin.tables.table import FileTable, find_column, match_column, nearest_name, read_block
-from nearkin.wording import listed, quoted
+from nearkin.wording import listed, plural, quoted
 
 
 class MissingColumnsError(TableError):
@@ -87,7 +79,7 @@ def read_table(
 def load_table(path: Path, options: ReadOptions) -> FileTable:
     """Return a file's rows, with their line numbers and the notes on how they were read."""
     source = open_source(path, options, n_jobs=None)
-    block = _whole(source)
+    block = source.read_whole()
     given = {name: ColumnType(kind) for name, kind in source.kinds.items()}
     for kind, names in ((TEXT, options.text), (NUMBER, options.number)):
         given |= {find_column(source, str(name), source.names): ColumnType(kind) for name in names}
@@ -97,7 +89,7 @@ def load_table(path: Path, options: ReadOptions) -> FileTable:
         # A separator at the end of each line makes a column with no name and no cells.
         if name not in source.nameless or "".join(cells.unique().to_pylist()).strip()
     }
-    table = read_block(source, block, wanted, options, n_jobs=None)
+    table = read_block(source, block, wanted, n_jobs=None)
     if any(isinstance(cells, np.ndarray) for cells in block.columns):  # No spreadsheet made it.
         return table
     serials = [
@@ -109,33 +101,17 @@ def load_table(path: Path, options: ReadOptions) -> FileTable:
         wanted[name] = ColumnType(DATE)
         source.notes.append(Note(f"Read {quoted(name)} as a spreadsheet's serial dates.", "number"))
     if totals := find_totals(table):
-        lines, columns = block.lines[totals], (table.written(name, totals) for name in source.names)
-        source.skip(
-            [*zip(lines.tolist(), map(list, zip(*columns, strict=True)), strict=True)], "as totals"
-        )
-        block = block.where(~np.isin(block.lines, lines))
-    return read_block(source, block, wanted, options, n_jobs=None) if serials or totals else table
-
-
-def _whole(source: Source) -> Block:
-    blocks, n_cells = [], 0
-    for block in source.blocks:
-        blocks.append(block)
-        if (n_cells := n_cells + len(block.lines) * len(source.names)) > MAX_CELLS:
-            raise TableError(
-                f"{source.path} has more than {MAX_CELLS:,} cells, the limit for a table that is "
-                "read whole. Use a sample of its rows."
-            )
-    if not n_cells:
-        raise source.no_rows()
-    return Block.joined(blocks)
+        chunk = Chunk(block, [])
+        source.skip(rows := chunk.pick(block.lines[totals]), "as totals")
+        block = chunk.without(rows).regular
+    return read_block(source, block, wanted, n_jobs=None) if serials or totals else table
 
 
 def stream_table(
     path: Path,
     types: Mapping[str, ColumnType],
     options: ReadOptions,
-    orders: Sequence[Sequence[str]] = (),
+    orders: Sequence[list[str]] = (),
     named: bool = True,
 ) -> Iterator[FileTable]:
     """Yield tables whose columns are those of `types`, in memory that does not grow with the file.
@@ -149,14 +125,18 @@ def stream_table(
     known, assumed, table = dict(types), dict[str, str](), None
     notes: dict[tuple[str, str], list[Note]] = {}
     for block in _parts(source):
-        first, table = table is None, read_block(source, block, known, options)
+        first, table = table is None, read_block(source, block, known)
         for name, column in table.columns.items():
             if first:
                 _check_kind(table, name)
             if column.ambiguous:
                 assumed.setdefault(name, column.type.style)
             elif column.shown and column.shown != assumed.get(name, column.shown):
-                raise _contradiction(table, name)
+                option = flag("decimal" if column.type.kind == NUMBER else "day_first")
+                raise TableError(
+                    f"{path}: from {source.at(table.lines[:1])} on, {quoted(name)} shows that its "
+                    f"earlier cells were read the wrong way. Say how to read it with {option}."
+                )
             for note in table.notes_on(name):
                 notes.setdefault((name, note.option), []).append(note)
         known = table.types
@@ -175,9 +155,7 @@ def _parts(source: Source) -> Iterator[Block]:
             yield Block(lines[part], [column[part] for column in columns])
 
 
-def _rename(
-    source: Source, wanted: list[str], orders: Sequence[Sequence[str]], named: bool
-) -> None:
+def _rename(source: Source, wanted: list[str], orders: Sequence[list[str]], named: bool) -> None:
     """Give the file's columns the names that they had before."""
     present = set(source.names)
     found = {name: name if name in present else match_column(name, source.names) for name in wanted}
@@ -185,9 +163,8 @@ def _rename(
     if source.has_header and (named or not missing):
         if missing or len(set(found.values())) < len(wanted):
             spare = [name for name in source.names if name not in found.values()]
-            raise _lacking(
-                source, missing or [name for name in wanted if name not in present], spare
-            )
+            absent = missing or [name for name in wanted if name not in present]
+            raise _lacking(source, absent, spare)
         for name in filter(source.duplicates.__contains__, map(str, found.values())):
             if not any(match_column(source.duplicates[name], order) for order in orders):
                 raise TableError(
@@ -213,7 +190,7 @@ def _rename(
 def _lacking(source: Source, missing: list[str], spare: list[str]) -> TableError:
     near = nearest_name(missing[0], spare)
     error = MissingColumnsError(
-        f"{source.path} lacks the column{'s' if len(missing) > 1 else ''} "
+        f"{source.path} lacks the {plural(len(missing), 'column')} "
         f"{listed([quoted(name) for name in missing])}, which the model needs. "
         + (f"If {near!r} is {missing[0]!r}, rename it. " if near else "")
         + "Add what is missing (its cells may be empty), or fit again with --drop."
@@ -232,11 +209,3 @@ def _check_kind(table: FileTable, name: str) -> None:
             f"{column.type.kind}s{f' in {unit}' if unit else ''} in training, but here it has "
             f"{quoted(table.written(name, [row])[0])}. Write it as the training file did."
         )
-
-
-def _contradiction(table: FileTable, name: str) -> TableError:
-    option = "decimal" if table.columns[name].type.kind == NUMBER else "day_first"
-    return TableError(
-        f"{table.source.path}: from {table.source.at(table.lines[:1])} on, {quoted(name)} shows "
-        f"that its earlier cells were read the wrong way. Say how to read it with {flag(option)}."
-    )

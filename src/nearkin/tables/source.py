@@ -2,21 +2,15 @@
 
 import re
 from array import array
-from collections.abc import Collection, Iterator, MutableSequence, Sequence
+from collections.abc import Collection, Iterable, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-import pyarrow as pa
+from typing import NamedTuple
 
 from nearkin._runtime.memory import Array
-from nearkin.wording import listed, quoted
+from nearkin.tables.cells import Block, Row
+from nearkin.wording import listed, plural, quoted
 
-Cells = Any  # A column: Arrow STRING as written, or the Array of a format that has types.
-Row = tuple[int, list[str]]  # The line that it starts on, and its cells.
-
-STRING = pa.large_string()
 MAX_COLUMNS = 100_000
 MAX_CELLS = 200_000_000  # In a table that is read whole.
 _BLOCK_CELLS = 250_000
@@ -65,77 +59,13 @@ class Note(NamedTuple):
         return f"{self.text} [{self.flag}]" if self.option else self.text
 
 
-class Block(NamedTuple):
-    lines: Array
-    columns: list[Cells]
-
-    @classmethod
-    def joined(cls, blocks: list["Block"]) -> "Block":
-        lines, parts = zip(*blocks, strict=True)
-        columns = [
-            np.concatenate(each) if isinstance(each[0], np.ndarray) else pa.concat_arrays(each)
-            for each in zip(*parts, strict=True)
-        ]
-        return cls(np.concatenate(lines), columns)
-
-    @classmethod
-    def of(cls, rows: list[Row]) -> "Block":
-        """Cut rows to the width of the shortest."""
-        columns = zip(*(cells for _, cells in rows), strict=False)
-        return cls(
-            np.array([line for line, _ in rows]), [pa.array(each, STRING) for each in columns]
-        )
-
-    def where(self, kept: Array) -> "Block":
-        start, count = int(kept.argmax()) if len(kept) else 0, np.count_nonzero(kept)
-        if kept[start : start + count].all():  # A run needs no copy.
-            columns = [each.slice(start, count) for each in self.columns]
-            return Block(self.lines[start : start + count], columns)
-        rows = pa.array(np.flatnonzero(kept))
-        return Block(self.lines[kept], [each.take(rows) for each in self.columns])
-
-
-class Chunk(NamedTuple):
-    """Some consecutive rows of a text file or a sheet, before it is known which are data."""
-
-    regular: Block
-    ragged: list[Row]  # Of another width.
-
-    @property
-    def lines(self) -> Array:
-        ragged = [line for line, _ in self.ragged]
-        return np.sort(np.append(self.regular.lines, ragged)) if ragged else self.regular.lines
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.regular.lines) + len(self.ragged)
-
-    def pick(self, lines: Array) -> list[Row]:
-        if not len(lines):
-            return []
-        found, columns = self.regular.where(np.isin(self.regular.lines, lines))
-        cells = map(list, zip(*(column.to_pylist() for column in columns), strict=True))
-        wanted = set(lines.tolist())
-        ragged = [row for row in self.ragged if row[0] in wanted]
-        return sorted([*zip(found.tolist(), cells, strict=True), *ragged])
-
-    def without(self, rows: list[Row]) -> "Chunk":
-        lines = {line for line, _ in rows}
-        if not lines:
-            return self
-        regular = self.regular.where(~np.isin(self.regular.lines, list(lines)))
-        return Chunk(regular, [row for row in self.ragged if row[0] not in lines])
-
-    def then(self, other: "Chunk") -> "Chunk":
-        return Chunk(Block.joined([self.regular, other.regular]), self.ragged + other.ragged)
-
-
 @dataclass
 class Source:
     """An open table. `notes` and `other_rows` are complete once `blocks` is exhausted."""
 
     path: Path
-    facts: list[Note]  # The format, separator and so on.
+    options: ReadOptions
+    facts: list[Note] = field(default_factory=list)  # The format, separator and so on.
     unit: str = "row"  # What the numbers in `Block.lines` count.
     separator: str | None = None
     decimal: str | None = None  # Where the format fixes it.
@@ -144,7 +74,7 @@ class Source:
     nameless: set[str] = field(default_factory=set)  # The names that had to be made up.
     duplicates: dict[str, str] = field(default_factory=dict)  # Headings that recur: one's new name.
     kinds: dict[str, str] = field(default_factory=dict)  # Where the format declares them.
-    blocks: Iterator[Block] = field(default_factory=lambda: iter(()))
+    blocks: Iterable[Block] = ()  # To be gone through once.
     notes: list[Note] = field(default_factory=list)
     other_rows: dict[int, list[str]] = field(default_factory=dict)  # Titles, header, totals.
     empty_lines: MutableSequence[int] = field(default_factory=lambda: array("q"))
@@ -172,6 +102,19 @@ class Source:
             where = self.at([line for line, _ in rows])
             self.notes.append(Note(f"Skipped {where} ({start}) {why}.", option))
 
+    def read_whole(self) -> Block:
+        blocks, n_cells = [], 0
+        for block in self.blocks:
+            blocks.append(block)
+            if (n_cells := n_cells + len(block.lines) * len(self.names)) > MAX_CELLS:
+                raise TableError(
+                    f"{self.path} has more than {MAX_CELLS:,} cells, the limit for a table that is "
+                    "read whole. Use a sample of its rows."
+                )
+        if not n_cells:
+            raise self.no_rows()
+        return Block.joined(blocks)
+
     def check_width(self, width: int) -> None:
         if width > MAX_COLUMNS:
             raise TableError(
@@ -194,8 +137,8 @@ class Source:
         return max(64, _BLOCK_CELLS // max(1, len(self.names)))
 
     def at(self, lines: Sequence[int] | Array) -> str:
-        """Return a place for a message, such as "lines 3, 8, 9 and 14 more"."""
-        return f"{self.unit}{'s' if len(lines) > 1 else ''} {listed(lines, 3)}"
+        """Return a location for a message, such as "lines 3, 8, 9 and 14 more"."""
+        return f"{plural(len(lines), self.unit)} {listed(lines, 3)}"
 
 
 def flag(option: str) -> str:

@@ -13,9 +13,9 @@ from nearkin._runtime.record import cached_property
 from nearkin._runtime.threads import run_all, thread_count
 from nearkin.data.inference import infer_kind, read_as
 from nearkin.data.table import CATEGORY, DATE, NUMBER, TEXT, Table
-from nearkin.tables.cells import as_text, name_key, tidy
+from nearkin.tables.cells import Block, Cells, as_text, name_key, tidy
 from nearkin.tables.columns import ColumnType, LocaleHints, TypedColumn, read_column
-from nearkin.tables.source import Block, Cells, Note, ReadOptions, Source, TableError
+from nearkin.tables.source import Note, Source, TableError
 from nearkin.wording import listed, quoted
 
 _LEAST_THREADED = 4000  # Rows.
@@ -37,7 +37,11 @@ class FileTable:
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        columns = {name: _for_pandas(column) for name, column in self.columns.items()}
+        columns = {}
+        for name, column in self.columns.items():
+            is_text = column.type.kind == TEXT and column.stored.null_count < len(column.stored)
+            in_arrow = is_text and isinstance(_TEXT_DTYPE, pd.StringDtype)  # From pandas 3.
+            columns[name] = pd.array(column.stored, _TEXT_DTYPE) if in_arrow else column.values
         # Copying gathers columns into one array. With many apart, pandas warns whoever adds one.
         return pd.DataFrame(columns, copy=len(columns) > _MOST_APART)
 
@@ -55,9 +59,8 @@ class FileTable:
         frame, kinds = self.frame[names].iloc[rows], []
         for name, column in frame.items():
             kind = CATEGORY if name in categories else infer_kind(column)
-            kinds.append(
-                CATEGORY if self.columns[name].type.kind == TEXT and kind != TEXT else kind
-            )
+            is_text = self.columns[name].type.kind == TEXT
+            kinds.append(CATEGORY if is_text and kind != TEXT else kind)
         return read_as(frame, kinds)
 
     def find(self, name: str) -> str:
@@ -81,9 +84,8 @@ class FileTable:
             return column.values
         codes = pd.factorize(column.values)[0]
         present, firsts = np.unique(codes, return_index=True)
-        labels = np.array([*map(tidy, self.written(name, firsts[present >= 0])), None], object)[
-            codes
-        ]
+        spellings = map(tidy, self.written(name, firsts[present >= 0]))
+        labels = np.array([*spellings, None], object)[codes]
         labels[column.failures] = [tidy(cell) for cell in self.written(name, column.failures)]
         return labels
 
@@ -124,28 +126,15 @@ class FileTable:
             yield Note(text, "decimal" if kind == NUMBER else "day_first")
 
 
-def _for_pandas(column: TypedColumn) -> Any:
-    """From version 3, pandas keeps text in Arrow too."""
-    is_text = column.type.kind == TEXT and column.stored.null_count < len(column.stored)
-    if is_text and isinstance(_TEXT_DTYPE, pd.StringDtype):
-        return pd.array(column.stored, dtype=_TEXT_DTYPE)
-    return column.values
-
-
 def read_block(
-    source: Source,
-    block: Block,
-    wanted: Mapping[str, ColumnType | None],
-    options: ReadOptions,
-    *,
-    n_jobs: int | None = 1,
+    source: Source, block: Block, wanted: Mapping[str, ColumnType | None], n_jobs: int | None = 1
 ) -> FileTable:
     """Read each column from its own cells, and again if the other columns could change that.
 
     The default suits a stream: each further thread would keep tens of megabytes of its own.
     """
     cells = dict(zip(source.names, block.columns, strict=True))
-    hints = LocaleHints(source.separator)
+    hints, options = LocaleHints(source.separator), source.options
     if decimal := source.decimal or options.decimal:
         hints.styles[NUMBER] = decimal
     if options.day_first is not None:
