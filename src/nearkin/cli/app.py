@@ -36,8 +36,8 @@ Examples:
 """
 
 
-def _option(metavar: str, text: str, **more: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, **more)
+def _option(metavar: str, text: str, *flags: str, **more: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, **more)
 
 
 def _fraction(fraction: float | None) -> float | None:
@@ -62,10 +62,7 @@ Drop = Annotated[list[str] | None, _option("COL", "Leave a column out. Repeat fo
 Keep = Annotated[
     list[str] | None, _option("COL", "Use a column that would be left out, such as an identifier.")
 ]
-NeighborCount = Annotated[
-    int | None,
-    typer.Option("--k", "-k", min=1, metavar="N", help="How many similar rows to go by."),
-]
+K = Annotated[int | None, _option("N", "How many similar rows to go by.", "--k", "-k", min=1)]
 Recall = Annotated[
     float | None,
     _option("SHARE", "Search faster, finding this share of neighbours: 0.95.", callback=_fraction),
@@ -111,22 +108,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except OutputError as error:
-        terminal.fail(str(error))
-        return BAD_OUTPUT
+        return _fail(str(error), BAD_OUTPUT)
     except ValueError as error:  # The library's word for input that it cannot use.
-        terminal.fail(str(error))
-        return BAD_INPUT
+        return _fail(str(error))
     except MemoryError as error:
-        terminal.fail(f"Out of memory ({error}). Use fewer rows or columns.")
-        return BAD_INPUT
+        return _fail(f"Out of memory ({error}). Use fewer rows or columns.")
     except OSError as error:
-        terminal.fail(
-            f"Cannot open {error.filename}: {error.strerror}. Check the path."
-            if error.filename
-            else str(error)
-        )
-        return BAD_INPUT
+        unopened = f"Cannot open {error.filename}: {error.strerror}. Check the path."
+        return _fail(unopened if error.filename else str(error))
     return 0
+
+
+def _fail(text: str, code: int = BAD_INPUT) -> int:
+    terminal.fail(text)
+    return code
 
 
 def _show_version(asked: bool) -> None:
@@ -145,7 +140,7 @@ def _nearkin(
 
 
 def _reads(shared: dict[str, tuple[Any, Any]]) -> Callable[[Command], Command]:
-    """Put some options for reading a file in the place of a command's `options` parameter."""
+    """Replace a command's `options` parameter by some flags for reading a file."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -184,7 +179,7 @@ def fit(
     as_json: Json = False,
     task: Annotated[Task | None, _option("TASK", "classification or regression.")] = None,
     objective: ObjectiveName = None,
-    k: Annotated[int | None, typer.Option("--k", "-k", min=1, metavar="N", help="Fix k.")] = None,
+    k: Annotated[int | None, _option("N", "Fix k.", "--k", "-k", min=1)] = None,
     metric: Annotated[Metric | None, _option("NAME", "manhattan, euclidean or cosine.")] = None,
     group: Annotated[str | None, _option("COL", "Hold out whole groups, such as patients.")] = None,
     time: Annotated[str | None, _option("COL", "Predict later rows from earlier ones.")] = None,
@@ -208,7 +203,8 @@ def fit(
         raise OutputError(f"Cannot write {out}: here --out names the model. End it in .nearkin.")
     check_output(report, file, out)
 
-    from nearkin.cli.fit import fit_file, show_fit
+    from nearkin.cli.model_commands import fit_file
+    from nearkin.cli.report.summary import show_study
     from nearkin.cli.study.problem import Roles
 
     roles = Roles(target, task.value if task else None, drop or (), keep or (), group, time)
@@ -217,7 +213,7 @@ def fit(
     given |= {} if recall is None else {"algorithm": "approximate", "recall": recall}
     params = {name: value for name, value in given.items() if value is not None}
     study = fit_file(file, options, roles, objective, params, image_shape, out, report)
-    show_fit(study, out, report, as_json)
+    show_study(study, out, report, as_json)
 
 
 @app.command()
@@ -304,12 +300,9 @@ def similar(
     options: "ReadOptions",
     line: Annotated[int, _option("N", "The row's line in FILE.")],
     model: Annotated[
-        Path | None,
-        typer.Option(
-            "--model", metavar="MODEL", help="Search this model's training rows, not FILE."
-        ),
+        Path | None, _option("MODEL", "Search this model's training rows, not FILE.", "--model")
     ] = None,
-    count: Annotated[int, typer.Option("--count", "-k", min=1, metavar="N", help="How many.")] = 10,
+    count: Annotated[int, _option("N", "How many.", "--count", "-k", min=1)] = 10,
     drop: Drop = None,
     keep: Keep = None,
     out: Annotated[Path | None, _option("CSV", "Write every column here.")] = None,
@@ -345,10 +338,9 @@ def outliers(
     top: Annotated[int, _option("N", "How many rows to show.", min=1)] = 10,
     out: Annotated[Path | None, _option("CSV", "Also write every row, oddest first.")] = None,
     method: Annotated[
-        Method,
-        typer.Option(help="Far from its neighbours, or in a sparser place than they are."),
+        Method, typer.Option(help="Far from its neighbours, or in a sparser place than they are.")
     ] = Method.distance,
-    k: NeighborCount = None,
+    k: K = None,
     recall: Recall = None,
     drop: Drop = None,
     keep: Keep = None,
@@ -368,7 +360,9 @@ def outliers(
     from nearkin.cli import table_commands
 
     table = table_commands.load_unsupervised(file, options, drop or [], keep or [])
-    table_commands.outliers(table, method.value, k, recall, top, out, as_json, raw)
+    with terminal.progress("Comparing rows"):
+        report = table_commands.OutlierReport(table, method.value, k, recall)
+    table_commands.outliers(report, top, out, as_json, raw)
 
 
 @app.command()
@@ -377,7 +371,7 @@ def impute(
     file: TableFile,
     options: "ReadOptions",
     out: Out = None,
-    k: NeighborCount = None,
+    k: K = None,
     drop: Drop = None,
     keep: Keep = None,
     raw: Raw = False,
@@ -399,26 +393,22 @@ def impute(
 
 
 @app.command()
-def demo(
-    folder: Annotated[Path, _option("DIR", "Where to write.")] = Path(),
-) -> None:
+def demo(folder: Annotated[Path, _option("DIR", "Where to write.")] = Path()) -> None:
     """Classify handwritten digits, and draw the mistakes.
 
     It writes a picture, a report, the digits as CSV and a model, each named nearkin-demo.*.
     """
-    picture, page, table, model = (
-        folder / f"nearkin-demo.{suffix}" for suffix in ("png", "html", "csv", "nearkin")
-    )
-    for path in (picture, page, table, model):
+    paths = [folder / f"nearkin-demo.{suffix}" for suffix in ("png", "html", "csv", "nearkin")]
+    for path in paths:
         check_output(path)
 
     terminal.say("Handwritten digits, 8 x 8 pixels", "bold")
     terminal.say(
         "Classifying them. The first run takes longer, as it compiles the searches.", "dim"
     )
-    from nearkin.cli.fit import run_demo
+    from nearkin.cli.demo import run_demo
 
-    run_demo(picture, page, table, model)
+    run_demo(*paths)
 
 
 app.command()(warmup)

@@ -42,9 +42,6 @@ _MOST_CODES, _ROWS_A_CODE = 10, 5  # Numbers with so few values, each so common,
 _MOST_NAMED = 3  # Columns, for one outlier.
 _CHUNK_VALUES = 1 << 20
 
-# Columns, each with its contribution to the squared distance from the neighbours' median.
-Reasons = list[tuple[int, float]]
-
 
 @dataclass(frozen=True)
 class UnsupervisedTable:
@@ -60,11 +57,6 @@ class UnsupervisedTable:
     @property
     def usual_k(self) -> int:
         return min(_MOST_NEIGHBORS, math.isqrt(len(self.data)))
-
-    def empty_rows(self, column: int) -> Array:
-        """Return the rows in which a column is empty, as opposed to unreadable."""
-        missing = np.flatnonzero(np.isnan(self.data.cells[:, column]))
-        return np.setdiff1d(missing, self.file.columns[self.names[column]].failures)
 
     def filled(self, k: int | None = None) -> Array:
         """Return the cells, imputed. Amounts are compared by rank, so no unit dominates."""
@@ -177,7 +169,8 @@ def impute(table: UnsupervisedTable, k: int | None, out: Path | None, raw: bool)
     file, counts = table.file, {}
     columns = {name: file.written(name) for name in file.source.names}
     for column, name in enumerate(table.names):
-        rows = table.empty_rows(column)
+        missing = np.flatnonzero(np.isnan(table.data.cells[:, column]))
+        rows = np.setdiff1d(missing, file.columns[name].failures)  # Unreadable cells are kept.
         for row, cell in zip(rows, table.spell(column, filled[rows, column]), strict=True):
             columns[name][row] = cell
         counts[name] = len(rows)
@@ -194,7 +187,7 @@ def impute(table: UnsupervisedTable, k: int | None, out: Path | None, raw: bool)
 
 
 def _with_other_rows(file: FileTable, rows: Iterable[Iterable[str]]) -> Iterable[Iterable[str]]:
-    """Put the header, and any titles, totals and empty lines, back in their places."""
+    """Put the header, and any titles, totals and empty lines, back where they were."""
     source = file.source
     others = source.other_rows or ({0: source.names} if source.has_header else {})
     others = {line: [] for line in source.empty_lines} | others
@@ -202,107 +195,78 @@ def _with_other_rows(file: FileTable, rows: Iterable[Iterable[str]]) -> Iterable
     return (cells for _, cells in heapq.merge(*numbered, key=lambda each: each[0]))
 
 
-@dataclass(frozen=True)
 class OutlierReport:
     """A table's rows scored by how odd they are, and the columns that make them so."""
 
-    table: UnsupervisedTable
-    cells: Array  # Imputed, so that a missing value makes no row odd.
-    points: Array
-    sources: Array  # The column behind each coordinate.
-    detector: KNNOutlierDetector | LocalOutlierFactor
-    order: Array  # The row of the file behind each of the detector's.
-
-    @classmethod
-    def find(
-        cls, table: UnsupervisedTable, k: int | None, recall: float | None, local: bool
-    ) -> "OutlierReport":
+    def __init__(self, table: UnsupervisedTable, method: str, k: int | None, recall: float | None):
         path, n_rows = table.file.source.path, len(table.data)
-        k = k or table.usual_k * (2 if local else 1)
+        k = k or table.usual_k * (2 if method == "lof" else 1)
         if n_rows < 3 or k >= n_rows:
             raise ValueError(
                 f"{path} has {counted(n_rows, 'row')}, too few to tell which are odd."
                 + (f" Use --k {n_rows - 1} or less." if n_rows >= 3 else " Give it more.")
             )
+        self.table, self.method, self.k = table, method, k
+        self.cells = table.filled()  # So that a missing value makes no row odd.
         # As plain numbers, dates get no extra coordinates for their season and weekday.
         kinds = tuple(NUMBER if kind == DATE else kind for kind in table.data.kinds)
-        data = replace(table.data, kinds=kinds, cells=table.filled())
+        data = replace(table.data, kinds=kinds, cells=self.cells)
         # Ties go to the lower row. Sorted by content, the order in the file does not matter.
-        order = np.argsort(data.fingerprints)
-        points, sources = _coordinates(data.take(order))
+        self.order = np.argsort(data.fingerprints)
+        points, self.sources = _coordinates(data.take(self.order))
         if not points.size:
             raise ValueError(f"The rows of {path} are all the same, so none is odd.")
         search: dict[str, Any] = {"algorithm": "approximate", "recall": recall, "random_state": 0}
-        kind = LocalOutlierFactor if local else KNNOutlierDetector
-        detector = kind(k, **(search if recall else {})).fit(points)
-        return cls(table, data.cells, points[np.argsort(order)], sources, detector, order)
-
-    @cached_property
-    def scores(self) -> Array:
-        return self.detector.outlier_scores_[np.argsort(self.order)].astype(np.float64)
-
-    @property
-    def threshold(self) -> float:
-        """Within one deviation of its neighbours, a row is ordinary however tight the rest are."""
-        return max(-self.detector.offset_, 1.0)
+        detector = LocalOutlierFactor if method == "lof" else KNNOutlierDetector
+        self.detector = detector(k, **(search if recall else {})).fit(points)
+        as_in_file = np.argsort(self.order)
+        self.points = points[as_in_file]
+        self.scores = self.detector.outlier_scores_[as_in_file].astype(np.float64)
+        # Within one deviation of its neighbours, a row is ordinary however tight the rest are.
+        self.threshold = max(-self.detector.offset_, 1.0)
 
     def neighbors(self, rows: Array) -> Array:
         """Return each row's nearest, without itself."""
-        k = self.detector.n_neighbors_
-        found = self.order[self.detector.kneighbors(self.points[rows], k + 1)[1]]
+        found = self.order[self.detector.kneighbors(self.points[rows], self.k + 1)[1]]
         itself_last = np.argsort(found == rows[:, None], axis=1, kind="stable")
-        return np.take_along_axis(found, itself_last[:, :k], axis=1)
+        return np.take_along_axis(found, itself_last[:, : self.k], axis=1)
 
-    def reasons(self, rows: Array) -> list[Reasons]:
-        """Return the columns that set each row apart from its neighbours, the largest first."""
-        size = max(1, _CHUNK_VALUES // (self.points.shape[1] * self.detector.n_neighbors_))
-        return [each for span in spans(len(rows), size) for each in self._reasons(rows[span])]
+    def reasons(self, rows: Array) -> Iterator[list[tuple[int, float]]]:
+        """Yield the columns that set each row apart from its neighbours, the largest first.
 
-    def _reasons(self, rows: Array) -> list[Reasons]:
-        width, k = self.points.shape[1], self.detector.n_neighbors_
-        differences = (
-            self.points[rows] - np.sort(self.points[self.neighbors(rows)], axis=1)[:, k // 2]
-        )
-        each = np.asarray(column_contributions(Minkowski(width, 2.0), np.zeros(width), differences))
-        contributions = pool_contributions(each, self.sources, self.cells.shape[1])
-        contributions[np.isnan(self.table.data.cells[rows])] = 0
-        columns = np.argsort(-contributions, axis=1, kind="stable")[:, :_MOST_NAMED]
-        largest = np.take_along_axis(contributions, columns, axis=1)
-        return [
-            [pair for pair in zip(line, sizes, strict=True) if pair[1] > sizes[0] / 3]
-            for line, sizes in zip(columns.tolist(), largest.tolist(), strict=True)
-        ]
+        Each comes with its contribution to the squared distance from the neighbours' median.
+        """
+        width = self.points.shape[1]
+        for span in spans(len(rows), max(1, _CHUNK_VALUES // (width * self.k))):
+            medians = np.sort(self.points[self.neighbors(rows[span])], axis=1)[:, self.k // 2]
+            differences = self.points[rows[span]] - medians
+            each = column_contributions(Minkowski(width, 2.0), np.zeros(width), differences)
+            contributions = pool_contributions(np.asarray(each), self.sources, self.cells.shape[1])
+            contributions[np.isnan(self.table.data.cells[rows[span]])] = 0
+            columns = np.argsort(-contributions, axis=1, kind="stable")[:, :_MOST_NAMED]
+            largest = np.take_along_axis(contributions, columns, axis=1)
+            for line, sizes in zip(columns.tolist(), largest.tolist(), strict=True):
+                yield [pair for pair in zip(line, sizes, strict=True) if pair[1] > sizes[0] / 3]
 
 
 def _coordinates(data: Table) -> tuple[Array, Array]:
     """Return rows in deviations of each column, and the column behind each coordinate."""
     encoder = Encoder.fit(data)
-    points, measures = Features(encoder, data)["z-score"].astype(np.float64), encoder.numeric
+    points, numeric = Features(encoder, data)["z-score"].astype(np.float64), encoder.numeric
     # One wild value would inflate the deviation and hide the rest, so it is that of the middle.
-    middle = measures.quantiles[2:-2].std(axis=0)
-    spreads = np.where(np.ptp(measures.quantiles[2:-2], axis=0) > 0, middle, measures.deviations)
-    points[:, : len(spreads)] = (measures.read(data) - measures.quantiles[2]) / spreads
+    middle = numeric.quantiles[2:-2].std(axis=0)
+    spreads = np.where(np.ptp(numeric.quantiles[2:-2], axis=0) > 0, middle, numeric.deviations)
+    points[:, : len(spreads)] = (numeric.read(data) - numeric.quantiles[2]) / spreads
     return points, encoder.sources("z-score")
 
 
-def outliers(
-    table: UnsupervisedTable,
-    method: str,
-    k: int | None,
-    recall: float | None,
-    top: int,
-    out: Path | None,
-    as_json: bool,
-    raw: bool,
-) -> None:
-    with terminal.progress("Comparing rows"):
-        report = OutlierReport.find(table, k, recall, local=method == "lof")
-    ranking, source = (-report.scores).argsort(kind="stable"), table.file.source
+def outliers(report: OutlierReport, top: int, out: Path | None, as_json: bool, raw: bool) -> None:
+    ranking, source = (-report.scores).argsort(kind="stable"), report.table.file.source
     if out:
         with text_output(out) as stream:
             rows = _ranked_rows(report, ranking)
             write_rows(stream, rows, separator=source.separator or ",", raw=raw)
-    summary = {"method": method} | _summary(report, ranking[:top])
+    summary = _summary(report, ranking[:top])
     if as_json:
         terminal.show_json(summary)
     else:
@@ -324,7 +288,8 @@ def _summary(report: OutlierReport, rows: Array) -> dict[str, Any]:
         line, is_outlier = int(table.file.lines[row]), bool(scores[row] > report.threshold)
         oddest.append({"line": line, "score": scores[row], "outlier": is_outlier, "why": columns})
     return {
-        "k": report.detector.n_neighbors_,
+        "method": report.method,
+        "k": report.k,
         "columns": table.names,
         "rows": len(scores),
         "outliers": int((scores > report.threshold).sum()),
@@ -337,26 +302,15 @@ def _summary(report: OutlierReport, rows: Array) -> dict[str, Any]:
 def _show_outliers(summary: dict[str, Any], source: Source, out: Path | None) -> None:
     count, k = summary["outliers"], summary["k"]
     prefix = "" if source.has_header else "column "
+    subject = f"{count:,}" if count else "None"
     verb = "stands" if count <= 1 else "stand"
-    terminal.say(
-        f"{f'{count:,}' if count else 'None'} of {summary['rows']:,} rows {verb} out.", "bold"
-    )
+    terminal.say(f"{subject} of {summary['rows']:,} rows {verb} out.", "bold")
     terminal.say()
-    rows = [
-        (
-            row["line"],
-            _figure(row["score"]),
-            "yes" if row["outlier"] else "no",
-            "; ".join(
-                f"{prefix}{each['column']} = {each['value']} ({each['neighbors']})"
-                for each in row["why"]
-            ),
-        )
-        for row in summary["oddest"]
-    ]
-    terminal.table(
-        rows, (source.unit, "score", "outlier", "what is odd (and usual in similar rows)"), "rr"
-    )
+    header, rows = (source.unit, "score", "outlier", "what is odd (and usual in similar rows)"), []
+    for row in summary["oddest"]:
+        why = "; ".join(prefix + "{column} = {value} ({neighbors})".format(**c) for c in row["why"])
+        rows.append((row["line"], _figure(row["score"]), "yes" if row["outlier"] else "no", why))
+    terminal.table(rows, header, "rr")
     meaning = (
         f"how many times sparser a row's surroundings are than those of its {k} nearest"
         if summary["method"] == "lof"

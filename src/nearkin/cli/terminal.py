@@ -77,11 +77,11 @@ def fail(text: str) -> None:
 
 @contextlib.contextmanager
 def progress(
-    what: str, total: int | None = None, hidden: bool = False
-) -> Iterator[Callable[..., None]]:
-    """Show a bar, on a terminal only. Call what it yields with each number of steps done."""
-    if hidden or not sys.stderr.isatty():
-        yield lambda steps=1: None
+    what: str, total: int | None = None, disable: bool = False
+) -> Iterator[Callable[[float], None]]:
+    """Show a bar, on a terminal only. Call what it yields with the amount done so far."""
+    if disable or not sys.stderr.isatty():
+        yield lambda done: None
         return
     from rich import progress as bars
 
@@ -90,11 +90,7 @@ def progress(
     console = _console(stderr=True)
     with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=total, count="")
-
-        def advance(steps: float = 1) -> None:
-            bar.update(task, advance=steps, count=f"{bar.tasks[0].completed + steps:,.0f}")
-
-        yield advance
+        yield lambda done: bar.update(task, completed=done, count=f"{done:,.0f}")
 
 
 def width() -> int:

@@ -17,10 +17,10 @@ def warmup() -> None:
     code is kept beside the package, or in NUMBA_CACHE_DIR.
     """
     began, steps = time.perf_counter(), list(_steps())
-    with terminal.progress("Compiling", total=len(steps)) as advance:
-        for step in steps:
+    with terminal.progress("Compiling", total=len(steps)) as bar:
+        for done, step in enumerate(steps, 1):
             step()
-            advance()
+            bar(done)
     terminal.say(f"The usual searches are compiled ({time.perf_counter() - began:.0f} s).")
 
 
@@ -41,9 +41,8 @@ def _steps() -> Iterator[Callable[[], None]]:
     # Like images, these vary in few directions, so a long scan of them starts from projections.
     pixels = (128 + 10 * rng.normal(size=(20_000, 8)) @ rng.normal(size=(8, _WIDE))).clip(0, 255)
     yield partial(_search_all, pixels.astype(np.uint8), algorithm="brute")
-    yield partial(
-        _use_estimators, scipy.sparse.random(300, 64, 0.2, "csr", random_state=0), "cosine"
-    )
+    sparse = scipy.sparse.random(300, 64, 0.2, "csr", random_state=0)
+    yield partial(_use_estimators, sparse, "cosine")
     for width in (3, 30):
         yield partial(_use_automatic_mode, rng.normal(size=(600, width)))
     yield partial(_use_automatic_mode, rng.integers(3, size=(3000, 3)))  # Many repeated rows.
@@ -62,11 +61,11 @@ def _use_estimators(X: Any, metric: str) -> None:
                 getattr(model, "predict_proba", model.kneighbors)(queries)
 
 
-def _search_all(X: Any, **settings: Any) -> None:
+def _search_all(X: Any, **params: Any) -> None:
     from nearkin import NearestNeighbors
 
     # On one thread, the blocks of queries are as large on every machine.
-    NearestNeighbors(n_jobs=1, **settings).fit(X).kneighbors(X)
+    NearestNeighbors(n_jobs=1, **params).fit(X).kneighbors(X)
 
 
 def _use_automatic_mode(X: Any) -> None:

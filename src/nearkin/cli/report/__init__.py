@@ -1,1 +1,1 @@
-"""What a person is shown: a study as text and as an HTML page, and the demo's picture."""
+"""What a person is shown of a study: text for the terminal, JSON, and an HTML page."""

@@ -8,7 +8,7 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import jinja2
@@ -19,6 +19,7 @@ from sklearn.decomposition import PCA
 
 import nearkin
 from nearkin._runtime.memory import Array
+from nearkin.auto.describing import Column
 from nearkin.cli.report import summary
 from nearkin.cli.study.problem import Problem
 from nearkin.cli.study.run import Mistake, Study
@@ -39,7 +40,7 @@ _LEFT_OUT = {
 }
 
 
-def render(study: Study, reading: ReadOptions, pictures: "Pictures | None" = None) -> str:
+def render(study: Study, options: ReadOptions, pictures: "Pictures | None") -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -48,9 +49,8 @@ def render(study: Study, reading: ReadOptions, pictures: "Pictures | None" = Non
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        percent=_percent, count="{:,}".format, counted=counted, written=written
-    )
+    filters = {"percent": _percent, "count": "{:,}".format, "counted": counted, "written": written}
+    environment.filters.update(filters)
     problem, answers = study.problem, study.held_out.tuned
     ends = [end for score in study.contenders.values() for end in score]
     return environment.get_template("page.html").render(
@@ -62,13 +62,13 @@ def render(study: Study, reading: ReadOptions, pictures: "Pictures | None" = Non
         protocol=summary.protocol(study),
         scale=Axis.over("", [0, *np.abs(ends)] if study.objective.is_error else [0, 1, *ends]),
         **(_of_classes(answers) if problem.has_classes else {}),
-        charts=[threshold_chart(study)] if problem.has_classes else residual_charts(study),
+        charts=[_threshold_chart(study)] if problem.has_classes else _residual_charts(study),
         columns=_columns(study),
         weights_picture=pictures and pictures.weights(study),
-        k_chart=k_chart(study),
-        map_chart=map_chart(study),
+        k_chart=_k_chart(study),
+        map_chart=_map_chart(study),
         mistakes=[_mistake(study, each, pictures) for each in study.held_out.mistakes],
-        python=python_lines(study, reading),
+        python=_python_lines(study, options),
     )
 
 
@@ -92,19 +92,10 @@ def _of_classes(answers: Answers) -> dict[str, Any]:
     }
 
 
-class ColumnLine(NamedTuple):
-    name: str
-    kind: str
-    treatment: str
-    weight: float
-
-
-def _columns(study: Study) -> list[ColumnLine]:
+def _columns(study: Study) -> list[Column]:
     types, left_out = study.problem.table.types, study.problem.left_out
-    used = sorted(map(ColumnLine._make, study.model.columns_), key=lambda line: -line.weight)
-    return used + [
-        ColumnLine(name, types[name].kind, _LEFT_OUT[why], 0) for name, why in left_out.items()
-    ]
+    unused = [Column(name, types[name].kind, _LEFT_OUT[why], 0) for name, why in left_out.items()]
+    return sorted(study.model.columns_, key=lambda column: -column.weight) + unused
 
 
 def _mistake(study: Study, mistake: Mistake, pictures: "Pictures | None") -> dict[str, Any]:
@@ -121,15 +112,11 @@ def _mistake(study: Study, mistake: Mistake, pictures: "Pictures | None") -> dic
         return view | {"table": Markup(as_html(laid_out))}  # It escapes its own text.
     heaviest = explanation.heaviest[:9]  # With the row itself, two lines of five on a phone.
     neighbors = zip(explanation.rows[heaviest], explanation.weights[heaviest], strict=True)
-    return view | {
-        "neighbors": [
-            (pictures.row(row), problem.y[row], lines[row], weight) for row, weight in neighbors
-        ]
-    }
+    shown = [(pictures.row(row), problem.y[row], lines[row], weight) for row, weight in neighbors]
+    return view | {"neighbors": shown}
 
 
-@dataclass(frozen=True)
-class Pictures:
+class Pictures(NamedTuple):
     """Rows of pixels as images inside the page."""
 
     shape: tuple[int, ...]
@@ -168,9 +155,9 @@ def _png(levels: Array, shades: str) -> str:
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def python_lines(study: Study, reading: ReadOptions) -> list[str]:
+def _python_lines(study: Study, options: ReadOptions) -> list[str]:
     """Return the Python that builds the same model as a study."""
-    problem, objective, settings = study.problem, study.objective, study.settings
+    problem, objective = study.problem, study.objective
     target, path = problem.target, str(problem.table.source.path)
     lines, scoring = ["import nearkin"], repr(objective.name)
     if objective.positive is not None:
@@ -180,23 +167,21 @@ def python_lines(study: Study, reading: ReadOptions) -> list[str]:
             f"pos_label={objective.positive!r})"
         )
     column = problem.table.columns[target]
-    options = {name: value for name, value in asdict(reading).items() if value not in (None, ())}
+    given = {name: value for name, value in asdict(options).items() if value not in (None, ())}
     if column.type.kind != "text" and problem.y.dtype.kind == "O":  # Its labels are as written.
-        options["text"] = [*reading.text, target]
-    lines += ["", f"table = nearkin.read_table({_arguments(repr(path), options)})"]
+        given["text"] = [*options.text, target]
+    lines += ["", f"table = nearkin.read_table({_arguments(repr(path), given)})"]
     if len(problem.rows) < len(problem.table.lines):
         lines.append(f"table = table.dropna(subset=[{target!r}])")
-    categories = problem.X.select_dtypes("category")
-    if numerals := [
-        name for name in categories if any(map(is_figure, categories[name].unique().dropna()))
-    ]:
+    categories = problem.X.select_dtypes("category").items()
+    if numerals := [name for name, each in categories if any(map(is_figure, each.cat.categories))]:
         lines.append(f"table = table.astype({dict.fromkeys(numerals, 'category')!r})")
     keys = {"groups": problem.group, "times": problem.time}
     by = "".join(f", {key}=table[{name!r}]" for key, name in keys.items() if name is not None)
     return [
         *lines,
         f"X, y = table.drop(columns={[target, *problem.left_out]!r}), table[{target!r}]",
-        f"model = nearkin.{type(study.model).__name__}({_arguments(scoring, settings)})",
+        f"model = nearkin.{type(study.model).__name__}({_arguments(scoring, study.params)})",
         f"model.fit(X, y{by})",
         "",
         "print(model)  # What it chose.",
@@ -212,7 +197,7 @@ class Axis(NamedTuple):
     title: str
     low: float
     high: float
-    ticks: Array
+    ticks: Array  # Only those between `low` and `high` are drawn.
     log: bool = False
 
     @classmethod
@@ -223,15 +208,12 @@ class Axis(NamedTuple):
         margin = (high - low) * _MARGIN or abs(high) * _MARGIN or 1
         low, high = low - margin, high + margin
         ticks = np.array(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high))
-        return cls(
-            title, low, high, ticks[(ticks >= low) & (ticks <= high)] if ticked else ticks[:0]
-        )
+        return cls(title, low, high, ticks if ticked else ticks[:0])
 
     @classmethod
     def logarithmic(cls, title: str, values: Array) -> "Axis":
-        low, high = values.min() / 1.15, values.max() * 1.15
         ticks = np.outer(10 ** np.arange(8), [1, 2, 5]).ravel()
-        return cls(title, low, high, ticks[(ticks >= low) & (ticks <= high)], log=True)
+        return cls(title, values.min() / 1.15, values.max() * 1.15, ticks, log=True)
 
     def percent(self, values: Any) -> Array:
         """Return how far along the axis some values lie, in percent."""
@@ -241,8 +223,8 @@ class Axis(NamedTuple):
 
     @property
     def labels(self) -> list[tuple[float, str]]:
-        texts = [f"{tick:,.8g}" for tick in self.ticks + 0.0]
-        return list(zip(self.percent(self.ticks), texts, strict=True))
+        ticks = self.ticks[(self.ticks >= self.low) & (self.ticks <= self.high)] + 0.0  # Never -0.
+        return [(at, f"{tick:,.8g}") for at, tick in zip(self.percent(ticks), ticks, strict=True)]
 
 
 class Series(NamedTuple):
@@ -262,13 +244,11 @@ class Chart(NamedTuple):
 
     def points(self, series: Series) -> list[tuple[float, float]]:
         """Return positions from the left and from the top, without any that are undefined."""
-        points = np.column_stack(
-            [self.x.percent(series.xs), 100 - self.y.percent(series.ys)]
-        ).round(2)
-        return [(x, y) for x, y in points[np.isfinite(points).all(axis=1)].tolist()]
+        points = np.column_stack([self.x.percent(series.xs), 100 - self.y.percent(series.ys)])
+        return [(x, y) for x, y in points[np.isfinite(points).all(axis=1)].round(2).tolist()]
 
 
-def threshold_chart(study: Study) -> Chart:
+def _threshold_chart(study: Study) -> Chart:
     """What it costs to demand a higher probability."""
     truth, predicted, probabilities, classes = study.held_out.tuned
     assert probabilities is not None and classes is not None
@@ -301,34 +281,26 @@ def threshold_chart(study: Study) -> Chart:
     return Chart(caption, Axis.over(title, cuts), y, series)
 
 
-def residual_charts(study: Study) -> list[Chart]:
+def _residual_charts(study: Study) -> list[Chart]:
     shown = _sample(len(study.held_out.rows))
     truth, predicted, *_ = study.held_out.tuned.take(shown)
     tips, errors = _tips(study, study.held_out.rows[shown]), truth - predicted
     both = np.concatenate([truth, predicted])
     x, ends = Axis.over("Predicted", both), [both.min(), both.max()]
-    return [
-        Chart(
-            "Each dot is a held-out row. A perfect model would put them all on the dashed line.",
-            x,
-            Axis.over(f"True {study.problem.target}", both),
-            [Series("dots", predicted, truth, tips=tips), Series("guide", ends, ends)],
-        ),
-        Chart(
-            "The residuals. A curve means a bias, and a funnel that errors grow with the value.",
-            x,
-            Axis.over("True minus predicted", [*errors, 0]),
-            [Series("dots", predicted, errors, tips=tips), Series("guide", ends, [0, 0])],
-        ),
-    ]
+    caption = "Each dot is a held-out row. A perfect model would put them all on the dashed line."
+    series = [Series("dots", predicted, truth, tips=tips), Series("guide", ends, ends)]
+    fit = Chart(caption, x, Axis.over(f"True {study.problem.target}", both), series)
+    caption = "The residuals. A curve means a bias, and a funnel that errors grow with the value."
+    series = [Series("dots", predicted, errors, tips=tips), Series("guide", ends, [0, 0])]
+    return [fit, Chart(caption, x, Axis.over("True minus predicted", [*errors, 0]), series)]
 
 
-def k_chart(study: Study) -> Chart:
+def _k_chart(study: Study) -> Chart:
     ks, means, deviations = study.model.k_scores_
     means, k = -means if study.objective.is_error else means, study.model.n_neighbors_
     outline = np.concatenate([means - deviations, (means + deviations)[::-1]])
     y = Axis.over(study.objective.heading, [*outline, *means])
-    reason = "fixed by --k" if "n_neighbors" in study.settings else "chosen to help the whole model"
+    reason = "fixed by --k" if "n_neighbors" in study.params else "chosen to help the whole model"
     return Chart(
         "The leading vote's own score while it was tuned, with its spread over the folds. Its k "
         f"was {reason}, so it need not be at the peak. Only the score at the top of this page is "
@@ -343,7 +315,7 @@ def k_chart(study: Study) -> Chart:
     )
 
 
-def map_chart(study: Study) -> Chart:
+def _map_chart(study: Study) -> Chart:
     problem, rows = study.problem, _sample(len(study.problem.rows))
     points = study.model.coordinates(problem.X.iloc[rows]).astype(np.float64)
     points = np.pad(points, ((0, 0), (0, 2)))  # There may be fewer than two columns.
@@ -372,20 +344,17 @@ def _classes(y: Array) -> list[tuple[str, str, Array]]:
     largest = np.argsort(-sizes, kind="stable")[:_MOST_COLOURS]
     named = classes[largest if len(classes) <= 3 else np.sort(largest)]
     groups = [(str(label), f"c{number}", y == label) for number, label in enumerate(named)]
-    return (
-        groups if len(classes) == len(named) else [("others", "grey", ~np.isin(y, named)), *groups]
-    )
+    others = [("others", "grey", ~np.isin(y, named))] if len(named) < len(classes) else []
+    return others + groups
 
 
 def _shades(y: Array) -> list[tuple[str, str, Array]]:
     edges = np.unique(np.quantile(y, np.linspace(0, 1, _SHADES + 1), method="nearest"))
-    bands = np.searchsorted(edges[1:-1], y)
-    members = [bands == band for band in np.unique(bands)]
-    spans = [dict.fromkeys([amount(y[each].min()), amount(y[each].max())]) for each in members]
-    return [
-        (" to ".join(span), f"s{number}", each)
-        for number, (span, each) in enumerate(zip(spans, members, strict=True))
-    ]
+    bands, groups = np.searchsorted(edges[1:-1], y), []
+    for number, band in enumerate(np.unique(bands)):
+        ends = dict.fromkeys([amount(y[bands == band].min()), amount(y[bands == band].max())])
+        groups.append((" to ".join(ends), f"s{number}", bands == band))
+    return groups
 
 
 def _sample(n_rows: int) -> Array:

@@ -27,12 +27,14 @@ _MEANINGS = {
     "accuracy": "It gets {:.1%} of unseen rows right.",
     "r2": "It accounts for {:.1%} of the variation in unseen rows.",
 }
-_JSON_FIELDS = "kind", "severity", "title", "evidence", "cure", "columns"  # Of a finding.
 
 
-def show_study(study: Study, model: Path, report: Path | None) -> None:
-    problem, objective = study.problem, study.objective
-    table = problem.table
+def show_study(study: Study, model: Path, report: Path | None, as_json: bool) -> None:
+    if as_json:
+        paths = {"model": str(model), "report": str(report) if report else None}
+        terminal.show_json(_as_plain(study) | paths)
+        return
+    table, objective = study.problem.table, study.objective
     size = f"{counted(len(table.lines), 'row')}, {counted(len(table.columns), 'column')}"
     terminal.say(f"{table.source.path}: {size}", "bold")
     terminal.table(_guesses(study))
@@ -160,19 +162,18 @@ def class_figures(answers: Answers) -> list[ClassFigures]:
     """Return each class's figures, which are NaN where it never occurs or is never predicted."""
     truth, predicted, _, classes = answers
     assert classes is not None
-    rows, called, right = (
-        np.bincount(codes, minlength=len(classes))
-        for codes in (truth, predicted, truth[truth == predicted])
-    )
+    subsets = truth, predicted, truth[truth == predicted]
+    rows, called, right = (np.bincount(codes, minlength=len(classes)) for codes in subsets)
     with np.errstate(invalid="ignore"):
         columns = classes, rows, right / rows, right / called, 2 * right / (rows + called)
     return [ClassFigures(*each) for each in zip(*(c.tolist() for c in columns), strict=True)]
 
 
-def as_plain(study: Study) -> dict[str, Any]:
+def _as_plain(study: Study) -> dict[str, Any]:
     """Return what `--json` prints."""
     problem, lead = study.problem, study.model.members_[0]
-    roles = problem.left_out | {problem.target: "target"}
+    roles = dict.fromkeys(problem.table.columns, "used") | problem.left_out
+    roles[problem.target] = "target"
     weights = {column.name: column.weight for column in study.model.columns_}
     class_weights = getattr(study.model, "class_weight_", {})
     return {
@@ -191,18 +192,14 @@ def as_plain(study: Study) -> dict[str, Any]:
         "threshold": getattr(study.model, "threshold_", None),
         "class_weights": {str(label): weight for label, weight in class_weights.items()},
         "columns": [
-            {
-                "name": name,
-                "type": type_.kind,
-                "role": roles.get(name, "used"),
-                "weight": weights.get(name, 0),
-            }
+            {"name": name, "type": type_.kind, "role": roles[name], "weight": weights.get(name, 0)}
             for name, type_ in problem.table.types.items()
         ],
         "notes": [note.text for note in problem.notes],
-        "findings": list(map(plain_finding, study.findings)),
+        "findings": plain_findings(study.findings),
     }
 
 
-def plain_finding(finding: Finding) -> dict[str, Any]:
-    return {name: getattr(finding, name) for name in _JSON_FIELDS}
+def plain_findings(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    fields = "kind", "severity", "title", "evidence", "cure", "columns"
+    return [{name: getattr(finding, name) for name in fields} for finding in findings]

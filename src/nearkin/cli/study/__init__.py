@@ -1,1 +1,1 @@
-"""What the commands work out from a file: a model and its honest score, or rows alike and odd."""
+"""What `nearkin fit` works out from a file: a model, its honest score, and how to read more."""

@@ -1,5 +1,6 @@
 """What is to be predicted, from which rows and columns."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from nearkin._runtime.record import cached_property
 from nearkin.data.inference import CLASSIFICATION, guess_task
 from nearkin.data.table import CATEGORY, DATE, NUMBER, TEXT, Table
 from nearkin.diagnosis.data_checks import identifiers_in
-from nearkin.tables.source import Note
+from nearkin.tables.source import Note, Source
 from nearkin.tables.table import FileTable
 from nearkin.wording import quoted
 
@@ -63,19 +64,12 @@ class Problem:
     @property
     def notes(self) -> list[Note]:
         """On how the file was read, and on the rows that could not be used."""
-        used = {*self.data.headings, self.target, self.time}
-        notes = self.table.source.notes + [
-            note
-            for name in self.table.columns
-            if name in used
-            for note in self.table.notes_on(
-                name, as_labels=name == self.target and self.has_classes
-            )
-        ]
-        if len(unused := np.delete(self.table.lines, self.rows)):
-            where = self.table.source.at(unused)
-            notes.append(Note(f"Left out {where}, where {quoted(self.target)} is empty."))
-        return notes
+        used, notes = {*self.data.headings, self.target, self.time}, list(self.table.source.notes)
+        for name in self.table.columns:
+            if name in used:
+                notes += self.table.notes_on(name, name == self.target and self.has_classes)
+        unused = np.delete(self.table.lines, self.rows).tolist()
+        return notes + notes_on_unlabelled(self.table.source, unused, self.target)
 
     def keys(self, name: str | None) -> Array | None:
         """Return each row's group or time."""
@@ -110,6 +104,10 @@ def define_problem(table: FileTable, roles: Roles) -> Problem:
     return problem
 
 
+def notes_on_unlabelled(source: Source, lines: list[int], target: str) -> list[Note]:
+    return [Note(f"Left out {source.at(lines)}, where {quoted(target)} is empty.")] if lines else []
+
+
 def _amounts(table: FileTable, target: str) -> Array:
     column = table.columns[target]
     if column.type.kind != NUMBER:
@@ -122,12 +120,8 @@ def _amounts(table: FileTable, target: str) -> Array:
 
 def _whole_if_written_so(labels: Array) -> Array:
     """Classes such as 1, 2 and 10 sort as numbers, and equal what `read_table` gives."""
-    distinct = set(labels)
-    if all(len(label) < 16 and label.removeprefix("-").isdecimal() for label in distinct) and all(
-        str(int(label)) == label for label in distinct
-    ):
-        return labels.astype(np.int64)
-    return labels
+    whole = (len(label) < 16 and re.fullmatch("0|-?[1-9][0-9]*", label) for label in set(labels))
+    return labels.astype(np.int64) if all(whole) else labels
 
 
 def _check_target(table: FileTable, target: str, y: Array) -> None:

@@ -3,6 +3,8 @@
 Each fold is tuned afresh, so neither the tuning nor the vote has seen the rows scored.
 """
 
+import itertools
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,28 +15,32 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from nearkin._runtime.memory import Array
 from nearkin.auto.describing import decision_rule
-from nearkin.auto.estimators import AutoKNNClassifier, AutoKNNRegressor
+from nearkin.auto.estimators import AutoKNNClassifier, AutoKNNRegressor, Automatic
 from nearkin.auto.predictors import class_probabilities
-from nearkin.cli.study.findings import examine
 from nearkin.cli.study.problem import Problem
 from nearkin.cli.study.scores import Answers, Objective, Score
 from nearkin.data.table import CATEGORICAL, DATE, Table
-from nearkin.diagnosis import Finding
+from nearkin.diagnosis import Finding, with_example
+from nearkin.diagnosis.adapter import weighs_classes
+from nearkin.diagnosis.checkup import diagnose
+from nearkin.diagnosis.model_checks import JUDGE_BY_CLASS
 from nearkin.estimators.classifiers import KNeighborsClassifier
 from nearkin.estimators.explanation import Explanation
 from nearkin.estimators.regressors import KNeighborsRegressor
-from nearkin.model_selection.folds import (
-    Split,
-    dense_ranks,
-    duplicate_groups,
-    make_folds,
-    merge_groups,
-)
+from nearkin.model_selection import folds
 
 _FOLDS = 5
 _ENOUGH_ROWS = 20_000  # Holding out more would cost further fits, and barely narrow the interval.
 _MISTAKES = 6  # As many as the report explains.
 _INDICATORS = 24  # The default KNN has one for each of a column's commonest categories.
+_WEIGH_CLASSES = "Use --objective balanced_accuracy, which lets rare classes win votes."
+_CURES = {
+    "repeats": "Delete the copies if they are mistakes.",
+    "one_class": _WEIGH_CLASSES,
+    "large_k": "Lower --k, or omit it.",
+    "dimensions": "Keep only the columns that matter, with --drop.",
+    "slow": "Use fewer columns, with --drop, or a smaller --k.",
+}
 
 
 class Mistake(NamedTuple):
@@ -49,18 +55,18 @@ class HeldOut:
     units: Array  # Copies, and rows of one group, have one number.
     n_folds: int
     saw_equal_rows: bool  # Whether some row was predicted from rows that include its equal.
+    mistakes: list[Mistake]  # Worst first.
     tuned: Answers
     default: Answers  # From KNN as it comes: k = 5, on unscaled columns.
     guessed: Answers
-    mistakes: list[Mistake]  # Worst first.
 
 
 @dataclass(frozen=True)
 class Study:
     problem: Problem
     objective: Objective
-    settings: dict[str, Any]  # The model's parameters, where the user gave them.
-    model: Any  # Fitted on all the rows.
+    params: dict[str, Any]  # The model's parameters, where the user gave them.
+    model: Automatic  # Fitted on all the rows.
     held_out: HeldOut
     score: Score
     default: Score
@@ -82,18 +88,15 @@ class Study:
 
 
 def run_study(
-    problem: Problem,
-    objective: Objective,
-    params: dict[str, Any],
-    advance: Callable[[float], None] = lambda fraction: None,
+    problem: Problem, objective: Objective, params: dict[str, Any], report: Callable[[float], None]
 ) -> Study:
-    """Score the tuning on held-out rows, and then tune on all. `advance` hears of progress.
+    """Score the tuning on held-out rows, and then tune on all. `report` hears the fraction done.
 
     `params` are parameters for the automatic estimator; a `time_budget` is for all its fits.
     """
     seed = params.get("random_state", 0)
-    folds, units = plan_folds(problem, seed)
-    n_fits, fewest = len(folds) + 1, min(len(train) for train, _ in folds)
+    splits, units = plan_folds(problem, seed)
+    n_fits, fewest = len(splits) + 1, min(len(train) for train, _ in splits)
     if params.get("n_neighbors", 0) > fewest:
         raise ValueError(
             f"--k {params['n_neighbors']} is more than the {fewest:,} rows that are left to "
@@ -102,57 +105,49 @@ def run_study(
     if "time_budget" in params:
         params = params | {"time_budget": params["time_budget"] / n_fits}
     estimator = AutoKNNClassifier if problem.has_classes else AutoKNNRegressor
-    keys = problem.keys(problem.group), problem.keys(problem.time)
+    keys = {"groups": problem.keys(problem.group), "times": problem.keys(problem.time)}
+    fits = itertools.count()
 
-    def tune(rows: Array | slice) -> Any:
+    def tune(rows: Array | slice) -> Automatic:
+        given = {name: each[rows] for name, each in keys.items() if each is not None}
         # Holding out one of two groups or periods leaves nothing to split by.
-        parts = (None if each is None else each[rows] for each in keys)
-        groups, times = (
-            None if each is None or (each == each[0]).all() else each for each in parts
-        )
-        fractions = [0.0]
-
-        def report(fraction: float) -> None:
-            advance((fraction - fractions[-1]) / n_fits)
-            fractions.append(fraction)
-
-        model = estimator(objective.scoring, **params, progress=report)
-        model.fit(problem.data.take(rows), problem.y[rows], groups=groups, times=times)
+        varied = {name: each for name, each in given.items() if (each != each[0]).any()}
+        done, model = next(fits), estimator(objective.scoring, **params)
+        model.set_params(progress=lambda fraction: report((done + fraction) / n_fits))
+        model.fit(problem.data.take(rows), problem.y[rows], **varied)
         return model.set_params(progress=False)
 
-    held_out = hold_out(problem, folds, units, tune)
+    held_out = hold_out(problem, splits, units, tune)
     model = tune(np.s_[:])
-    score, default = (
-        objective.estimate(answers, held_out.units, refitted=True)
-        for answers in (held_out.tuned, held_out.default)
-    )
+    score = objective.estimate(held_out.tuned, held_out.units, refitted=True)
+    default = objective.estimate(held_out.default, held_out.units, refitted=True)
     guessed = _guessing(objective, held_out)
-    findings = examine(problem, model, seed, held_out.saw_equal_rows)
+    findings = _examine(problem, model, seed, held_out.saw_equal_rows)
     return Study(problem, objective, params, model, held_out, score, default, guessed, findings)
 
 
-def plan_folds(problem: Problem, seed: int) -> tuple[list[Split], Array]:
+def plan_folds(problem: Problem, seed: int) -> tuple[list[folds.Split], Array]:
     """Return the splits, and each row's unit."""
-    repeats = duplicate_groups(problem.data.fingerprints, problem.y)
+    repeats = folds.duplicate_groups(problem.data.fingerprints, problem.y)
     groups, times = problem.keys(problem.group), problem.keys(problem.time)
     labels = problem.y if problem.has_classes else None
-    folds, n_held, rng = [], 0, np.random.default_rng(seed)
-    for train, test in make_folds(_FOLDS, repeats, labels, groups, times, seed):
+    splits, n_held, rng = [], 0, np.random.default_rng(seed)
+    for train, test in folds.make_folds(_FOLDS, repeats, labels, groups, times, seed):
         if n_held < _ENOUGH_ROWS:
-            folds.append((train, np.sort(rng.permutation(test)[:_ENOUGH_ROWS])))
+            splits.append((train, np.sort(rng.permutation(test)[:_ENOUGH_ROWS])))
             n_held += len(test)
-    ranks = None if groups is None else dense_ranks(groups, "groups", len(groups))
-    return folds, merge_groups(repeats, ranks, _FOLDS)
+    ranks = None if groups is None else folds.dense_ranks(groups, "groups", len(groups))
+    return splits, folds.merge_groups(repeats, ranks, _FOLDS)
 
 
 def hold_out(
-    problem: Problem, folds: list[Split], units: Array, tune: Callable[[Array], Any]
+    problem: Problem, splits: list[folds.Split], units: Array, tune: Callable[[Array], Automatic]
 ) -> HeldOut:
     """`tune` returns a model that has been tuned and fitted on some rows alone."""
     classes = np.unique(problem.y) if problem.has_classes else None
     guesser = DummyClassifier() if problem.has_classes else DummyRegressor()
     tuned, default, guessed, mistakes = [], [], [], []
-    for train, test in folds:
+    for train, test in splits:
         X, y = problem.data.take(test), problem.y[test]
         guessed.append(Answers.of(guesser.fit(train, problem.y[train]), test, y, classes))
         if (problem.y[train] == problem.y[train[0]]).all():  # There is nothing to learn.
@@ -164,18 +159,11 @@ def hold_out(
         mistakes += _worst(model, X, tuned[-1], (train, test))
         del model  # Before the next is built.
         default.append(_by_default(problem, train, test, classes))
-    rows, hashes = np.concatenate([test for _, test in folds]), problem.data.fingerprints
-    mistakes.sort(key=lambda mistake: -mistake.badness)
-    return HeldOut(
-        rows,
-        units[rows],
-        len(folds),
-        any(np.isin(hashes[test], hashes[train]).any() for train, test in folds),
-        Answers.joined(tuned),
-        Answers.joined(default),
-        Answers.joined(guessed),
-        mistakes[:_MISTAKES],
-    )
+    rows, hashes = np.concatenate([test for _, test in splits]), problem.data.fingerprints
+    saw_equal_rows = any(np.isin(hashes[test], hashes[train]).any() for train, test in splits)
+    worst = sorted(mistakes, key=lambda mistake: -mistake.badness)[:_MISTAKES]
+    answers = map(Answers.joined, (tuned, default, guessed))
+    return HeldOut(rows, units[rows], len(splits), saw_equal_rows, worst, *answers)
 
 
 def _by_default(problem: Problem, train: Array, test: Array, classes: Array | None) -> Answers:
@@ -198,7 +186,7 @@ def _unscaled(table: Table, train: Array) -> Array:
     return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
-def _worst(model: Any, X: Table, answers: Answers, split: Split) -> list[Mistake]:
+def _worst(model: Automatic, X: Table, answers: Answers, split: folds.Split) -> list[Mistake]:
     """A wrong class is worse the more the model preferred it to the right one."""
     (train, test), (truth, predicted, probabilities, classes) = split, answers
     if probabilities is None or classes is None:
@@ -222,3 +210,23 @@ def _guessing(objective: Objective, held_out: HeldOut) -> Score:
         shuffled = held_out.tuned.take(np.random.default_rng(0).permutation(len(held_out.rows)))
         guesses.append(shuffled._replace(truth=held_out.tuned.truth))
     return max(objective.estimate(answers, held_out.units) for answers in guesses)
+
+
+def _examine(problem: Problem, model: Automatic, seed: int, saw_equal_rows: bool) -> list[Finding]:
+    """Return `diagnose`'s findings in lines and options, not positions and parameters."""
+    at, findings = problem.table.source.at, []
+
+    def in_lines(copy: int, original: int) -> str:
+        return f"{at(problem.lines[[copy]])} repeats {at(problem.lines[[original]])}"
+
+    for finding in diagnose(problem.X, problem.y, model=model, random_state=seed):
+        cure = _CURES.get(finding.kind, finding.cure)
+        if finding.kind == "leak":
+            options = " ".join(f"--drop {shlex.quote(name)}" for name in finding.columns)
+            cure += f" [{options}]"
+        elif finding.kind == "repeats" and not saw_equal_rows:
+            cure += " The score here keeps them in one fold."
+        elif finding.kind == "imbalance" and not weighs_classes(model):
+            cure = f"{JUDGE_BY_CLASS} {_WEIGH_CLASSES}"
+        findings.append(replace(with_example(finding, in_lines), cure=cure))
+    return sorted(findings, key=lambda finding: finding.kind != "leak")  # Leaks first.

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from nearkin._runtime.memory import Array
+from nearkin.auto.estimators import Automatic
 from nearkin.cli.study.problem import Problem
 from nearkin.cli.study.scores import Objective
 from nearkin.data.table import CATEGORY, NUMBER, TEXT
@@ -22,14 +23,9 @@ from nearkin.tables.table import FileTable
 # From each field's name in files, which never changes, to its attribute. A field that is added
 # needs a default, which older files then get; an older nearkin passes over it.
 _ORIGIN = "types names has_header identifiers target target_type objective positive file unit lines"
+_COLUMN = "kind style unit gaps spellings"
 ORIGIN_FIELDS = {name: name for name in _ORIGIN.split()}
-COLUMN_FIELDS = {
-    "kind": "kind",
-    "style": "style",
-    "unit": "unit",
-    "gaps": "missing",
-    "spellings": "spellings",
-}
+COLUMN_FIELDS = {name: name for name in _COLUMN.split()} | {"gaps": "missing"}
 
 
 @dataclass(frozen=True)
@@ -60,18 +56,21 @@ class Origin:
         def column(fields: dict[str, Any]) -> ColumnType:
             return ColumnType(**_from_note(fields, COLUMN_FIELDS))
 
-        typed: dict[str, Any] = {
-            "types": {name: column(each) for name, each in note["types"].items()}
-        }
+        fields = _from_note(note, ORIGIN_FIELDS)
+        fields["types"] = {name: column(each) for name, each in note["types"].items()}
         if note.get("target_type") is not None:
-            typed["target_type"] = column(note["target_type"])
-        return cls(**_from_note(note | typed, ORIGIN_FIELDS))
+            fields["target_type"] = column(note["target_type"])
+        return cls(**fields)
 
 
 @dataclass(frozen=True)
 class Saved:
     model: Any
     origin: Origin
+
+    @property
+    def has_classes(self) -> bool:
+        return hasattr(self.model, "classes_")
 
     def stream(
         self, path: Path, options: ReadOptions, more: dict[str, ColumnType] | None = None
@@ -110,7 +109,7 @@ class Saved:
             return str(row)
         return str(lines[row]) if row < len(lines) else f"added {row - len(lines) + 1}"
 
-    def place_of(self, row: int) -> str:
+    def location_of(self, row: int) -> str:
         """Return where a training row was, as part of a sentence."""
         origin = self.origin
         if origin.lines is not None and row >= len(origin.lines):
@@ -118,7 +117,7 @@ class Saved:
         return f"{origin.unit} {self.line_of(row)} of {origin.file}"
 
 
-def save_model(model: Any, problem: Problem, objective: Objective, path: Path) -> None:
+def save_model(model: Automatic, problem: Problem, objective: Objective, path: Path) -> None:
     source, types = problem.table.source, problem.table.types
     origin = Origin(
         types={name: types[name] for name in problem.data.headings},

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn.metrics
+from sklearn import metrics
 
 from nearkin._runtime.memory import Array
 from nearkin.auto.estimators import AutoKNNClassifier
@@ -81,7 +81,7 @@ class Objective:
         """Return what the user means, having checked that it suits the target."""
         given = name or ("balanced_accuracy" if has_classes else "r2")
         name = given.lower().replace("-", "_")
-        name, known = _ABBREVIATIONS.get(name, name), sklearn.metrics.get_scorer_names()
+        name, known = _ABBREVIATIONS.get(name, name), metrics.get_scorer_names()
         name = f"neg_{name}" if f"neg_{name}" in known else name
         if name not in known:
             near = "".join(f"Did you mean {n}? " for n in difflib.get_close_matches(name, known, 1))
@@ -115,11 +115,8 @@ class Objective:
         """As scikit-learn takes it."""
         if self.positive is None:
             return self.name
-        return sklearn.metrics.make_scorer(
-            getattr(sklearn.metrics, f"{self.name}_score"),
-            response_method=self.response,
-            pos_label=self.positive,
-        )
+        score = getattr(metrics, f"{self.name}_score")
+        return metrics.make_scorer(score, response_method=self.response, pos_label=self.positive)
 
     @property
     def response(self) -> str:
@@ -134,6 +131,9 @@ class Objective:
         ends = (score.high, score.low) if self.is_error else (score.low, score.high)
         return " to ".join(map(self.written, ends))
 
+    def with_interval(self, score: Score) -> str:
+        return f"{self.written(score.value)} (95% interval {self.span(score)})"
+
     def measure(self, answers: Answers) -> float:
         """Return the score, or NaN where it is not defined."""
         truth, predicted, probabilities, classes = answers
@@ -142,10 +142,9 @@ class Objective:
             return float(formula(truth.reshape(shape), predicted.reshape(shape)[None])[0])
         if classes is not None:
             truth, predicted = classes[truth], classes[predicted]
+        predictions = Predictions(truth[:, None], predicted, probabilities, classes)
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError):
-            return Predictions(truth[:, None], predicted, probabilities, classes).evaluate(
-                self.scoring, truth
-            )
+            return predictions.evaluate(self.scoring, truth)
         return np.nan
 
     def estimate(
