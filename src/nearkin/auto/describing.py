@@ -12,7 +12,7 @@ from nearkin.auto.ensemble import Ensemble
 from nearkin.auto.predictors import Neighborhood, by_class, decide, has_classes, tally
 from nearkin.data.table import BOOLEAN, CATEGORICAL, DATE, NUMBER, TEXT, Table
 from nearkin.estimators.explanation import Explanation
-from nearkin.wording import counted, listed, printable, quoted
+from nearkin.wording import counted, listed, printable, quoted, tabulated
 
 _COLUMNS_SHOWN, _CLASSES_SHOWN = 30, 10
 _NEARLY_EVEN = 1.1  # The greatest class weight, over the least.
@@ -20,7 +20,7 @@ _NEGATIVE = "Weights below 0 come from a plane fitted through the neighbours."
 
 
 class Member(NamedTuple):
-    """One vote in the blend."""
+    """One predictor in one embedding, in the words that users see."""
 
     share: float
     space: str
@@ -53,12 +53,16 @@ def list_columns(ensemble: Ensemble) -> tuple[Column, ...]:
     n_tokens = {each.source: len(each.tokens) for each in tuned.encoder.token_encoders}
     scaled = any(embedding.scaling != "none" for embedding in tuned.embeddings)
     for column, kind in enumerate(table.kinds):
-        if column in table.identifiers:
-            treatments.append(_identifier(len(table.identifiers[column]), column in n_tokens))
-            continue
         periods = tuned.encoder.numeric.periods[tuned.encoder.numeric.sources == column]
-        text = _treatment(kind, periods.tolist(), n_tokens.get(column, 0), scaled)
-        treatments.append(f"{text}; other text is a gap" if column in table.coerced else text)
+        if column not in table.identifiers:
+            text = _treatment(kind, periods.tolist(), n_tokens.get(column, 0), scaled)
+            treatments.append(f"{text}; other text is a gap" if column in table.coerced else text)
+        elif n_common := len(table.identifiers[column]):
+            treatments.append(f"{counted(n_common, 'common value')}; the others are left out")
+        elif column in n_tokens:
+            treatments.append("only its gaps count")
+        else:
+            treatments.append("left out: its values seldom repeat")
     weights = tuned.column_weights.tolist()
     return tuple(map(Column, table.headings, table.kinds, treatments, weights))
 
@@ -83,12 +87,9 @@ def summarise(ensemble: Ensemble) -> str:
     """Return the members, the columns and the other hyperparameters as text."""
     members = [(f"{weight:.0%}", *map(str, rest)) for weight, *rest in list_members(ensemble)]
     columns = sorted(list_columns(ensemble), key=lambda column: -column.weight)
-    shown = [
-        (f"{each.weight:.1%}", printable(str(each.name)), each.kind, each.treatment)
-        for each in columns[:_COLUMNS_SHOWN]
-    ]
-    if rest := columns[_COLUMNS_SHOWN:]:
-        shown.append((f"{sum(each.weight for each in rest):.1%}", f"{len(rest):,} more", "", ""))
+    shown = [(f"{weight:.1%}", *map(str, rest)) for *rest, weight in columns[:_COLUMNS_SHOWN]]
+    if more := columns[_COLUMNS_SHOWN:]:
+        shown.append((f"{sum(each.weight for each in more):.1%}", f"{len(more):,} more", "", ""))
     notes = [printable(rule)] if (rule := decision_rule(ensemble)) else []
     sampling, labels = ensemble.tuned.undersampling, ensemble.targets
     if sampling and has_classes(labels) and (rate := sampling.rate_for(labels)) < 1:
@@ -99,15 +100,9 @@ def summarise(ensemble: Ensemble) -> str:
     if (strength := ensemble.tuned.prior_strength) < math.inf:
         fraction = 1 / (1 + strength)
         notes.append(f"A training row identical to the query takes {fraction:.0%} of the vote.")
-    member_lines = _aligned([("share", "space", "metric", "k", "vote"), *members])
-    column_lines = _aligned([("weight", "column", "kind", "treatment"), *shown])
+    member_lines = tabulated([("share", "space", "metric", "k", "vote"), *members], "r")
+    column_lines = tabulated([("weight", "column", "kind", "treatment"), *shown], "r")
     return "\n\n".join("\n".join(lines) for lines in (member_lines, column_lines, notes) if lines)
-
-
-def _identifier(n_common: int, has_tokens: bool) -> str:
-    if n_common:
-        return f"{counted(n_common, 'common value')}; the others are left out"
-    return "only its gaps count" if has_tokens else "left out: its values seldom repeat"
 
 
 def _treatment(kind: str, periods: list[float], n_tokens: int, scaled: bool) -> str:
@@ -121,15 +116,6 @@ def _treatment(kind: str, periods: list[float], n_tokens: int, scaled: bool) -> 
     number = "scaled" if scaled else "as given"
     treatment = {NUMBER: number, BOOLEAN: "0 or 1", DATE: ", ".join(["time", *cycles])}[kind]
     return f"{treatment}; gaps flagged and set to the median" if n_tokens else treatment
-
-
-def _aligned(lines: list[tuple[str, ...]]) -> list[str]:
-    """The first column, of percentages, goes to the right."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return [
-        "  ".join([line[0].rjust(widths[0]), *map(str.ljust, line[1:], widths[1:])]).rstrip()
-        for line in lines
-    ]
 
 
 def explain(ensemble: Ensemble, queries: Table, position: int, n_jobs: int | None) -> Explanation:

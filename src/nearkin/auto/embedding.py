@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
+from scipy.optimize import Bounds, minimize
 from sklearn.decomposition import PCA
 
 from nearkin._core.params import SearchParams, leave_one_out
@@ -141,7 +141,7 @@ class TrainingFold:
 
     @cached_property
     def effects(self) -> Effects:
-        return _additive_model(self[BASIS], self.features.encoder, self.targets)
+        return _additive_model(self)
 
     def weighted(self, title: str, scaling: str, metric: str, weights: Array | None) -> Embedding:
         """Return the embedding in which each column's features are multiplied by its weight."""
@@ -180,8 +180,9 @@ def candidates(encoder: Encoder, metric: str | None) -> list[Candidate]:
     additive = len(encoder.sources(BASIS)) <= _MOST_ADDITIVE
     learnable, projectable = additive and width <= _MOST_NCA, metric != "cosine"
     nca, correlated = ("{}, learned weights", _nca), ("{}, correlation weights", correlations)
+    effects = Candidate("column effects", lambda fold, _: fold.effects.mapping, BASIS, "manhattan")
     menu = [
-        (Candidate("column effects", _effects, BASIS, "manhattan"), additive and projectable),
+        (effects, additive and projectable),
         (Candidate(*nca, "z-score", "manhattan"), learnable),
         (Candidate(*correlated, "z-score", "manhattan"), width >= _WIDE or not learnable),
         (Candidate("{}, LDA", _lda, "z-score", "euclidean"), projectable),
@@ -239,14 +240,10 @@ def correlations(fold: TrainingFold, scaling: str) -> Array:
     return np.sqrt(np.bincount(fold.sources(scaling), beyond_chance, n_columns).clip(0))
 
 
-def _effects(fold: TrainingFold, scaling: str) -> Array:
-    return fold.effects.mapping
-
-
-def _additive_model(basis: Array, encoder: Encoder, targets: Array) -> Effects:
+def _additive_model(fold: TrainingFold) -> Effects:
     """Fit the targets by a sum of one smooth function of each column."""
-    sources = encoder.sources(BASIS)
-    centred, targets = basis - basis.mean(axis=0), targets - targets.mean(axis=0)
+    basis, encoder, sources = fold[BASIS], fold.features.encoder, fold.sources(BASIS)
+    centred, targets = basis - basis.mean(axis=0), fold.targets - fold.targets.mean(axis=0)
     gram = (centred.T @ centred).astype(np.float64)
     # A column's trend, its cosines and its tokens are each shrunk by a penalty of their own.
     edges = len(encoder.numeric.sources) * np.array([min(2, encoder.n_basis), encoder.n_basis])
@@ -327,9 +324,7 @@ def _nca(fold: TrainingFold, scaling: str) -> Array:
 
     spread = np.ptp(found.distances.reshape(-1, k), axis=1).mean()
     initial = np.log(start * 3 / (spread or 1))
-    bounds = scipy.optimize.Bounds(initial - 8, initial + 5)
+    bounds = Bounds(initial - 8, initial + 5)
     options = {"maxiter": _NCA_STEPS, "maxfun": 2 * _NCA_STEPS}
-    best = scipy.optimize.minimize(
-        loss, initial, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-    )
+    best = minimize(loss, initial, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return np.exp(best.x)

@@ -62,12 +62,9 @@ class Encoder(Record):
 
     def sources(self, scaling: str) -> Array:
         """Return the table's column behind each feature."""
-        if scaling == BASIS:
-            numeric = np.tile(self.numeric.sources, self.n_basis)
-            tokens = [np.full(len(each.tokens), each.source) for each in self.token_encoders]
-        else:
-            numeric = self.numeric.sources
-            tokens = [np.full(each.hashing.shape[1], each.source) for each in self.token_encoders]
+        numeric = np.tile(self.numeric.sources, self.n_basis if scaling == BASIS else 1)
+        axis = 0 if scaling == BASIS else 1  # A feature for each token, or for each bucket.
+        tokens = [np.full(each.hashing.shape[axis], each.source) for each in self.token_encoders]
         return np.concatenate([numeric, *tokens])
 
 

@@ -3,7 +3,6 @@
 A prediction adds up its members' tallies, and those of any training rows identical to the query.
 """
 
-import functools
 import math
 from dataclasses import field, replace
 from typing import Any, NamedTuple
@@ -59,8 +58,6 @@ class Ensemble(Record):
     n_tuned: int = 0  # How many rows there were at tuning. With none, any update tunes again.
     first_added: int = 0  # The row number of the first row added since.
     least_k: int = 1  # When tuning again. It stands in for groups that a format-1 file lacks.
-    # `row_hashes`, carried through updates. It is never saved, so the hash is free to change.
-    known_hashes: Array | None = None
 
     def verify(self) -> None:
         n_rows = len(self.table)
@@ -82,20 +79,17 @@ class Ensemble(Record):
 
     def predict(self, table: Table, n_jobs: int | None) -> Array:
         """Return each row's number, or its probability for each class."""
-        embedded = self.tuned.embed(table, n_jobs)
-        parts = zip(self.tuned.member_groups, self.indexes, embedded, strict=True)
-        tallies = functools.reduce(np.add, (self._tally(*each, n_jobs) for each in parts))
+        embedded, tallies = self.tuned.embed(table, n_jobs), np.zeros(1)
+        for members, index, X in zip(self.tuned.member_groups, self.indexes, embedded, strict=True):
+            # With few distinct points, each has thousands of tied neighbours to weigh.
+            firsts, inverse = distinct_rows(X)
+            batches = Neighborhood.search(index, X[firsts], members.k, self.voters.selector, n_jobs)
+            parts = [tally(batch.found, members.weigh(batch), self.targets) for batch in batches]
+            tallies = tallies + np.concatenate(parts)[inverse]
         if (strength := self.tuned.prior_strength) < math.inf:
             sizes, sums = self.duplicates.tally(table.fingerprints, self.targets)
             tallies = np.where(sizes > 0, (sums + strength * tallies) / (sizes + strength), tallies)
         return self.from_tallies(tallies)
-
-    def _tally(self, members: "MemberGroup", index: Index, X: Array, n_jobs: int | None) -> Array:
-        # If an embedding has few distinct points, each has thousands of tied neighbours to weigh.
-        firsts, inverse = distinct_rows(X)
-        batches = Neighborhood.search(index, X[firsts], members.k, self.voters.selector, n_jobs)
-        tallies = [tally(batch.found, members.weigh(batch), self.targets) for batch in batches]
-        return np.concatenate(tallies)[inverse]
 
     def from_tallies(self, tallies: Array) -> Array:
         if self.targets.is_classes:
@@ -113,11 +107,7 @@ class Ensemble(Record):
 
     @cached_property
     def duplicates(self) -> "Duplicates":
-        return Duplicates.of(self.row_hashes, self.voters.among(live_positions(self.index)))
-
-    @property
-    def row_hashes(self) -> Array:
-        return self.table.fingerprints if self.known_hashes is None else self.known_hashes
+        return Duplicates(self.table.fingerprints, self.voters.among(live_positions(self.index)))
 
     def live_data(self) -> Dataset:
         """Return the rows that have not been removed."""
@@ -126,19 +116,18 @@ class Ensemble(Record):
 
     def extended(self, more: Dataset, n_jobs: int | None) -> "Ensemble":
         """Return the ensemble with more rows, whose targets are of the same kind as its own."""
-        embedded, hashes = self.tuned.embed(more.table, n_jobs), None
+        embedded, table = self.tuned.embed(more.table, n_jobs), self.table.plus(more.table)
         parts = zip(self.indexes, embedded, self.configs, strict=True)
-        if self.tuned.prior_strength < math.inf:
-            hashes = appended(self.row_hashes, more.table.fingerprints)
+        if self.tuned.prior_strength < math.inf:  # Or the next query would hash every row again.
+            vars(table)["fingerprints"] = appended(self.table.fingerprints, more.table.fingerprints)
         return replace(
             self,
             targets=self.targets.extended(more.targets, self.tuned.class_weight),
             indexes=tuple(add_rows(*each) for each in parts),
-            table=self.table.plus(more.table),
+            table=table,
             limits=limits_of(np.append(more.targets.encoded, self.limits)),
             groups=_more_keys(self.groups, more.groups, len(more.table)),
             times=_more_keys(self.times, more.times, len(more.table)),
-            known_hashes=hashes,
         )
 
     def without(self, positions: Array) -> "Ensemble":
@@ -155,14 +144,9 @@ class Ensemble(Record):
         if not isinstance(self.index, DeltaIndex):
             return self
         pairs = zip(self.indexes, self.configs, strict=True)
-        hashes = self.known_hashes
-        return replace(
-            self,
-            **self.live_data()._asdict(),
-            indexes=tuple(own.build(live_rows(old)[0], old.metric, n_jobs) for old, own in pairs),
-            numbering=self.numbering.compacted(self.index),
-            known_hashes=None if hashes is None else hashes[live_positions(self.index)],
-        )
+        indexes = tuple(own.build(live_rows(old)[0], old.metric, n_jobs) for old, own in pairs)
+        numbering = self.numbering.compacted(self.index)
+        return replace(self, indexes=indexes, numbering=numbering, **self.live_data()._asdict())
 
 
 class Hyperparameters(Record):
@@ -217,10 +201,8 @@ class MemberGroup(Record):
 
     def weigh(self, batch: Neighborhood) -> Array:
         """Return each neighbour's weight in the ensemble."""
-        total = np.zeros(len(batch.found.indices))
-        for predictor, weight in zip(self.predictors, self.weights, strict=True):
-            total += weight * predictor.weigh(batch)
-        return total
+        pairs = zip(self.predictors, self.weights, strict=True)
+        return sum((weight * predictor.weigh(batch) for predictor, weight in pairs), np.zeros(1))
 
 
 class Voters(NamedTuple):
@@ -267,17 +249,13 @@ class Undersampling(Record):
         return Voters(excluding(excluded), np.where(is_sampled, 1 / rate, 1))
 
 
-class Duplicates(NamedTuple):
+class Duplicates:
     """Finds the training rows that are identical to a query. Tuning keeps them out of sight."""
 
-    hashes: Array  # Ascending.
-    positions: Array
-
-    @classmethod
-    def of(cls, hashes: Array, positions: Array) -> "Duplicates":
+    def __init__(self, hashes: Array, positions: Array) -> None:
         """Take the rows at some positions, given the hashes of all."""
-        positions = positions[np.argsort(hashes[positions], kind="stable")]
-        return cls(hashes[positions], positions)
+        self.positions = positions[np.argsort(hashes[positions], kind="stable")]
+        self.hashes = hashes[self.positions]
 
     def find(self, hashes: Array) -> Neighbors:
         firsts = self.hashes.searchsorted(hashes)

@@ -7,7 +7,7 @@ import numbers
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,57 +16,33 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._runtime.memory import Array
-from nearkin.auto import describing
+from nearkin.auto import describing, fitting
 from nearkin.auto.embedding import METRICS
 from nearkin.auto.ensemble import Dataset, Ensemble
-from nearkin.auto.fitting import depends_on, fit_ensemble, has_drifted, refit_ensemble
 from nearkin.auto.predictors import by_class, decide, has_classes
-from nearkin.auto.selection import TuningOptions, objective_for
+from nearkin.auto.selection import TuningOptions, check_scoring
 from nearkin.data.inference import as_source, read_columns
 from nearkin.data.table import Table
-from nearkin.data.targets import Labels, Targets, read_labels, read_numbers
-from nearkin.estimators import parameters
-from nearkin.estimators.base import (
-    Compacting,
-    check_names,
-    check_width,
-    forget_notes,
-    one_at_a_time,
-    show_columns,
-)
+from nearkin.data.targets import Labels, Numbers, Targets, read_outputs
+from nearkin.estimators import base, parameters
 from nearkin.estimators.explanation import Explanations
-from nearkin.estimators.parameters import LiveParameters
 from nearkin.estimators.state import with_recall
 from nearkin.index.delta import count_live, is_due_to_rebuild, live_positions, live_rows
 from nearkin.index.factory import IndexConfig
-from nearkin.model_selection.folds import (
-    check_two_classes,
-    check_two_rows,
-    encode_times,
-    hash_groups,
-    one_output,
-)
-from nearkin.model_selection.scoring import Curve, SelfTuning, plot_curves
+from nearkin.model_selection import folds
+from nearkin.model_selection.scoring import Curve, SelfTuning
 
 _MOST_CLASSES = 2000  # Tuning holds a tally of each class for each held-out row.
 # Under these scorings, the likeliest class is predicted.
 _UNWEIGHTED = "accuracy", "log_loss", "brier", "roc_auc", "average_precision", "top_k_accuracy"
 
 
-class Automatic(Compacting, LiveParameters, SelfTuning):
+class Automatic(base.Compacting, parameters.LiveParameters, SelfTuning):
     """All that the classifier and the regressor have in common."""
 
     _fitted: Ensemble
+    _targets_type: type[Targets]
     _unsaved_parameters = ("progress",)
-
-    n_neighbors: int | None
-    metric: str | None
-    time_budget: float | None
-    random_state: Any
-    progress: Any
-    algorithm: str
-    recall: float
-    n_jobs: int | None
 
     def fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Self:
         """Choose how to compare rows and how their neighbours vote, and index a copy of the rows.
@@ -82,17 +58,16 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         times : array-like of shape (n_samples,), default=None
             Tune for rows from the future: held-out rows are predicted from earlier ones.
         """
-        began, scoring = time.monotonic(), self._scoring()
-        self._check_parameters()
-        data = self._read_data(read_columns(X), y, self._class_weight(scoring)[0], groups, times)
-        self._check_rows(data.targets, len(data.table))
+        options = self._options(self._scoring())
+        data = self._read_data(read_columns(X), y, options.class_weight, groups, times)
+        self._check_targets(data.targets)
         seed = parameters.as_random_state(self.random_state).randint(2**31 - 1)
         config = IndexConfig(self.algorithm, recall=float(self.recall), seed=int(seed))
         with _reporting(self.progress) as report:
-            ensemble = fit_ensemble(data, self._options(scoring, began, report), config)
+            ensemble = fitting.fit_ensemble(data, options._replace(report=report), config)
             report(1.0)
         self._adopt(ensemble)
-        forget_notes(self)
+        base.forget_notes(self)
         return self
 
     def partial_fit(self, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Self:
@@ -103,16 +78,14 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
 
         Parameters
         ----------
-        X : DataFrame or array-like of shape (n_samples, n_features)
-            The rows to add, with the columns of those at `fit`.
-        y : array-like of shape (n_samples,)
-            Their classes or numbers.
+        X, y : array-like
+            The rows to add, with the columns of those at `fit`, and their classes or numbers.
         groups : array-like of shape (n_samples,), default=None
             For a model fitted with groups. None takes runs of consecutive rows for new groups.
         times : array-like of shape (n_samples,), default=None
             For a model fitted with times. None takes the rows to be the latest, in order.
         """
-        with one_at_a_time(self):
+        with base.one_at_a_time(self):
             if not hasattr(self, "_fitted"):
                 return self.fit(X, y, groups=groups, times=times)
             ensemble, table = self._read(X)
@@ -125,7 +98,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
             latest = 0.0 if times is None or ensemble.times is None else ensemble.times.max()
             more = self._read_data(table, y, None, groups, times, latest)
             ensemble = ensemble.extended(more, self.n_jobs)
-            self._update(ensemble, retune=has_drifted(ensemble, table))
+            self._update(ensemble, retune=fitting.has_drifted(ensemble, table))
         return self
 
     def remove(self, rows: Any) -> Self:
@@ -134,10 +107,10 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         A removed row is in no later result, saved file or pickle. If its values would still show
         in what was tuned, the model tunes itself again.
         """
-        with one_at_a_time(self):
+        with base.one_at_a_time(self):
             ensemble = self._ensemble()
             if len(positions := ensemble.numbering.positions_to_remove(rows, ensemble.index)):
-                self._update(ensemble.without(positions), retune=depends_on(ensemble, positions))
+                self._update(ensemble.without(positions), fitting.depends_on(ensemble, positions))
         return self
 
     def explain(self, X: Any) -> Explanations:
@@ -161,12 +134,10 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         else:
             (ensemble, table), own = self._read(X), None
             points = ensemble.tuned.embed(table, self.n_jobs, ensemble.tuned.embeddings[0])[0]
-        on_offer = count_live(ensemble.index) - (X is None)
-        k = min(self.n_neighbors_, on_offer) if n_neighbors is None else n_neighbors
-        if parameters.check_count("n_neighbors", k) > on_offer:
-            raise ValueError(
-                f"n_neighbors={k}, but there are only {on_offer} rows to find. Lower it."
-            )
+        most = count_live(ensemble.index) - (X is None)
+        k = min(self.n_neighbors_, most) if n_neighbors is None else n_neighbors
+        if parameters.check_count("n_neighbors", k) > most:
+            raise ValueError(f"n_neighbors={k}, but there are only {most} rows to find. Lower it.")
         params = SearchParams(k=int(k), selector=leave_one_out(own))
         found = ensemble.index.search(points, params, self.n_jobs)
         rows = ensemble.numbering.numbers_at(found.indices).reshape(-1, k)
@@ -195,12 +166,6 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         values, numbers = table.take(positions).values(), numbering.numbers_at(positions)
         return pd.DataFrame(values, numbers, list(table.headings)).infer_objects()
 
-    def plot_scores(self, ax: Any = None) -> Any:
-        """Draw `k_scores_` on the Matplotlib axes `ax`, or on new ones, and return them."""
-        lead, scoring = self.members_[0], self.scoring or self._default_scoring
-        curves = {f"{lead.space}; {lead.vote}": self.k_scores_}
-        return plot_curves(curves, self.n_neighbors_, scoring, ax)
-
     @property
     def members_(self) -> tuple[describing.Member, ...]:
         return describing.list_members(self._ensemble())
@@ -208,11 +173,6 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
     @property
     def columns_(self) -> tuple[describing.Column, ...]:
         return describing.list_columns(self._ensemble())
-
-    @property
-    def k_scores_(self) -> Curve:
-        ks, means, deviations = self._ensemble().tuned.curve
-        return Curve(ks.astype(np.int64), means, deviations)
 
     @property
     def recall_(self) -> float:
@@ -229,25 +189,24 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         title = f"{self!r}, fitted on {self.n_samples_fit_:,} rows"
         return f"{title}\n\n{describing.summarise(self._ensemble())}"
 
-    def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
-        raise NotImplementedError
+    def _curves(self) -> dict[str, Curve]:
+        lead, (ks, means, deviations) = self.members_[0], self._ensemble().tuned.curve
+        return {f"{lead.space}; {lead.vote}": Curve(ks.astype(np.int64), means, deviations)}
 
-    def _class_weight(self, scoring: Any) -> tuple[Any, bool]:
-        """Return the class weights to start from, and whether to tune them."""
-        return None, False
-
-    def _check_parameters(self) -> None:
+    def _options(self, scoring: Any) -> TuningOptions:
+        """Check the parameters, and start the clock of `time_budget`."""
         parameters.check_choice("algorithm", self.algorithm, ("auto", "approximate"))
-        parameters.check_recall(self.recall)
         parameters.check_parameters(self)
         if self.metric is not None:
             parameters.check_choice("metric", self.metric, METRICS, ", or None to have it chosen")
         budget = self.time_budget
         if not (budget is None or (isinstance(budget, numbers.Real) and float(budget) > 0)):
             raise ValueError(f"time_budget={budget!r} is not a time. Use seconds above 0, or None.")
+        deadline = time.monotonic() + (self.time_budget or math.inf)
+        return TuningOptions(scoring, self.n_neighbors, self.metric, deadline, self.n_jobs)
 
-    def _check_rows(self, targets: Targets, n_rows: int) -> None:
-        check_two_rows(n_rows)
+    def _check_targets(self, targets: Targets) -> None:
+        folds.check_two_rows(n_rows := targets.n_rows)
         if (self.n_neighbors or 0) > n_rows:
             raise ValueError(
                 f"n_neighbors={self.n_neighbors}, but X has {n_rows} rows. Lower it, or leave it "
@@ -257,44 +216,37 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
     def _read_data(
         self, table: Table, y: Any, class_weight: Any, groups: Any, times: Any, latest: float = 0.0
     ) -> Dataset:
-        targets = self._read_targets(y, len(table), class_weight)
-        groups = None if groups is None else hash_groups(groups, len(table))
-        times = None if times is None else encode_times(times, len(table), latest)
+        y = folds.one_output(y)
+        (targets,) = read_outputs(self._targets_type, y, len(table), class_weight, None)
+        groups = None if groups is None else folds.hash_groups(groups, len(table))
+        times = None if times is None else folds.encode_times(times, len(table), latest)
         return Dataset(table, targets, groups, times)
 
-    def _options(
-        self, scoring: Any, began: float, report: Callable[[float], object]
-    ) -> TuningOptions:
-        settled = self.n_neighbors, self.metric, *self._class_weight(scoring)
-        deadline = began + (self.time_budget or math.inf)
-        return TuningOptions(scoring, *settled, deadline, report, self.n_jobs)
-
     def _apply(self, name: str, value: Any) -> None:
-        with one_at_a_time(self):
+        with base.one_at_a_time(self):
             ensemble = self._ensemble()
             pairs = zip(ensemble.indexes, ensemble.configs, strict=True)
             aimed = [with_recall(index, config, value, self.n_jobs) for index, config in pairs]
             indexes, configs = zip(*aimed, strict=True)
             self._fitted = replace(ensemble, indexes=indexes, configs=configs)
 
-    def _update(self, ensemble: Ensemble, *, retune: bool) -> None:
+    def _update(self, ensemble: Ensemble, retune: bool) -> None:
         if retune:
-            ensemble = refit_ensemble(ensemble, self._refit_options(ensemble))
+            ensemble = fitting.refit_ensemble(ensemble, self._refit_options(ensemble))
         elif is_due_to_rebuild(ensemble.index):
             ensemble = self._compacted(ensemble)
         self._adopt(ensemble)
 
     def _refit_options(self, ensemble: Ensemble) -> TuningOptions:
-        self._check_parameters()
-        targets, began = ensemble.targets.take(live_positions(ensemble.index)), time.monotonic()
+        targets = ensemble.targets.take(live_positions(ensemble.index))
         if not parameters.is_unsaved(self.scoring):
-            options = self._options(self._scoring(), began, lambda fraction: None)
+            options = self._options(self._scoring())
             with contextlib.suppress(ValueError):
-                objective_for(options.scoring, targets).check()
+                check_scoring(options.scoring, targets)
                 return options
         # A file holds no scorer object, and a new class may be beyond a score such as F1. The
         # decision that the scoring tuned then stays as it is.
-        options = self._options(self._default_scoring, began, lambda fraction: None)
+        options = self._options(self._default_scoring)
         if has_classes(targets):
             return options._replace(class_weight=by_class(targets, targets.class_weights))
         return options
@@ -305,7 +257,7 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
     def _to_save(self) -> Ensemble:
         """The model itself keeps the values that it leaves out, in case they come to repeat."""
         ensemble = self._compact()
-        return replace(ensemble, table=ensemble.table.erased(), known_hashes=None)
+        return replace(ensemble, table=ensemble.table.erased())
 
     def __getstate__(self) -> Any:
         state = super().__getstate__()
@@ -314,10 +266,12 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         return state
 
     def _adopt(self, ensemble: Ensemble) -> None:
+        if type(ensemble.targets) is not self._targets_type:
+            raise ValueError("a classifier's targets must be classes, and a regressor's numbers")
         self._fitted = ensemble
         self.n_samples_fit_ = count_live(ensemble.index)
         self.n_neighbors_ = ensemble.tuned.member_groups[0].predictors[0].k
-        show_columns(self, ensemble.table.names, len(ensemble.table.kinds))
+        base.show_columns(self, ensemble.table.names, len(ensemble.table.kinds))
 
     def _ensemble(self) -> Ensemble:
         check_is_fitted(self)
@@ -327,8 +281,8 @@ class Automatic(Compacting, LiveParameters, SelfTuning):
         """Return the fitted state, read once so that an update cannot split a query, and X."""
         ensemble, X = self._ensemble(), as_source(X)
         parameters.check_n_jobs(self.n_jobs)
-        check_names(self, X, ensemble.table.names)
-        check_width(self, X.shape[1], len(ensemble.table.kinds))
+        base.check_names(self, X, ensemble.table.names)
+        base.check_width(self, X.shape[1], len(ensemble.table.kinds))
         return ensemble, read_columns(X, ensemble.table)
 
     def __sklearn_tags__(self) -> Any:
@@ -382,14 +336,12 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
         judge the model on other rows.
     recall_ : float
         The lowest recall measured in any of the spaces; 1.0 if the searches are exact.
-    classes_ : ndarray
-        The labels, sorted. The columns of `predict_proba` are in this order.
     class_weight_ : dict
         What `predict` multiplies each class's probability by, before it takes the largest.
     threshold_ : float
         With two classes, `predict` gives `classes_[1]` where its probability is over this.
-    n_features_in_, feature_names_in_, n_samples_fit_, row_numbers_
-        As in `NearestNeighbors`.
+    classes_, n_features_in_, feature_names_in_, n_samples_fit_, row_numbers_
+        As in `KNeighborsClassifier`.
 
     Examples
     --------
@@ -400,7 +352,7 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
     True
     """
 
-    _default_scoring = "balanced_accuracy"
+    _targets_type, _default_scoring = Labels, "balanced_accuracy"
     score = Automatic.score  # The mixin's would ignore `scoring`.
 
     def __init__(
@@ -447,31 +399,29 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
 
     @property
     def threshold_(self) -> float:
-        labels = _labels_of(self._ensemble())
-        if len(labels.classes) != 2:
+        weights = cast(Labels, self._ensemble().targets).class_weights
+        if len(weights) != 2:
             raise AttributeError("threshold_ is for two classes. See class_weight_.")
-        return float(labels.class_weights[0] / labels.class_weights.sum())
+        return float(weights[0] / weights.sum())
 
     def _classify(self, X: Any) -> tuple[Array, Array]:
         """Return the results of `predict` and `predict_proba`, from one search."""
         ensemble, table = self._read(X)
         probabilities = ensemble.predict(table, self.n_jobs)
-        return decide(probabilities, _labels_of(ensemble)), probabilities
+        return decide(probabilities, cast(Labels, ensemble.targets)), probabilities
 
-    def _class_weight(self, scoring: Any) -> tuple[Any, bool]:
+    def _options(self, scoring: Any) -> TuningOptions:
+        options = super()._options(scoring)
         if self.class_weight is not None:
-            return copy.copy(self.class_weight), False
+            return options._replace(class_weight=copy.copy(self.class_weight))
         name = scoring.removeprefix("neg_").removeprefix("d2_") if isinstance(scoring, str) else ""
         if name.startswith(_UNWEIGHTED):
-            return None, False
-        return "balanced", name != "balanced_accuracy"
+            return options
+        return options._replace(class_weight="balanced", tune_weights=name != "balanced_accuracy")
 
-    def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Labels:
-        return read_labels(one_output(y), n_rows, class_weight, None)[0]
-
-    def _check_rows(self, targets: Any, n_rows: int) -> None:
-        super()._check_rows(targets, n_rows)
-        check_two_classes(targets.classes)
+    def _check_targets(self, targets: Any) -> None:
+        super()._check_targets(targets)
+        folds.check_two_classes(targets.classes)
         if len(targets.classes) > _MOST_CLASSES:
             raise ValueError(
                 f"y has {len(targets.classes):,} classes; automatic mode takes up to "
@@ -482,16 +432,10 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
             raise ValueError("class_weight is 0 for every class. Make one above 0.")
 
     def _adopt(self, ensemble: Ensemble) -> None:
-        labels = _labels_of(ensemble)
         super()._adopt(ensemble)
+        labels = cast(Labels, ensemble.targets)
         self.classes_ = labels.classes.copy()
         self.class_weight_ = by_class(labels, labels.class_weights)
-
-
-def _labels_of(ensemble: Ensemble) -> Labels:
-    if not has_classes(ensemble.targets):
-        raise ValueError("a classifier's targets must be classes")
-    return ensemble.targets
 
 
 class AutoKNNRegressor(RegressorMixin, Automatic):
@@ -521,7 +465,7 @@ class AutoKNNRegressor(RegressorMixin, Automatic):
     True
     """
 
-    _default_scoring = "r2"
+    _targets_type, _default_scoring = Numbers, "r2"
     score = Automatic.score
 
     def __init__(
@@ -546,14 +490,6 @@ class AutoKNNRegressor(RegressorMixin, Automatic):
         """Return a number for each row, within the range of the training targets."""
         ensemble, table = self._read(X)
         return ensemble.predict(table, self.n_jobs)
-
-    def _read_targets(self, y: Any, n_rows: int, class_weight: Any) -> Targets:
-        return read_numbers(one_output(y), n_rows)
-
-    def _adopt(self, ensemble: Ensemble) -> None:
-        if ensemble.targets.is_classes:
-            raise ValueError("a regressor's targets must be numbers")
-        super()._adopt(ensemble)
 
 
 @contextlib.contextmanager

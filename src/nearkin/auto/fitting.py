@@ -42,9 +42,11 @@ def refit_ensemble(old: Ensemble, options: TuningOptions) -> Ensemble:
     tuned_on = old.numbering.live_numbers(old.index) < old.first_added
     table = _without_identifiers(with_kinds_revised(table, table.take(tuned_on)))
     targets = _weighted(targets, options.class_weight)
-    data = Dataset(table, targets, _if_varied(groups), _if_varied(times))
     if _has_contrast(table, targets):
-        tuned = tune(data, options._replace(least_k=old.least_k), config.seed)
+        # Groups or times that are all equal leave nothing to split by.
+        keys = (each if each is not None and np.ptp(each) else None for each in (groups, times))
+        options = options._replace(least_k=old.least_k)
+        tuned = tune(Dataset(table, targets, *keys), options, config.seed)
     else:  # `fit` refuses such rows, but updates may pass through them.
         tuned = untuned(table, options)
     new = build_ensemble(tuned, Dataset(table, targets, groups, times), config, options.n_jobs)
@@ -77,11 +79,6 @@ def _without_identifiers(table: Table) -> Table:
     positions = np.random.default_rng(0).permutation(len(table))[:_IDENTIFIER_ROWS]
     sample = replace(table.take(positions), identifiers={})
     return replace(table, identifiers=find_identifiers(sample) if table.levels else {})
-
-
-def _if_varied(keys: Array | None) -> Array | None:
-    """Return groups or times, or None if they leave nothing to split by."""
-    return None if keys is None or np.ptp(keys) == 0 else keys
 
 
 def _has_contrast(table: Table, targets: Targets) -> bool:

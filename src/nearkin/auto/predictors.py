@@ -7,7 +7,6 @@ regression removes that bias, and its prediction is still a weighted sum of thei
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
@@ -33,11 +32,10 @@ _MEAN, _LOW, _HIGH, _CENTRED, _SLOPE = range(_CAPACITY, _CAPACITY + 5)  # Lines 
 _QUERIES_A_TASK = 128
 
 
-@dataclass(frozen=True)
-class Neighborhood:
+class Neighborhood(NamedTuple):
     """Some queries with their neighbours, ties included: all that a predictor may look at."""
 
-    index: Index
+    points: Any  # The index's rows: an array or, once it is updated, only a way to take some.
     queries: Array
     found: Neighbors
     n_jobs: int | None
@@ -51,7 +49,7 @@ class Neighborhood:
         for found in index.batches(queries, params, n_jobs):
             if not found.counts.all():
                 raise ValueError("The model's index is damaged. Restore its file, or fit it again.")
-            yield cls(index, queries[: found.n_queries], found, n_jobs)
+            yield cls(index.rows, queries[: found.n_queries], found, n_jobs)
             queries = queries[found.n_queries :]
 
 
@@ -75,7 +73,7 @@ class Predictor(Record):
 
     def weigh(self, batch: Neighborhood) -> Array:
         """Return a weight for each neighbour; each query's total 1."""
-        found, points = batch.found, batch.index.rows
+        found = batch.found
         weights = counts_within(found, self.k, None, True)
         firsts, sizes = found.indptr[:-1], found.counts
         if self.weighting == "distance":
@@ -86,13 +84,7 @@ class Predictor(Record):
             rates = -self.taper / np.where(reach > 0, reach, np.inf)
             weights *= np.exp((found.distances - nearest.repeat(sizes)) * rates.repeat(sizes))
         weights /= np.add.reduceat(weights, firsts).repeat(sizes)
-        if not self.ridge:
-            return weights
-        if not isinstance(points, np.ndarray):  # An updated index only hands out rows by position.
-            positions, inverse = np.unique(found.indices, return_inverse=True)
-            points, found = np.asarray(points[positions]), found._replace(indices=inverse)
-        queries = batch.queries[:, : self.max_slopes]
-        return local_linear_weights(found, weights, points, queries, self.ridge, batch.n_jobs)
+        return local_linear_weights(batch, weights, self) if self.ridge else weights
 
 
 def has_classes(targets: Targets) -> TypeGuard[Labels]:
@@ -122,7 +114,7 @@ def try_all(
         at = {ks[0]: deep}
         for more, k in itertools.pairwise(ks):
             found = select(at[more].found, SearchParams(k=k, include_ties=True))
-            at[k] = replace(deep, found=found)
+            at[k] = deep._replace(found=found)
         batches.append([tally(at[each.k].found, each.weigh(at[each.k]), y) for each in predictors])
     return np.concatenate(batches, axis=1)[:, inverse]
 
@@ -145,28 +137,24 @@ def by_class(labels: Labels, values: Array) -> dict[Any, float]:
     return dict(zip(labels.classes.tolist(), values.tolist(), strict=True))
 
 
-def local_linear_weights(
-    neighbors: Neighbors,
-    weights: Array,
-    points: Array,
-    queries: Array,
-    ridge: float,
-    n_jobs: int | None = None,
-) -> Array:
+def local_linear_weights(batch: Neighborhood, weights: Array, predictor: Predictor) -> Array:
     """Return the weights that give the height, at each query, of a plane through its neighbours.
 
-    Each query's `weights` total 1, and so do the results, though some may be negative. `points`
-    and `queries` are float32; the plane slopes along the queries' columns, up to _CAPACITY.
-    `ridge` flattens it, as a fraction of the neighbours' total variance. It is not followed beyond
-    the box that holds the neighbours.
+    Each query's `weights` total 1, and so do the results, though some may be negative. The
+    predictor's `ridge` flattens the plane, as a fraction of the neighbours' total variance. It is
+    not followed beyond the box that holds the neighbours.
     """
-    points, queries = (frozen(np.ascontiguousarray(each)) for each in (points, queries))
-    adjusted, n_slopes = weights.copy(), min(queries.shape[1], _CAPACITY)
+    points, queries, neighbors, n_jobs = batch
+    if not isinstance(points, np.ndarray):
+        positions, inverse = np.unique(neighbors.indices, return_inverse=True)
+        points, neighbors = points[positions], neighbors._replace(indices=inverse)
+    adjusted, n_slopes = weights.copy(), min(queries.shape[1], predictor.max_slopes, _CAPACITY)
+    points, queries = (frozen(np.ascontiguousarray(a)) for a in (points, queries[:, :n_slopes]))
 
     def adjust(span: slice) -> None:
         plane = _Plane(points, n_slopes, aligned_zeros((_SLOPE + 1, _CAPACITY), np.float64))
         part = neighbors._replace(indptr=neighbors.indptr[span.start :])
-        _local_linear(part, adjusted, plane, queries[span], float(ridge))
+        _local_linear(part, adjusted, plane, queries[span], float(predictor.ridge))
 
     threads = thread_count(n_jobs, 3 * n_slopes * len(weights))
     run_all(adjust, spans(len(queries), _QUERIES_A_TASK), threads)

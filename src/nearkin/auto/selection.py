@@ -48,17 +48,17 @@ class TuningOptions(NamedTuple):
     scoring: Any
     k: int | None
     metric: str | None
-    class_weight: Any
-    tune_class_weight: bool
     deadline: float  # On the monotonic clock.
-    report: Callable[[float], object]  # Called with the fraction done.
     n_jobs: int | None
+    class_weight: Any = None
+    tune_weights: bool = False  # Whether `class_weight` is only where tuning starts.
+    report: Callable[[float], object] = lambda done: None  # Called with the fraction done.
     least_k: int = 1
 
 
 def tune(data: Dataset, options: TuningOptions, seed: int) -> Hyperparameters:
     """Return the hyperparameters that do best on held-out rows of a sample."""
-    objective_for(options.scoring, data.targets).check()
+    check_scoring(options.scoring, data.targets)
     most_embeddings = _MOST_EMBEDDINGS if len(data.table) < _LARGE else _MOST_IF_LARGE
     if data.groups is not None:
         data = data._replace(groups=np.unique(data.groups, return_inverse=True)[1])
@@ -89,8 +89,8 @@ def untuned(table: Table, options: TuningOptions) -> Hyperparameters:
 
 
 def _select(cv: "InnerCV", options: TuningOptions, most_embeddings: int) -> Hyperparameters:
-    predictors = _predictors(options, len(cv.sample))
-    menu = candidates(cv.features.encoder, options.metric)
+    encoder, predictors = cv.features.encoder, _predictors(options, len(cv.sample))
+    menu = candidates(encoder, options.metric)
     learned, condensed = [], []  # By candidate: each fold's embedding, each predictor's result.
     for candidate in menu:
         began = time.monotonic()
@@ -110,25 +110,19 @@ def _select(cv: "InnerCV", options: TuningOptions, most_embeddings: int) -> Hype
         member_groups.append(MemberGroup(embedding, taken, tuple(weights[chosen, own].tolist())))
         by_fold.append(learned[chosen])
 
-    class_weight, objective = options.class_weight, cv.objective
-    if options.tune_class_weight and has_classes(labels := cv.data.targets):
+    class_weight, targets = options.class_weight, cv.data.targets
+    if options.tune_weights and has_classes(targets):
         tallies = [
             np.tensordot(members.weights, cv.tallies(embeddings, members.predictors), 1)
             for members, embeddings in zip(member_groups, by_fold, strict=True)
         ]
-        best = _best_class_weights(options.scoring, labels, np.sum(tallies, axis=0), cv.held)
-        class_weight = by_class(labels, best)
-        objective = ClassObjective(options.scoring, replace(labels, class_weights=best))
+        best = _best_class_weights(cv, targets, np.sum(tallies, axis=0))
+        class_weight, targets = by_class(targets, best), replace(targets, class_weights=best)
+    strength = _prior_strength(cv, np.tensordot(weights, results, 2))
     column_weights = _column_weights(member_groups, whole)
-    return Hyperparameters(
-        cv.features.encoder,
-        tuple(member_groups),
-        class_weight,
-        _prior_strength(cv, np.tensordot(weights, results, 2)),
-        column_weights,
-        _overview(whole, column_weights),
-        _curve(cv, objective, by_fold[0], member_groups[0].predictors[0]),
-    )
+    curve = _curve(cv, targets, by_fold[0], member_groups[0].predictors[0])
+    summaries = column_weights, _overview(whole, column_weights), curve
+    return Hyperparameters(encoder, tuple(member_groups), class_weight, strength, *summaries)
 
 
 def _predictors(options: TuningOptions, n_rows: int) -> list[Predictor]:
@@ -165,12 +159,11 @@ def _heaviest(weights: Array) -> Array:
     return np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
 
 
-def _best_class_weights(scoring: Any, labels: Labels, tallies: Array, held: Array) -> Array:
+def _best_class_weights(cv: "InnerCV", labels: Labels, tallies: Array) -> Array:
     """Return the class weights that score best: for two classes, the best threshold."""
 
     def score(weights: Array) -> float:
-        objective = ClassObjective(scoring, replace(labels, class_weights=weights))
-        return np.nan_to_num(_score_or_nan(objective, tallies, held), nan=-np.inf)
+        return np.nan_to_num(cv.score(replace(labels, class_weights=weights), tallies), nan=-np.inf)
 
     best = max((labels.class_weights ** (tenths / 10) for tenths in range(13)), key=score)
     if len(best) <= _MOST_TUNED_CLASSES:
@@ -184,12 +177,12 @@ def _prior_strength(cv: "InnerCV", result: Array) -> float:
     """Return how many of a row's duplicates, from other groups, predict it as well as `result`."""
     (table, targets, groups, _), held, objective = cv.data, cv.held, cv.objective
     hashes, positions = table.fingerprints, np.arange(len(table))
-    sizes, sums = Duplicates.of(hashes, positions).tally(hashes[held], targets)
+    sizes, sums = Duplicates(hashes, positions).tally(hashes[held], targets)
     if sizes.max() == 1:
         return math.inf
     # Subtracting a row's own group costs less than listing every pair of duplicates to filter.
     hashes = row_hashes(np.column_stack([hashes, positions if groups is None else groups]))
-    own_sizes, own_sums = Duplicates.of(hashes, positions).tally(hashes[held], targets)
+    own_sizes, own_sums = Duplicates(hashes, positions).tally(hashes[held], targets)
     some = np.flatnonzero(sizes - own_sizes)
     sizes, sums = (sizes - own_sizes)[some, 0], (sums - own_sums)[some]
     theirs = objective.condense(sums / sizes[:, None], held[some])
@@ -217,16 +210,14 @@ def _overview(whole: TrainingFold, weights: Array) -> Embedding:
     return whole.weighted("overview", "z-score", "euclidean", np.sqrt(weights / pooled.clip(0.25)))
 
 
-def _curve(
-    cv: "InnerCV", objective: "Objective", embeddings: list[Embedding], predictor: Predictor
-) -> Array:
+def _curve(cv: "InnerCV", y: Targets, embeddings: list[Embedding], predictor: Predictor) -> Array:
     ks = sorted({predictor.k, *(k for k in _KS if k < len(cv.sample))})
     parts = np.array_split(np.arange(len(cv.held)), min(_FOLDS, len(cv.held)))
     by_k, points = cv.tallies(embeddings, [replace(predictor, k=k) for k in ks]), []
     for k, tallies in zip(ks, by_k, strict=True):
-        scores = [_score_or_nan(objective, tallies[part], cv.held[part]) for part in parts]
+        scores = [cv.score(y, tallies, part) for part in parts]
         known = [score for score in scores if math.isfinite(score)] or [0.0]
-        points.append((k, _score_or_nan(objective, tallies, cv.held), np.std(known)))
+        points.append((k, cv.score(y, tallies), np.std(known)))
     return np.ascontiguousarray(np.array(points).T)
 
 
@@ -234,8 +225,9 @@ class InnerCV:
     """Folds of a sample of the rows. `sample` and `held` index the data, and folds the sample."""
 
     def __init__(self, data: Dataset, options: TuningOptions, rng: np.random.Generator) -> None:
-        self.data, self.n_jobs = data, options.n_jobs
-        self.objective = objective_for(options.scoring, data.targets)
+        self.data, self.scoring, self.n_jobs = data, options.scoring, options.n_jobs
+        name, y = options.scoring if isinstance(options.scoring, str) else "", data.targets
+        self.objective = ClassObjective(name, y) if has_classes(y) else NumberObjective(name, y)
         self.sample = _draw_sample(data, rng)
         table, targets, groups, times = data.take(self.sample)
         self.features = Features(Encoder.fit(table, for_updates=True), table)
@@ -276,6 +268,13 @@ class InnerCV:
             parts.append(try_all(predictors, index, points[held], targets, self.n_jobs))
         return np.concatenate(parts, axis=1)
 
+    def score(self, targets: Targets, tallies: Array, part: Array | slice = slice(None)) -> float:
+        """Score the tallies of `held`, or of a part of it, under the class weights in `targets`."""
+        try:
+            return _score(self.scoring, targets, tallies[part], self.held[part])
+        except ValueError:  # The score is not defined, as for a lone class.
+            return math.nan
+
 
 def _draw_sample(data: Dataset, rng: np.random.Generator) -> Array:
     """Return the positions, ascending, of enough rows to tune on; a rare class calls for more."""
@@ -290,68 +289,49 @@ def _draw_sample(data: Dataset, rng: np.random.Generator) -> Array:
     return np.sort(rng.choice(len(table), size, replace=False))
 
 
-class ClassObjective:
-    """Judges a classifier's tallies for the rows at some positions."""
+class ClassObjective(NamedTuple):
+    """What tuning minimises for a classifier, given the tallies of the rows at some positions."""
 
-    def __init__(self, scoring: Any, labels: Labels) -> None:
-        self._scoring, self._labels = scoring, labels
-        self._name = scoring if isinstance(scoring, str) else ""
-
-    def check(self) -> None:
-        """Let a scorer that does not suit these targets say so, before any work is done."""
-        positions = np.unique(self._labels.encoded, return_index=True)[1].repeat(2)
-        self.score(np.eye(len(self._labels.classes)).repeat(2, axis=0), positions)
+    scoring_name: str
+    labels: Labels
 
     def outputs(self, positions: Array) -> Array:
         """Return the targets as columns of numbers, to learn embeddings from."""
-        n_classes = len(self._labels.classes)
+        n_classes = len(self.labels.classes)
         if n_classes == 2:
-            return np.eye(2, 1)[self._labels.encoded[positions]]
+            return np.eye(2, 1)[self.labels.encoded[positions]]
         if n_classes <= _MOST_OUTPUTS:
             corners = np.eye(n_classes)
         else:  # Random directions are nearly at right angles too.
             corners = np.random.default_rng(0).standard_normal((n_classes, _MOST_OUTPUTS))
-        corners *= np.sqrt(self._labels.class_weights)[:, None]
-        return corners[self._labels.encoded[positions]]
+        corners *= np.sqrt(self.labels.class_weights)[:, None]
+        return corners[self.labels.encoded[positions]]
 
     def costs(self, positions: Array) -> Array:
         """Return how much an error on each row costs."""
-        weights = self._labels.class_weights[self._labels.encoded[positions]]
+        weights = self.labels.class_weights[self.labels.encoded[positions]]
         return (weights / (weights.mean() or 1)).astype(np.float32)
 
     def condense(self, tallies: Array, positions: Array) -> Array:
         """Return all that `losses` needs, in a form that adds up: the right vote, and the whole."""
-        votes = tallies.clip(0) * (self._labels.class_weights / self._labels.class_weights.max())
-        right = votes[..., np.arange(len(positions)), self._labels.encoded[positions]]
+        votes = tallies.clip(0) * (self.labels.class_weights / self.labels.class_weights.max())
+        right = votes[..., np.arange(len(positions)), self.labels.encoded[positions]]
         return np.stack([right, votes.sum(axis=-1) + 1e-30], axis=-2).astype(np.float32)
 
     def losses(self, condensed: Array) -> Array:
         """Return a smooth stand-in for each row's score: a count of errors is too noisy to tune."""
         right = condensed[..., 0, :] / condensed[..., 1, :]
-        return -np.log(right + 1e-3) if "log_loss" in self._name else (1 - right) ** 2
-
-    def score(self, tallies: Array, positions: Array) -> float:
-        classes, truth = self._labels.classes, self._labels.encoded[positions]
-        predicted = class_probabilities(tallies, self._labels.class_weights).argmax(axis=1)
-        replay = Predictions(
-            positions, classes[predicted], class_probabilities(tallies, 1.0), classes
-        )
-        return _judge(self._scoring, self._labels.with_encoded(truth), predicted, replay)
+        return -np.log(right + 1e-3) if "log_loss" in self.scoring_name else (1 - right) ** 2
 
 
 class NumberObjective:
     """As `ClassObjective`, for a regressor. Targets are scaled so that float32 can square them."""
 
-    def __init__(self, scoring: Any, targets: Targets) -> None:
-        self._scoring, self._targets, self._values = scoring, targets, targets.encoded
-        self._name = scoring if isinstance(scoring, str) else ""
-        self._limits = low, high = self._values.min(), self._values.max()
+    def __init__(self, scoring_name: str, targets: Targets) -> None:
+        self.scoring_name, self._values = scoring_name, targets.encoded
+        low, high = self._values.min(), self._values.max()
         self._centre = low / 2 + high / 2
         self._unit = (high - self._centre) or 1.0
-
-    def check(self) -> None:
-        positions = np.r_[: min(len(self._values), 100), self._values.argmin()]
-        self.score(self._values[positions], positions)
 
     def outputs(self, positions: Array) -> Array:
         return (self._values[positions] - self._centre) / self._unit
@@ -365,34 +345,30 @@ class NumberObjective:
 
     def losses(self, condensed: Array) -> Array:
         errors = condensed[..., 0, :]
-        return np.abs(errors) if "absolute" in self._name else np.square(errors)
-
-    def score(self, tallies: Array, positions: Array) -> float:
-        predicted = tallies.clip(*self._limits)
-        replay = Predictions(positions, predicted[:, 0])
-        return _judge(self._scoring, self._targets.take(positions), predicted, replay)
+        return np.abs(errors) if "absolute" in self.scoring_name else np.square(errors)
 
 
-Objective = ClassObjective | NumberObjective
-
-
-def objective_for(scoring: Any, targets: Targets) -> Objective:
+def check_scoring(scoring: Any, targets: Targets) -> None:
+    """Let a scorer that does not suit these targets say so, before any work is done."""
     if has_classes(targets):
-        return ClassObjective(scoring, targets)
-    return NumberObjective(scoring, targets)
+        positions = np.unique(targets.encoded, return_index=True)[1].repeat(2)
+        _score(scoring, targets, np.eye(len(targets.classes)).repeat(2, axis=0), positions)
+    else:
+        positions = np.r_[: min(targets.n_rows, 100), targets.encoded.argmin()]
+        _score(scoring, targets, targets.encoded[positions], positions)
 
 
-def _judge(scoring: Any, truth: Targets, predicted: Array, replay: Predictions) -> float:
-    """Score encoded predictions by a formula if there is one, or else by the scorer itself."""
+def _score(scoring: Any, targets: Targets, tallies: Array, positions: Array) -> float:
+    """Score some rows' tallies by a formula if there is one, or else by the scorer itself."""
+    if has_classes(targets):
+        predicted = class_probabilities(tallies, targets.class_weights).argmax(axis=1)
+        probabilities = class_probabilities(tallies, 1.0)
+        ready = Predictions(positions, targets.classes[predicted], probabilities, targets.classes)
+    else:
+        predicted = tallies.clip(targets.encoded.min(), targets.encoded.max())
+        ready = Predictions(positions, predicted[:, 0])
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")  # About classes that a fold or a setting lacks.
-        if formula := vectorized_scorer(scoring, classes=truth.is_classes):
-            return float(formula(truth.encoded, predicted[None])[0])
-        return replay.evaluate(scoring, truth.decoded().ravel())
-
-
-def _score_or_nan(objective: Objective, tallies: Array, positions: Array) -> float:
-    try:
-        return objective.score(tallies, positions)
-    except ValueError:  # The score is not defined, as for a lone class.
-        return math.nan
+        if formula := vectorized_scorer(scoring, classes=targets.is_classes):
+            return float(formula(targets.encoded[positions], predicted[None])[0])
+        return ready.evaluate(scoring, targets.take(positions).decoded().ravel())

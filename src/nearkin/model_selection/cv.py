@@ -3,13 +3,15 @@ through the best plain estimator, behind its preprocessor if it has one.
 """
 
 import copy
+import functools
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, clone
+from sklearn.model_selection import ParameterGrid
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,7 +21,6 @@ from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import Record, expect
 from nearkin.data.arrays import as_rows, check_finite, computed, is_dask
 from nearkin.data.frames import column_names
-from nearkin.data.targets import Targets, read_labels, read_numbers
 from nearkin.estimators.base import forget_notes, show_columns
 from nearkin.estimators.classifiers import KNeighborsClassifier, own_probabilities
 from nearkin.estimators.explanation import Explanation, Explanations
@@ -27,8 +28,8 @@ from nearkin.estimators.parameters import NAN_METRICS, LiveParameters
 from nearkin.estimators.regressors import KNeighborsRegressor
 from nearkin.estimators.searches import is_overridden, overridable
 from nearkin.model_selection import grid as grids
-from nearkin.model_selection.folds import check_two_classes, one_output, plan_splits
-from nearkin.model_selection.scoring import Curve, SelfTuning, plot_curves
+from nearkin.model_selection.folds import plan_splits
+from nearkin.model_selection.scoring import Curve, SelfTuning
 
 _TUNABLE = "class_weight", "metric", "n_neighbors", "p", "preprocessor", "weights"
 _FIXED = "algorithm", "metric_params", "n_jobs", "random_state", "recall", "ties"
@@ -71,28 +72,30 @@ class KNeighborsCV(LiveParameters, SelfTuning):
             Passed to the splitter. With a number of folds, each group is held out whole.
         """
         self._check_search()
-        scoring = self._scoring()
+        scoring, template = self._scoring(), self._template()
         given = {name: getattr(self, name, None) for name in _TUNABLE}
         given["n_neighbors"] = 1 if self.n_neighbors is None else self.n_neighbors
         grid = {name: grids.read_options(name, value) for name, value in given.items()}
         names = column_names(X)
+        search: grids.GridSearch
         if is_dask(X):
-            from nearkin.model_selection.sharded import plan_on_dask
+            from nearkin.model_selection.sharded import ShardedGridSearch
 
-            search, plan = plan_on_dask(self, X, y, groups, scoring, grid)
+            search = ShardedGridSearch(template, X, y, groups, self.cv, scoring, grid)
         else:
             X = _read_rows(X, grid)
-            targets = self._read_targets(y, len(X) if isinstance(X, list) else X.shape[0], grid)
+            n_rows = len(X) if isinstance(X, list) else X.shape[0]
+            targets = grids.read_targets(template, y, n_rows, grid)
             y, plan = targets.decoded(), plan_splits(self.cv, X, targets, groups)
-            search = grids.GridSearch(self._template(), X, y, targets, scoring, grid)
+            search = grids.GridSearch(template, X, targets, scoring, grid, plan)
         has_ks = self.n_neighbors is not None
-        grid, means, scores = search.run_given_ks(plan) if has_ks else search.run_default_ks(plan)
+        grid, means, scores = search.run_given_ks() if has_ks else search.run_default_ks()
         del search  # On Dask it holds an index.
 
-        best = grids.settings(grid)[grids.best_index(means)]
+        best = ParameterGrid(grid)[grids.best_index(means)]
         preprocessor = clone(best["preprocessor"], safe=False)
         rows = X if preprocessor is None else preprocessor.fit_transform(X, y)
-        model = grids.with_setting(self._template(), best).fit(rows, y)
+        model = grids.with_setting(template, best).fit(rows, y)
         listed = {n: grid[n] for n in grid if n == "n_neighbors" or grids.is_list(given[n])}
         width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 1
         originals = None if preprocessor is None else _owned(X)
@@ -111,7 +114,7 @@ class KNeighborsCV(LiveParameters, SelfTuning):
 
         The parameters and results are those of `NearestNeighbors.kneighbors`.
         """
-        model, rows = self._preprocess(X)
+        model, rows = self._prepare(X, predicts=False)
         return model.kneighbors(rows, n_neighbors, return_distance)
 
     def explain(self, X: Any) -> Explanations:
@@ -128,22 +131,14 @@ class KNeighborsCV(LiveParameters, SelfTuning):
             import pandas as pd
 
             originals = pd.DataFrame(originals, columns=list(fitted.names), copy=False)
-        given = _Originals(fitted, originals, originals if X is None else _owned(X))
-        return Explanations(len(plain), lambda query: given.explain(query, plain[query]))
+        queries = originals if X is None else _owned(X)
+        restate = functools.partial(_restated, fitted, originals)
+        return Explanations(len(plain), lambda at: restate(_cells(queries, [at]), plain[at]))
 
     @property
     def recall_(self) -> float:
         check_is_fitted(self)
         return self._fitted.model.recall_
-
-    @property
-    def k_scores_(self) -> Curve:
-        return next(iter(self._curves().values()))
-
-    def plot_scores(self, ax: Any = None) -> Any:
-        """Draw score against k, for each weighting, on the Matplotlib axes `ax` or on new ones."""
-        scoring = self.scoring or self._default_scoring
-        return plot_curves(self._curves(), self.n_neighbors_, scoring, ax)
 
     def _curves(self) -> dict[str, Curve]:
         """Return a curve for each weighting, the best first, with all else at its best."""
@@ -168,9 +163,6 @@ class KNeighborsCV(LiveParameters, SelfTuning):
         """Return the plain estimator, with the settings that are not tuned."""
         return self._plain(**{name: getattr(self, name) for name in _FIXED})
 
-    def _read_targets(self, y: Any, n_rows: int, grid: grids.Grid) -> Targets:
-        raise NotImplementedError
-
     def _adopt(self, fitted: FittedSearch) -> None:
         if type(fitted.model) is not self._plain or "n_neighbors" not in fitted.grid:
             raise ValueError("the refitted model is not of the kind that was tuned")
@@ -191,13 +183,10 @@ class KNeighborsCV(LiveParameters, SelfTuning):
                 "with GridSearchCV."
             )
 
-    def _prepare(self, X: Any) -> tuple[Any, Any]:
-        """As `_preprocess`, for a prediction."""
-        self._check_search()
-        return self._preprocess(X)
-
-    def _preprocess(self, X: Any) -> tuple[Any, Any]:
+    def _prepare(self, X: Any, predicts: bool = True) -> tuple[Any, Any]:
         """Return the refitted model, and X as it takes it."""
+        if predicts:
+            self._check_search()
         check_is_fitted(self)
         fitted = self._fitted.intact()
         as_given = X is None or fitted.preprocessor is None
@@ -267,22 +256,19 @@ class KNeighborsClassifierCV(ClassifierMixin, KNeighborsCV):
     best_score_ : float
         The best of many scores, so it flatters: judge the model on other rows.
     best_index_ : int
-        The best setting's place in `cv_results_`.
+        The best setting's position in `cv_results_`.
     cv_results_ : dict
         As `GridSearchCV` has it, without the times. For leave-one-out, the splits are five
         interleaved parts of the rows.
     best_estimator_ : estimator
-        The plain model with the best settings, fitted on all the rows as `best_preprocessor_`
-        gives them.
+        The plain model with the best settings, fitted on all the rows after `best_preprocessor_`.
     best_preprocessor_ : transformer or None
         The best preprocessor, fitted on all the rows.
     n_neighbors_ : int
         The best k.
     k_scores_ : (n_neighbors, mean, std)
         The score against k, with the other settings at their best.
-    recall_ : float
-        The `recall_` of `best_estimator_`.
-    classes_, n_features_in_, feature_names_in_
+    classes_, recall_, n_features_in_, feature_names_in_
         As in `KNeighborsClassifier`.
 
     Examples
@@ -338,13 +324,6 @@ class KNeighborsClassifierCV(ClassifierMixin, KNeighborsCV):
     @property
     def classes_(self) -> Array:
         return self.best_estimator_.classes_
-
-    def _read_targets(self, y: Any, n_rows: int, grid: grids.Grid) -> Targets:
-        y = one_output(y)
-        for class_weight in grid["class_weight"]:  # Each is checked against the classes.
-            (labels,) = read_labels(y, n_rows, class_weight, None)
-        check_two_classes(labels.classes)
-        return labels
 
 
 class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, KNeighborsCV):
@@ -409,40 +388,30 @@ class KNeighborsRegressorCV(MultiOutputMixin, RegressorMixin, KNeighborsCV):
         model, rows = self._prepare(X)
         return model.predict(rows, return_std)
 
-    def _read_targets(self, y: Any, n_rows: int, grid: grids.Grid) -> Targets:
-        return read_numbers(y, n_rows)
+
+def _restated(fitted: FittedSearch, originals: Any, query: Any, plain: Explanation) -> Explanation:
+    """Restate the plain estimator's explanation of a query in the caller's own columns."""
+    own, values, shares = dense(query)[0], _cells(originals, plain.rows), None
+    note = f"Distances are measured after {type(fitted.preprocessor).__name__}."
+    is_table = isinstance(values, np.ndarray) and 1 < len(own) <= _MOST_COLUMNS
+    if is_table and plain.shares is not None and len(getattr(originals, "shape", ())) == 2:
+        shares = np.array([_contributions(fitted, originals, own, row) for row in values])
+        note += " Each column's share is in proportion to the distance that it alone gives."
+    columns, notes = column_names(originals) or range(len(own)), (*plain.notes, note)
+    return replace(plain, columns=columns, query=own, values=values, shares=shares, notes=notes)
 
 
-class _Originals(NamedTuple):
-    """The training rows and the queries as they were given, before the preprocessor."""
-
-    fitted: FittedSearch
-    rows: Any
-    queries: Any
-
-    def explain(self, query: int, plain: Explanation) -> Explanation:
-        """Restate the plain estimator's explanation of a query in the caller's own columns."""
-        own, values = dense(_cells(self.queries, [query]))[0], _cells(self.rows, plain.rows)
-        name, shares = type(self.fitted.preprocessor).__name__, None
-        note = f"Distances are measured after {name}."
-        is_table = isinstance(values, np.ndarray) and 1 < len(own) <= _MOST_COLUMNS
-        if is_table and plain.shares is not None and len(getattr(self.rows, "shape", ())) == 2:
-            shares = np.array([self._contributions(own, row) for row in values])
-            note += " Each column's share is in proportion to the distance that it alone gives."
-        columns, notes = column_names(self.rows) or range(len(own)), (*plain.notes, note)
-        return replace(plain, columns=columns, query=own, values=values, shares=shares, notes=notes)
-
-    def _contributions(self, query: Array, row: Array) -> Array:
-        """Move a row to the query in one column at a time, and measure each move."""
-        moved = np.vstack([row, np.where(np.eye(len(row), dtype=bool), query, row)])
-        given = _frame_like(self.rows, moved) if column_names(self.rows) else moved
-        asked = self.fitted.model._queries(self.fitted.preprocessor.transform(given))
-        points, metric = np.array(dense(asked.rows), np.float64), asked.fitted.index.metric
-        pairs = Neighbors(np.array([0, len(row)]), np.arange(1, len(row) + 1), np.empty(len(row)))
-        metric.fill_distances(points[:1].copy(), frozen(points), pairs)
-        power, largest = getattr(metric, "p", 1), pairs.distances.max() or 1
-        terms = (pairs.distances / largest) ** (power if power < math.inf else 1)
-        return terms / (terms.sum() or 1)
+def _contributions(fitted: FittedSearch, originals: Any, query: Array, row: Array) -> Array:
+    """Move a row to the query in one column at a time, and measure each move."""
+    moved = np.vstack([row, np.where(np.eye(len(row), dtype=bool), query, row)])
+    given = _frame_like(originals, moved) if column_names(originals) else moved
+    asked = fitted.model._queries(fitted.preprocessor.transform(given))
+    points, metric = np.array(dense(asked.rows), np.float64), asked.fitted.index.metric
+    pairs = Neighbors(np.array([0, len(row)]), np.arange(1, len(row) + 1), np.empty(len(row)))
+    metric.fill_distances(points[:1].copy(), frozen(points), pairs)
+    power, largest = getattr(metric, "p", 1), pairs.distances.max() or 1
+    terms = (pairs.distances / largest) ** (power if power < math.inf else 1)
+    return terms / (terms.sum() or 1)
 
 
 def _cells(X: Any, positions: Any) -> Any:

@@ -28,10 +28,14 @@ class LeaveGroupOut(NamedTuple):
     groups: Array
 
     def splits(self) -> list[Split]:
-        return [_split(self.groups == group) for group in np.unique(self.groups)]
+        masks = (self.groups == group for group in np.unique(self.groups))
+        return [(np.flatnonzero(~is_held), np.flatnonzero(is_held)) for is_held in masks]
 
 
-def plan_splits(cv: Any, X: Any, targets: Targets, groups: Any) -> list[Split] | LeaveGroupOut:
+Plan = list[Split] | LeaveGroupOut
+
+
+def plan_splits(cv: Any, X: Any, targets: Targets, groups: Any) -> Plan:
     """Return the folds that the parameter `cv` asks for."""
     check_two_rows(targets.n_rows)
     positions = np.arange(targets.n_rows)
@@ -77,7 +81,7 @@ def _k_folds(n_folds: int, X: Any, targets: Targets, groups: Any) -> list[Split]
     folds = np.empty(len(firsts), np.int64)
     for fold, (_, held) in enumerate(splitter.split(firsts, targets.encoded[firsts])):
         folds[held] = fold
-    return [_split(folds[duplicates] == fold) for fold in range(n_folds)]
+    return LeaveGroupOut(folds[duplicates]).splits()
 
 
 def make_folds(
@@ -105,8 +109,7 @@ def make_folds(
         strata = np.empty(len(order), np.int64)
         strata[merged] = dense_ranks(labels, "y", n_rows)
         order = order[np.argsort(strata[order], kind="stable")]
-    folds = np.argsort(order)[merged] % n_folds
-    return [_split(folds == fold) for fold in range(min(n_folds, len(order)))]
+    return LeaveGroupOut(np.argsort(order)[merged] % n_folds).splits()
 
 
 def _forward_folds(n_folds: int, merged: Array, times: Array) -> list[Split]:
@@ -125,10 +128,6 @@ def _forward_folds(n_folds: int, merged: Array, times: Array) -> list[Split]:
             "spans them all. Omit times or groups."
         )
     return splits[::-1]
-
-
-def _split(is_held: Array) -> Split:
-    return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 
 
 def hash_rows(X: Any) -> Array:

@@ -1,7 +1,7 @@
 """The `scoring` parameter: scores of estimators and of ready predictions, and score against k."""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,11 +18,21 @@ VectorizedScorer = Callable[[Array, Array], Array]
 _NEED_POS_LABEL = "average_precision", "f1", "jaccard", "precision", "recall"  # By default it is 1.
 
 
+class Curve(NamedTuple):
+    """The held-out score at each k, and its standard deviation among the folds."""
+
+    n_neighbors: Array
+    mean: Array
+    std: Array
+
+
 class SelfTuning(BaseEstimator):
     """The base of estimators that choose their own settings by `scoring`."""
 
     scoring: Any
+    n_neighbors_: int
     _default_scoring: str
+    _curves: Callable[[], dict[str, Curve]]  # By their labels in a plot, the chosen one first.
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the score that `scoring` names on X and y, weighted by `sample_weight`."""
@@ -38,6 +48,34 @@ class SelfTuning(BaseEstimator):
         if classes is not None and not vectorized_scorer(scoring, classes=True):
             ready.probabilities = computed(self.predict_proba(X))
         return ready.evaluate(scoring, y, **options)
+
+    @property
+    def k_scores_(self) -> Curve:
+        return next(iter(self._curves().values()))
+
+    def plot_scores(self, ax: Any = None) -> Any:
+        """Draw held-out score against k on the Matplotlib axes `ax`, or new ones; return them."""
+        from matplotlib import ticker
+
+        curves, chosen = self._curves(), self.n_neighbors_
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots(layout="constrained")[1]
+        for name, (ks, mean, std) in curves.items():
+            (line,) = ax.plot(ks, mean, marker="." if len(ks) < 40 else None, label=name)
+            ax.fill_between(ks, mean - std, mean + std, color=line.get_color(), alpha=0.15, lw=0)
+        ax.axvline(chosen, color="0.4", linestyle=":", label=f"chosen: k = {chosen}")
+        if ks[-1] > 40 * ks[0]:
+            ax.set_xscale("log", base=2)
+            ax.xaxis.set_major_formatter("{x:g}")
+        else:
+            ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+        scoring = str(self.scoring or self._default_scoring)
+        name = scoring.replace("_", " ") if scoring.isidentifier() else "score"
+        ax.set(xlabel="number of neighbours, k", ylabel=f"held-out {name}\n(± 1 s.d. of folds)")
+        ax.legend(edgecolor="none", framealpha=0.9)
+        return ax
 
     def _scoring(self) -> Any:
         """Return a scorer's name, or the scorer itself."""
@@ -94,8 +132,9 @@ class Predictions(BaseEstimator):
     def _real(self) -> Any:
         if self.refit is None:
             raise TypeError(
-                "Here a scorer can only ask for predictions of the X that it is given. Build it "
-                "with sklearn.metrics.make_scorer, from a function of y and the predictions."
+                "On Dask, for leave-one-out and in automatic mode, a scorer can only ask for "
+                "predictions of the X that it is given. Build it with sklearn.metrics.make_scorer, "
+                "from a function of y and the predictions."
             )
         return self.refit()
 
@@ -112,10 +151,6 @@ def vectorized_scorer(scoring: Any, *, classes: bool) -> VectorizedScorer | None
     and numbers with an axis of outputs.
     """
     return (_OF_CLASSES if classes else _OF_NUMBERS).get(scoring if type(scoring) is str else "")
-
-
-def _accuracy(truth: Array, predicted: Array) -> Array:
-    return (predicted == truth).mean(axis=1)
 
 
 def _balanced_accuracy(truth: Array, predicted: Array) -> Array:
@@ -136,7 +171,7 @@ def _r2(truth: Array, predicted: Array) -> Array:
 
 
 _OF_CLASSES: dict[str, VectorizedScorer] = {
-    "accuracy": _accuracy,
+    "accuracy": lambda truth, predicted: (predicted == truth).mean(axis=1),
     "balanced_accuracy": _balanced_accuracy,
 }
 _OF_NUMBERS: dict[str, VectorizedScorer] = {
@@ -145,34 +180,3 @@ _OF_NUMBERS: dict[str, VectorizedScorer] = {
     "neg_root_mean_squared_error": lambda *pair: -np.sqrt(_squared_errors(*pair)).mean(axis=1),
     "neg_mean_absolute_error": lambda truth, predicted: -abs(predicted - truth).mean(axis=(1, 2)),
 }
-
-
-class Curve(NamedTuple):
-    """The held-out score at each k, and its standard deviation among the folds."""
-
-    n_neighbors: Array
-    mean: Array
-    std: Array
-
-
-def plot_curves(curves: Mapping[str, Curve], chosen: int, scoring: Any, ax: Any) -> Any:
-    """Draw named curves with their spread, mark the chosen k, and return the axes."""
-    from matplotlib import ticker
-
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(layout="constrained")[1]
-    for name, (ks, mean, std) in curves.items():
-        (line,) = ax.plot(ks, mean, marker="." if len(ks) < 40 else None, label=name)
-        ax.fill_between(ks, mean - std, mean + std, color=line.get_color(), alpha=0.15, lw=0)
-    ax.axvline(chosen, color="0.4", linestyle=":", label=f"chosen: k = {chosen}")
-    if ks[-1] > 40 * ks[0]:
-        ax.set_xscale("log", base=2)
-        ax.xaxis.set_major_formatter("{x:g}")
-    else:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
-    name = scoring.replace("_", " ") if str(scoring).isidentifier() else "score"
-    ax.set(xlabel="number of neighbours, k", ylabel=f"held-out {name}\n(± 1 s.d. of folds)")
-    ax.legend(edgecolor="none", framealpha=0.9)
-    return ax

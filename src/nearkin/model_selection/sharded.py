@@ -6,12 +6,10 @@ folds, so that neither needs the rows on the client, and a query leaves out the 
 import functools
 import math
 import numbers
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any
 
 import numpy as np
-from sklearn.model_selection import LeaveOneOut
+from sklearn.model_selection import LeaveOneOut, ParameterGrid
 
 from nearkin._core.identical import row_hashes
 from nearkin._core.params import SearchParams
@@ -19,88 +17,63 @@ from nearkin._runtime.memory import Array
 from nearkin._runtime.threads import spans
 from nearkin.distributed.index import Block, Shard, ShardedIndex, ShardResult, block_size
 from nearkin.distributed.lazy import LazyList
-from nearkin.model_selection.folds import LeaveGroupOut, Split, duplicate_groups
-from nearkin.model_selection.grid import Grid, GridSearch, settings, with_setting
+from nearkin.model_selection import grid as grids
+from nearkin.model_selection.folds import LeaveGroupOut, duplicate_groups
+from nearkin.model_selection.grid import Grid, GridSearch, Setting, Votings
 
 MOST_SCORED = 50_000  # An accuracy on this many has a standard error of 0.002 at most.
 
 
-def plan_on_dask(
-    tuner: Any, X: Any, y: Any, groups: Any, scoring: Any, grid: Grid
-) -> tuple[GridSearch, list[Split] | LeaveGroupOut]:
-    """Return the sweep and the folds for a cross-validated estimator."""
-    n_folds, template = _count_folds(tuner.cv, groups, grid), tuner._template()
-    latest: dict[str, Any] = {}  # Only one index is held at a time.
-
-    def fit(metric: Any, p: Any) -> Any:
-        if not latest or latest["metric"] is not metric or latest["p"] is not p:
-            latest.clear()
-            model = with_setting(template, {"metric": metric, "p": p}).fit(X, y)
-            latest.update(metric=metric, p=p, fitted=model._fitted)
-        return latest["fitted"]
-
-    fitted = fit(**settings({name: grid[name] for name in ("metric", "p")})[0])
-    keys, sample = _draw_sample(fitted.index, not isinstance(tuner.cv, LeaveOneOut))
-    if n_folds:  # A row's key is then its fold.
-        keys = keys.map(np.mod, [n_folds] * len(keys))
-        sample = sample._replace(keys=sample.keys % n_folds)
-    targets, class_sizes = fitted.targets[0].with_encoded(sample.encoded), None
-    if targets.is_classes:  # The checks on y need each class once.
-        n_outputs, class_sizes = len(fitted.targets), targets.sizes
-        each = targets.classes if n_outputs == 1 else np.zeros((1, n_outputs))
-        tuner._read_targets(each, len(each), grid)
-    source = _Source(fit, keys, sample, class_sizes)
-    no_columns = np.empty((targets.n_rows, 0))
-    sweep = ShardedSweep(template, no_columns, targets.decoded(), targets, scoring, grid, source)
-    return sweep, _splits(sample.keys, n_folds)
-
-
-class _Sample(NamedTuple):
-    """The rows that are scored, in order."""
-
-    positions: Array
-    keys: Array
-    encoded: Array  # Their targets.
-
-
-class _Source(NamedTuple):
-    """What stays on the cluster, and the sample that stands for it here."""
-
-    fit: Callable[[Any, Any], Any]  # From a metric and p, to the fitted state.
-    keys: LazyList  # Of each shard's rows.
-    sample: _Sample
-    class_sizes: Array | None
-
-
-@dataclass
-class ShardedSweep(GridSearch):
+class ShardedGridSearch(GridSearch):
     """Its rows are those of the sample, whose neighbours are sought among all the rows."""
 
-    source: _Source | None = None
+    _can_refit = False
+
+    def __init__(
+        self, template: Any, X: Any, y: Any, groups: Any, cv: Any, scoring: Any, grid: Grid
+    ) -> None:
+        n_folds = _count_folds(cv, groups, grid)
+        self.template, self._data = template, (X, y)
+        self._latest: Any = None  # Only one model is held at a time.
+        fitted = self._fit(ParameterGrid(grid)[0])
+        keys, positions, own_keys, encoded = _sample(fitted.index, not isinstance(cv, LeaveOneOut))
+        if n_folds:  # A row's key is then its fold.
+            keys, own_keys = keys.map(np.mod, [n_folds] * len(keys)), own_keys % n_folds
+        self._keys, self._positions, self._own_keys = keys, positions, own_keys
+        targets = fitted.targets[0].with_encoded(encoded)
+        if targets.is_classes:  # The checks on y need each class once.
+            n_outputs = len(fitted.targets)
+            each = targets.classes if n_outputs == 1 else np.zeros((1, n_outputs))
+            grids.read_targets(template, each, len(each), grid)
+        plan = LeaveGroupOut(np.unique(own_keys, return_inverse=True)[1])
+        if plan.groups.max() + 1 < max(n_folds, 2):
+            raise ValueError(
+                f"X has {len(encoded)} rows, too few to hold some out in every fold. "
+                "Pass X.compute()."
+            )
+        rows = np.empty((targets.n_rows, 0))
+        super().__init__(template, rows, targets, scoring, grid, plan.splits() if n_folds else plan)
+
+    def _fit(self, search: Setting) -> Any:
+        """Return the fitted state for a metric and p."""
+        metric, p = search["metric"], search["p"]
+        if self._latest is None or self._latest.metric is not metric or self._latest.p is not p:
+            self._latest = grids.with_setting(self.template, {"metric": metric, "p": p})
+            self._latest.fit(*self._data)
+        return self._latest._fitted
 
     def _predict(
-        self, search: dict[str, Any], train: Array, held: Array | LeaveGroupOut
+        self, search: Setting, train: Array, held: Array, groups: Array | None = None
     ) -> list[Array]:
-        assert self.source is not None
-        fit, keys, sample, sizes = self.source
-        index: ShardedIndex = fit(search["metric"], search["p"]).index
-        wanted = sample.positions if isinstance(held, LeaveGroupOut) else sample.positions[held]
-        rules = self._rules(len(wanted))
-        if sizes is not None and not isinstance(held, LeaveGroupOut):
-            count = functools.partial(_count_classes, sample.keys[held[0]], len(sizes))
+        index, keys = self._fit(search).index, self._keys
+        sizes: Any = getattr(self.targets, "sizes", None)  # Of the classes, in all the rows.
+        if self.targets.is_classes and groups is None:
+            count = functools.partial(_count_classes, self._own_keys[held[0]], len(sizes))
             sizes = sizes - index.shards.map(count, keys).fold(np.add)
-        params = SearchParams(k=int(self._ks[-1]), include_ties=self.template.ties == "share")
-        found = index.search_blocks(_blocks(index, keys, wanted, params), params, True, keys)
-        sweep = LazyList.of([replace(self, source=None)])
-        calls = ((sweep[0], result, sizes, rules) for result in found)
-        batches = LazyList.apply(_vote, calls, sweep, found).compute()
-        return [np.concatenate(parts, axis=2) for parts in zip(*batches, strict=True)]
-
-    def _refit(self, setting: dict[str, Any], train: Array) -> NoReturn:
-        raise TypeError(
-            "On Dask a scorer can only ask for predictions of the X that it is given. Build it "
-            "with sklearn.metrics.make_scorer, from a function of y and the predictions."
-        )
+        votings = self._fold_votings(len(held), sizes)
+        blocks = _blocks(index, keys, self._positions[held], votings.params)
+        found = index.search_blocks(blocks, votings.params, True, keys)
+        return grids.joined(found.map(functools.partial(_vote, votings)).compute())
 
 
 def _count_folds(cv: Any, groups: Any, grid: Grid) -> int:
@@ -116,25 +89,15 @@ def _count_folds(cv: Any, groups: Any, grid: Grid) -> int:
     raise ValueError(f"cv={cv!r} is not available on Dask. Use 'loo', or 2 folds or more.")
 
 
-def _splits(keys: Array, n_folds: int) -> list[Split] | LeaveGroupOut:
-    units = np.unique(keys, return_inverse=True)[1]
-    if units.max() + 1 < max(n_folds, 2):
-        raise ValueError(
-            f"X has {len(keys)} rows, too few to hold some out in every fold. Pass X.compute()."
-        )
-    return list(LeaveGroupOut(units).splits()) if n_folds else LeaveGroupOut(units)
-
-
-def _draw_sample(index: ShardedIndex, join_copies: bool) -> tuple[LazyList, _Sample]:
-    """Return each shard's keys, which stay on the workers, and the sample."""
-    keys = index.shards.map(functools.partial(_keys, join_copies), index.firsts).persist()
+def _sample(index: ShardedIndex, by_values: bool) -> tuple[LazyList, Array, Array, Array]:
+    """Return each shard's keys, left on the workers, and the sample's positions, keys and y."""
+    keys = index.shards.map(functools.partial(_keys, by_values), index.firsts).persist()
     draw = functools.partial(_draw, MOST_SCORED / index.rows.shape[0])
     parts = index.shards.map(draw, keys, index.firsts).compute()
-    sample = _Sample(*map(np.concatenate, zip(*parts, strict=True)))
-    n_units = duplicate_groups(sample.keys, sample.encoded).max() + 1
-    if join_copies and n_units > len(np.unique(sample.keys)):  # Equal rows are no copies here.
-        return _draw_sample(index, join_copies=False)
-    return keys, sample
+    positions, own_keys, encoded = map(np.concatenate, zip(*parts, strict=True))
+    if by_values and duplicate_groups(own_keys, encoded).max() >= len(np.unique(own_keys)):
+        return _sample(index, by_values=False)  # Here identical rows are chance, not duplicates.
+    return keys, positions, own_keys, encoded
 
 
 def _keys(by_values: bool, shard: Shard, first: int) -> Array:
@@ -142,20 +105,18 @@ def _keys(by_values: bool, shard: Shard, first: int) -> Array:
     return row_hashes(rows if by_values else np.arange(first, first + rows.shape[0])[:, None])
 
 
-def _draw(fraction: float, shard: Shard, keys: Array, first: int) -> _Sample:
-    """The lowest keys are a random sample, in which a row comes with its copies."""
+def _draw(fraction: float, shard: Shard, keys: Array, first: int) -> tuple[Array, Array, Array]:
+    """The lowest keys are a random sample, in which a row comes with its duplicates."""
     chosen = np.sort(np.argsort(keys, kind="stable")[: math.ceil(fraction * len(keys))])
-    return _Sample(first + chosen, keys[chosen], shard.targets[0].encoded[chosen])
+    return first + chosen, keys[chosen], shard.targets[0].encoded[chosen]
 
 
 def _blocks(index: ShardedIndex, keys: LazyList, wanted: Array, params: SearchParams) -> LazyList:
     """Return blocks of the rows at these positions."""
     parts = np.split(wanted, wanted.searchsorted(index.firsts[1:]))
     calls = (
-        (params, shard, its_keys, part[span] - first)
-        for shard, its_keys, first, part in zip(
-            index.shards, keys, index.firsts, parts, strict=True
-        )
+        (params, index.shards[shard], keys[shard], part[span] - first)
+        for shard, (first, part) in enumerate(zip(index.firsts, parts, strict=True))
         for span in spans(len(part), block_size(params))
     )
     return LazyList.apply(_take_block, calls, index.shards, keys)
@@ -169,8 +130,6 @@ def _count_classes(fold: int, n_classes: int, shard: Shard, folds: Array) -> Arr
     return np.bincount(shard.targets[0].encoded[folds == fold], None, n_classes)
 
 
-def _vote(
-    sweep: GridSearch, result: ShardResult, sizes: Array | None, rules: list[Any]
-) -> list[Array]:
-    found, (targets,), _ = result.unpacked((sweep.targets,))
-    return sweep._votes(found, targets.encoded, sizes, rules)
+def _vote(votings: Votings, result: ShardResult) -> list[Array]:
+    found, (truth,) = result
+    return votings.predict(found._replace(indices=np.arange(len(truth))), truth)
