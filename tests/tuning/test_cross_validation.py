@@ -1,5 +1,6 @@
 """The CV classes, against scikit-learn's own search over scikit-learn's own estimators."""
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -333,3 +334,12 @@ def test_score_matches_targets_to_rows_that_dask_has_sorted():
     y = pd.Series(LABELS)[::-1]
     model = KNeighborsClassifierCV([1]).fit(table, y)
     assert model.score(dd.from_pandas(table, 2), y) == 1
+
+
+@pytest.mark.parametrize(("rows", "cv"), [(X, "loo"), (da.from_array(X, (50, -1)), 3)])
+def test_a_scorer_is_refused_other_rows_where_no_model_is_fitted_for_a_fold(rows, cv):
+    def scorer(model, X, y):
+        return model.predict(X[:1])[0]
+
+    with pytest.raises(TypeError, match=r"On Dask, for leave-one-out.*make_scorer"):
+        KNeighborsRegressorCV([1], cv=cv, scoring=scorer).fit(rows, NUMBERS)
