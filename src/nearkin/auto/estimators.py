@@ -336,12 +336,14 @@ class AutoKNNClassifier(ClassifierMixin, Automatic):
         judge the model on other rows.
     recall_ : float
         The lowest recall measured in any of the spaces; 1.0 if the searches are exact.
+    classes_ : ndarray
+        The labels, sorted. The columns of `predict_proba` are in this order.
     class_weight_ : dict
         What `predict` multiplies each class's probability by, before it takes the largest.
     threshold_ : float
         With two classes, `predict` gives `classes_[1]` where its probability is over this.
-    classes_, n_features_in_, feature_names_in_, n_samples_fit_, row_numbers_
-        As in `KNeighborsClassifier`.
+    n_features_in_, feature_names_in_, n_samples_fit_, row_numbers_
+        As in `NearestNeighbors`.
 
     Examples
     --------
