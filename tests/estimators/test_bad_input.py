@@ -1,5 +1,7 @@
 """Each mistake gets an error that names the value and the cure, and changes nothing."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,6 +17,8 @@ from nearkin import (
     RadiusNeighborsClassifier,
     radius_neighbors_graph,
 )
+from nearkin._core.neighbors import Neighbors
+from nearkin.index.base import Index
 
 X = np.random.default_rng(0).random((10, 2))
 Y = np.arange(10) % 2
@@ -220,3 +224,20 @@ def test_a_result_too_large_for_memory(form):
         radius_neighbors_graph(rows, 5)
     with pytest.raises(MemoryError, match=r"GB of memory.*Lower n_neighbors"):
         NearestNeighbors().fit(rows).kneighbors(rows, 250_000)
+
+
+@pytest.mark.parametrize("method", ["kneighbors", "kneighbors_graph", "predict"])
+def test_an_index_that_finds_too_few_rows_is_called_damaged(method):
+    """A file's codes can hide rows from a search, which `load` cannot afford to check."""
+
+    class Forgetful(Index):
+        def search(self, queries, params, n_jobs=None):
+            indptr = np.arange(len(queries) + 1) * (params.k - 1)
+            return Neighbors(indptr, np.arange(indptr[-1]), np.ones(indptr[-1]))
+
+    model = KNeighborsClassifier(3).fit(X, Y)
+    index = model._fitted.index
+    model._fitted = replace(model._fitted, index=Forgetful(index.rows, index.metric))
+
+    with pytest.raises(ValueError, match=r"index is damaged\. Restore its file"):
+        getattr(model, method)(X[:3])

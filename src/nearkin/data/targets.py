@@ -1,5 +1,6 @@
-"""What is to be predicted: reading `y` and `class_weight` into `Targets`. A model keeps a tuple of
-them, its `Outputs`: `Labels` for each column of a classifier's y, or one table of `Numbers`.
+"""What comes with each training row. `y` and `class_weight` are read into a model's `Outputs`:
+`Labels` for each column of a classifier's y, or one table of `Numbers`. `sample_weight` becomes
+counts of rows, in units of the usual weight, so that rescaling every weight changes nothing.
 """
 
 import contextlib
@@ -18,16 +19,20 @@ from nearkin._runtime.memory import Array, appended
 from nearkin._runtime.record import Record, expect, expect_within
 from nearkin.data.frames import is_missing
 
+_SAME_RATIO = 2.0**-21  # Rescaling float32 weights moves their ratios by less than this.
+_MOST_COUNT = 1e100  # So that no total overflows.
+
 
 class Targets(Record):
     """What is to be predicted, for each training row: classes or numbers."""
 
     is_classes: ClassVar[bool]
+    _encoded_field: ClassVar[str]
 
     @property
     def encoded(self) -> Array:
         """What votes read, with a line for each row: class codes, or a table of numbers."""
-        raise NotImplementedError
+        return getattr(self, self._encoded_field)
 
     @property
     def n_rows(self) -> int:
@@ -39,7 +44,7 @@ class Targets(Record):
 
     def with_encoded(self, encoded: Array) -> Self:
         """Return other rows' targets. Classes, and their weights and sizes, stay as they are."""
-        raise NotImplementedError
+        return replace(self, **{self._encoded_field: encoded})
 
     def take(self, rows: Array | slice) -> Self:
         return self.with_encoded(self.encoded[rows])
@@ -71,16 +76,10 @@ class Labels(Targets):
     sizes: Array  # Each class's rows, counted by their sample weights.
 
     is_classes = True
-
-    @property
-    def encoded(self) -> Array:
-        return self.codes
+    _encoded_field = "codes"
 
     def decoded(self) -> Array:
         return self.classes[self.codes]
-
-    def with_encoded(self, encoded: Array) -> "Labels":
-        return replace(self, codes=encoded)
 
     def extended(self, more: "Labels", class_weight: Any = None) -> "Labels":
         classes, old_codes, new_codes = unite_classes(self.classes, more.classes)
@@ -109,7 +108,8 @@ class Labels(Targets):
         return Labels(classes, codes, class_weights(class_weight, classes, sizes), sizes)
 
     def with_class_weight(self, class_weight: Any) -> "Labels":
-        return weighted_labels(self.classes, self.codes, self.sizes, class_weight)
+        _check_class_names(class_weight, self.classes)
+        return replace(self, class_weights=class_weights(class_weight, self.classes, self.sizes))
 
     def recoded(self, whole: "Labels") -> "Labels":
         return whole.with_encoded(unite_classes(whole.classes, self.classes)[2][self.codes])
@@ -130,16 +130,10 @@ class Numbers(Targets):
     flat: bool  # Whether y had one dimension.
 
     is_classes = False
-
-    @property
-    def encoded(self) -> Array:
-        return self.values
+    _encoded_field = "values"
 
     def decoded(self) -> Array:
         return self.values[:, 0] if self.flat else self.values
-
-    def with_encoded(self, encoded: Array) -> "Numbers":
-        return replace(self, values=encoded)
 
     def extended(self, more: "Numbers", class_weight: Any = None) -> "Numbers":
         _check_outputs(more.values.shape[1], self.values.shape[1])
@@ -172,10 +166,8 @@ def read_outputs(
 def extend_outputs(outputs: Outputs, more: Outputs, class_weight: Any = None) -> Outputs:
     """Return each output's targets followed by those of more rows."""
     _check_outputs(len(more), len(outputs))
-    choices = each_class_weight(class_weight, len(outputs))
-    return tuple(
-        old.extended(new, choice) for old, new, choice in zip(outputs, more, choices, strict=True)
-    )
+    pairs = zip(pair_choices(outputs, class_weight), more, strict=True)
+    return tuple(old.extended(new, choice) for (old, choice), new in pairs)
 
 
 def read_numbers(y: Any, n_rows: int) -> Numbers:
@@ -205,43 +197,33 @@ def read_labels(
             DataConversionWarning,
             stacklevel=6,
         )
-    columns = table.reshape(n_rows, -1).T
-    choices, outputs = each_class_weight(class_weight, len(columns)), []
-    for column, choice, more in zip(
-        columns, choices, _declared(classes, len(columns)), strict=True
-    ):
+    columns, outputs = pair_choices(table.reshape(n_rows, -1).T, class_weight), []
+    for (column, choice), more in zip(columns, _declared(classes, len(columns)), strict=True):
         names, codes = encode_labels(column)
         if more is not None:
             names, _, new_codes = unite_classes(more, names)
             codes = new_codes[codes]
         sizes = np.bincount(codes, sample_weight, len(names)).astype(np.float64)
-        outputs.append(weighted_labels(names, codes, sizes, choice))
+        _check_class_names(choice, names)
+        outputs.append(Labels(names, codes, class_weights(choice, names, sizes), sizes))
     return tuple(outputs)
-
-
-def weighted_labels(classes: Array, codes: Array, sizes: Array, class_weight: Any) -> Labels:
-    """Return one output's labels, having checked `class_weight` against the classes."""
-    _check_class_names(class_weight, classes)
-    return Labels(classes, codes, class_weights(class_weight, classes, sizes), sizes)
 
 
 def with_class_weight(outputs: Outputs, class_weight: Any) -> Outputs:
     """Return every output's targets under a value of the parameter `class_weight`."""
-    choices = each_class_weight(class_weight, len(outputs))
-    return tuple(
-        each.with_class_weight(choice) for each, choice in zip(outputs, choices, strict=True)
-    )
+    pairs = pair_choices(outputs, class_weight)
+    return tuple(each.with_class_weight(choice) for each, choice in pairs)
 
 
-def each_class_weight(class_weight: Any, n_outputs: int) -> list[Any]:
-    """Return the parameter `class_weight` as a choice for each output."""
-    choices = class_weight if isinstance(class_weight, list) else [class_weight] * n_outputs
-    if len(choices) != n_outputs:
+def pair_choices(outputs: Outputs | Array, class_weight: Any) -> list[tuple[Any, Any]]:
+    """Return each output with its part of the parameter `class_weight`."""
+    choices = class_weight if isinstance(class_weight, list) else [class_weight] * len(outputs)
+    if len(choices) != len(outputs):
         raise ValueError(
-            f"class_weight lists {len(choices)} dicts, but y has {n_outputs} outputs. "
+            f"class_weight lists {len(choices)} dicts, but y has {len(outputs)} outputs. "
             "Give one for each."
         )
-    return choices
+    return list(zip(outputs, choices, strict=True))
 
 
 def _check_outputs(given: int, fitted: int) -> None:
@@ -417,3 +399,62 @@ def spelled_for_scoring(*arrays: Any) -> list[Array]:
     texts: dict[Any, str] = {}
     spell = np.vectorize(lambda label: texts.setdefault(label, f"{len(texts):09}"), otypes=[object])
     return [spell(np.asarray(each, object)) for each in arrays]
+
+
+# Sample weights
+
+
+def read_sample_weight(sample_weight: Any, n_rows: int, *, alone: bool = True) -> Array | None:
+    """Return it as float64, or None if every row counts once. `alone` rows are all a model has."""
+    if sample_weight is None:
+        return None
+    weights = np.array(sample_weight, np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {n_rows} rows. "
+            "Give one weight for each row."
+        )
+    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))):
+        raise ValueError(
+            f"sample_weight is {weights[bad[0]]} at row {bad[0]}. A weight says how much "
+            "its row counts: use numbers of 0 or more, below 1e100. Only their ratios matter."
+        )
+    if alone:
+        check_some_weight(bool(weights.any()))
+    return None if (weights == 1).all() else weights
+
+
+def check_some_weight(any_positive: bool) -> None:
+    if not any_positive:
+        raise ValueError("Every sample_weight is zero, so no row can vote. Make one above zero.")
+
+
+def usual_weight(weights: Array) -> float:
+    """Return the sample weight that counts as one row. Some weight must be positive."""
+    positive = weights[weights > 0]
+    ranks = deciding_ranks(len(positive))
+    positive.partition(ranks)
+    return usual_among(*positive[ranks].tolist())
+
+
+def deciding_ranks(n_positive: int) -> list[int]:
+    """Return the ranks of the least positive weight, the lower quartile and the middle two."""
+    return [0, (n_positive - 1) // 4, (n_positive - 1) // 2, n_positive // 2]
+
+
+def usual_among(least: float, quartile: float, low_middle: float, high_middle: float) -> float:
+    """Return the median, or the least weight if the weights look like counts of repeated rows.
+
+    Bagging passes such counts. Most of them are 1, but in a small sample their median can be 2.
+    """
+    median, one = (low_middle + high_middle) / 2, least * (1 + _SAME_RATIO)
+    return least if quartile <= one and median <= 2 * one else median
+
+
+def in_units_of(unit: float, weights: Array) -> Array:
+    """Return how many rows each weight counts as. What is whole but for rounding is made whole."""
+    ratios = np.minimum(weights, unit * _MOST_COUNT) / unit
+    whole = np.rint(ratios)
+    return np.where(np.abs(ratios - whole) <= _SAME_RATIO * whole, whole, ratios)

@@ -3,6 +3,7 @@ is an estimator's: it takes a block of queries or, if the index is sharded, thei
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,71 +20,28 @@ from nearkin.index.calibration import recalls
 Validate = Callable[[Any], Rows]  # From a partition of X to rows that the index can take.
 
 
-def map_queries(function: Callable[[Any], Any], X: Any, empty: Any) -> Any:
-    """Return a function's lazy results for each partition of X.
+def map_blocks(
+    function: Callable[[Any], Any], blocks: LazyList, sizes: Sequence[float], empty: Any
+) -> Any:
+    """Return a function's lazy results for some partitions of X, or for their `ShardResult`s.
 
     `empty` is its result for no queries: an array, or a tuple or list of them.
     """
-    return _map(function, partitions(X, "X"), lengths(X), empty)
-
-
-def map_neighbors(
-    function: Callable[[ShardResult], Any],
-    index: ShardedIndex,
-    X: Any,
-    validate: Validate,
-    params: SearchParams,
-    with_targets: bool,
-    empty: Any,
-) -> Any:
-    """As `map_queries`, for a function of the neighbours. None stands for the index's own rows."""
-    blocks, sizes = _blocks(index, X, validate, params)
-    return _map(function, index.search_blocks(blocks, params, with_targets), sizes, empty)
-
-
-def measure_recall(index: ShardedIndex, X: Any, validate: Validate, params: SearchParams) -> float:
-    """Return the recall of the merged results, which never come to the client."""
-    blocks, _ = _blocks(index, X, validate, params)
-    found = index.search_blocks(blocks, params, with_targets=False)
-    truth = index.search_blocks(blocks.map(_made_exact), params, with_targets=False)
-    total, n_queries = found.map(_total_recall, truth).fold(np.add)
-    return float(total / n_queries)
-
-
-def n_rows(X: Any) -> float:
-    """Return the length of a Dask table, or NaN if only computing it would tell."""
-    return sum(lengths(X))
-
-
-def _map(
-    function: Callable[[Any], Any], blocks: LazyList, sizes: Sequence[float], empty: Any
-) -> Any:
     is_several = isinstance(empty, tuple | list)
     metas, held = list(empty) if is_several else [empty], LazyList.of([function])
     calls = ((held[0], metas, block, number) for number, block in enumerate(blocks))
     results = LazyList.apply(_block_results, calls, held, blocks)
     arrays = [
-        results.map(_pick, [position] * len(results)).as_array(sizes, meta)
+        results.map(operator.getitem, [position] * len(results)).as_array(sizes, meta)
         for position, meta in enumerate(metas)
     ]
     return type(empty)(arrays) if is_several else arrays[0]
 
 
-def _block_results(
-    function: Callable[[Any], Any], metas: list[Any], block: Any, number: int
-) -> list[Any]:
-    if not (block.neighbors.n_queries if isinstance(block, ShardResult) else length(block)):
-        return metas
-    with in_partition(number):
-        result = function(block)
-    results = result if len(metas) > 1 else [result]
-    return [each.astype(meta.dtype, copy=False) for each, meta in zip(results, metas, strict=True)]
-
-
-def _blocks(
+def query_blocks(
     index: ShardedIndex, X: Any, validate: Validate, params: SearchParams
 ) -> tuple[LazyList, Sequence[float]]:
-    """Return the queries as lazy `Block`s, and their lengths."""
+    """Return the queries as lazy `Block`s, and their lengths. None is the index's own rows."""
     if X is not None:
         parts, held = partitions(X, "X"), LazyList.of([validate])
         calls = ((held[0], params, part, number) for number, part in enumerate(parts))
@@ -95,6 +53,26 @@ def _blocks(
     ]
     sizes = [span.stop - span.start for *_, span in cuts]
     return LazyList.apply(_own_block, cuts, index.shards), sizes
+
+
+def measure_recall(index: ShardedIndex, X: Any, validate: Validate, params: SearchParams) -> float:
+    """Return the recall of the merged results, which never come to the client."""
+    blocks, _ = query_blocks(index, X, validate, params)
+    found = index.search_blocks(blocks, params, voting=False)
+    truth = index.search_blocks(blocks.map(_made_exact), params, voting=False)
+    total, n_queries = found.map(_total_recall, truth).fold(np.add)
+    return float(total / n_queries)
+
+
+def _block_results(
+    function: Callable[[Any], Any], metas: list[Any], block: Any, number: int
+) -> list[Any]:
+    if not (block.neighbors.n_queries if isinstance(block, ShardResult) else length(block)):
+        return metas
+    with in_partition(number):
+        result = function(block)
+    results = result if len(metas) > 1 else [result]
+    return [each.astype(meta.dtype, copy=False) for each, meta in zip(results, metas, strict=True)]
 
 
 def _read_block(validate: Validate, params: SearchParams, part: Any, number: int) -> Block:
@@ -119,7 +97,3 @@ def _made_exact(block: Block) -> Block:
 def _total_recall(found: ShardResult, truth: ShardResult) -> tuple[float, int]:
     n_queries = found.neighbors.n_queries
     return recalls(found.neighbors, truth.neighbors).sum() if n_queries else 0.0, n_queries
-
-
-def _pick(results: list[Any], position: int) -> Any:
-    return results[position]

@@ -2,9 +2,9 @@
 table: categories, classes, the usual weight and the metric. Each partition then becomes a shard.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,17 +14,11 @@ import xxhash
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, with_leaves
-from nearkin.data.arrays import as_rows, owned_rows
+from nearkin.data import targets
+from nearkin.data.arrays import as_rows, check_not_empty, owned_rows
 from nearkin.data.frames import CategoryCodes
 from nearkin.data.table import NUMBER
-from nearkin.data.targets import Outputs, Targets, extend_outputs, read_outputs, with_class_weight
-from nearkin.data.weights import (
-    check_some_weight,
-    deciding_ranks,
-    in_units_of,
-    read_sample_weight,
-    usual_among,
-)
+from nearkin.data.targets import Outputs, Targets, extend_outputs, in_units_of, read_outputs
 from nearkin.distributed import lazy
 from nearkin.distributed.index import Shard, ShardedIndex
 from nearkin.distributed.lazy import LazyList, aligned, in_partition, length
@@ -56,8 +50,7 @@ def fit_shards(
         codes = _fit_categories(parts, metric_params.get("categorical", ()))
     if codes is not None:
         metric_params = {**metric_params, "categorical": codes.categorical}
-    read = functools.partial(_read_rows, codes, allow_nan)
-    partitions = parts.map(read, range(len(parts))).persist()
+    partitions = parts.map(partial(_read_rows, codes, allow_nan), range(len(parts))).persist()
     forms = {number: form for number, form in enumerate(partitions.map(_form).compute()) if form}
     _check_alike(forms, X.shape[1])
     sizes, empty = [size for size, _ in forms.values()], next(iter(forms.values()))[1]
@@ -71,12 +64,11 @@ def fit_shards(
             columns.append(aligned(column, sizes, name))
             if hasattr(X, "loc") and hasattr(column, "loc"):
                 _check_order(partitions, columns[-1], name)
-        add_targets = functools.partial(_read_targets, targets_type)
-        partitions = partitions.map(add_targets, *columns, list(forms)).persist()
+        partitions = partitions.map(partial(_read_targets, targets_type), *columns, forms).persist()
         if sample_weight is not None:
-            unit = _usual_weight(partitions.map(_weights))
-            counts = _total_counts(partitions, unit)
-        outputs = with_class_weight(partitions.map(_no_targets).fold(extend_outputs), class_weight)
+            unit, counts = _weigh(partitions.map(_weights))
+        outputs = partitions.map(_no_targets).fold(extend_outputs)
+        outputs = targets.with_class_weight(outputs, class_weight)
 
     rows: Any = AllRows(partitions, (sum(sizes), empty.shape[1]), empty.dtype)
     if scipy.sparse.issparse(empty):  # No metric that takes sparse rows learns anything from them.
@@ -84,7 +76,7 @@ def fit_shards(
     elif counts is not None and is_learned(metric_name, metric_params):
         rows = _of_some_weight(rows)
     metric = make_metric(metric_name, metric_params, rows)
-    build = functools.partial(_build_shard, config, metric, outputs, unit if counts else None)
+    build = partial(_build_shard, config, metric, outputs, unit if counts else None)
     shards = partitions.map(build, partitions.map(_fingerprint).compute())
     return ShardedIndex.of(shards, metric, counts), codes, outputs
 
@@ -107,8 +99,7 @@ class AllRows:
     dtype: np.dtype[Any]
 
     def fold(self, summarise: Callable[[Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
-        each = functools.partial(_summarise, summarise, combine)
-        return self.partitions.map(each).fold(combine)
+        return self.partitions.map(partial(_summarise, summarise, combine)).fold(combine)
 
 
 def _summarise(summarise: Callable[[Any], Any], combine: Any, partition: Partition) -> Any:
@@ -125,9 +116,8 @@ def _read_rows(
         return None
     with in_partition(number):
         table = part if codes is None else codes.encode(part)
-        return Partition(
-            owned_rows(table, as_rows(table), allow_nan, 1), getattr(part, "index", None)
-        )
+        rows = owned_rows(table, as_rows(table), allow_nan, 1)
+    return Partition(rows, getattr(part, "index", None))
 
 
 def _form(partition: Partition | None) -> Any:
@@ -138,10 +128,7 @@ def _form(partition: Partition | None) -> Any:
 def _check_alike(forms: dict[int, Any], width: int) -> None:
     """Dask takes the shape of a partition on trust, which a kernel cannot."""
     if not forms:
-        raise ValueError(
-            f"Found array with 0 sample(s) (shape={(0, width)}) while a minimum of 1 is required. "
-            "Check the step that loaded or filtered X: it left nothing."
-        )
+        check_not_empty((0, width))
     kinds = {
         f"{empty.shape[1]} {'sparse' if scipy.sparse.issparse(empty) else 'dense'} columns": number
         for number, (_, empty) in forms.items()
@@ -153,12 +140,12 @@ def _check_alike(forms: dict[int, Any], width: int) -> None:
 
 def _fit_categories(parts: LazyList, categorical: Any) -> CategoryCodes | None:
     """Return the codes that the whole table would get, or None if it has no rows."""
-    codes = parts.map(functools.partial(_categories, categorical)).fold(_unite_categories)
+    codes = parts.map(partial(_categories, categorical)).fold(_unite_categories)
     if codes is None:
         return None
     # A column of objects can look like numbers in one partition and like categories in another.
     flags = [known is not None for known in codes.categories]
-    return parts.map(functools.partial(_categories, flags)).fold(_unite_categories)
+    return parts.map(partial(_categories, flags)).fold(_unite_categories)
 
 
 def _categories(categorical: Any, part: Any) -> CategoryCodes | None:
@@ -184,7 +171,7 @@ def _read_targets(
 ) -> Partition:
     size = length(partition.rows)
     with in_partition(number):
-        weights = read_sample_weight(sample_weight, size, alone=False)
+        weights = targets.read_sample_weight(sample_weight, size, alone=False)
         return Partition(partition.rows, None, read_outputs(kind, y, size, None, weights), weights)
 
 
@@ -220,25 +207,29 @@ def _compare_order(partition: Partition, column: Any) -> Array:
 
 
 def _weights(partition: Partition) -> Array:
-    return (
-        np.ones(length(partition.rows))
-        if partition.sample_weight is None
-        else partition.sample_weight
-    )
+    weights = partition.sample_weight
+    return np.ones(length(partition.rows)) if weights is None else weights
 
 
-def _usual_weight(parts: LazyList) -> float:
-    """Return the `usual_weight` of some arrays of weights, taken together, where they are."""
-    sizes = parts.map(np.count_nonzero).compute()
-    check_some_weight(any(sizes))
-    return usual_among(*_select(parts, deciding_ranks(sum(sizes))).tolist())
+def _weigh(weights: LazyList) -> tuple[float, tuple[float, float] | None]:
+    """Return the `usual_weight` of all, and the counts' total and largest unless each is 1."""
+    n_positive = sum(weights.map(np.count_nonzero).compute())
+    targets.check_some_weight(n_positive > 0)
+    unit = targets.usual_among(*_select(weights, targets.deciding_ranks(n_positive)).tolist())
+    totals, peaks, is_uneven = zip(*weights.map(partial(_count, unit)).compute(), strict=True)
+    return unit, (sum(totals), max(peaks)) if any(is_uneven) else None
+
+
+def _count(unit: float, weights: Array) -> tuple[float, float, bool]:
+    counts = in_units_of(unit, weights)
+    return float(counts.sum()), float(counts.max()), bool((counts != 1).any())
 
 
 def _select(parts: LazyList, ranks: list[int]) -> Array:
     """Return the positive weights of some ranks, by radix selection: they sort as their bits do."""
     prefixes, left = np.zeros(len(ranks), np.int64), np.array(ranks)
     for shift in range(56, -1, -8):
-        counts = parts.map(functools.partial(_count_bytes, prefixes, shift)).fold(np.add)
+        counts = parts.map(partial(_count_bytes, prefixes, shift)).fold(np.add)
         is_below = counts.cumsum(axis=1) <= left[:, None]
         prefixes = prefixes << 8 | is_below.sum(axis=1)
         left -= (counts * is_below).sum(axis=1)
@@ -261,18 +252,6 @@ def _without_weight_zero(partition: Partition) -> Partition:
     return Partition(partition.rows[_weights(partition) > 0], None)
 
 
-def _total_counts(partitions: LazyList, unit: float) -> tuple[float, float] | None:
-    """Return their total and the largest, or None if every row counts once."""
-    summaries = partitions.map(functools.partial(_summarise_weights, unit)).compute()
-    totals, peaks, weighted = zip(*summaries, strict=True)
-    return (sum(totals), max(peaks)) if any(weighted) else None
-
-
-def _summarise_weights(unit: float, partition: Partition) -> tuple[float, float, bool]:
-    counts = in_units_of(unit, _weights(partition))
-    return float(counts.sum()), float(counts.max()), bool((counts != 1).any())
-
-
 # Shards
 
 
@@ -291,11 +270,9 @@ def _build_shard(
             "comes in another order each time. Fit again; a model loaded from nearkin.save "
             "recovers from its own files."
         )
-    targets = tuple(
-        own.recoded(whole) for own, whole in zip(partition.targets, outputs, strict=True)
-    )
+    own = tuple(each.recoded(whole) for each, whole in zip(partition.targets, outputs, strict=True))
     counts = None if unit is None else in_units_of(unit, _weights(partition))
-    return Shard(config.build(partition.rows, metric, 1), targets, counts)
+    return Shard(config.build(partition.rows, metric, 1), own, counts)
 
 
 def _fingerprint(partition: Partition) -> int:

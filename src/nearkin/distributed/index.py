@@ -134,32 +134,28 @@ class ShardedIndex(Index):
         return [0, *itertools.accumulate(self.manifest.sizes[:-1])]
 
     def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
-        results = self.search_blocks(self._send(queries, params), params, with_targets=False)
-        return _concatenate(results.compute()).neighbors
+        return self.gather(queries, params, voting=False).neighbors
 
-    def search_with_targets(self, queries: Rows, params: SearchParams) -> ShardResult:
-        """Search for a vote: rows go by their counts, and come with their targets."""
-        results = self.search_blocks(self._send(queries, params), params, with_targets=True)
-        return _concatenate(results.compute())
+    def gather(self, queries: Rows, params: SearchParams, voting: bool) -> ShardResult:
+        """Search for queries in memory. In a vote, rows go by their counts, and bring targets."""
+        results = self.search_blocks(self._send(queries, params), params, voting).compute()
+        parts = [(each.neighbors.counts, *each.neighbors[1:], *each.payload) for each in results]
+        sizes, positions, distances, *payload = _joined(parts)
+        return ShardResult(Neighbors(indptr_of(sizes), positions, distances), tuple(payload))
 
     def search_blocks(
-        self,
-        blocks: "LazyList",
-        params: SearchParams,
-        with_targets: bool,
-        keys: "LazyList | None" = None,
+        self, blocks: "LazyList", params: SearchParams, voting: bool, keys: "LazyList | None" = None
     ) -> "LazyList":
         """Return a lazy `ShardResult` for each `Block`. `keys` has those of each shard's rows."""
         sources = [self.shards] if keys is None else [self.shards, keys]
         shards = list(zip(self.firsts, *sources, strict=True))
-        calls = [(with_targets, block, *shard) for block in blocks for shard in shards]
-        by_counts = with_targets and self.manifest.counts is not None
+        calls = [(voting, block, *shard) for block in blocks for shard in shards]
+        by_counts = voting and self.manifest.counts is not None
         if params.k and not by_counts and self.recall == 1:
             results = _with_bounds(calls, blocks, sources)
         else:
-            results = blocks.apply(
-                _search_shard, ((None, *call) for call in calls), blocks, *sources
-            )
+            unbounded = ((None, *call) for call in calls)
+            results = blocks.apply(_search_shard, unbounded, blocks, *sources)
         # A shard has applied the rest, which would be large to send again.
         order = SearchParams(k=params.k, include_ties=params.include_ties, by_row=params.by_row)
         return results.reduce(functools.partial(_merge, order, by_counts), len(blocks))
@@ -168,16 +164,10 @@ class ShardedIndex(Index):
         """Return how many rows have a count above 0."""
         return self.shards.map(_count_voters).fold(np.add)
 
-    def without_shards(self) -> "ShardedIndex":
-        """Return just the description of this index, which can go to workers inside a model."""
-        return replace(self, shards=self.shards.of([]))
-
     def _send(self, rows: Rows, params: SearchParams) -> "LazyList":
         """Send queries to the cluster, a block at a time."""
-        n_rows, n_bytes = (
-            rows.shape[0],
-            rows.nbytes if isinstance(rows, np.ndarray) else 16 * rows.nnz,
-        )
+        n_rows = rows.shape[0]
+        n_bytes = rows.nbytes if isinstance(rows, np.ndarray) else 16 * rows.nnz
         size = max(1, min(block_size(params), _BLOCK_BYTES * n_rows // (n_bytes + 8 * n_rows)))
         n_blocks = max(math.ceil(n_rows / size), min(_ENOUGH_BLOCKS, n_rows // _ENOUGH_QUERIES))
         cuts = spans(n_rows, math.ceil(n_rows / n_blocks))
@@ -185,7 +175,7 @@ class ShardedIndex(Index):
         return self.shards.joined([self.shards.of([block]).persist() for block in blocks])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if len(self.shards):
+        if len(self.shards):  # A model goes to workers without them.
             refuse("be pickled or copied")
         return super().__reduce__()
 
@@ -215,7 +205,7 @@ def _with_bounds(calls: list[Any], blocks: "LazyList", sources: list["LazyList"]
 
 def _search_shard(
     bound: ShardResult | None,
-    with_targets: bool,
+    voting: bool,
     block: Block,
     first: int,
     shard: Shard,
@@ -228,9 +218,9 @@ def _search_shard(
         params = params.for_segment(first, size)
     else:
         params = replace(params, selector=_leave_keys_out(block.keys, keys)).for_segment(0, size)
-    counts = shard.counts if with_targets else None
+    counts = shard.counts if voting else None
     indptr, positions, distances = _search(shard.index, block.rows, params, counts)
-    columns = [each.encoded for each in shard.targets] if with_targets else []
+    columns = [each.encoded for each in shard.targets] if voting else []
     if counts is not None:
         columns.append(counts)
     payload = tuple(column[positions] for column in columns)
@@ -257,7 +247,8 @@ def _leave_keys_out(query_keys: Array, row_keys: Array) -> Selector:
 
 
 def _merge(params: SearchParams, by_counts: bool, *results: ShardResult) -> ShardResult:
-    # The results are of ascending rows, so their entries, numbered in turn, break ties as rows do.
+    # The results are of ascending rows, so their entries, numbered in turn, break ties as rows do,
+    # and each is still in the order that `merge` needs.
     edges = indptr_of(np.array([len(each.neighbors.indices) for each in results]))
     parts = [
         each.neighbors._replace(indices=np.arange(edges[i], edges[i + 1]))
@@ -272,14 +263,6 @@ def _merge(params: SearchParams, by_counts: bool, *results: ShardResult) -> Shar
         chosen = chosen.kept(votes)
     found = Neighbors(chosen.indptr, positions[chosen.indices], chosen.distances.copy())
     return ShardResult(found, tuple(column[chosen.indices] for column in payload))
-
-
-def _concatenate(results: list[ShardResult]) -> ShardResult:
-    """Put the results of consecutive blocks together."""
-    sizes, positions, distances, *payload = _joined(
-        [(each.neighbors.counts, *each.neighbors[1:], *each.payload) for each in results]
-    )
-    return ShardResult(Neighbors(indptr_of(sizes), positions, distances), tuple(payload))
 
 
 def _joined(parts: Sequence[tuple[Array, ...]]) -> list[Array]:

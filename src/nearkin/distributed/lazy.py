@@ -7,6 +7,7 @@ import functools
 import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -184,15 +185,15 @@ def lengths(table: Any) -> tuple[float, ...]:
 
 def aligned(column: Any, sizes: Sequence[int], name: str) -> LazyList | list[Any]:
     """Cut something with an entry for each row of X into parts of these sizes."""
+    edges = indptr_of(np.array(sizes))
     if not is_dask(column):
         if not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:
             return [column] * len(sizes)
         whole = column.tocsr() if scipy.sparse.issparse(column) else column
         _check_length(whole.shape[0] if hasattr(whole, "shape") else len(whole), sum(sizes), name)
-        edges = indptr_of(np.array(sizes)).tolist()
-        return [_rows(whole, edges[i], edges[i + 1]) for i in range(len(sizes))]
+        return [getattr(whole, "iloc", whole)[first:end] for first, end in pairwise(edges.tolist())]
     parts = partitions(column, name, (1, 2)).persist()
-    indptr, edges = indptr_of(np.array(parts.map(length).compute())), indptr_of(np.array(sizes))
+    indptr = indptr_of(np.array(parts.map(length).compute()))
     _check_length(indptr[-1], edges[-1], name)
     firsts, ends = indptr.searchsorted(edges[:-1], "right") - 1, indptr.searchsorted(edges[1:])
     calls = (
@@ -221,13 +222,9 @@ def _cut(skip: int, size: int, *parts: Any) -> Any:
     if hasattr(filled[0], "iloc"):
         import pandas as pd
 
-        return _rows(pd.concat(filled), skip, skip + size)
+        return pd.concat(filled).iloc[skip : skip + size]
     arrays = [dense(part) for part in filled]
     return (arrays[0] if len(arrays) == 1 else np.concatenate(arrays))[skip : skip + size]
-
-
-def _rows(table: Any, first: int, end: int) -> Any:
-    return getattr(table, "iloc", table)[first:end]
 
 
 def _check_length(given: int, n_rows: int, name: str) -> None:

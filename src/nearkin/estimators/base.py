@@ -26,8 +26,7 @@ from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin.data.arrays import as_rows, check_finite, computed, is_dask, owned_rows
 from nearkin.data.frames import CategoryCodes, check_unnamed_order, column_names, extend_categories
-from nearkin.data.targets import Targets, read_outputs
-from nearkin.data.weights import read_sample_weight, usual_weight
+from nearkin.data.targets import Targets, read_outputs, read_sample_weight, usual_weight
 from nearkin.distributed.index import ShardedIndex, refuse
 from nearkin.estimators import parameters, state
 from nearkin.estimators.parameters import NAN_METRICS, LiveParameters
@@ -66,10 +65,7 @@ class Compacting:
 
     _fitted: Any
     _adopt: Callable[[Any], None]
-
-    def _compacted(self, fitted: Any) -> Any:
-        """Return a fitted state with the added rows built in, and no trace of those removed."""
-        raise NotImplementedError
+    _compacted: Callable[[Any], Any]  # Builds added rows in, and leaves no trace of removed ones.
 
     def _compact(self) -> Any:
         """Take on the compacted state, so that a second save finds no work, and return it."""
@@ -207,7 +203,7 @@ class NeighborsBase(MultiOutputMixin, Compacting, LiveParameters):
 
     @property
     def _class_weight(self) -> Any:
-        return None
+        return getattr(self, "class_weight", None)  # Only a classifier has one.
 
     def _adopt(self, fitted: Fitted) -> None:
         """Take on a fitted state, and show it in scikit-learn's attributes."""
@@ -282,7 +278,7 @@ class NeighborsBase(MultiOutputMixin, Compacting, LiveParameters):
 
         It is a copy of this one as it is now, which takes one thread and holds no shards.
         """
-        from nearkin.distributed.lazy import check_dimensions
+        from nearkin.distributed.lazy import LazyList, check_dimensions
 
         twin, fitted = copy.copy(self), self._require_fitted()
         if X is not None:
@@ -291,7 +287,7 @@ class NeighborsBase(MultiOutputMixin, Compacting, LiveParameters):
             self._check_width(X.shape[1], fitted.index.metric)
         twin.n_jobs = 1
         if isinstance(fitted.index, ShardedIndex):
-            twin._fitted = replace(fitted, index=fitted.index.without_shards())
+            twin._fitted = replace(fitted, index=replace(fitted.index, shards=LazyList.of([])))
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:

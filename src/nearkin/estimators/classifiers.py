@@ -15,27 +15,14 @@ from sklearn.utils.metaestimators import available_if
 
 from nearkin._core.neighbors import TOLERANCE
 from nearkin._runtime.memory import Array
+from nearkin.data import targets
 from nearkin.data.arrays import computed, computed_beside, is_dask
-from nearkin.data.targets import (
-    Labels,
-    check_class_weight,
-    has_opaque_labels,
-    spelled_for_scoring,
-    with_class_weight,
-)
-from nearkin.estimators import base, explaining
+from nearkin.data.targets import Labels
+from nearkin.estimators import base, explaining, searches
 from nearkin.estimators.base import NeighborsBase, namesake_class, one_at_a_time
+from nearkin.estimators.explaining import TargetFields
 from nearkin.estimators.parameters import check_recall
-from nearkin.estimators.searches import (
-    KNeighborsMixin,
-    RadiusNeighborsMixin,
-    Votes,
-    check_can_defer,
-    find_votes,
-    is_overridden,
-    overridable,
-    vote,
-)
+from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, Votes, vote
 from nearkin.estimators.state import Fitted
 from nearkin.estimators.votes import (
     VoteParams,
@@ -44,6 +31,9 @@ from nearkin.estimators.votes import (
     predict_codes,
     predict_probabilities,
 )
+
+_Outputs = tuple[Labels, ...]
+_Count = Callable[[WeightedNeighbors, VoteParams], Array]
 
 # The models whose `predict` is waiting, in this thread, for a `predict_proba` of their own.
 _WAITING: ContextVar[tuple[int, ...]] = ContextVar("waiting", default=())
@@ -54,7 +44,7 @@ class _Classifier(ClassifierMixin, NeighborsBase):
     ties: str
     _targets_type = Labels
     _live_parameters: ClassVar[dict[str, Callable[[Any], None]]] = {
-        "class_weight": check_class_weight,
+        "class_weight": targets.check_class_weight,
         "recall": check_recall,
     }
     # Whether `class_weight` was set to a dict for other classes: right before a refit, and a typo
@@ -101,13 +91,13 @@ class _Classifier(ClassifierMixin, NeighborsBase):
 
         X=None predicts each training row from the others.
         """
-        if is_overridden(self, "predict_proba"):
-            check_can_defer(self, "predict_proba")
+        if searches.is_overridden(self, "predict_proba"):
+            searches.check_can_defer(self, "predict_proba")
             if not is_dask(X) and (tables := own_probabilities(self, X)) is not None:
                 return _as_columns(self._likeliest(X, tables if self.outputs_2d_ else [tables]))
         return vote(self, X, _Classifier._classes, _Classifier.predict)
 
-    @overridable
+    @searches.overridable
     def predict_proba(self, X: Any) -> Any:
         """Return each class's share of the vote, shaped (n_queries, n_classes).
 
@@ -119,8 +109,8 @@ class _Classifier(ClassifierMixin, NeighborsBase):
         """Return the accuracy of `predict(X)` against y, with rows weighted by `sample_weight`."""
         predicted = computed(self.predict(X))
         y, weights = computed_beside(X, y), computed_beside(X, sample_weight)
-        if has_opaque_labels(np.asarray(predicted)):
-            y, predicted = spelled_for_scoring(y, predicted)
+        if targets.has_opaque_labels(np.asarray(predicted)):
+            y, predicted = targets.spelled_for_scoring(y, predicted)
         return float(accuracy_score(y, predicted, sample_weight=weights))
 
     def _classes(self, votes: Votes[Labels]) -> Array:
@@ -130,12 +120,10 @@ class _Classifier(ClassifierMixin, NeighborsBase):
         tables = self._complete(votes.targets, self._each_output(votes, predict_probabilities))
         return tables[0] if len(tables) == 1 else tables
 
-    def _each_output(
-        self, votes: Votes[Labels], count: Callable[[WeightedNeighbors, VoteParams], Array]
-    ) -> list[Array]:
+    def _each_output(self, votes: Votes[Labels], count: _Count) -> list[Array]:
         """Return each output's codes or probabilities, as `count` gives them."""
         if self._class_weight_awaits_fit:  # It is refused unless an update brought its classes.
-            with_class_weight(votes.targets, self.class_weight)
+            targets.with_class_weight(votes.targets, self.class_weight)
         nearer_wins = self.ties == "share"
         results: list[list[Array]] = []
         for batch in votes.batches:
@@ -145,10 +133,10 @@ class _Classifier(ClassifierMixin, NeighborsBase):
                 results[-1].append(count(batch, params))
         return votes.joined(results)
 
-    def _decode(self, outputs: tuple[Labels, ...], codes: list[Array]) -> list[Array]:
+    def _decode(self, outputs: _Outputs, codes: list[Array]) -> list[Array]:
         return [labels.classes[each] for labels, each in zip(outputs, codes, strict=True)]
 
-    def _complete(self, outputs: tuple[Labels, ...], tables: list[Array]) -> list[Array]:
+    def _complete(self, outputs: _Outputs, tables: list[Array]) -> list[Array]:
         """Return the probabilities, with those of any queries that have no neighbours."""
         return tables
 
@@ -157,7 +145,7 @@ class _Classifier(ClassifierMixin, NeighborsBase):
         outputs, columns = _labels_of(self._require_fitted()), []
         votes: list[Any] = [0] * len(outputs)  # The class that wins a tie, if it is in it.
         if self.ties == "share":
-            votes = self._each_output(find_votes(self, X), predict_codes)
+            votes = self._each_output(searches.find_votes(self, X), predict_codes)
         for labels, table, voted in zip(outputs, map(np.asarray, tables), votes, strict=True):
             if table.shape[1:] != labels.classes.shape:
                 raise ValueError(
@@ -169,17 +157,11 @@ class _Classifier(ClassifierMixin, NeighborsBase):
             columns.append(labels.classes[np.where(wins_tie, voted, table.argmax(axis=1))])
         return columns
 
-    def _target_fields(
-        self, outputs: tuple[Labels, ...], weighted: WeightedNeighbors
-    ) -> explaining.TargetFields:
+    def _target_fields(self, outputs: _Outputs, weighted: WeightedNeighbors) -> TargetFields:
         votes = Votes(outputs, [weighted])
         predictions = self._decode(outputs, self._each_output(votes, predict_codes))
         tables = self._complete(outputs, self._each_output(votes, predict_probabilities))
         return explaining.class_fields(outputs, predictions, tables, self.ties == "share")
-
-    @property
-    def _class_weight(self) -> Any:
-        return self.class_weight
 
     def _apply(self, name: str, value: Any) -> None:
         if name != "class_weight":
@@ -187,12 +169,12 @@ class _Classifier(ClassifierMixin, NeighborsBase):
             return
         with one_at_a_time(self):
             try:
-                targets = with_class_weight(self._fitted.targets, value)
+                outputs = targets.with_class_weight(self._fitted.targets, value)
             except ValueError:
                 if value != self.class_weight:
                     self._class_weight_awaits_fit = True
             else:
-                self._fitted = replace(self._fitted, targets=targets)
+                self._fitted = replace(self._fitted, targets=outputs)
                 self._class_weight_awaits_fit = False
 
     def _adopt(self, fitted: Fitted) -> None:
@@ -215,7 +197,7 @@ class KNeighborsClassifier(KNeighborsMixin, _Classifier):
     n_neighbors : int, default=5
         How many of the nearest rows vote: k.
     weights : {"uniform", "distance"} or callable, default="uniform"
-        "distance" weighs a vote by 1 / distance. A function maps the distances, with a row for
+        "distance" weighs a neighbour by 1 / distance. A function maps the distances, with a row for
         each query, to weights of the same shape.
     class_weight : dict, list of dicts or "balanced", default=None
         Multiplies each class's votes; it never changes who is a neighbour. "balanced" divides
@@ -247,7 +229,6 @@ class KNeighborsClassifier(KNeighborsMixin, _Classifier):
     """
 
     __class__ = namesake_class("KNeighborsClassifier")
-    _search_method = "kneighbors"
 
     def __init__(
         self,
@@ -295,15 +276,11 @@ class RadiusNeighborsClassifier(RadiusNeighborsMixin, _Classifier):
     ----------
     outlier_label_ : list or None
         For each output, the class of a query without neighbours.
-    classes_, outputs_2d_
-        As in `KNeighborsClassifier`.
     algorithm_, effective_metric_, effective_metric_params_, n_features_in_, feature_names_in_
         As in `NearestNeighbors`.
-    n_samples_fit_, recall_, row_numbers_
-        As in `NearestNeighbors`.
+    classes_, outputs_2d_, n_samples_fit_, recall_, row_numbers_
+        As in `KNeighborsClassifier`.
     """
-
-    _search_method = "radius_neighbors"
 
     def __init__(
         self,
@@ -343,7 +320,7 @@ class RadiusNeighborsClassifier(RadiusNeighborsMixin, _Classifier):
             columns[output] = np.where(has_class, columns[output], np.array(label))
         return columns
 
-    def _decode(self, outputs: tuple[Labels, ...], codes: list[Array]) -> list[Array]:
+    def _decode(self, outputs: _Outputs, codes: list[Array]) -> list[Array]:
         columns, alone = super()._decode(outputs, codes), codes[0] < 0
         # The result for no queries sets the dtype of a lazy one, so it must hold these labels too.
         labels = self._labels_for(outputs, alone) if len(alone) else self.outlier_label_ or []
@@ -351,13 +328,13 @@ class RadiusNeighborsClassifier(RadiusNeighborsMixin, _Classifier):
             columns[output] = np.where(alone, np.array(label), columns[output])
         return columns
 
-    def _complete(self, outputs: tuple[Labels, ...], tables: list[Array]) -> list[Array]:
+    def _complete(self, outputs: _Outputs, tables: list[Array]) -> list[Array]:
         alone = tables[0].sum(axis=1) == 0
         for output, label in enumerate(self._labels_for(outputs, alone)):
             tables[output][alone] = outputs[output].classes == label
         return tables
 
-    def _labels_for(self, outputs: tuple[Labels, ...], alone: Array) -> list[Any]:
+    def _labels_for(self, outputs: _Outputs, alone: Array) -> list[Any]:
         """Return each output's label for the queries without neighbours, if there are any."""
         if not alone.any():
             return []
@@ -389,26 +366,25 @@ def own_probabilities(model: Any, X: Any) -> Any:
         _WAITING.reset(token)
 
 
-def _labels_of(fitted: Fitted) -> tuple[Labels, ...]:
+def _labels_of(fitted: Fitted) -> _Outputs:
     if not (fitted.targets and all(each.is_classes for each in fitted.targets)):
         raise ValueError("a classifier has no labels")  # Only a file could be so wrong.
-    return cast(tuple[Labels, ...], fitted.targets)
+    return cast(_Outputs, fitted.targets)
 
 
 def _as_columns(outputs: list[Array]) -> Array:
     return outputs[0] if len(outputs) == 1 else np.stack(outputs, axis=1)
 
 
-def _outlier_labels(choice: Any, outputs: tuple[Labels, ...]) -> list[Any] | None:
+def _outlier_labels(choice: Any, outputs: _Outputs) -> list[Any] | None:
     if choice is None:
         return None
     if isinstance(choice, str) and choice == "most_frequent":
         # Rounding, which varies with the unit of the weights, must not break a tie.
         leaders = [labels.sizes >= labels.sizes.max() * (1 - TOLERANCE) for labels in outputs]
         return [labels.classes[each][0] for labels, each in zip(outputs, leaders, strict=True)]
-    chosen = (
-        list(choice) if isinstance(choice, list | tuple | np.ndarray) else [choice] * len(outputs)
-    )
+    is_list = isinstance(choice, list | tuple | np.ndarray)
+    chosen = list(choice) if is_list else [choice] * len(outputs)
     if len(chosen) != len(outputs):
         raise ValueError(
             f"The length of outlier_label: {choice} is inconsistent with the output length: "

@@ -136,18 +136,13 @@ def kneighbors_graph(
         The rows to link. An estimator stands for its training rows, and must have this metric.
     n_neighbors : int
         How many links each row gets.
-    mode
-        As in `KNeighborsTransformer`.
     include_self : bool or "auto", default=False
         Whether a row can be its own neighbour. With "auto" it can in "connectivity" mode alone.
-    metric, p, metric_params, n_jobs
-        As in `NearestNeighbors`.
+    mode, metric, p, metric_params, n_jobs
+        As in `KNeighborsTransformer`.
     """
-    search = _search_of(X, KNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params)
-    queries = (
-        _training_queries(search, "kneighbors", X) if _includes_self(mode, include_self) else None
-    )
-    return search.kneighbors_graph(queries, n_neighbors, mode)
+    settings = {"metric": metric, "p": p, "metric_params": metric_params}
+    return _graph("kneighbors", X, n_neighbors, mode, include_self, n_jobs, settings)
 
 
 def radius_neighbors_graph(
@@ -170,12 +165,8 @@ def radius_neighbors_graph(
     X, mode, include_self, metric, p, metric_params, n_jobs
         As in `kneighbors_graph`.
     """
-    search = _search_of(
-        X, RadiusNeighborsMixin, n_jobs, metric=metric, p=p, metric_params=metric_params
-    )
-    included = _includes_self(mode, include_self)
-    queries = _training_queries(search, "radius_neighbors", X) if included else None
-    return search.radius_neighbors_graph(queries, radius, mode)
+    settings = {"metric": metric, "p": p, "metric_params": metric_params}
+    return _graph("radius_neighbors", X, radius, mode, include_self, n_jobs, settings)
 
 
 def sort_graph_by_row_values(
@@ -199,24 +190,24 @@ def sort_graph_by_row_values(
     return sklearn.neighbors.sort_graph_by_row_values(graph, copy, warn_when_not_sorted)
 
 
-def _search_of(X: Any, kind: type, n_jobs: int | None, **settings: Any) -> Any:
-    if not isinstance(X, kind):
-        return NearestNeighbors(n_jobs=n_jobs, **settings).fit(X)
+def _graph(
+    method: str, X: Any, size: Any, mode: str, include_self: Any, n_jobs: Any, settings: Any
+) -> Any:
+    """Return the graph that a search method gives among the rows of X, or of an estimator."""
+    is_estimator = isinstance(X, NeighborsBase) and hasattr(X, method)
+    search = X if is_estimator else NearestNeighbors(n_jobs=n_jobs, **settings).fit(X)
     for name, value in settings.items():
-        if (own := getattr(X, name)) is not value and not np.array_equal(own, value):
+        if (own := getattr(search, name)) is not value and not np.array_equal(own, value):
             raise ValueError(
                 f"Got {value} for {name}, while the estimator has {own} for the same parameter. "
                 "Pass the estimator's value."
             )
-    return X
-
-
-def _includes_self(mode: str, include_self: Any) -> bool:
     parameters.check_mode(mode)
-    if isinstance(include_self, bool | np.bool_):
-        return bool(include_self)
-    parameters.check_choice("include_self", include_self, ["auto"], ", True or False")
-    return mode == "connectivity"
+    if not isinstance(include_self, bool | np.bool_):
+        parameters.check_choice("include_self", include_self, ["auto"], ", True or False")
+        include_self = mode == "connectivity"
+    queries = _training_queries(search, method, X) if include_self else None
+    return getattr(search, f"{method}_graph")(queries, size, mode)
 
 
 def _training_queries(search: NeighborsBase, method: str, X: Any) -> Any:
@@ -285,12 +276,10 @@ class RadiusNeighborsTransformer(_GraphTransformer, RadiusNeighborsMixin):
 
     Parameters
     ----------
-    mode
-        As in `KNeighborsTransformer`.
     radius : float, default=1.0
         A row is linked to the training rows at this distance or nearer.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
-        As in `NearestNeighbors`.
+    mode, algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `KNeighborsTransformer`.
 
     Attributes
     ----------
@@ -337,13 +326,9 @@ class _Tree:
         **kwargs: Any,
     ) -> None:
         self.sample_weight = sample_weight
-        self._search = NearestNeighbors(
-            algorithm=self._algorithm,
-            leaf_size=leaf_size,
-            metric=metric,
-            p=None,
-            metric_params=kwargs,
-        ).fit(_without_names(X, parameters.effective_metric(metric, None, kwargs)[0]))
+        rows = _without_names(X, parameters.effective_metric(metric, None, kwargs)[0])
+        settings = {"leaf_size": leaf_size, "metric": metric, "p": None, "metric_params": kwargs}
+        self._search = NearestNeighbors(algorithm=self._algorithm, **settings).fit(rows)
 
     @property
     def data(self) -> Rows:

@@ -20,18 +20,14 @@ from nearkin.metrics.registry import ALIASES, entry_for
 
 UNSAVED = "not saved: "  # In a loaded model, this starts what stands in for a parameter's object.
 NAN_METRICS = ("nan_euclidean", "gower")  # Those that take missing values.
-_WEIGHTINGS, _TIE_RULES = ("uniform", "distance"), ("first", "share")
+TIE_RULES = ("first", "share")
 _NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 
 
 def check_choice(name: str, value: Any, choices: Collection[str], others: str = "") -> None:
     if not (isinstance(value, str) and value in choices):
-        raise _unknown(name, value, choices, others)
-
-
-def _unknown(name: str, value: Any, choices: Collection[str], others: str = "") -> ValueError:
-    listed = ", ".join(map(repr, choices))
-    return ValueError(f"{name}={value!r} is not known. Use one of {listed}{others}.")
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name}={value!r} is not known. Use one of {listed}{others}.")
 
 
 def check_count(name: str, value: Any) -> int:
@@ -61,14 +57,8 @@ def radii_for(radii: Array, n_queries: int) -> Array:
 
 
 def check_weights(weights: Any) -> None:
-    is_named = isinstance(weights, str) and weights in _WEIGHTINGS
-    if not (is_named or weights is None or callable(weights)):
-        raise _unknown("weights", weights, _WEIGHTINGS, ", or a function of distances")
-
-
-def check_ties(ties: Any) -> None:
-    if not (isinstance(ties, str) and ties in _TIE_RULES):
-        raise _unknown("ties", ties, _TIE_RULES)
+    if not (weights is None or callable(weights)):
+        check_choice("weights", weights, ("uniform", "distance"), ", or a function of distances")
 
 
 def check_mode(mode: Any) -> None:
@@ -143,7 +133,7 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "p": _check_p,
     "radius": lambda value: value is None or radii_for(check_radii(value), 1),
     "recall": check_recall,
-    "ties": check_ties,
+    "ties": lambda value: check_choice("ties", value, TIE_RULES),
     "weights": check_weights,
 }
 
@@ -226,7 +216,9 @@ class LiveParameters(BaseEstimator):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._live_parameters and hasattr(self, "_fitted"):
             self._live_parameters[name](value)
-            if _may_differ(value, getattr(self, name)) and not self._awaits_refit():
+            # A dict that seems the same may have been edited in place.
+            is_same = isinstance(value, str | float | int | None) and value == getattr(self, name)
+            if not (is_same or self._awaits_refit()):
                 self._apply(name, value)
         super().__setattr__(name, value)
 
@@ -249,11 +241,6 @@ class LiveParameters(BaseEstimator):
         except RuntimeError:  # A mapped file has changed, or a Dask client has closed.
             names = object.__dir__(self)
             return [n for n in names if not isinstance(getattr(type(self), n, None), property)]
-
-
-def _may_differ(new: Any, old: Any) -> bool:
-    """A dict that seems the same may have been edited in place."""
-    return not isinstance(new, str | float | int | None) or new != old
 
 
 class _WrongType(ValueError, TypeError):

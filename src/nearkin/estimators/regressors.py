@@ -15,23 +15,13 @@ from nearkin.data.arrays import computed, computed_beside
 from nearkin.data.targets import Numbers
 from nearkin.estimators import base, explaining
 from nearkin.estimators.base import NeighborsBase
-from nearkin.estimators.searches import (
-    KNeighborsMixin,
-    RadiusNeighborsMixin,
-    Votes,
-    vote,
-)
+from nearkin.estimators.explaining import TargetFields
+from nearkin.estimators.searches import KNeighborsMixin, RadiusNeighborsMixin, Votes, vote
 from nearkin.estimators.state import Fitted
-from nearkin.estimators.votes import (
-    WeightedNeighbors,
-    Weighting,
-    weighted_deviations,
-    weighted_means,
-)
+from nearkin.estimators.votes import WeightedNeighbors, Weighting, weighted_moments
 
 
 class _Regressor(RegressorMixin, NeighborsBase):
-    _search_method: ClassVar[str]
     _targets_type = Numbers
 
     explain = explaining.explain
@@ -42,17 +32,9 @@ class _Regressor(RegressorMixin, NeighborsBase):
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"sample_weight": False}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Index a copy of the training rows.
+        """Index a copy of the training rows. y has a number for each, or a column for each output.
 
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            The training rows.
-        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
-            Each row's number.
-        sample_weight : array-like of shape (n_samples,), default=None
-            How much each row counts, in any unit. Twice the usual weight is the row given twice,
-            and 0 is the row left out.
+        The other parameters are those of `KNeighborsClassifier.fit`.
         """
         self._fit(X, y, sample_weight)
         return self
@@ -93,11 +75,8 @@ class _Regressor(RegressorMixin, NeighborsBase):
         return float(r2_score(y, predicted, sample_weight=weights))
 
     def _means(self, votes: Votes[Numbers], return_std: bool) -> Any:
-        (numbers,), results = votes.targets, []
-        for batch in votes.batches:
-            results.append([means := weighted_means(batch, numbers.values)])
-            if return_std:
-                results[-1].append(weighted_deviations(batch, numbers.values, means))
+        (numbers,) = votes.targets
+        results = [weighted_moments(batch, numbers.values, return_std) for batch in votes.batches]
         tables = [each.ravel() if numbers.flat else each for each in votes.joined(results)]
         if self._search_method == "radius_neighbors" and np.isnan(tables[0]).any():
             warnings.warn(
@@ -106,9 +85,7 @@ class _Regressor(RegressorMixin, NeighborsBase):
             )
         return tuple(tables) if return_std else tables[0]
 
-    def _target_fields(
-        self, outputs: tuple[Numbers], weighted: WeightedNeighbors
-    ) -> explaining.TargetFields:
+    def _target_fields(self, outputs: tuple[Numbers], weighted: WeightedNeighbors) -> TargetFields:
         return explaining.number_fields(outputs[0], weighted)
 
     def _adopt(self, fitted: Fitted) -> None:
@@ -124,14 +101,11 @@ class KNeighborsRegressor(KNeighborsMixin, _Regressor):
     ----------
     n_neighbors : int, default=5
         How many of the nearest rows are averaged: k.
-    weights : {"uniform", "distance"} or callable, default="uniform"
-        "distance" weighs a target by 1 / distance. A function maps the distances, with a row for
-        each query, to weights of the same shape.
     ties : {"first", "share"}, default="first"
         With "first", the lower row wins a tied distance. With "share", rows tied at the k-th
         distance share the last place, so the order of the rows does not matter.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
-        As in `NearestNeighbors`.
+    weights, algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
+        As in `KNeighborsClassifier`.
 
     Attributes
     ----------
@@ -147,8 +121,6 @@ class KNeighborsRegressor(KNeighborsMixin, _Regressor):
     >>> model.predict([[0.4]], return_std=True)
     (array([15.]), array([5.]))
     """
-
-    _search_method = "kneighbors"
 
     def __init__(
         self,
@@ -181,10 +153,8 @@ class RadiusNeighborsRegressor(RadiusNeighborsMixin, _Regressor):
     ----------
     radius : float, default=1.0
         The rows at this distance or nearer are averaged.
-    weights
+    weights, algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
         As in `KNeighborsRegressor`.
-    algorithm, leaf_size, metric, p, metric_params, n_jobs, recall, random_state
-        As in `NearestNeighbors`.
 
     Attributes
     ----------
@@ -193,8 +163,6 @@ class RadiusNeighborsRegressor(RadiusNeighborsMixin, _Regressor):
     n_samples_fit_, recall_, row_numbers_
         As in `NearestNeighbors`.
     """
-
-    _search_method = "radius_neighbors"
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ leaves those on Dask to `_over_blocks`, and defers to a search method that a sub
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -27,6 +28,8 @@ from nearkin.index.delta import count_live
 from nearkin.index.weighted import WeightedSearch, counts_within, fills, totals
 
 _FEW_QUERIES = 64  # These are always one batch, and too few to have many copies.
+_NO_NEIGHBORS = empty_neighbors(np.zeros(0, np.int64))
+_IN_ORDER = range(sys.maxsize)  # The rows of X, unless only some of them are searched for.
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _OWN_METHODS: set[Callable[..., Any]] = set()
@@ -40,6 +43,7 @@ def overridable(method: _Method) -> _Method:
 
 class KNeighborsMixin(NeighborsBase):
     n_neighbors: int
+    _search_method = "kneighbors"  # What a vote calls, if a subclass overrides it.
 
     @overridable
     def kneighbors(
@@ -89,6 +93,7 @@ class KNeighborsMixin(NeighborsBase):
 
 class RadiusNeighborsMixin(NeighborsBase):
     radius: float
+    _search_method = "radius_neighbors"
 
     @overridable
     def radius_neighbors(
@@ -159,7 +164,7 @@ def search(
 ) -> Any:
     """Return X's neighbours, as the index or an `override` finds them, converted for the user."""
     if model._is_lazy(X):
-        empty = convert(model._require_fitted(), _no_neighbors())
+        empty = convert(model._require_fitted(), _NO_NEIGHBORS)
         local = partial(search, params=params, convert=convert, override=override)
         return _over_blocks(model, X, params, local, partial(_convert, convert), empty, False)
     if override is not None:
@@ -263,32 +268,30 @@ def _over_blocks(
     local: Callable[..., Any],
     from_shards: Callable[[Any, ShardResult], Any],
     empty: Any,
-    is_vote: bool,
+    voting: bool,
 ) -> Any:
     """Return lazy results, in the form of `empty`, which are those for no queries.
 
     A block's results are `local(model, block)` or, if the model is sharded, `from_shards(model,
     what the shards find for the block)`.
     """
-    from nearkin.distributed import adapter
+    from nearkin.distributed import adapter, lazy
 
     twin, fitted = model._for_blocks(X), model._require_fitted()
-    index, check = fitted.index, _check_enough_voters if is_vote else _check_enough_rows
-    check(fitted, params.k, X is None, index.rows.shape[0] if X is None else adapter.n_rows(X))
+    index, check = fitted.index, _check_enough_voters if voting else _check_enough_rows
+    check(fitted, params.k, X is None, index.rows.shape[0] if X is None else sum(lazy.lengths(X)))
     if params.radii is not None and len(params.radii) != 1:
         raise ValueError("Queries on Dask take one radius for all. Pass a single number.")
     if not isinstance(index, ShardedIndex):
-        return adapter.map_queries(partial(local, twin), X, empty)
-    function = partial(from_shards, twin)
-    return adapter.map_neighbors(function, index, X, twin._rows, params, is_vote, empty)
+        parts = lazy.partitions(X, "X")
+        return adapter.map_blocks(partial(local, twin), parts, lazy.lengths(X), empty)
+    blocks, sizes = adapter.query_blocks(index, X, twin._rows, params)
+    found = index.search_blocks(blocks, params, voting)
+    return adapter.map_blocks(partial(from_shards, twin), found, sizes, empty)
 
 
 def _convert(convert: Callable[..., Any], model: NeighborsBase, result: ShardResult) -> Any:
     return convert(model._fitted, result.neighbors)
-
-
-def _no_neighbors() -> Neighbors:
-    return empty_neighbors(np.zeros(0, np.int64))
 
 
 # Votes. `model` is a classifier or a regressor, with one of the two mixins.
@@ -318,7 +321,7 @@ def vote(model: Any, X: Any, rule: Rule, method: Callable[..., Any] | None = Non
     """Return what a rule makes of X's votes. Given a `method`, each Dask block goes through it."""
     if not model._is_lazy(X):
         return rule(model, find_votes(model, X))
-    nothing = WeightedNeighbors(_no_neighbors(), np.empty(0), np.empty(0))
+    nothing = WeightedNeighbors(_NO_NEIGHBORS, np.empty(0), np.empty(0))
     empty = rule(model, Votes(model._require_fitted().targets, [nothing]))
     parameters.check_weights(model.weights)
     if is_own := is_overridden(model, model._search_method):
@@ -328,24 +331,22 @@ def vote(model: Any, X: Any, rule: Rule, method: Callable[..., Any] | None = Non
     return _over_blocks(model, X, params, local, partial(_apply_rule, rule), empty, True)
 
 
-def find_votes(model: Any, X: Any) -> Votes[Any]:
+def find_votes(model: NeighborsBase, X: Any) -> Votes[Any]:
     """Search for the votes on queries in memory."""
     if is_overridden(model, model._search_method) and type(X) is not Queries:
         return supplied_votes(model, X)
     fitted, rows, own_positions = queries = model._queries(X)
-    index, n_queries = fitted.index, rows.shape[0]
+    index, n_queries, params = fitted.index, rows.shape[0], _vote_params(model)
     if isinstance(index, ShardedIndex):
-        params = _vote_params(model)
         _check_enough_voters(fitted, params.k, False, n_queries)
-        return _shard_votes(model, index.search_with_targets(rows, queries.complete(params)))
+        return _shard_votes(model, index.gather(rows, queries.complete(params), voting=True))
     if n_queries <= _FEW_QUERIES and fitted.counts is None:
-        params = _vote_params(model)
         _check_enough_rows(fitted, params.k, own_positions is not None, n_queries)
         found = index.search(rows, queries.complete(params), model.n_jobs)
-        return Votes(fitted.targets, [_weigh(model, found, params, None)])
+        return Votes(fitted.targets, [_weigh(model, found, params, None, _IN_ORDER)])
     # Many copies of a query that ties with many rows would take quadratic time.
-    is_repetitive = isinstance(rows, np.ndarray) and has_many_repeats(rows)
-    if is_repetitive and own_positions is None and _treats_copies_alike(model):
+    may_group = own_positions is None and _treats_copies_alike(model)
+    if may_group and isinstance(rows, np.ndarray) and has_many_repeats(rows):
         firsts, groups = distinct_rows(rows)
         order = np.argsort(firsts)  # So that an error is about the first row that has one.
         batches = weigh_batches(model, queries._replace(rows=rows[firsts[order]]), firsts[order])
@@ -354,22 +355,22 @@ def find_votes(model: Any, X: Any) -> Votes[Any]:
 
 
 def weigh_batches(
-    model: Any, queries: Queries, rows_of_x: Array | None = None
+    model: NeighborsBase, queries: Queries, rows_of_x: Array | range = _IN_ORDER
 ) -> Iterator[WeightedNeighbors]:
     """Yield the votes on consecutive batches. `rows_of_x` numbers the queries for errors."""
     fitted, rows, own_positions = queries
     params, index, counts = _vote_params(model), fitted.index, fitted.counts
     _check_enough_voters(fitted, params.k, own_positions is not None, rows.shape[0])
-    asked, weighted, first = queries.complete(params), None, 0
+    asked, weighted = queries.complete(params), None
     if counts is not None:
         weighted = WeightedSearch(index, counts, params.k, model.n_jobs)
         asked = weighted.first_params(asked)
     for found in index.batches(rows, asked, model.n_jobs, weighted):
-        yield _weigh(model, found, params, counts, first, rows_of_x)
-        first += len(found.indptr) - 1
+        yield _weigh(model, found, params, counts, rows_of_x)
+        rows_of_x = rows_of_x[found.n_queries :]
 
 
-def supplied_votes(model: Any, X: Any, measured: bool = False) -> Votes[Any]:
+def supplied_votes(model: NeighborsBase, X: Any, measured: bool = False) -> Votes[Any]:
     """Return the votes of the rows that a subclass's own search method finds.
 
     `measured` asks it for distances even if the vote needs none.
@@ -377,12 +378,12 @@ def supplied_votes(model: Any, X: Any, measured: bool = False) -> Votes[Any]:
     check_can_defer(model, model._search_method)
     parameters.check_weights(model.weights)
     fitted = model._require_fitted()
-    counts, by_radius = fitted.counts, model._search_method == "radius_neighbors"
-    if by_radius:
+    counts = fitted.counts
+    if model._search_method == "radius_neighbors":
         voters = _voters(as_neighbors(model.radius_neighbors(X), has_distances=True), fitted)
         within = counts_within(voters, None, counts, False)
         return Votes(fitted.targets, [weigh(voters, within, model.weights, ragged=True)])
-    parameters.check_ties(model.ties)
+    parameters.check_choice("ties", model.ties, parameters.TIE_RULES)
     share_ties = model.ties == "share"
     may_need_more = share_ties or counts is not None
     measured = measured or may_need_more or model.weights not in (None, "uniform")
@@ -406,56 +407,51 @@ def supplied_votes(model: Any, X: Any, measured: bool = False) -> Votes[Any]:
     return Votes(fitted.targets, [weigh(voters, within, model.weights, ragged=False)])
 
 
-def _vote_params(model: Any) -> SearchParams:
+def _vote_params(model: NeighborsBase) -> SearchParams:
     parameters.check_weights(model.weights)
     if model._search_method == "radius_neighbors":
         return model._radius_params()
-    parameters.check_ties(model.ties)
+    parameters.check_choice("ties", model.ties, parameters.TIE_RULES)
     k = parameters.check_count("n_neighbors", model.n_neighbors)
     return SearchParams(k=k, include_ties=model.ties == "share")
 
 
-def _treats_copies_alike(model: Any) -> bool:
+def _treats_copies_alike(model: NeighborsBase) -> bool:
     """A function of the distances may depend on which queries it is given, and so may a radius."""
     return not callable(model.weights) and np.size(getattr(model, "radius", 0)) == 1
 
 
 def _weigh(
-    model: Any,
-    found: Neighbors,
-    params: SearchParams,
-    counts: Array | None,
-    first: int = 0,
-    rows_of_x: Array | None = None,
+    model: Any, found: Neighbors, params: SearchParams, counts: Array | None, rows_of_x: Any
 ) -> WeightedNeighbors:
-    """Weigh the neighbours of a batch of queries, which starts with the one at `first`."""
+    """Weigh the neighbours of a batch of queries, which `rows_of_x` numbers for errors."""
     if not params.k:
         return weigh(found, counts_within(found, None, counts, False), model.weights, ragged=True)
-    if len(found.indices) < len(found.indptr) - 1:
+    is_whole = counts is None and not params.include_ties  # There are k whole votes each.
+    indptr, positions, distances = found
+    if len(positions) < (len(indptr) - 1) * (params.k if is_whole else 1):
         raise ValueError(DAMAGED)
-    is_finite = found.distances[found.distances.argmax()] < math.inf
-    if is_finite and counts is None and not params.include_ties:  # There are k whole votes each.
-        whole = np.empty(len(found.indices))
-        whole.fill(1.0)
-        return weigh(found, whole, model.weights, ragged=False)
-    if not is_finite and len(
-        lost := np.flatnonzero(found.distances[found.indptr[:-1]] == math.inf)
-    ):
-        row = first + lost[0] if rows_of_x is None else rows_of_x[first + lost[0]]
-        raise ValueError(
-            f"Row {row} of X cannot be compared with any training row: it shares no filled "
-            "column with them, or its distances overflow. Fill or drop that row."
-        )
+    if distances[distances.argmax()] == math.inf:
+        if len(lost := np.flatnonzero(distances[indptr[:-1]] == math.inf)):
+            raise ValueError(
+                f"Row {rows_of_x[lost[0]]} of X cannot be compared with any training row: it "
+                "shares no filled column with them, or its distances overflow. Fill or drop that "
+                "row."
+            )
+    elif is_whole:
+        ones = np.empty(len(positions))
+        ones.fill(1.0)  # np.ones takes three times as long.
+        return weigh(found, ones, model.weights, ragged=False)
     within = counts_within(found, params.k, counts, params.include_ties)
     return weigh(found, within, model.weights, ragged=False)
 
 
-def _shard_votes(model: Any, result: ShardResult) -> Votes[Any]:
+def _shard_votes(model: NeighborsBase, result: ShardResult) -> Votes[Any]:
     found, targets, counts = result.unpacked(model._fitted.targets)
-    return Votes(targets, [_weigh(model, found, _vote_params(model), counts)])
+    return Votes(targets, [_weigh(model, found, _vote_params(model), counts, _IN_ORDER)])
 
 
-def _apply_rule(rule: Rule, model: Any, result: ShardResult) -> Any:
+def _apply_rule(rule: Rule, model: NeighborsBase, result: ShardResult) -> Any:
     return rule(model, _shard_votes(model, result))
 
 

@@ -5,8 +5,9 @@ index. A removed row keeps its position, with a weight of 0, until the next comp
 
 import functools
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import field, replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,21 +17,13 @@ from nearkin._runtime.memory import Array, appended, blanked, frozen
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
 from nearkin._runtime.threads import spans
 from nearkin.data.frames import CategoryCodes, forget_categories
-from nearkin.data.targets import Outputs, each_class_weight, extend_outputs
-from nearkin.data.weights import in_units_of, usual_weight
+from nearkin.data.targets import Outputs, extend_outputs, in_units_of, pair_choices, usual_weight
 from nearkin.distributed.index import ShardedIndex
 from nearkin.estimators import parameters
+from nearkin.index import delta
 from nearkin.index.approximate import VALIDATION_QUERIES
 from nearkin.index.base import Index
-from nearkin.index.delta import (
-    DeltaIndex,
-    add_rows,
-    count_live,
-    is_due_to_rebuild,
-    live_positions,
-    live_rows,
-    remove_rows,
-)
+from nearkin.index.delta import DeltaIndex, count_live, live_positions
 from nearkin.index.factory import APPROXIMATE, KINDS, IndexConfig
 from nearkin.metrics.base import Metric
 from nearkin.metrics.registry import is_learned, make_metric
@@ -186,7 +179,7 @@ def with_rows(
     if weights is not None:
         more = np.ones(rows.shape[0]) if sample_weight is None else sample_weight
         weights = appended(weights, more)
-    index = add_rows(fitted.index, rows, fitted.config)
+    index = delta.add_rows(fitted.index, rows, fitted.config)
     return replace(
         fitted, index=index, targets=targets, sample_weight=weights, relative_weights=True
     )
@@ -199,12 +192,9 @@ def without_rows(fitted: Fitted, positions: Array, class_weight: Any) -> Fitted:
         raise ValueError(
             "That would leave only rows of sample_weight 0, which cannot vote. Add others first."
         )
-    index = remove_rows(fitted.index, positions, fitted.config)
-    live, choices = live_positions(index), each_class_weight(class_weight, len(fitted.targets))
-    targets = tuple(
-        each.without(positions, live, weights, choice)
-        for each, choice in zip(fitted.targets, choices, strict=True)
-    )
+    index = delta.remove_rows(fitted.index, positions, fitted.config)
+    live, pairs = live_positions(index), pair_choices(fitted.targets, class_weight)
+    targets = tuple(each.without(positions, live, weights, choice) for each, choice in pairs)
     return replace(
         fitted, index=index, targets=targets, sample_weight=weights, relative_weights=True
     )
@@ -213,14 +203,15 @@ def without_rows(fitted: Fitted, positions: Array, class_weight: Any) -> Fitted:
 def compacted_if_due(fitted: Fitted, n_jobs: int | None) -> Fitted:
     """End an update. Under a metric that is learned from the rows, it changes every distance."""
     relearns = is_learned(fitted.metric_name, fitted.metric_params)
-    return compacted(fitted, n_jobs) if relearns or is_due_to_rebuild(fitted.index) else fitted
+    is_due = relearns or delta.is_due_to_rebuild(fitted.index)
+    return compacted(fitted, n_jobs) if is_due else fitted
 
 
 def compacted(fitted: Fitted, n_jobs: int | None) -> Fitted:
     """Return the state with the added rows built in, and no trace of those removed."""
     if not isinstance(fitted.index, DeltaIndex):
         return fitted
-    rows, live = live_rows(fitted.index)
+    rows, live = delta.live_rows(fitted.index)
     metric, codes, params = fitted.index.metric, fitted.codes, fitted.metric_params
     if codes is not None:
         codes, rows = forget_categories(codes, dense(rows))
@@ -241,8 +232,7 @@ def compacted(fitted: Fitted, n_jobs: int | None) -> Fitted:
 def with_recall(
     index: Index, config: IndexConfig, recall: Any, n_jobs: int | None
 ) -> tuple[Index, IndexConfig]:
-    """Return an index and its config, aimed at a recall that is yet to be checked."""
-    parameters.check_recall(recall)
+    """Return an index and its config, aimed at another recall."""
     aimed = replace(config, recall=float(recall))
     if config.algorithm not in APPROXIMATE or aimed.recall == config.recall:
         return index, aimed
@@ -262,42 +252,23 @@ def calibrated(fitted: Fitted, rows: Rows, recall: float, n_jobs: int | None) ->
     may_need_them = fitted.config.algorithm in APPROXIMATE and isinstance(rows, np.ndarray)
     if not (fitted.index.algorithm in KINDS or (may_need_them and fitted.index.metric.geometry)):
         return fitted
-    queries = np.array(
-        dense(rows[spread_sample(rows.shape[0], 2 * VALIDATION_QUERIES)]), float, order="C"
-    )
+    sample = rows[spread_sample(rows.shape[0], 2 * VALIDATION_QUERIES)]
+    queries = np.array(dense(sample), float, order="C")
     index = fitted.index.recalibrated(queries, recall, n_jobs)
-    config = replace(fitted.config, recall=recall, queries=queries)
-    return replace(fitted, index=index, config=config)
+    return replace(fitted, index=index, config=fitted.config.with_recall(recall, queries))
 
 
-def fit_metric(
-    name: Any, params: dict[str, Any], rows: Rows, sample_weight: Array | None
-) -> Metric:
+def fit_metric(name: Any, params: dict[str, Any], rows: Rows, weights: Array | None) -> Metric:
     """Return the metric, with any scales taken from the rows whose weight is above 0."""
-    source: Any = rows  # A metric learns from anything that has a `shape` and a `fold`.
-    learns = is_learned(name, params)
-    if (
-        learns
-        and isinstance(rows, np.ndarray)
-        and not (sample_weight is None or sample_weight.all())
-    ):
-        source = _Subset(rows, np.flatnonzero(sample_weight))
-    return make_metric(name, params, source)
+    learns = is_learned(name, params) and isinstance(rows, np.ndarray)
+    if not learns or weights is None or weights.all():
+        return make_metric(name, params, rows)
+    positions, width = np.flatnonzero(weights), rows.shape[1]
 
+    def fold(summarise: Callable[[Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
+        chunks = spans(len(positions), 1 + _CHUNK_VALUES // width)
+        return functools.reduce(combine, (summarise(rows[positions[at]]) for at in chunks))
 
-@dataclass(frozen=True)
-class _Subset:
-    """Some rows, as far as fitting a metric needs them. A copy might not fit in memory."""
-
-    rows: Array
-    positions: Array
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.positions), self.rows.shape[1]
-
-    def fold(self, summarise: Callable[[Any], Any], combine: Callable[[Any, Any], Any]) -> Any:
-        chunks = spans(len(self.positions), 1 + _CHUNK_VALUES // self.rows.shape[1])
-        return functools.reduce(
-            combine, (summarise(self.rows[self.positions[at]]) for at in chunks)
-        )
+    # A copy of those rows might not fit in memory, and a metric learns through `fold` alone.
+    voters = SimpleNamespace(shape=(len(positions), width), fold=fold)
+    return make_metric(name, params, cast(Rows, voters))

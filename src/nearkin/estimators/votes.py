@@ -118,23 +118,19 @@ def predict_probabilities(weighted: WeightedNeighbors, params: VoteParams) -> Ar
 
 def _vote(weighted: WeightedNeighbors, params: VoteParams, n_lines: int) -> tuple[Array, Array]:
     n_classes = len(params.class_weights)
-    predict_codes = np.empty(len(weighted.neighbors.indptr) - 1, np.int64)
+    winners = np.empty(len(weighted.neighbors.indptr) - 1, np.int64)
     probabilities = np.zeros((n_lines, n_classes))
-    _count_votes(weighted, params, np.empty((n_classes, 3)), predict_codes, probabilities)
-    return predict_codes, probabilities
+    _count_votes(weighted, params, np.empty((n_classes, 3)), winners, probabilities)
+    return winners, probabilities
 
 
 @kernel
 def _count_votes(
-    weighted: WeightedNeighbors,
-    params: VoteParams,
-    tally: Array,
-    predict_codes: Array,
-    probabilities: Array,
+    weighted: WeightedNeighbors, params: VoteParams, tally: Array, winners: Array, fractions: Array
 ) -> None:
     """Only the neighbours' classes are touched, so many classes cost no more than few."""
     indptr, rows, _ = weighted.neighbors
-    for query in range(len(predict_codes)):
+    for query in range(len(winners)):
         total = _tally(weighted, params, query, tally, True)
         if total == 0:  # Only classes of weight 0 are near: they still beat those with no vote.
             total = _tally(weighted, params, query, tally, False)
@@ -147,12 +143,12 @@ def _count_votes(
         for row in voters[: len(voters) if total > 0 else 0]:
             code = params.codes[row]
             leads = tally[code, _VOTES] >= most * (1 - TOLERANCE)
-            if len(probabilities):
-                probabilities[query, code] = (most if leads else tally[code, _VOTES]) / total
+            if len(fractions):
+                fractions[query, code] = (most if leads else tally[code, _VOTES]) / total
             mean = tally[code, _DISTANCE] / tally[code, _COUNTS] if params.nearer_wins else 0.0
             if leads and (winner < 0 or _beats(mean, code, least, winner)):
                 winner, least = code, mean
-        predict_codes[query] = winner
+        winners[query] = winner
 
 
 @inline
@@ -188,48 +184,30 @@ def weighted_means(weighted: WeightedNeighbors, targets: Array) -> Array:
 
     `targets` is float64, shaped (n_rows, n_outputs). A query without weight gets NaN.
     """
-    means = np.empty((len(weighted.neighbors.indptr) - 1, targets.shape[1]))
-    _means(weighted, targets, means)
-    return means
+    return weighted_moments(weighted, targets, with_std=False)[0]
 
 
-def weighted_deviations(weighted: WeightedNeighbors, targets: Array, means: Array) -> Array:
-    """Return the standard deviation of the neighbours' targets about `means`, weighted alike."""
-    deviations = np.empty_like(means)
-    _deviations(weighted, targets, means, deviations)
-    return deviations
+def weighted_moments(weighted: WeightedNeighbors, targets: Array, with_std: bool) -> list[Array]:
+    """Return `weighted_means` and, `with_std`, the standard deviations under the same weights."""
+    shape = len(weighted.neighbors.indptr) - 1, targets.shape[1]
+    means, deviations = np.empty(shape), np.empty(shape if with_std else (0, 0))
+    _moments(weighted, targets, means, deviations)
+    return [means, deviations] if with_std else [means]
 
 
 @kernel
-def _means(weighted: WeightedNeighbors, targets: Array, means: Array) -> None:
+def _moments(weighted: WeightedNeighbors, targets: Array, means: Array, deviations: Array) -> None:
     indptr, rows, _ = weighted.neighbors
+    weights = weighted.weights
     for query in range(len(means)):
-        weight = _total_weight(weighted, query)
         for output in range(targets.shape[1]):
-            total = 0.0
+            weight = total = squares = 0.0
             for entry in range(indptr[query], indptr[query + 1]):
-                total += weighted.weights[entry] * targets[rows[entry], output]
+                weight += weights[entry]
+                total += weights[entry] * targets[rows[entry], output]
             means[query, output] = total / weight
-
-
-@kernel
-def _deviations(
-    weighted: WeightedNeighbors, targets: Array, means: Array, deviations: Array
-) -> None:
-    indptr, rows, _ = weighted.neighbors
-    for query in range(len(means)):
-        weight = _total_weight(weighted, query)
-        for output in range(targets.shape[1]):
-            total = 0.0
-            for entry in range(indptr[query], indptr[query + 1]):
-                difference = targets[rows[entry], output] - means[query, output]
-                total += weighted.weights[entry] * difference * difference
-            deviations[query, output] = math.sqrt(total / weight)
-
-
-@inline
-def _total_weight(weighted: WeightedNeighbors, query: int) -> float:
-    total = 0.0
-    for entry in range(weighted.neighbors.indptr[query], weighted.neighbors.indptr[query + 1]):
-        total += weighted.weights[entry]
-    return total
+            if len(deviations):
+                for entry in range(indptr[query], indptr[query + 1]):
+                    difference = targets[rows[entry], output] - means[query, output]
+                    squares += weights[entry] * difference * difference
+                deviations[query, output] = math.sqrt(squares / weight)
