@@ -210,7 +210,7 @@ def ballots(table, k=None, weights="uniform", **rules):
     return votes
 
 
-def predict_probabilities(votes, y, class_weight=None):
+def vote_shares(votes, y, class_weight=None):
     """Return each class's share of some `ballots`, for the sorted classes of `y`."""
     y, factors = np.asarray(y), class_weight or {}
     totals = np.column_stack(
@@ -222,16 +222,16 @@ def predict_probabilities(votes, y, class_weight=None):
 def classify(table, y, k=None, weights="uniform", class_weight=None, **rules):
     """Return each query's class. A tie goes to the lower label, or if shared to the nearer."""
     y, classes, taken = np.asarray(y), np.unique(y), places(table, k, **rules)
-    shares = predict_probabilities(ballots(table, k, weights, **rules), y, class_weight)
-    predict_codes = []
+    shares = vote_shares(ballots(table, k, weights, **rules), y, class_weight)
+    winners = []
     for line, place, share in zip(table, taken, shares, strict=True):
         leaders = classes[share >= share.max() * (1 - 1e-12)]
         if rules.get("ties") == "share" and share.any():
             voters = [(y == label) & (place > 0) for label in leaders]
             spans = np.array([np.average(line[each], weights=place[each]) for each in voters])
             leaders = leaders[spans <= spans.min() * (1 + 1e-12)]
-        predict_codes.append(leaders[0])
-    return np.array(predict_codes)
+        winners.append(leaders[0])
+    return np.array(winners)
 
 
 def means(votes, y):

@@ -20,8 +20,7 @@ from hypothesis.stateful import (
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nearkin
-from nearkin.index import delta as updates
-from nearkin.index import segments as parts
+from nearkin.index import delta, segments
 from nearkin.index.exact import LazyIndex
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -33,13 +32,13 @@ def euclidean(a, b):
 
 # For each index: the parameters, the columns, and the fewest rows to start with.
 SETUPS = {
-    "Scan": ({"algorithm": "brute"}, 3, 1),
-    "Scan of bytes": ({"algorithm": "brute"}, 9, 1),
-    "BoxTree": ({"algorithm": "kd_tree"}, 3, 1),
-    "BallTree": ({"algorithm": "ball_tree"}, 3, 1),
-    "Repeats": ({"algorithm": "brute"}, 1, 700),
-    "Inverted": ({}, 4, 1),
-    "Lookup": ({"metric": euclidean}, 2, 1),
+    "FlatIndex": ({"algorithm": "brute"}, 3, 1),
+    "FlatIndex of bytes": ({"algorithm": "brute"}, 9, 1),
+    "KDTreeIndex": ({"algorithm": "kd_tree"}, 3, 1),
+    "BallTreeIndex": ({"algorithm": "ball_tree"}, 3, 1),
+    "DeduplicatedIndex": ({"algorithm": "brute"}, 1, 700),
+    "SparseInvertedIndex": ({}, 4, 1),
+    "PrecomputedIndex": ({"metric": euclidean}, 2, 1),
 }
 
 
@@ -59,7 +58,7 @@ class Machine(RuleBasedStateMachine):
         return X, y
 
     def given(self, X):
-        return scipy.sparse.csr_array(X) if self.index == "Inverted" else X
+        return scipy.sparse.csr_array(X) if self.index == "SparseInvertedIndex" else X
 
     @initialize(
         seed=SEEDS, size=st.sampled_from([0, 4, 70]), ties=st.sampled_from(["first", "share"])
@@ -94,7 +93,7 @@ class Machine(RuleBasedStateMachine):
             with pytest.raises(ValueError, match="That would"):
                 self.model.remove(gone)
 
-    @precondition(lambda self: self.index != "Lookup")
+    @precondition(lambda self: self.index != "PrecomputedIndex")
     @rule(mmap=st.booleans())
     def save_and_load(self, mmap):
         nearkin.save(self.model, self.path)
@@ -112,7 +111,7 @@ class Machine(RuleBasedStateMachine):
     @rule(k=st.integers(1, 5))
     def query_each_row_among_the_others(self, k):
         numbers = np.flatnonzero(self.live)
-        if k < len(numbers) < (40 if self.index == "Lookup" else 1000):
+        if k < len(numbers) < (40 if self.index == "PrecomputedIndex" else 1000):
             table = self.table(self.X[numbers[-9:]])
             table[np.arange(len(table)), numbers[-9:]] = np.nan
             assert_array_equal(self.model.kneighbors(None, k)[1][-9:], naive.nearest(table, k)[1])
@@ -152,8 +151,8 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.parametrize("index", SETUPS)
 def test_any_sequence_of_updates_equals_the_oracle(index, path, monkeypatch):
     # So few added rows would otherwise always be measured, and never indexed.
-    monkeypatch.setattr(updates, "_PAIRS_A_BUILD", 60)
-    monkeypatch.setattr(parts, "_LEAST_BOUNDED_QUERIES", 4)
+    monkeypatch.setattr(delta, "_PAIRS_A_BUILD", 60)
+    monkeypatch.setattr(segments, "_LEAST_BOUNDED_QUERIES", 4)
     run_state_machine_as_test(
         lambda: Machine(index, path), settings=settings(max_examples=20, stateful_step_count=20)
     )
