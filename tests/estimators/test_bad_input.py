@@ -241,3 +241,8 @@ def test_an_index_that_finds_too_few_rows_is_called_damaged(method):
 
     with pytest.raises(ValueError, match=r"index is damaged\. Restore its file"):
         getattr(model, method)(X[:3])
+
+
+def test_an_error_counts_every_copy_of_a_query():
+    with pytest.raises(ValueError, match=r"n_samples = 2000\. Lower n_neighbors"):
+        KNeighborsClassifier(11).fit(X, Y).predict(np.tile(X[:2], (1000, 1)))

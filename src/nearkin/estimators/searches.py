@@ -347,6 +347,7 @@ def find_votes(model: NeighborsBase, X: Any) -> Votes[Any]:
     # Many copies of a query that ties with many rows would take quadratic time.
     may_group = own_positions is None and _treats_copies_alike(model)
     if may_group and isinstance(rows, np.ndarray) and has_many_repeats(rows):
+        _check_enough_voters(fitted, params.k, False, n_queries)  # Its error counts every query.
         firsts, groups = distinct_rows(rows)
         order = np.argsort(firsts)  # So that an error is about the first row that has one.
         batches = weigh_batches(model, queries._replace(rows=rows[firsts[order]]), firsts[order])
