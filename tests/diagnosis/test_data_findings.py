@@ -11,7 +11,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import scale
 
 from nearkin import KNNClassifier, KNNRegressor, diagnose
-from nearkin.diagnosis.data_checks import find_identifiers
+from nearkin.diagnosis.data_checks import identifiers_in
+from nearkin.diagnosis.samples import read_data
 
 N = 400
 
@@ -104,7 +105,9 @@ def test_an_identifier(table, rng, name, make):
     X, amount = table
     X[name] = make(rng)
 
-    assert summary(diagnose(X, amount)) == summary(find_identifiers(X)) == [("identifier", name)]
+    alone = identifiers_in(read_data(X)).values()
+
+    assert summary(diagnose(X, amount)) == summary(alone) == [("identifier", name)]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +123,7 @@ def test_an_identifier(table, rng, name, make):
     ],
 )
 def test_columns_that_only_resemble_identifiers(table, rng, name, make):
-    assert not find_identifiers(table[0].assign(**{name: make(rng)}))
+    assert not identifiers_in(read_data(table[0].assign(**{name: make(rng)})))
 
 
 @pytest.mark.parametrize(

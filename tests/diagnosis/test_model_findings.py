@@ -140,6 +140,12 @@ def test_a_row_between_clusters_is_unfamiliar_even_if_the_training_rows_repeat()
     assert Familiarity(model).unfamiliar([[0, 30], [0.1, 0.2]]).tolist() == [True, False]
 
 
+def test_familiarity_shows_only_what_is_documented():
+    familiarity = Familiarity(KNNClassifier().fit(*IRIS))
+
+    assert [name for name in dir(familiarity) if name[0] != "_"] == ["reach", "unfamiliar"]
+
+
 def test_unusable_models_are_refused():
     with pytest.raises(NotFittedError):
         diagnose(*IRIS, model=KNNClassifier())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from nearkin._core.rows import Rows, spread_sample
@@ -15,8 +15,8 @@ from nearkin._runtime.memory import Array
 from nearkin.auto.embedding import embed
 from nearkin.auto.estimators import Automatic
 from nearkin.data.table import Table
-from nearkin.data.targets import Targets
-from nearkin.diagnosis.samples import KnnGraph, as_table, draw_sample, index_over, knn_graph
+from nearkin.data.targets import Outputs, Targets
+from nearkin.diagnosis.samples import Data, KnnGraph, as_data, draw_sample, index_over, knn_graph
 from nearkin.estimators.base import NeighborsBase
 from nearkin.estimators.searches import find_votes
 from nearkin.estimators.state import Queries
@@ -36,8 +36,8 @@ class ModelAdapter:
     index: Index
     positions: Array  # Each row's in the index, ascending.
     targets: Targets | None  # Each row's. None unless there is one output.
-    table: Table | None  # The training rows as the model's last step gets them; None if sparse.
-    transform: Callable[[Any], tuple[Rows, Table | None]]  # New rows, as queries and such a table.
+    data: Data  # The training rows as the model's last step gets them.
+    transform: Callable[[Any], tuple[Rows, Data]]  # New rows, as queries and as such data.
 
     @property
     def n_rows(self) -> int:
@@ -116,15 +116,14 @@ def _adapt_plain(estimator: Any, steps: list[Any]) -> ModelAdapter:
             "model out, and pass the rows from which the distances were computed."
         )
 
-    def transform(X: Any) -> tuple[Rows, Table | None]:
+    def transform(X: Any) -> tuple[Rows, Data]:
         queries = estimator._queries(_through(steps, X)).rows
-        return queries, as_table(queries) if isinstance(queries, np.ndarray) else None
+        return queries, as_data(queries)
 
     rows, positions = live_rows(fitted.index)
-    names = fitted.names or _output_names(steps)
-    table = as_table(rows, names) if isinstance(rows, np.ndarray) else None
+    data = as_data(rows, fitted.names or _output_names(steps))
     targets = _single_output(fitted.targets, positions)
-    return ModelAdapter(fitted.index, positions, targets, table, transform)
+    return ModelAdapter(fitted.index, positions, targets, data, transform)
 
 
 def _adapt_automatic(estimator: Any, steps: list[Any]) -> ModelAdapter:
@@ -136,21 +135,18 @@ def _adapt_automatic(estimator: Any, steps: list[Any]) -> ModelAdapter:
     def overview(table: Table) -> Array:
         return embed(ensemble.tuned.encoder, [ensemble.tuned.overview], table, estimator.n_jobs)[0]
 
-    def transform(X: Any) -> tuple[Rows, Table | None]:
+    def transform(X: Any) -> tuple[Rows, Data]:
         _, table = estimator._read(_through(steps, X))
         return overview(table), table
 
     index = index_over(overview(training.take(chosen)), n_jobs=estimator.n_jobs)
     positions = np.arange(len(chosen))
-    return ModelAdapter(index, positions, _single_output(targets, chosen), training, transform)
+    return ModelAdapter(index, positions, _single_output((targets,), chosen), training, transform)
 
 
-def _single_output(targets: object, positions: Array) -> Targets | None:
-    if isinstance(targets, tuple) and len(targets) == 1:
-        targets = targets[0]
-    if isinstance(targets, Targets) and targets.encoded.shape[1:] in ((), (1,)):
-        return targets.take(positions)
-    return None
+def _single_output(outputs: Outputs, positions: Array) -> Targets | None:
+    is_single = len(outputs) == 1 and outputs[0].encoded.size == outputs[0].n_rows
+    return outputs[0].take(positions) if is_single else None
 
 
 def _through(steps: list[Any], X: Any) -> Any:
@@ -160,10 +156,7 @@ def _through(steps: list[Any], X: Any) -> Any:
 
 
 def _output_names(steps: list[Any]) -> tuple[Any, ...] | None:
-    names = None
-    for step in steps:
-        try:
-            names = step.get_feature_names_out(names)
-        except (AttributeError, ValueError):  # Not every transformer can name its output.
-            return None
-    return None if names is None else tuple(names.tolist())
+    try:
+        return tuple(make_pipeline(*steps).get_feature_names_out().tolist()) if steps else None
+    except (AttributeError, ValueError):  # Not every transformer can name its output.
+        return None

@@ -19,7 +19,7 @@ from nearkin.data.inference import as_source, read_columns
 from nearkin.data.table import Table
 from nearkin.diagnosis import Diagnosis, Finding, data_checks, model_checks, samples
 from nearkin.diagnosis.adapter import ModelAdapter, adapt, predict_left_out, unwrap, weighs_classes
-from nearkin.diagnosis.familiarity import Familiarity
+from nearkin.diagnosis.familiarity import check_unfamiliar
 from nearkin.diagnosis.samples import GOOD_SCORE, SAMPLE_ROWS, STANDARD, UNSCALED, Data
 from nearkin.metrics.angular import Cosine
 from nearkin.metrics.columnwise import BrayCurtis, NanEuclidean
@@ -43,7 +43,7 @@ def diagnose(
     Parameters
     ----------
     X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
-        Training rows: numbers, categories, dates and texts, with or without gaps.
+        Training rows: numbers, categories, dates and texts, some of which may be missing.
     y : array-like of shape (n_samples,), default=None
         Needed to find leaks, imbalance and classes that do not separate.
     model : estimator, default=None
@@ -83,7 +83,7 @@ class _Checkup:
         self.X, self.model, self.rng = X, model, rng
         self.estimator: Any = None if model is None else unwrap(model)[0]
         self.data = samples.read_data(self._as_table(X))
-        self.n_rows, self.width = samples.shape_of(self.data)
+        self.n_rows, self.width = self.data.shape[0], self.data.shape[1]
         if model is not None:
             self.adapter.transform(_rows_of(X, np.arange(1)))  # It refuses columns not its own.
             task = task or _TASKS.get(get_tags(self.estimator).estimator_type)
@@ -121,7 +121,7 @@ class _Checkup:
             examined = samples.subset(test, rows, self.columns)
         else:
             examined = _rows_of(X_test, rows)
-        yield from Familiarity(self.adapter).check(examined, rows)
+        yield from check_unfamiliar(self.adapter, examined, rows)
 
     def of_model(self) -> Iterator[Finding]:
         if self.model is None:
@@ -139,26 +139,21 @@ class _Checkup:
         """How the model sees rows or, without one, the sample with its columns standardised."""
         if self.model is not None:
             return adapt(self.model)
-        positions, targets, table = np.arange(self.sample_size), self.sample_targets, self.data
-        if not isinstance(self.sample, Table):
-            index = samples.index_over(self.sample, "cosine")
-            return ModelAdapter(index, positions, targets, None, lambda rows: (rows, None))
-        assert isinstance(table, Table)
+        data, positions = self.data, np.arange(self.sample_size)
         if self.identifiers:
-            table = samples.subtable(table, slice(None), self.columns)
-        embed = samples.embedding(self.sample, STANDARD)
-        index = samples.index_over(embed(self.sample))
-        return ModelAdapter(index, positions, targets, table, lambda rows: (embed(rows), rows))
+            data = samples.subset(data, slice(None), self.columns)
+        index, embed = samples.index_sample(self.sample)
+        return ModelAdapter(index, positions, self.sample_targets, data, lambda X: (embed(X), X))
 
     def _of_scale(self) -> Iterator[Finding]:
         adapter, metric = self.adapter, self.adapter.index.metric
-        if adapter.table is None or isinstance(self.estimator, Automatic):
+        if not isinstance(adapter.data, Table) or isinstance(self.estimator, Automatic):
             return
         if self.model is None and isinstance(self.sample, Table):
             yield from model_checks.check_scale(self.sample, self.sample_targets, modelled=False)
         elif isinstance(metric, _UNSCALED_METRICS) and getattr(metric, "factors", None) is None:
             rows = adapter.draw_sample(SAMPLE_ROWS, self.rng)
-            sample = samples.subtable(adapter.table, rows)
+            sample = samples.subtable(adapter.data, rows)
             targets = None if adapter.targets is None else adapter.targets.take(rows)
             yield from model_checks.check_scale(sample, targets, modelled=True)
 

@@ -5,7 +5,7 @@ the target away, and rows that occur twice.
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -48,13 +48,8 @@ _FEW_POSSIBLE = 0.5  # Above this chance of a coincidence, equal rows are not co
 _INDEPENDENCE = 0.75  # Columns go together, so rows coincide more than independent ones would.
 
 
-def find_identifiers(X: Any) -> list[Finding]:
-    """Return a finding for each column of a DataFrame or array that only tells rows apart."""
-    return list(identifiers_in(samples.read_data(X)).values())
-
-
 def identifiers_in(data: Data) -> dict[int, Finding]:
-    """Return the findings by the columns' positions. At least one column is never among them."""
+    """Return, by position, the columns that only tell rows apart. They are never all of them."""
     if not isinstance(data, Table):
         return {}
     found = {}
@@ -117,7 +112,7 @@ def check_leaks(sample: Data, targets: Targets) -> Iterator[Finding]:
     """Examine shuffled rows, none of them a copy of another."""
     if not isinstance(sample, Table) or len(sample) < _LEAST_LEAK_ROWS or len(sample.kinds) < 2:
         return
-    powers = _predictive_powers(sample, targets)
+    powers = np.array([_predictive_power(cells, targets) for cells in sample.cells.T])
     columns = _giveaways(sample, targets, powers)
     for column in columns:
         name, rivals = sample.headings[column], np.delete(powers, columns)
@@ -139,16 +134,12 @@ def has_telling_column(sample: Data, targets: Targets) -> bool:
     if targets.is_classes:
         sizes = samples.class_sizes(targets)
         n_rows = 2 * float(np.median(sizes[sizes > 0]))
-    return bool(_predictive_powers(sample, targets).max() > 0.1 + 4 / np.sqrt(n_rows))
-
-
-def _predictive_powers(sample: Table, targets: Targets) -> Array:
-    """Return how much of the target each column accounts for, by any curve or grouping."""
-    return np.array([_predictive_power(cells, targets) for cells in sample.cells.T])
+    return any(_predictive_power(each, targets) > 0.1 + 4 / n_rows**0.5 for each in sample.cells.T)
 
 
 def _predictive_power(cells: Array, targets: Targets) -> float:
-    """Sorted by a telling column, the target changes less from row to row than when shuffled."""
+    """Return how much of the target a column accounts for, by any curve or grouping."""
+    # Sorted by a telling column, the target changes less from row to row than when shuffled.
     ordered = targets.encoded.ravel()[np.argsort(cells, kind="stable")]
     if not targets.is_classes:
         ranks = rankdata(ordered)
@@ -173,7 +164,7 @@ def _giveaways(sample: Table, targets: Targets, powers: Array) -> list[int]:
     def error_without(*columns: int) -> float:
         """Return what the other columns leave unexplained: all together, or the best alone."""
         rest = np.delete(np.arange(len(powers)), columns)
-        score = samples.score_sample(samples.subtable(sample, slice(None), rest.tolist()), targets)
+        score = samples.score_sample(sample.select(rest.tolist()), targets)
         return 1 - max(max(score.value, 0) ** 2, powers[rest].max())
 
     for column in suspects:
@@ -209,14 +200,10 @@ def _formulas(sample: Table, amounts: Array) -> Iterator[Finding]:
         trials.append(("product or ratio", columns[positive], *logs))
     for formula, candidates, terms, total in trials:
         if names := [sample.headings[column] for column in candidates[_terms_of(total, terms)]]:
-            yield Finding(
-                "leak",
-                "warning",
-                f"The target can be worked out from {columns_named(names)}",
-                f"In all {len(total):,} rows examined it follows from their {formula}.",
-                _LEAK_CURE.format("they", "them"),
-                tuple(names),
-            )
+            title = f"The target can be worked out from {columns_named(names)}"
+            evidence = f"In all {len(total):,} rows examined it follows from their {formula}."
+            cure = _LEAK_CURE.format("they", "them")
+            yield Finding("leak", "warning", title, evidence, cure, tuple(names))
             return
 
 
@@ -267,27 +254,19 @@ def check_repeats(hashes: Array, targets: Targets | None, chance: float) -> Iter
     least = max(5, n_rows * max(_LEAST_REPEATED, _OVER_CHANCE * chance / 2))
     if len(rows) < least or chance > _FEW_POSSIBLE:
         return
-    template = (
-        f"{len(rows):,} of the {n_rows:,} rows ({percent(len(rows) / n_rows)}) equal an earlier "
-        "one; {example}."
-    )
     originals = _originals(hashes, hashes[rows])
+    evidence = f"{len(rows):,} of the {n_rows:,} rows ({percent(len(rows) / n_rows)}) "
+    evidence += "equal an earlier one; {example}."
     values = None if targets is None else targets.encoded
     if values is not None and (n_disputed := np.sum(values[rows] != values[originals])):
-        template += f" The target differs in {n_disputed:,} of them."
-    finding = Finding(
-        "repeats",
-        "note",
-        "Some rows are repeated",
-        evidence="",
-        cure="Drop the copies if they are mistakes. Otherwise keep each row's copies together when "
-        "you split the data.",
-        rows=tuple(rows.tolist()),
-        originals=tuple(originals.tolist()),
-        template=f"{template} A row that finds its own copy makes k=1 look best, and flatters the "
-        "score.",
+        evidence += f" The target differs in {n_disputed:,} of them."
+    evidence += " A row that finds its own copy makes k=1 look best, and flatters the score."
+    cure = (
+        "Drop the copies if they are mistakes. Otherwise keep each row's copies together when "
+        "you split the data."
     )
-    yield with_example(finding, "row {} is row {} again, counting from 0".format)
+    finding = Finding("repeats", "note", "Some rows are repeated", evidence, cure)
+    yield _with_copies(finding, rows, originals, "row {} is row {} again, counting from 0")
 
 
 def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[Finding]:
@@ -296,19 +275,21 @@ def check_shared(hashes: Array, test_hashes: Array, chance: float) -> Iterator[F
     rows, n_rows = np.flatnonzero(originals >= 0), len(test_hashes)
     if len(rows) < 2 + n_rows * max(_LEAST_SHARED, _OVER_CHANCE * chance):
         return
-    finding = Finding(
-        "shared_rows",
-        "warning",
-        "Some test rows are also training rows",
-        evidence="",
-        cure="Take them out of the test data, or split again after dropping repeated rows.",
-        rows=tuple(rows.tolist()),
-        originals=tuple(originals[rows].tolist()),
-        template=f"{len(rows):,} of the {n_rows:,} test rows ({percent(len(rows) / n_rows)}) are "
-        "in the training data; {example}. Each finds itself as its nearest neighbour, so the test "
-        "score is too good.",
+    title = "Some test rows are also training rows"
+    evidence = (
+        f"{len(rows):,} of the {n_rows:,} test rows ({percent(len(rows) / n_rows)}) are in the "
+        "training data; {example}. Each finds itself as its nearest neighbour, so the test score "
+        "is too good."
     )
-    yield with_example(finding, "test row {} is training row {}, counting from 0".format)
+    cure = "Take them out of the test data, or split again after dropping repeated rows."
+    finding = Finding("shared_rows", "warning", title, evidence, cure)
+    example = "test row {} is training row {}, counting from 0"
+    yield _with_copies(finding, rows, originals[rows], example)
+
+
+def _with_copies(finding: Finding, rows: Array, originals: Array, example: str) -> Finding:
+    finding = replace(finding, rows=tuple(rows.tolist()), originals=tuple(originals.tolist()))
+    return with_example(replace(finding, template=finding.evidence), example.format)
 
 
 def _originals(hashes: Array, wanted: Array) -> Array:

@@ -44,51 +44,49 @@ class Familiarity:
         self._spacings = _spacings(self._model)
         usual, wide = np.quantile(self._spacings, [0.5, 1 - _RARE])
         self.reach = float(wide + (wide - usual) / 2) * (1 + 1e-6)  # Equal steps may round apart.
-        self._limits = None if self._model.table is None else _Limits(self._model.table)
+        self._limits = _Limits(self._model.data) if isinstance(self._model.data, Table) else None
 
     def unfamiliar(self, X: Any) -> Array:
         """Return a boolean for each row of X, which is whatever the model's `predict` takes."""
         return self._judge(X)[0]
-
-    def check(self, X: Any, positions: Array) -> Iterator[Finding]:
-        """Report the test rows at these positions, if too many or too remote are unfamiliar."""
-        unfamiliar, distances, outside = self._judge(X)
-        rows, expected = np.flatnonzero(unfamiliar), _RARE + 1 / (len(self._spacings) + 1)
-        too_many = binom.sf(len(rows) - 1, len(distances), expected) < 1e-3
-        remote = distances.max() > _REMOTE * max(self._spacings.max(), self.reach)
-        if not (too_many or remote):
-            return
-        fraction, far = percent(unfamiliar.mean()), distances[distances > self.reach]
-        evidence = f"{len(rows):,} of the {len(distances):,} examined ({fraction}) stand out."
-        if len(far) >= len(rows) / 2:
-            evidence += (
-                f" Their nearest training row is typically {np.median(far):.3g} away, against "
-                f"{np.median(self._spacings):.3g} between training rows."
-            )
-        names, n_outside = [], outside.sum(axis=0)
-        if self._model.table is not None and n_outside.any():
-            columns = np.flatnonzero(n_outside >= n_outside.max() / 4)
-            names = [self._model.table.headings[column] for column in columns]
-            evidence += f" Values unlike any in training occur in {columns_named(names)}."
-        yield Finding(
-            "unfamiliar",
-            "warning",
-            "Some test rows are unlike the training rows",
-            evidence,
-            "Check that they use the same units and spellings. If they do, distrust their "
-            "predictions until there are training rows like them.",
-            tuple(names),
-            tuple(positions[rows].tolist()),
-        )
 
     def _judge(self, X: Any) -> tuple[Array, Array, Array]:
         """Return each row's verdict and nearest distance, and which values are out of limits."""
         queries, table = self._model.transform(X)
         distances = self._model.index.search(queries, SearchParams(k=1)).distances
         outside = np.zeros((len(distances), 0), np.bool_)
-        if self._limits is not None and table is not None:
+        if self._limits is not None and isinstance(table, Table):
             outside = self._limits.outside(table)
         return (distances > self.reach) | outside.any(axis=1), distances, outside
+
+
+def check_unfamiliar(model: ModelAdapter, X: Any, positions: Array) -> Iterator[Finding]:
+    """Report the test rows at these positions, if too many or too remote are unfamiliar."""
+    familiarity = Familiarity(model)
+    spacings, reach = familiarity._spacings, familiarity.reach
+    unfamiliar, distances, outside = familiarity._judge(X)
+    rows, expected = np.flatnonzero(unfamiliar), _RARE + 1 / (len(spacings) + 1)
+    too_many = binom.sf(len(rows) - 1, len(distances), expected) < 1e-3
+    if not (too_many or distances.max() > _REMOTE * max(spacings.max(), reach)):
+        return
+    fraction, far = percent(unfamiliar.mean()), distances[distances > reach]
+    evidence = f"{len(rows):,} of the {len(distances):,} examined ({fraction}) stand out."
+    if len(far) >= len(rows) / 2:
+        evidence += (
+            f" Their nearest training row is typically {np.median(far):.3g} away, against "
+            f"{np.median(spacings):.3g} between training rows."
+        )
+    names, n_outside = [], outside.sum(axis=0)
+    if isinstance(model.data, Table) and n_outside.any():
+        columns = np.flatnonzero(n_outside >= n_outside.max() / 4)
+        names = [model.data.headings[column] for column in columns]
+        evidence += f" Values unlike any in training occur in {columns_named(names)}."
+    title, flagged = "Some test rows are unlike the training rows", tuple(positions[rows].tolist())
+    cure = (
+        "Check that they use the same units and spellings. If they do, distrust their "
+        "predictions until there are training rows like them."
+    )
+    yield Finding("unfamiliar", "warning", title, evidence, cure, tuple(names), flagged)
 
 
 class _Limits:

@@ -4,7 +4,6 @@ labels are right. So, as in confident learning (Northcutt, Jiang and Chuang, 202
 list is estimated for each class.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,14 +25,7 @@ from nearkin.data.table import NUMBER, Table
 from nearkin.data.targets import Targets
 from nearkin.diagnosis import samples
 from nearkin.diagnosis.data_checks import identifiers_in
-from nearkin.diagnosis.samples import (
-    CHUNK_CELLS,
-    STANDARD,
-    Data,
-    KnnGraph,
-    class_sizes,
-    draw_sample,
-)
+from nearkin.diagnosis.samples import STANDARD, Data, KnnGraph, class_sizes, draw_sample
 from nearkin.estimators.parameters import check_count
 from nearkin.model_selection.folds import make_folds
 
@@ -43,7 +35,7 @@ _GOOD_SCORE, _FAIR_SCORE, _SLOW_TREES = 0.9, 0.65, 300
 _LEAST_TRUST = 0.1  # In a neighbour whose own neighbours all disagree with it.
 _LEAST_MODELLED_ROWS, _MOST_MODELLED_CLASSES, _MOST_MODELLED_COLUMNS = 20, 30, 100
 _FOLDS, _FEW_ROWS, _MOST_OUTPUTS = 5, 4000, 32
-MOST_ROWS, _MOST_LESSON_ROWS = 50_000, 10_000  # To fit a model, and to learn the effects.
+MOST_ROWS, _MOST_EFFECT_ROWS = 50_000, 10_000  # To fit a model, and to learn the effects.
 _USUAL_WEIGHTS = np.array([0.45, 0.45, 0.1])  # Of the trees, the additive model and the votes.
 _STIFFNESS = 20  # Holds the weights near those when there are few rows to learn them from.
 _FLOORS = np.array([1e-4, 1e-4, 0.03], np.float32)  # A few neighbours cannot rule a class out.
@@ -72,7 +64,7 @@ def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
     Parameters
     ----------
     X : DataFrame, array-like or sparse matrix of shape (n_samples, n_features)
-        The rows: numbers, categories, dates and texts, with or without gaps.
+        The rows: numbers, categories, dates and texts, some of which may be missing.
     y : array-like of shape (n_samples,)
         The labels to check.
     n_neighbors : int, default=10
@@ -94,7 +86,7 @@ def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
     0    2     b         a    1.0
     """
     data = samples.read_data(X)
-    n_rows = samples.shape_of(data)[0]
+    n_rows = data.shape[0]
     given = samples.read_targets(y, n_rows, "classification")
     k = min(check_count("n_neighbors", n_neighbors), n_rows - 1)
     if n_rows < 2:
@@ -102,14 +94,9 @@ def find_label_issues(X: Any, y: Any, n_neighbors: int = 10) -> pd.DataFrame:
     # Equally near rows are taken in order, so a file sorted by class would favour its first.
     order = np.random.default_rng(0).permutation(n_rows)
     suspects, suggested, scores = _suspects(_vote(data, given, order, k), given.take(order), k)
-    return pd.DataFrame(
-        {
-            "row": order[suspects],
-            "given": given.take(order[suspects]).decoded(),
-            "suggested": given.with_encoded(suggested).decoded(),
-            "score": scores,
-        }
-    )
+    issues = {"row": order[suspects], "given": given.take(order[suspects]).decoded()}
+    issues |= {"suggested": given.with_encoded(suggested).decoded(), "score": scores}
+    return pd.DataFrame(issues)
 
 
 class Votes(NamedTuple):
@@ -117,21 +104,12 @@ class Votes(NamedTuple):
 
     classes: Array  # (n, m)
     weights: Array  # (n, m)
+    held_out_weights: Array  # (n, m): without trust, through which a row's own label counts.
     distances: Array  # (n,): the mean distance of the row's neighbours.
-    by_trust: bool = False  # Whether a neighbour's weight grows with its own label's support.
 
     def probability(self, code: Array | int) -> Array:
         """Return each row's probability of a class, or of a column of classes."""
         return np.einsum("ij,ij->i", self.classes == code, self.weights)
-
-    def held_out_probability(self, code: int) -> Array:
-        """Return the probabilities without trust, through which a row's own label counts."""
-        if self.by_trust:
-            return (self.classes == code) @ _closeness(self.classes.shape[1])
-        return self.probability(code)
-
-    def take(self, rows: Array) -> "Votes":
-        return Votes(self.classes[rows], self.weights[rows], self.distances[rows], self.by_trust)
 
 
 def _vote(data: Data, given: Targets, order: Array, k: int) -> Votes:
@@ -155,12 +133,12 @@ def _vote(data: Data, given: Targets, order: Array, k: int) -> Votes:
     encoder = Encoder.fit(sample)
     if not len(encoder.sources(STANDARD)):  # No column varies.
         return _neighbor_votes(_graph_among(np.zeros((len(order), 1)), everyone, k), labels)
-    lesson = _lesson(encoder, sample, given.take(rows))
-    relevance = correlations(lesson, STANDARD)
-    space, score = _best_space(lesson, relevance, given.take(rows))
-    chunks = spans(len(order), max(1, CHUNK_CELLS // len(columns)))
+    fold = _as_fold(encoder, sample, given.take(rows))
+    relevance = correlations(fold, STANDARD)
+    embedding, score = _best_embedding(fold, relevance, given.take(rows))
+    chunks = spans(len(order), max(1, samples.CHUNK_CELLS // len(columns)))
     tables = (samples.subtable(data, order[chunk], columns) for chunk in chunks)
-    points = np.concatenate([space.transform(Features(encoder, table)) for table in tables])
+    points = np.concatenate([embedding.transform(Features(encoder, table)) for table in tables])
 
     modelled = np.flatnonzero(class_sizes(labels) >= _LEAST_MODELLED_ROWS)
     enough = _FAIR_SCORE if len(columns) * len(modelled) > _SLOW_TREES else _GOOD_SCORE
@@ -172,7 +150,7 @@ def _vote(data: Data, given: Targets, order: Array, k: int) -> Votes:
     return _model_votes(_graph_among(points, np.sort(voters), k), table, labels, modelled)
 
 
-def _lesson(encoder: Encoder, table: Table, labels: Targets) -> TrainingFold:
+def _as_fold(encoder: Encoder, table: Table, labels: Targets) -> TrainingFold:
     """Return some labelled rows in the form that embeddings are learned from."""
     n_classes, rows = len(class_sizes(labels)), np.arange(labels.n_rows)
     # A random code for each of many classes keeps them about as far apart as indicators would.
@@ -182,13 +160,13 @@ def _lesson(encoder: Encoder, table: Table, labels: Targets) -> TrainingFold:
     return TrainingFold(Features(encoder, table), rows, outputs, np.ones(len(rows)), rows, None)
 
 
-def _best_space(lesson: TrainingFold, relevance: Array, labels: Targets) -> tuple[Embedding, float]:
-    """Return the scaling of the columns that best agrees with the labels, and its score."""
-    tries = (STANDARD, None), (samples.UNSCALED, None), (STANDARD, relevance)
-    spaces = [lesson.weighted("", scaling, "euclidean", weights) for scaling, weights in tries]
-    indexes = (samples.index_over(space.transform(lesson.features)) for space in spaces)
+def _best_embedding(fold: TrainingFold, weights: Array, labels: Targets) -> tuple[Embedding, float]:
+    """Return the scaling or weighting of the columns that best fits the labels, and its score."""
+    tries = (STANDARD, None), (samples.UNSCALED, None), (STANDARD, weights)
+    embeddings = [fold.weighted("", scaling, "euclidean", each) for scaling, each in tries]
+    indexes = (samples.index_over(each.transform(fold.features)) for each in embeddings)
     scores = [samples.score_index(index, labels).value for index in indexes]
-    return spaces[np.argmax(scores)], max(scores)
+    return embeddings[np.argmax(scores)], max(scores)
 
 
 def _graph_among(points: Array, voters: Array, k: int) -> KnnGraph:
@@ -206,7 +184,8 @@ def _neighbor_votes(graph: KnnGraph, labels: Targets) -> Votes:
     support = (classes == labels.encoded[:, None]) @ closeness / _fillable(labels, len(closeness))
     weights = support.clip(_LEAST_TRUST, 1)[graph.indices] * closeness
     weights /= weights.sum(axis=1, keepdims=True)
-    return Votes(classes, weights, graph.distances.mean(axis=1), by_trust=True)
+    held_out_weights = np.broadcast_to(closeness, classes.shape)
+    return Votes(classes, weights, held_out_weights, graph.distances.mean(axis=1))
 
 
 def _closeness(k: int) -> Array:
@@ -226,16 +205,12 @@ def _fillable(labels: Targets, k: int) -> Array:
 def _model_votes(graph: KnnGraph, table: Table, labels: Targets, modelled: Array) -> Votes:
     """Let held-out models redistribute the votes for the classes that are large enough for them."""
     # Trust in a neighbour depends on the row's own label, which the pooling must not see.
-    closeness = np.broadcast_to(_closeness(graph.indices.shape[1]), graph.indices.shape)
-    votes = Votes(labels.encoded[graph.indices], closeness, graph.distances.mean(axis=1))
-    voted = np.stack([votes.probability(code) for code in modelled.tolist()], axis=1)
-    probabilities = _pooled_probabilities(table, labels, modelled, voted)
-    kept = np.where(np.isin(votes.classes, modelled), 0, votes.weights)
-    return Votes(
-        np.c_[votes.classes, np.broadcast_to(modelled, voted.shape)],
-        np.c_[kept, probabilities * voted.sum(axis=1, keepdims=True)],
-        votes.distances,
-    )
+    classes, closeness = labels.encoded[graph.indices], _closeness(graph.indices.shape[1])
+    voted = np.stack([(classes == code) @ closeness for code in modelled], axis=1)
+    pooled = _pooled_probabilities(table, labels, modelled, voted) * voted.sum(axis=1)[:, None]
+    weights = np.c_[np.where(np.isin(classes, modelled), 0, closeness), pooled]
+    classes = np.c_[classes, np.broadcast_to(modelled, voted.shape)]
+    return Votes(classes, weights, weights, graph.distances.mean(axis=1))
 
 
 def _pooled_probabilities(table: Table, given: Targets, modelled: Array, votes: Array) -> Array:
@@ -263,13 +238,11 @@ def _pooled_probabilities(table: Table, given: Targets, modelled: Array, votes: 
 
 def _predict(encoder: Encoder, table: Table, labels: Targets, new: Table) -> Array:
     """Return the trees' and the additive model's probabilities, shaped (n, n_classes, 2)."""
-    rows = np.arange(min(len(table), _MOST_LESSON_ROWS))
-    lesson = _lesson(encoder, table.take(rows), labels.take(rows))
-    axes = lesson.effects.mapping / (np.linalg.norm(lesson.effects.sizes) or 1)
-    spaces = (
-        lesson.weighted("z-scores", STANDARD, "euclidean", None),
-        Embedding("column effects", BASIS, "euclidean", np.arange(len(axes)), axes),
-    )
+    rows = np.arange(min(len(table), _MOST_EFFECT_ROWS))
+    fold = _as_fold(encoder, table.take(rows), labels.take(rows))
+    axes = fold.effects.mapping / (np.linalg.norm(fold.effects.sizes) or 1)
+    z_scores = fold.weighted("z-scores", STANDARD, "euclidean", None)
+    effects = Embedding("column effects", BASIS, "euclidean", np.arange(len(axes)), axes)
     growth = max(1, (len(table) / _FEW_ROWS) ** 0.4)  # More rows bear more and larger trees.
     trees = HistGradientBoostingClassifier(
         max_iter=round(80 * growth),
@@ -282,13 +255,10 @@ def _predict(encoder: Encoder, table: Table, labels: Targets, new: Table) -> Arr
         early_stopping=False,
         random_state=0,
     )
-    models = trees, LogisticRegression(max_iter=1000)
-    taught, asked = (embed(encoder, spaces, each, None) for each in (table, new))
-    answers = [
-        model.fit(points, labels.encoded).predict_proba(queries)
-        for model, points, queries in zip(models, taught, asked, strict=True)
-    ]
-    return np.stack(answers, axis=-1)
+    taught, asked = (embed(encoder, (z_scores, effects), each, None) for each in (table, new))
+    trees.fit(taught[0], labels.encoded)
+    additive = LogisticRegression(max_iter=1000).fit(taught[1], labels.encoded)
+    return np.stack([trees.predict_proba(asked[0]), additive.predict_proba(asked[1])], axis=-1)
 
 
 def _stack(logs: Array, codes: Array) -> tuple[Array, Array]:
@@ -320,7 +290,7 @@ def _suspects(votes: Votes, labels: Targets, k: int) -> tuple[Array, Array, Arra
     given = (votes.probability(codes[:, None]) / _fillable(labels, k)).round(9)
     suggested, rival = np.empty(len(codes), np.int64), np.empty(len(codes))
     classes, even = np.arange(len(sizes)), np.ones(len(sizes))
-    for chunk in spans(len(codes), max(1, CHUNK_CELLS // max(len(sizes), k))):
+    for chunk in spans(len(codes), max(1, samples.CHUNK_CELLS // max(len(sizes), k))):
         rivals = samples.vote(votes.classes[chunk], classes, even, votes.weights[chunk])
         rivals[np.arange(len(rivals)), codes[chunk]] = 0
         suggested[chunk], rival[chunk] = rivals.argmax(axis=1), rivals.max(axis=1).round(9)
@@ -328,7 +298,7 @@ def _suspects(votes: Votes, labels: Targets, k: int) -> tuple[Array, Array, Arra
     # Of two rows with equal support, the surer mistake has the stronger rival, or is nearer.
     rows = rows[np.lexsort((votes.distances[rows], -rival[rows], given[rows]))]
     outvoted = np.bincount(codes[rows], minlength=len(sizes))
-    quotas = _class_quotas(votes.probability, labels, outvoted)
+    quotas = _class_quotas(votes, labels, outvoted)
     may_be_stray = sizes < _rows_told_apart(sizes, outvoted)
     for code in np.flatnonzero(outvoted > quotas).tolist():
         listed = np.flatnonzero(codes[rows] == code)
@@ -337,11 +307,8 @@ def _suspects(votes: Votes, labels: Targets, k: int) -> tuple[Array, Array, Arra
     return rows, suggested[rows], 1 - given[rows]
 
 
-def _class_quotas(probabilities: Callable[[int], Array], labels: Targets, outvoted: Array) -> Array:
-    """Return how many rows of each class may be listed, of the numbers `outvoted`.
-
-    `probabilities` gives every row's held-out probability of a class.
-    """
+def _class_quotas(votes: Votes, labels: Targets, outvoted: Array) -> Array:
+    """Return how many rows of each class may be listed, of the numbers `outvoted`."""
     sizes = class_sizes(labels)
     allowed = np.ceil(_USUAL_FRACTION * sizes)
     if (outvoted <= allowed).all():
@@ -352,45 +319,36 @@ def _class_quotas(probabilities: Callable[[int], Array], labels: Targets, outvot
     largest = np.argsort(-sizes, kind="stable")[: min(is_large.sum(), _MOST_POOLED)]
     measured = np.union1d(np.flatnonzero(is_disputed), largest)
     for code in measured.tolist():
-        curve = Curve.of(probabilities(code), labels.encoded == code)
-        bounds[code] = _noise_bounds(curve, len(sizes))
-        if is_disputed[code] and not curve.rises:
+        scores, n_rows, hits = _binned(votes.probability(code), labels.encoded == code)
+        bounds[code] = _noise_bounds(scores, hits, n_rows - hits, len(sizes))
+        # Above chance, this shows that the label goes with its probability.
+        trend = (hits - n_rows * hits.sum() / n_rows.sum()) @ scores
+        if is_disputed[code] and trend <= _STANDARD_ERRORS * np.sqrt(hits.sum()):
             # Columns that say nothing of a class cannot contradict its rows.
             allowed[code], bounds[code, 0] = 1, 0
-    rates = np.maximum(bounds[:, 0], np.where(is_large, _common_rate(bounds[measured]), 0))
+    # Noise that several classes show, and none rules out, also falls on those too vague to show it.
+    shown, ceiling = bounds[bounds[:, 0] > 0, 0], bounds[measured, 1].min(initial=1)
+    common = shown.min() if len(shown) > 1 and shown.min() <= ceiling else 0.0
+    rates = np.maximum(bounds[:, 0], np.where(is_large, common, 0))
     n_wrong = (sizes.sum() - sizes) * rates / (1 - rates) - _NATURAL_FRACTION * sizes
     return np.maximum(allowed, _SPARE * n_wrong).astype(np.int64)
 
 
-class Curve(NamedTuple):
-    """The rows, binned by the normal score of their probability of a class."""
-
-    scores: Array  # Each bin's mean.
-    sizes: Array
-    hits: Array  # The rows that have the class's label.
-
-    @classmethod
-    def of(cls, probabilities: Array, labelled: Array) -> "Curve":
-        scores = _normal_scores(probabilities)
-        bins = np.unique(np.rint(scores * _BINS_PER_DEVIATION), return_inverse=True)[1]
-        sizes = np.bincount(bins)
-        return cls(np.bincount(bins, scores) / sizes, sizes, np.bincount(bins, labelled))
-
-    @property
-    def rises(self) -> bool:
-        """Whether the label goes with its probability more than by chance."""
-        excess = self.hits - self.sizes * self.hits.sum() / self.sizes.sum()
-        return bool(excess @ self.scores > _STANDARD_ERRORS * np.sqrt(self.hits.sum()))
+def _binned(probabilities: Array, labelled: Array) -> tuple[Array, Array, Array]:
+    """Bin rows by normal score. Return each bin's mean score, its size and its labelled rows."""
+    scores = _normal_scores(probabilities)
+    bins = np.unique(np.rint(scores * _BINS_PER_DEVIATION), return_inverse=True)[1]
+    sizes = np.bincount(bins)
+    return np.bincount(bins, scores) / sizes, sizes, np.bincount(bins, labelled)
 
 
-def _noise_bounds(curve: Curve, n_classes: int) -> Array:
+def _noise_bounds(scores: Array, hits: Array, misses: Array, n_classes: int) -> Array:
     """Return a confidence interval for the chance that another class's row gets this label.
 
     A right label grows ever rarer as its probability falls, but wrong ones keep turning up at a
     steady rate. That rate is the floor of a logistic curve, and its profile likelihood bounds it.
     """
-    design = np.c_[curve.scores, np.ones(len(curve.scores))]
-    hits, misses = curve.hits, curve.sizes - curve.hits
+    design = np.c_[scores, np.ones(len(scores))]
 
     def loss(line: Array, level: float) -> tuple[float, Array]:
         rise, height = expit(design @ line), 1 - level
@@ -404,16 +362,6 @@ def _noise_bounds(curve: Curve, n_classes: int) -> Array:
         line, losses[step] = fit.x, fit.fun
     plausible = _NOISE_LEVELS[losses <= losses.min() + _RATE_ERRORS**2 / 2]
     return plausible[[0, -1]] / n_classes
-
-
-def _common_rate(bounds: Array) -> float:
-    """Return the noise that several classes show and none rules out.
-
-    It also falls on the classes that are too small or too vague to show it.
-    """
-    lows, highs = bounds.T
-    shown = lows[lows > 0]
-    return float(shown.min()) if len(shown) > 1 and shown.min() <= highs.min() else 0.0
 
 
 def _rows_told_apart(sizes: Array, outvoted: Array) -> int:
@@ -435,9 +383,9 @@ def _pass_for_others(votes: Votes, codes: Array, rows: Array, suggested: Array) 
     scores = []
     for host in np.unique(suggested[rows]):
         guests = rows[suggested[rows] == host]
-        both = votes.take(np.r_[guests, np.flatnonzero(codes == host)[:_MOST_PEERS]])
-        traits = np.c_[both.held_out_probability(codes[rows[0]]), both.distances]
-        scores.append(_normal_scores(traits)[: len(guests)])
+        both = np.r_[guests, np.flatnonzero(codes == host)[:_MOST_PEERS]]
+        drawn = ((votes.classes[both] == codes[rows[0]]) * votes.held_out_weights[both]).sum(axis=1)
+        scores.append(_normal_scores(np.c_[drawn, votes.distances[both]])[: len(guests)])
     pooled = np.concatenate(scores)
     return not (pooled.sum(axis=0) > _STANDARD_ERRORS * np.sqrt(len(pooled))).any()
 

@@ -42,7 +42,7 @@ def check_scale(sample: Table, targets: Targets | None, modelled: bool) -> Itera
     columns = np.flatnonzero(varies & (np.array(sample.kinds) == NUMBER))
     if len(columns) < 2:
         return
-    sample = samples.subtable(sample, slice(None), columns.tolist())
+    sample = sample.select(columns.tolist())
     unit = np.nanmax(np.abs(sample.cells))
     spreads = np.nanstd(sample.cells / unit, axis=0)
     # A column that is seldom set has a small spread, but is heard whenever it is set.
@@ -60,20 +60,17 @@ def check_scale(sample: Table, targets: Targets | None, modelled: bool) -> Itera
             better = _unadjusted(scaled, targets)
             gain = f" In a trial, scaling raised {_named_score(raw, targets)} to {better}."
     widest = [column for column in np.argsort(-spreads) if spreads[column] > spreads.max() / 3]
-    names = [sample.headings[column] for column in widest]
+    names = tuple(sample.headings[column] for column in widest)
     largest, smallest = (written(each * unit, 3) for each in (spreads.max(), spreads.min()))
-    yield Finding(
-        "scale",
-        "warning" if modelled else "note",
-        f"The scale of {columns_named(names)} drowns the others",
+    title = f"The scale of {columns_named(names)} drowns the others"
+    evidence = (
         f"{'They hold' if len(widest) > 1 else 'It holds'} "
         f"{percent(np.sum(spreads[widest] ** 2) / np.sum(spreads**2))} of the variance, and "
         f"{drowned.sum():,} of the {len(drowned):,} numeric columns have next to no say in who is "
-        f"a neighbour. The largest standard deviation is {largest}, and the smallest "
-        f"{smallest}.{gain}",
-        "Put a StandardScaler before the model, or use automatic mode, which chooses a scaling.",
-        tuple(names),
+        f"a neighbour. The largest standard deviation is {largest}, and the smallest {smallest}."
     )
+    cure = "Put a StandardScaler before the model, or use automatic mode, which chooses a scaling."
+    yield Finding("scale", "warning" if modelled else "note", title, evidence + gain, cure, names)
 
 
 def _usual_step(cells: Array) -> float:
@@ -111,25 +108,21 @@ def check_overlap(best: AdjustedScore, targets: Targets) -> Iterator[Finding]:
         return
     if samples.is_guesswork(best.value, best.standard_error):
         titles = "The classes do not separate well", "Neighbours say little of the target"
-        yield Finding(
-            "overlap",
-            "warning",
-            titles[0] if targets.is_classes else titles[1],
+        evidence = (
             f"Predicting {len(best.truths):,} rows from their neighbours gives at best "
-            f"{_named_score(best.value, targets)}, where guessing gives {_unadjusted(0, targets)}.",
-            "Add columns that bear on the target, drop those that do not, and check the targets.",
+            f"{_named_score(best.value, targets)}, where guessing gives {_unadjusted(0, targets)}."
         )
+        cure = "Add columns that bear on the target, drop those that do not, and check the targets."
+        yield Finding("overlap", "warning", titles[0 if targets.is_classes else 1], evidence, cure)
     elif targets.is_classes and (pairs := sorted(_confused_pairs(best))):
         score, first, second = pairs[0]
-        more = f" The same goes for {len(pairs) - 1} more." if len(pairs) > 1 else ""
-        yield Finding(
-            "overlap",
-            "note",
-            f"Classes {_label(targets, first)} and {_label(targets, second)} do not separate",
-            f"Neighbours tell this pair apart {percent((1 + score) / 2)} of the time, where a coin "
-            f"would manage 50%.{more}",
-            "Add columns in which they differ, or merge them into one class.",
-        )
+        title = f"Classes {_label(targets, first)} and {_label(targets, second)} do not separate"
+        evidence = f"Neighbours tell this pair apart {percent((1 + score) / 2)} of the time, "
+        evidence += "where a coin would manage 50%."
+        if len(pairs) > 1:
+            evidence += f" The same goes for {len(pairs) - 1} more."
+        cure = "Add columns in which they differ, or merge them into one class."
+        yield Finding("overlap", "note", title, evidence, cure)
 
 
 def _confused_pairs(best: AdjustedScore) -> Iterator[tuple[float, int, int]]:
@@ -151,9 +144,7 @@ def _named_score(score: float, targets: Targets) -> str:
 
 
 def _unadjusted(score: float, targets: Targets) -> str:
-    chance = 0.0
-    if targets.is_classes:
-        chance = 1 / max(int(np.sum(samples.class_sizes(targets) > 1)), 1)
+    chance = 1 / max(int(sum(samples.class_sizes(targets) > 1)), 1) if targets.is_classes else 0
     return f"{chance + (1 - chance) * score:.2f}"
 
 
@@ -169,17 +160,15 @@ def check_balance(labels: Targets, weighted: bool) -> Iterator[Finding]:
         evidence, cure = f"Every row is of class {common}.", "Add rows of the other classes."
         yield Finding("one_class", "warning", "There is only one class", evidence, cure)
     elif sizes.max() >= _IMBALANCE * sizes.min():
-        yield Finding(
-            "imbalance",
-            "note",
-            "The classes are imbalanced",
+        evidence = (
             f"Class {common} has {counted(sizes.max(), 'row')}, and class {rare} has "
             f"{sizes.min():,}. Always answering {common} is right "
-            f"{percent(sizes.max() / labels.n_rows)} of the time.",
-            f"{JUDGE_BY_CLASS} The model already allows for it when it picks a class."
-            if weighted
-            else f"{JUDGE_BY_CLASS} Set class_weight='balanced' to let rare classes win votes.",
+            f"{percent(sizes.max() / labels.n_rows)} of the time."
         )
+        cure = f"{JUDGE_BY_CLASS} Set class_weight='balanced' to let rare classes win votes."
+        if weighted:
+            cure = f"{JUDGE_BY_CLASS} The model already allows for it when it picks a class."
+        yield Finding("imbalance", "note", "The classes are imbalanced", evidence, cure)
 
 
 def check_predictions(predictions: Array, labels: Targets) -> Iterator[Finding]:
@@ -191,14 +180,11 @@ def check_predictions(predictions: Array, labels: Targets) -> Iterator[Finding]:
     label = classes[fractions.argmax()]
     actual = np.mean(labels.decoded() == label)
     if 1 - predicted < (1 - actual) / 2:
-        yield Finding(
-            "one_class",
-            "warning",
-            f"Nearly every prediction is {quoted(label)}",
-            f"Of {counted(len(codes), 'training row')}, {percent(predicted)} are predicted to be "
-            f"{quoted(label)}, but only {percent(actual)} of the data is.",
-            "Set class_weight='balanced', or lower n_neighbors.",
-        )
+        title = f"Nearly every prediction is {quoted(label)}"
+        evidence = f"Of {counted(len(codes), 'training row')}, {percent(predicted)} are predicted "
+        evidence += f"to be {quoted(label)}, but only {percent(actual)} of the data is."
+        cure = "Set class_weight='balanced', or lower n_neighbors."
+        yield Finding("one_class", "warning", title, evidence, cure)
 
 
 def votes_affordable(model: ModelAdapter, k: int) -> int:
@@ -235,11 +221,9 @@ def _squared_error(targets: Targets, queries: Array, indices: Array) -> float:
     values = targets.encoded.ravel()
     if not targets.is_classes:
         return float(np.mean((values[indices].mean(axis=1) - values[queries]) ** 2))
-    classes = np.arange(values.max() + 1)
-    errors = samples.vote(indices, values, np.ones(len(classes))) - (
-        values[queries, None] == classes
-    )
-    return float((errors**2).sum(axis=1).mean())
+    truths = values[queries, None] == np.arange(values.max() + 1)
+    probabilities = samples.vote(indices, values, np.ones(truths.shape[1]))
+    return float(((probabilities - truths) ** 2).sum(axis=1).mean())
 
 
 def check_speed(predict: Callable[[int], Any], n_rows: int, metric: Metric) -> Iterator[Finding]:

@@ -49,7 +49,7 @@ def read_data(X: Any) -> Data:
     if not (isinstance(X, np.ndarray) and X.dtype.kind in "fiu"):
         return read_columns(X)
     check_finite(X, allow_nan=True)
-    return as_table(X)
+    return as_data(X)
 
 
 def read_targets(y: Any, n_rows: int, task: str | None) -> Targets:
@@ -81,13 +81,10 @@ def class_sizes(targets: Targets) -> Array:
     return np.bincount(targets.encoded)
 
 
-def as_table(numbers: Array, names: tuple[Any, ...] | None = None) -> Table:
-    """Wrap numbers in their own dtype. Only a `subtable` of the result is fit to be encoded."""
-    return Table(names, (NUMBER,) * numbers.shape[1], numbers, {})
-
-
-def shape_of(data: Data) -> tuple[int, ...]:
-    return (data.cells if isinstance(data, Table) else data).shape
+def as_data(rows: Rows, names: tuple[Any, ...] | None = None) -> Data:
+    """Wrap dense numbers in their own dtype. Only a `subtable` of them is fit to be encoded."""
+    is_dense = isinstance(rows, np.ndarray)
+    return Table(names, (NUMBER,) * rows.shape[1], dense(rows), {}) if is_dense else rows
 
 
 def subset(data: Data, rows: Array | slice, columns: Sequence[int] | None = None) -> Data:
@@ -97,16 +94,10 @@ def subset(data: Data, rows: Array | slice, columns: Sequence[int] | None = None
 
 def subtable(table: Table, rows: Array | slice, columns: Sequence[int] | None = None) -> Table:
     """Return some rows of a table, in float64, and of those the columns at some positions."""
-    cells = table.cells[rows]
+    table = replace(table, cells=table.cells[rows])
     if columns is not None and len(columns) < len(table.kinds):
-        cells = cells.take(columns, axis=1)
-        table = Table(
-            tuple(table.headings[old] for old in columns),
-            tuple(table.kinds[old] for old in columns),
-            cells,
-            {new: table.levels[old] for new, old in enumerate(columns) if old in table.levels},
-        )
-    return replace(table, cells=cells.astype(np.float64, copy=False)).take(slice(None))
+        table = table.select(columns)
+    return replace(table, cells=table.cells.astype(np.float64, copy=False)).take(slice(None))
 
 
 def draw_sample(rows: Array, size: int, targets: Targets | None, rng: np.random.Generator) -> Array:
@@ -127,15 +118,17 @@ def index_over(points: Rows, metric: str = "euclidean", n_jobs: int | None = Non
     return IndexConfig(k=K).build(points, make_metric(metric, {}, points), n_jobs)
 
 
-def embedding(sample: Table, scaling: str) -> Callable[[Table], Array]:
-    """Return what turns tables like a sample into coordinates, without a model."""
+def index_sample(sample: Data, scaling: str = STANDARD) -> tuple[Index, Callable[[Any], Rows]]:
+    """Index a table under a scaling, or sparse rows by cosine. Also return what embeds others."""
+    if not isinstance(sample, Table):
+        return index_over(sample, "cosine"), lambda rows: rows
     encoder = Encoder.fit(sample)
 
     def embed(table: Table) -> Array:
         points = Features(encoder, table)[scaling]
         return points if points.shape[1] else np.zeros((len(table), 1), np.float32)
 
-    return embed
+    return index_over(embed(sample)), embed
 
 
 class KnnGraph(NamedTuple):
@@ -156,8 +149,8 @@ def vote(indices: Array, codes: Array, class_weights: Array, weights: Array | No
     """Return the class probabilities, (n, n_classes), from (n, k) neighbours and their weights."""
     indptr, ones = np.arange(len(indices) + 1) * indices.shape[1], np.ones(indices.size)
     neighbors = Neighbors(indptr, indices.ravel(), ones)  # No tie is settled by distance.
-    ballot = WeightedNeighbors(neighbors, ones, ones if weights is None else weights.ravel())
-    return predict_probabilities(ballot, VoteParams(frozen(codes), frozen(class_weights), False))
+    weighted = WeightedNeighbors(neighbors, ones, ones if weights is None else weights.ravel())
+    return predict_probabilities(weighted, VoteParams(frozen(codes), frozen(class_weights), False))
 
 
 class AdjustedScore(NamedTuple):
@@ -175,13 +168,11 @@ def is_guesswork(score: float, standard_error: float) -> bool:
 
 
 def score_sample(sample: Data, targets: Targets, scaling: str = STANDARD) -> AdjustedScore:
-    """Score two or more shuffled rows: a table under a scaling, or sparse rows by cosine."""
-    if isinstance(sample, Table):
-        return score_index(index_over(embedding(sample, scaling)(sample)), targets)
-    return score_index(index_over(sample, "cosine"), targets)
+    return score_index(index_sample(sample, scaling)[0], targets)
 
 
 def score_index(index: Index, targets: Targets) -> AdjustedScore:
+    """Score two or more shuffled rows."""
     queries = np.arange(min(targets.n_rows, N_QUERIES))
     return score_graph(knn_graph(index, queries, min(K, targets.n_rows - 1)), targets)
 
