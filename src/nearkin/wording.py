@@ -70,11 +70,14 @@ def tabulated(rows: Sequence[Sequence[str]], align: str = "", width: int = _ANY_
     from rich.table import Table
     from rich.text import Text
 
+    cells = [[printable(cell) for cell in row] for row in rows]
+    if width == _ANY_WIDTH:  # Nothing folds, so a column can be one cell: Rich is slow per cell.
+        cells = [["\n".join(column) for column in zip(*cells, strict=True)]]
     table = Table(box=None, show_header=False, pad_edge=False)
     for side in align.ljust(len(rows[0]), "l"):
         table.add_column(justify="right" if side == "r" else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+    for row in cells:
+        table.add_row(*map(Text, row))
     file = io.StringIO()
     Console(file=file, width=width, force_terminal=False, force_jupyter=False).print(table)
     return [line.rstrip() for line in file.getvalue().splitlines()]

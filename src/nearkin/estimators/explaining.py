@@ -10,7 +10,7 @@ import numpy as np
 from nearkin._core.neighbors import Neighbors, indptr_of
 from nearkin._core.rows import dense
 from nearkin._runtime.memory import Array
-from nearkin.data.frames import CategoryCodes, columns_of
+from nearkin.data.frames import columns_of
 from nearkin.data.targets import Labels, Numbers
 from nearkin.distributed.index import refuse
 from nearkin.estimators.explanation import Explanation, Explanations
@@ -51,11 +51,10 @@ def explain(self: Any, X: Any) -> Explanations:
         entries = np.arange(indptr[query], indptr[query + 1])
         entries = entries[weighted.counts[entries] > 0]
         found = positions[entries]
-        fields = target_fields(query, found, weighted.weights[entries]) | column_fields(
-            query, found
-        )
+        fields = target_fields(query, found, weighted.weights[entries])
+        fields |= column_fields(query, found)
         if fields["shares"] is None:
-            fields["notes"] += (_UNDIVIDED,)
+            fields["notes"] = (*fields.get("notes", ()), _UNDIVIDED)
         numbers = fitted.numbering.numbers_at(found)
         return Explanation(rows=numbers, distances=distances[entries], **fields)
 
@@ -92,13 +91,9 @@ def number_fields(numbers: Numbers, weighted: WeightedNeighbors) -> TargetFields
     means = weighted_means(weighted, values)
 
     def fields(query: int, positions: Array, weights: Array) -> dict[str, Any]:
-        table = np.repeat(_to_one(weights)[:, None], values.shape[1], axis=1)
-        return {
-            "prediction": means[query, outputs],
-            "targets": values[positions, outputs],
-            "weights": table[:, outputs],
-            "notes": (),
-        }
+        table = np.repeat(_to_one(weights)[:, None], values.shape[1], axis=1)[:, outputs]
+        targets = values[positions, outputs]
+        return {"prediction": means[query, outputs], "targets": targets, "weights": table}
 
     return fields
 
@@ -121,7 +116,10 @@ def _column_fields(queries: Queries, X: Any) -> Callable[[int, Array], dict[str,
         }
     own = queries.rows if X is None else queries.rows.copy()  # The caller may go on to change X.
     names, codes = fitted.names or range(metric.width), fitted.codes
-    categories = {} if codes is None or X is None else _categories(X, codes)
+    categories = {}  # The queries' own: one that training never saw has no code to decode.
+    if codes is not None and X is not None:
+        columns = columns_of(X)
+        categories = {each: np.array(columns[each], object) for each in codes.categorical}
 
     def fields(query: int, positions: Array) -> dict[str, Any]:
         row, values = own[query : query + 1], fitted.index.rows[positions]
@@ -136,12 +134,6 @@ def _column_fields(queries: Queries, X: Any) -> Callable[[int, Array], dict[str,
         }
 
     return fields
-
-
-def _categories(X: Any, codes: CategoryCodes) -> dict[int, Array]:
-    """Return the queries' own categories: one that training never saw has no code to decode."""
-    columns = columns_of(X)
-    return {column: np.array(columns[column], object) for column in codes.categorical}
 
 
 def _by_output(results: list[Any]) -> Any:

@@ -18,6 +18,8 @@ from nearkin._runtime.memory import Array
 from nearkin.data.frames import is_missing
 from nearkin.wording import counted, escaped, percent, printable, tabulated, wrapped
 
+_RowNames = Callable[[int], Any]
+
 _NEIGHBORS_SHOWN, _PREDICTIONS_SHOWN, _CLASSES_SHOWN = 10, 5, 4
 _TEXT_COLUMNS, _HTML_COLUMNS = 24, 12  # The most that are shown of X's.
 _TEXT_CELL, _HTML_CELL = 24, 40  # The widest, in a terminal's cells.
@@ -109,10 +111,7 @@ class Explanation:
         return pd.concat(parts, axis=1).set_axis(pd.Index(self.rows, name="row"))
 
     def text(
-        self,
-        width: int = 100,
-        row_names: Callable[[int], Any] | None = None,
-        row_title: str = "row",
+        self, width: int = 100, row_names: _RowNames | None = None, row_title: str = "row"
     ) -> str:
         """Return a table for the terminal, with as many columns as fit in `width` characters.
 
@@ -199,14 +198,12 @@ class Sheet(NamedTuple):
         return cells
 
 
-def lay_out(
-    explanation: Explanation, row_names: Callable[[int], Any] | None = None, title: str = "row"
-) -> Sheet:
+def lay_out(explanation: Explanation, name: _RowNames | None = None, title: str = "row") -> Sheet:
     """Choose the neighbours and the columns to show, and write out their cells."""
     shown, headline = explanation.heaviest, _headline(explanation)
     if not len(shown):
         return Sheet(headline, [], [], 0, explanation.notes)
-    facts, notes = _facts(explanation, shown, row_names or int, title)
+    facts, notes = _facts(explanation, shown, name or int, title)
     n_columns, pooled = len(explanation.columns), explanation.column_shares
     positions, heats = np.arange(min(n_columns, _TEXT_COLUMNS)), None
     if pooled is not None and explanation.shares is not None and pooled.any():
@@ -214,14 +211,12 @@ def lay_out(
         heats = dense(explanation.shares[shown][:, positions])
     values, columns = dense(explanation.values[shown][:, positions]), []
     for order, position in enumerate(positions.tolist()):
-        name, cells = (
-            explanation.columns[position],
-            [explanation.query[position], *values[:, order]],
-        )
+        heading = explanation.columns[position]
+        cells = [explanation.query[position], *values[:, order]]
         if all(map(is_missing, cells)):
             continue
         # A bare number would pass for one of the column's values.
-        heading = f"[{name}]" if isinstance(name, numbers.Integral) else str(name)
+        heading = f"[{heading}]" if isinstance(heading, numbers.Integral) else str(heading)
         column = SheetColumn([heading, *map(written, cells)], position)
         if pooled is not None and heats is not None:
             column = column._replace(contribution=pooled[position], heat=tuple(heats[:, order]))
@@ -230,7 +225,7 @@ def lay_out(
 
 
 def _facts(
-    explanation: Explanation, shown: Array, name: Callable[[int], Any], title: str
+    explanation: Explanation, shown: Array, name: _RowNames, title: str
 ) -> tuple[list[SheetColumn], list[str]]:
     """Return the columns about the neighbours themselves, and any note on the rest of them."""
     weights = explanation.weights
