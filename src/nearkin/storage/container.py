@@ -91,7 +91,7 @@ def read(file: io.BufferedReader, mapped: bool) -> Contents:
             for piece in spans(length, PIECE_BYTES):
                 file.readinto(data[piece].data)
         if any(file.read(-length % ALIGNMENT)):
-            raise ValueError("the gap after an array is not blank")
+            raise ValueError("the padding after an array is not blank")
         if _checksums(data) != table[number]["checksums"]:
             raise ValueError(f"array {number} does not match its checksum")
         native = checked_text(data.view(dtype)).astype(dtype.newbyteorder("="), copy=False)

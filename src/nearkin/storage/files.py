@@ -12,7 +12,6 @@ from sklearn.exceptions import NotFittedError
 import nearkin
 from nearkin.index.base import Index
 from nearkin.storage import container
-from nearkin.storage.container import replacing
 from nearkin.storage.decoding import ModelDecoder, opened
 from nearkin.storage.encoding import ModelEncoder
 
@@ -58,7 +57,7 @@ def save(model: Any, path: Path, *, notes: dict[str, Any] | None = None) -> None
 
             stack.enter_context(shards.writing(encoder.sharded, pathlib.Path(path).absolute()))
             path = pathlib.Path(path, _HEAD)
-        container.write(stack.enter_context(replacing(path)), header, encoder.arrays)
+        container.write(stack.enter_context(container.replacing(path)), header, encoder.arrays)
 
 
 def load(path: Path, mmap: bool = False) -> Any:
@@ -84,9 +83,7 @@ def load_with_notes(path: Path, mmap: bool = False) -> tuple[Any, dict[str, Any]
 
     Parameters
     ----------
-    path : str or path-like
-        As in `load`.
-    mmap : bool, default=False
+    path, mmap
         As in `load`.
     """
     file = pathlib.Path(path, _HEAD) if os.path.isfile(pathlib.Path(path, _HEAD)) else path

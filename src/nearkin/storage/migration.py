@@ -1,5 +1,5 @@
-"""Reading older files: a chain of steps, each from one format's header and arrays to the next's.
-A step changes only its own copy, and goes by the names in files, which never change.
+"""Reading older files: a chain of steps, each of which changes one format's header and arrays into
+the next's. A step goes by the names in files, which never change.
 """
 
 import json
@@ -14,29 +14,23 @@ from nearkin.storage.schema import LAYOUTS
 Json = dict[str, Any]
 
 # In format 1, the field that holds a value for each row, by record.
-_BY_ROW = {
-    "Blend": "fingerprints",
-    "Fitted": "multiplicities",
-    "Labels": "codes",
-    "Numbers": "values",
-    "Table": "cells",
-}
+_BY_ROW = {"Fitted": "multiplicities", "Labels": "codes", "Numbers": "values", "Table": "cells"}
 # Format 2 named the kinds of Gower's columns in the plural.
 _KINDS = {"categories": "category", "numbers": "number", "dates": "date", "durations": "duration"}
 
 
 def upgrade(contents: Contents) -> Contents:
     """Return a file's contents in the present format."""
-    steps = {1: _from_format_1, 2: _from_format_2}
-    header, arrays = contents.header, contents.arrays
-    for version in range(contents.format, FORMAT):
-        header, arrays = steps[version](header, arrays)
+    if contents.format == FORMAT:
+        return contents
+    header, arrays = json.loads(json.dumps(contents.header)), list(contents.arrays)
+    for step in (_from_format_1, _from_format_2)[contents.format - 1 :]:
+        step(header, arrays)
     return contents._replace(format=FORMAT, header=header, arrays=arrays)
 
 
-def _from_format_1(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]]:
+def _from_format_1(header: Json, arrays: list[Array]) -> None:
     """Format 1 left a blank for every row ever removed, and kept no groups or times."""
-    header, arrays = json.loads(json.dumps(header)), list(arrays)
     for name, fields in _tagged(header, "record"):
         if name == "Fitted":
             _close_up(name, fields, [fields["index"]], arrays)
@@ -45,7 +39,6 @@ def _from_format_1(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]
             # Without its groups or times, tuning again could be flattered into a smaller k.
             votes = [own for each, own in _tagged(fields, "record") if each == "Vote"]
             fields["least_k"] = votes[0]["k"]
-    return header, arrays
 
 
 def _close_up(name: str, fields: Json, indexes: list[Json], arrays: list[Array]) -> None:
@@ -63,9 +56,8 @@ def _close_up(name: str, fields: Json, indexes: list[Json], arrays: list[Array])
     fields["numbering"] = {"record": ["Numbering", numbering]}
 
 
-def _from_format_2(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]]:
+def _from_format_2(header: Json, arrays: list[Array]) -> None:
     """Format 2 had other fields in some records, and one layout number for a whole index."""
-    header, arrays = json.loads(json.dumps(header)), list(arrays)
     for name, fields in _tagged(header, "record"):
         _update_fields(name, fields, arrays)
     for index in _tagged(header, "index"):
@@ -77,7 +69,6 @@ def _from_format_2(header: Json, arrays: list[Array]) -> tuple[Json, list[Array]
             for record in _tagged(cache, "record"):
                 if record[0] in LAYOUTS:
                     record[2:] = [layout]
-    return header, arrays
 
 
 def _update_fields(name: str, fields: Json, arrays: list[Array]) -> None:

@@ -13,7 +13,7 @@ from nearkin.distributed.lazy import LazyList
 from nearkin.estimators.state import Fitted
 from nearkin.metrics.base import Metric
 from nearkin.storage import container
-from nearkin.storage.container import ModelFileError, replacing
+from nearkin.storage.container import ModelFileError
 from nearkin.storage.decoding import ModelDecoder, opened
 from nearkin.storage.encoding import ModelEncoder
 
@@ -52,10 +52,8 @@ def read(folder: Path, mmap: bool, metric: Metric, manifest: Manifest) -> Sharde
     """Have the workers load the shards. A lost one is read again from its file."""
     if not (isinstance(metric, Metric) and isinstance(manifest, Manifest)):
         raise ValueError("the shards are not described")
-    calls = (
-        (path, mmap, (size, metric.width))
-        for path, size in zip(_paths(folder, manifest), manifest.sizes, strict=True)
-    )
+    files = zip(_paths(folder, manifest), manifest.sizes, strict=True)
+    calls = ((path, mmap, (size, metric.width)) for path, size in files)
     shards = LazyList.apply(_read, calls).persist()
     shards.map(bool).compute()  # Any error shows now.
     return ShardedIndex(RemoteRows((sum(manifest.sizes), metric.width)), metric, manifest, shards)
@@ -72,7 +70,7 @@ def _write(shard: Shard, path: Path) -> OSError | None:
     encoder, fitted = ModelEncoder(), Fitted(shard.index, None, None, shard.targets, shard.counts)
     header = {"file": path.name, "shard": encoder.encode(fitted, "a shard")}
     try:
-        with replacing(path) as file:
+        with container.replacing(path) as file:
             container.write(file, header, encoder.arrays)
     except OSError as error:
         return error
