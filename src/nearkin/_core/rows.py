@@ -36,6 +36,11 @@ def dense(rows: Rows) -> Array:
     return rows if isinstance(rows, np.ndarray) else rows.toarray()
 
 
+def float64_copy(rows: Rows) -> Array:
+    """Return rows in the one dense form that kernels take queries in."""
+    return np.array(dense(rows), np.float64, order="C")
+
+
 def largest_magnitude(rows: Rows) -> float:
     """Return the largest absolute value, ignoring NaN."""
     values = rows if isinstance(rows, np.ndarray) else rows.data

@@ -134,38 +134,30 @@ class RowMajorQuantizer(ExpectedErrorQuantizer):
         words = max(self.row_words * (1 + self.four_bit), -(-self.width // 4))
         return super().empty(n_points)._replace(words=np.zeros((n_points, words), np.int32))
 
+    def encode_row_major(self, rows: Array, n_jobs: int | None) -> tuple[tuple[Array, Array], Self]:
+        """Do as `encode`, but return the words and stats that `row_codes` takes."""
+        words = aligned_zeros((len(rows), self.row_words), np.int32)
+        stats = aligned_empty((len(rows), _ROW_STATS), np.float32)
 
-def encode_row_major(
-    quantizer: RowMajorQuantizer, rows: Array, n_jobs: int | None
-) -> tuple[tuple[Array, Array], RowMajorQuantizer]:
-    """Return the words and stats for `as_row_codes`, and a quantizer as `encode` does."""
-    words = aligned_zeros((len(rows), quantizer.row_words), np.int32)
-    stats = aligned_empty((len(rows), _ROW_STATS), np.float32)
+        def keep(span: slice, chunk: Codes) -> None:
+            stats[span] = chunk.stats[:_ROW_STATS].T
+            if not self.four_bit:
+                words[span] = chunk.words[:, : self.row_words]
+                return
+            pairs = chunk.words[:, : 2 * self.row_words].reshape(len(chunk.words), -1, 2, LANES)
+            words[span] = (pairs[:, :, 0] << 4 | pairs[:, :, 1]).reshape(len(pairs), -1)
+            stats[span, SCALE] /= 16
+            # So coarse a code lies noticeably farther from everything than its row does.
+            stats[span, SQUARE] -= np.nan_to_num(stats[span, ERROR], posinf=0) ** 2 * self.width
 
-    def keep(span: slice, chunk: Codes) -> None:
-        stats[span] = chunk.stats[:_ROW_STATS].T
-        if not quantizer.four_bit:
-            words[span] = chunk.words[:, : quantizer.row_words]
-            return
-        pairs = chunk.words[:, : 2 * quantizer.row_words].reshape(len(chunk.words), -1, 2, LANES)
-        words[span] = (pairs[:, :, 0] << 4 | pairs[:, :, 1]).reshape(len(pairs), -1)
-        stats[span, SCALE] /= 16
-        # So coarse a code lies noticeably farther from everything than its row does.
-        lost = np.nan_to_num(stats[span, ERROR], posinf=0) ** 2 * quantizer.width
-        stats[span, SQUARE] -= lost
+        return (words, stats), self.encode_chunks(rows, keep, n_jobs)
 
-    return (words, stats), quantizer.encode_chunks(rows, keep, n_jobs)
+    def row_codes(self, arrays: tuple[Array, Array]) -> RowCodes:
+        return RowCodes(arrays[0], arrays[1].T, self.four_bit)
 
-
-def as_row_codes(quantizer: RowMajorQuantizer, arrays: tuple[Array, Array]) -> RowCodes:
-    return RowCodes(arrays[0], arrays[1].T, quantizer.four_bit)
-
-
-def verify_row_codes(
-    quantizer: RowMajorQuantizer, arrays: tuple[Array, Array], n_rows: int
-) -> None:
-    expect(arrays[0], np.int32, (n_rows, quantizer.row_words), "the coded rows")
-    expect(arrays[1], np.float32, (n_rows, _ROW_STATS), "the table of their errors")
+    def verify_codes(self, arrays: tuple[Array, Array], n_rows: int) -> None:
+        expect(arrays[0], np.int32, (n_rows, self.row_words), "the coded rows")
+        expect(arrays[1], np.float32, (n_rows, _ROW_STATS), "the table of their errors")
 
 
 class TrainingSet(NamedTuple):

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams
-from nearkin._core.rows import MOST_ROWS, Rows, dense
+from nearkin._core.rows import MOST_ROWS, Rows, dense, float64_copy
 from nearkin._core.selection import select
 from nearkin._runtime.mapped import roomy_empty
 from nearkin._runtime.memory import Array, appended, frozen
@@ -131,7 +131,7 @@ class _Unindexed(Index):
     def search(self, queries: Rows, params: SearchParams, n_jobs: int | None = None) -> Neighbors:
         n_queries, size = queries.shape[0], self.rows.shape[0]
         if isinstance(self.rows, np.ndarray):
-            queries = np.array(dense(queries), np.float64, order="C")
+            queries = float64_copy(queries)
         else:
             queries = scipy.sparse.csr_array(queries, dtype=np.float64)
         entries = np.arange(n_queries * size)

@@ -27,13 +27,10 @@ from nearkin.index.approximate import (
     RowMajorQuantizer,
     TrainingSet,
     add_unvisited,
-    as_row_codes,
-    encode_row_major,
     fetch,
     ladder,
     new_visit,
     score,
-    verify_row_codes,
 )
 from nearkin.index.base import Index
 from nearkin.index.exact import build_index
@@ -235,7 +232,7 @@ class GraphIndex(ApproximateIndex):
         four_bit = quantizer.row_words > 2 * LANES and linker.four_bits_suffice
         quantizer = replace(quantizer, four_bit=four_bit)
         del linker
-        codes, quantizer = encode_row_major(quantizer, rows, training.n_jobs)
+        codes, quantizer = quantizer.encode_row_major(rows, training.n_jobs)
         return cls(rows, training.metric, quantizer, codes, links)
 
     @classmethod
@@ -265,7 +262,7 @@ class GraphIndex(ApproximateIndex):
     def verify(self) -> None:
         super().verify()
         layers = _layers(len(self.rows))
-        verify_row_codes(self.quantizer, self.codes, len(self.rows))
+        self.quantizer.verify_codes(self.codes, len(self.rows))
         expect(self.links, np.int32, (layers[-1], DEGREE), "the graph")
         expect_within(self.links, 0, len(self.rows) - 1, "the graph")
 
@@ -274,7 +271,7 @@ class GraphIndex(ApproximateIndex):
             frozen(_layers(len(self.rows))[:-1]),
             frozen(np.empty((0, 1), np.int64)),
         )
-        return Graph(as_row_codes(self.quantizer, self.codes), self.links, layers, no_families)
+        return Graph(self.quantizer.row_codes(self.codes), self.links, layers, no_families)
 
 
 class _BlindGraph(GraphIndex):
@@ -297,8 +294,8 @@ class _Linker:
 
     def __init__(self, training: TrainingSet, quantizer: RowMajorQuantizer) -> None:
         self.training, self.quantizer, self.size = training, quantizer, len(training.rows)
-        arrays, _ = encode_row_major(quantizer, training.rows, training.n_jobs)
-        self.codes = as_row_codes(quantizer, arrays)
+        arrays, _ = quantizer.encode_row_major(training.rows, training.n_jobs)
+        self.codes = quantizer.row_codes(arrays)
         self.as_queries, _ = quantizer.encode(training.rows, training.n_jobs, as_queries=True)
         # Other rows only link back to the held-out ones, so the graph is whole without those.
         self.held_out = np.zeros(self.size, np.bool_)

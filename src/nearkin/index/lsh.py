@@ -22,13 +22,10 @@ from nearkin.index.approximate import (
     RowMajorQuantizer,
     TrainingSet,
     add_unvisited,
-    as_row_codes,
-    encode_row_major,
     fetch,
     ladder,
     new_visit,
     score,
-    verify_row_codes,
 )
 from nearkin.index.flat import FlatIndex
 from nearkin.index.ivf import flat_index_of
@@ -147,7 +144,7 @@ class LSHIndex(ApproximateIndex):
         indptr = np.array([indptr_of(np.bincount(each, minlength=1 << n_bits)) for each in keys])
         for each in keys:
             each[:] = np.sort(each.astype(np.int64) << 32 | np.arange(len(rows))) & 0xFFFFFFFF
-        codes, quantizer = encode_row_major(quantizer, rows, training.n_jobs)
+        codes, quantizer = quantizer.encode_row_major(rows, training.n_jobs)
         indptr = indptr.astype(np.int32)
         return cls(rows, training.metric, quantizer, codes, hyperplanes, offsets, indptr, keys)
 
@@ -180,7 +177,7 @@ class LSHIndex(ApproximateIndex):
     def verify(self) -> None:
         super().verify()
         n_rows, n_bits = len(self.rows), min(self.offsets.size // _TABLES, _MOST_BITS)
-        verify_row_codes(self.quantizer, self.codes, n_rows)
+        self.quantizer.verify_codes(self.codes, n_rows)
         expect(self.offsets, np.float32, (_TABLES, n_bits), "the planes' offsets")
         shape = 2 * self.offsets.size, self.quantizer.width
         expect(self.hyperplanes.rows, np.float64, shape, "the planes")
@@ -192,7 +189,7 @@ class LSHIndex(ApproximateIndex):
 
     @cached_property
     def _tables(self) -> Tables:
-        codes = as_row_codes(self.quantizer, self.codes)
+        codes = self.quantizer.row_codes(self.codes)
         return Tables(codes, self.hyperplanes.computer, self.offsets, self.indptr, self.members)
 
     @cached_property

@@ -12,7 +12,7 @@ from nearkin._compile.simd.lanes import lane_numbers, movemask
 from nearkin._compile.simd.vector import Vec
 from nearkin._core.neighbors import Neighbors
 from nearkin._core.params import SearchParams, group_of_query
-from nearkin._core.rows import Rows, SparseRows, dense
+from nearkin._core.rows import Rows, SparseRows, float64_copy
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, frozen
 from nearkin.index import planner
@@ -59,7 +59,7 @@ class PrecomputedIndex(RerankingIndex[Array]):
         """Return the table of distances."""
         if isinstance(self.metric, Function):
             if isinstance(self.rows, np.ndarray):
-                queries = np.array(dense(queries), np.float64, order="C")
+                queries = float64_copy(queries)
             else:
                 queries = cast(Any, type(self.rows))(queries)
             queries = self.metric.table(queries, self.rows)

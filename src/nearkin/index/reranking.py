@@ -13,7 +13,7 @@ import numpy as np
 from nearkin._compile.decorators import BoundKernel, bind
 from nearkin._core.neighbors import Neighbors, assemble, map_pages
 from nearkin._core.params import SearchParams
-from nearkin._core.rows import Rows, dense, spread_sample
+from nearkin._core.rows import Rows, dense, float64_copy, spread_sample
 from nearkin._core.selection import bind_select, displace, merge
 from nearkin._runtime.memory import SURELY_FITS, Array
 from nearkin._runtime.record import cached_property
@@ -217,7 +217,7 @@ class QuantizedIndex(RerankingIndex[Array]):
     quantizer: Quantizer
 
     def prepare_queries(self, queries: Rows) -> Array:
-        return np.array(dense(queries), np.float64, order="C")
+        return float64_copy(queries)
 
     def verify(self) -> None:
         self.quantizer.verify_for(self.rows, self.metric)
