@@ -1,7 +1,4 @@
-"""A vector power for bounds. The exact one is a library call for each lane, 50 times slower.
-
-Lane-by-lane arithmetic. A scalar beside a vector stands for itself in every lane.
-"""
+"""Lane-by-lane arithmetic. A scalar beside a vector stands for itself in every lane."""
 
 import math
 import operator
@@ -188,7 +185,10 @@ def _two_to(emit: Emit, whole: Any) -> Any:
 
 @inline
 def rough_power(a: Vec, p: float) -> Vec:
-    """Return about a ** p for a >= 0, held between 2 ** -126 and 2 ** 127 unless a is 0."""
+    """Return about a ** p for a >= 0, held between 2 ** -126 and 2 ** 127 unless a is 0.
+
+    It is for bounds. The exact power is a library call for each lane, 50 times slower.
+    """
     rest, exponent = _decompose(a)
     t = (rest - 1) / (rest + 1)  # log(rest) = 2 * atanh(t), and |t| < 0.172.
     square = t * t

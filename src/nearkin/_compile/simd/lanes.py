@@ -1,12 +1,4 @@
-"""Bitonic networks, which sort the lanes of a float vector without a branch.
-
-Moving the chosen lanes of a vector to its front.
-
-LLVM's intrinsic for this is used only where it is one instruction. Where LLVM has to split it,
-as for Arm's SVE, versions 20 and 22 both give wrong lanes.
-
-Operations that cross lanes.
-"""
+"""Operations that cross lanes: reductions, masks, compression and bitonic sorting networks."""
 
 import functools
 import math
@@ -145,7 +137,11 @@ _ORDERS = bytes(
 
 @operation(lambda mask, vector: vector)
 def compress(emit: Emit, mask: Any, vector: Any) -> Any:
-    """The lanes that `mask` keeps, followed by others."""
+    """The lanes that `mask` keeps, followed by others.
+
+    LLVM's intrinsic for this is used only where it is one instruction. Where LLVM has to split it,
+    as for Arm's SVE, versions 20 and 22 both give wrong lanes.
+    """
     if AVX512 and emit.result.lanes * emit.result.dtype.bitwidth == 512:
         name = f"llvm.experimental.vector.compress.{suffix(vector.type)}"
         return emit.call(name, vector.type, vector, mask, vector)
@@ -154,8 +150,8 @@ def compress(emit: Emit, mask: Any, vector: Any) -> Any:
     lanes = builder.bitcast(slot, vector.type.element.as_pointer())
     for flags, group in zip(emit.split(mask, _GROUP), emit.split(vector, _GROUP), strict=True):
         chosen = builder.zext(builder.bitcast(flags, I8), I32)
-        place = builder.bitcast(builder.gep(lanes, [count]), group.type.as_pointer())
-        builder.store(_chosen_first(emit, group, chosen), place, align=1)
+        target = builder.bitcast(builder.gep(lanes, [count]), group.type.as_pointer())
+        builder.store(_chosen_first(emit, group, chosen), target, align=1)
         count = builder.add(count, builder.ctpop(chosen))
     return builder.load(slot)
 
