@@ -24,6 +24,15 @@ def test_the_algorithm_never_changes_and_nor_do_the_answers(n_queries):
         assert_array_equal(search.kneighbors(PLANE[:n_queries]), first)
 
 
+def test_a_large_search_for_many_neighbours_does_not_decide_the_index():
+    rows = np.random.default_rng(0).random((3000, 4))
+    search, untouched = NearestNeighbors().fit(rows), NearestNeighbors().fit(rows)
+
+    search.kneighbors(np.tile(rows, (4, 1)), 600)
+
+    assert search.algorithm_ == untouched.algorithm_ == "kd_tree"
+
+
 def test_the_algorithm_is_known_before_any_query():
     assert NearestNeighbors().fit(PLANE).algorithm_ == "kd_tree"
 

@@ -8,9 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal, assert_equal
+from scipy.spatial.distance import cdist
 
 from nearkin import NearestNeighbors
-from nearkin._core.params import SearchParams
+from nearkin._core.identical import distinct_rows
+from nearkin._core.params import SearchParams, leave_group_out
 from nearkin.index.flat import FlatIndex
 from nearkin.index.quantizers import Int8Quantizer, Uint8Quantizer
 from nearkin.metrics.registry import make_metric
@@ -223,3 +225,26 @@ def test_a_query_that_is_rounded_straight_away_from_its_nearest_row(metric, kind
 
     for params in awkward.varied_params(table, 1):
         awkward.assert_exact(index, queries, table, params)
+
+
+def test_leaving_out_a_crowd_of_copies_asks_for_few_other_rows(monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(2000, 8))
+    rows[:900], groups = rows[0], np.maximum(np.arange(2000) - 899, 0)
+    index, asked, search = awkward.index_of(rows, algorithm="brute"), [], FlatIndex.search
+    table = np.where(groups[880:920, None] == groups, np.inf, cdist(rows[880:920], rows))
+    monkeypatch.setattr(FlatIndex, "search", lambda *a: asked.append(a[2].k) or search(*a))
+
+    params = SearchParams(k=5, selector=leave_group_out(groups[880:920], groups))
+    found = index.search(rows[880:920], params)
+
+    assert_array_equal(found.indices.reshape(-1, 5), np.argsort(table, kind="stable")[:, :5])
+    assert asked == [6]
+
+
+def test_copies_stay_in_one_group_among_so_many_rows_that_short_hashes_collide():
+    distinct = np.random.default_rng(0).normal(size=(300_000, 2))
+
+    firsts, groups = distinct_rows(np.tile(distinct, (2, 1)))
+
+    assert_array_equal(np.sort(firsts), np.arange(300_000))
+    assert_array_equal(*groups.reshape(2, -1))

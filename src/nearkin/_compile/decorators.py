@@ -10,7 +10,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, TypeVarTuple, cast
 
 import numba
 from llvmlite.binding import ffi
@@ -22,7 +22,7 @@ from nearkin._compile.cache import KernelCache
 from nearkin._runtime.forks import hold_across_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 BoundKernel: TypeAlias = Callable[[], Any]  # It reads whatever its buffers hold when it is called.
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
@@ -54,9 +54,7 @@ def _compile_aside(compile_here: Callable[[Any], Any], signature: Any) -> Any:
     return compiled.result()
 
 
-def bind(
-    compiled: Callable[Arguments, Any], *args: Arguments.args, **_: Arguments.kwargs
-) -> BoundKernel:
+def bind(compiled: Callable[[*Arguments], Any], *args: *Arguments) -> BoundKernel:
     """Return a call of a kernel on these arguments, whose machine code is looked up only now.
 
     Working out the types of records takes Numba ten times as long as the call itself.

@@ -42,11 +42,13 @@ def row_hashes(rows: Rows) -> Array:
 def group_rows(rows: Array) -> Groups:
     """Gather identical rows. Values are compared, so a hash collision never joins two groups."""
     rows = _readable(rows)
-    keys = row_hashes(rows) & ~_ROW_BITS | np.arange(len(rows))
-    keys.sort()
+    hashes = row_hashes(rows)
+    # Sorting positions beneath the hashes' upper bits is fast, and leaves little for a stable sort.
+    members = np.sort(hashes & ~_ROW_BITS | np.arange(len(rows))) & _ROW_BITS
+    members = members[np.argsort(hashes[members], kind="stable")]
     is_first = np.empty(len(rows), np.bool_)
-    _flag_firsts(rows, keys, is_first)
-    return Groups(np.append(np.flatnonzero(is_first), len(rows)), keys & _ROW_BITS)
+    _flag_firsts(rows, members, hashes[members], is_first)
+    return Groups(np.append(np.flatnonzero(is_first), len(rows)), members)
 
 
 def distinct_rows(rows: Array) -> tuple[Array, Array]:
@@ -113,15 +115,15 @@ def _hash_sparse(indptr: Array, columns: Array, values: Array, hashes: Array) ->
 
 
 @kernel
-def _flag_firsts(rows: Array, keys: Array, is_first: Array) -> None:
-    """Flag the sorted keys, each a hash above a row's position, that start a group."""
+def _flag_firsts(rows: Array, members: Array, hashes: Array, is_first: Array) -> None:
+    """Flag the members, in the order of their hashes, that start a group."""
     is_first[:1] = True
-    for at in range(1, len(keys)):
-        if at + _ROWS_AHEAD < len(keys):
-            prefetch_row(rows[keys[at + _ROWS_AHEAD] & _ROW_BITS])
-        differ = (keys[at] ^ keys[at - 1]) >> 31
+    for at in range(1, len(members)):
+        if at + _ROWS_AHEAD < len(members):
+            prefetch_row(rows[members[at + _ROWS_AHEAD]])
+        differ = hashes[at] ^ hashes[at - 1]
         if not differ:
-            row, before = rows[keys[at] & _ROW_BITS], rows[keys[at - 1] & _ROW_BITS]
+            row, before = rows[members[at]], rows[members[at - 1]]
             for column in range(len(row)):
                 differ |= _bits_of(row[column]) ^ _bits_of(before[column])
         is_first[at] = differ != 0

@@ -22,7 +22,7 @@ class Selector(NamedTuple):
 
     excluded: Array = _NO_FLAGS  # For each row, whether every query leaves it out.
     query_groups: Array = _NO_GROUPS  # For each query, the group that it leaves out, or -1.
-    row_groups: Array = _NO_GROUPS  # Each row's group. If empty, that is its own position.
+    row_groups: Array = _NO_GROUPS  # Each row's group, from 0. If empty, that is its position.
 
     @property
     def selects_all(self) -> bool:

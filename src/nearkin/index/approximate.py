@@ -1,7 +1,7 @@
 """What the approximate indexes share: an effort to spend, and an exact search to fall back on.
 
-Their quantizers may be wrong now and then. The graph and LSH pick rows from all over the index,
-so they also share a row-major layout and the kernels that score it.
+These indexes use error bounds that may be wrong now and then. The graph and LSH pick rows from all
+over the index, so they also share a row-major layout and the kernels that score it.
 """
 
 import math

@@ -72,7 +72,7 @@ class _Validation(NamedTuple):
         lasts = running.searchsorted(running[truth.indptr[:-1]] + self.k) - 1
         return truth.distances[np.minimum(lasts, truth.indptr[1:] - 1)]
 
-    def recalls(self, effort: float, limits: Array, n_jobs: int | None) -> Array:
+    def measure(self, effort: float, limits: Array, n_jobs: int | None) -> Array:
         """Return the recall of as many queries as there are limits."""
         count, k = len(limits), self.k
         # With a radius, a query that meets too few rows is not searched again exactly.
@@ -81,7 +81,7 @@ class _Validation(NamedTuple):
         found = self.approximate.search(self.queries[:count], params, n_jobs)
         hits = self._copies_of(found.indices) * (found.distances <= limits[found.owners])
         hits = np.minimum(np.bincount(found.owners, hits, count), k)
-        return np.where(found.counts < k, 1, hits / k)  # A real query would be.
+        return np.where(found.counts < k, 1, hits / k)  # A real one would be searched exactly.
 
     def _copies_of(self, rows: Array) -> Array:
         return np.ones(len(rows), np.int64) if self.copies is None else self.copies[rows]
@@ -96,11 +96,6 @@ class RecallTarget(Record):
     def verify(self) -> None:
         if self.k < 1 or not 0 < self.recall <= 1 or self.seed < 0:
             raise ValueError(f"no index can aim at k={self.k} and recall={self.recall}")
-
-
-class _Setting(NamedTuple):
-    effort: float
-    recall: float  # As measured.
 
 
 class CalibratedIndex(Index):
@@ -164,16 +159,16 @@ class CalibratedIndex(Index):
         excluded = selector.excluded if len(selector.excluded) else None
         key = k, 0 if excluded is None else _grade(excluded)
         if key not in self._efforts:
-            self._efforts[key] = self._calibrate(k, excluded, n_jobs).effort
+            self._efforts[key] = self._calibrate(k, excluded, n_jobs)[0]
         return self._efforts[key]
 
     def _calibrate(
         self, k: int, excluded: Array | None, n_jobs: int | None, nearest: Neighbors | None = None
-    ) -> _Setting:
-        """Find the least effort that is enough."""
+    ) -> tuple[float, float]:
+        """Return the least effort that is enough, and the recall measured with it."""
         validation, numbers = self._validation(k, excluded)
         approximate, selector, aim = self.approximate, validation.selector, self.target.recall
-        best, on_offer = _Setting(math.inf, 1.0), len(approximate.rows) - 1 - selector.n_excluded
+        best, on_offer = (math.inf, 1.0), len(approximate.rows) - 1 - selector.n_excluded
         if aim == 1 or max(4 * k, k + selector.largest_group) > on_offer:
             return best
         truth = None if nearest is None else selector.filter(nearest.take(numbers))
@@ -191,12 +186,12 @@ class CalibratedIndex(Index):
             rung = int(np.clip(efforts.searchsorted(guess), low + 1, high - 1))
             effort, got = float(efforts[rung]), None
             if approximate.traversal_nanoseconds(1, effort) >= _COSTLY_NANOSECONDS:
-                got = validation.recalls(effort, limits[:_PILOTS], n_jobs)
+                got = validation.measure(effort, limits[:_PILOTS], n_jobs)
             if got is None or _mean_plus(2, got) >= aim:
-                got = validation.recalls(effort, limits, n_jobs)
+                got = validation.measure(effort, limits, n_jobs)
             sure = _surely_at_least(got, k)
             if sure >= aim:
-                high, best = rung, _Setting(effort, float(got.mean()))
+                high, best = rung, (effort, float(got.mean()))
             else:
                 low = rung
             trials.append((effort, max(1 - sure, 1e-9) / (1 - aim)))

@@ -46,28 +46,39 @@ class DeduplicatedIndex(Index):
             indptr, members = frozen(indptr_of(is_kept)[indptr]), frozen(members[is_kept])
             emptied = indptr[1:] == indptr[:-1]
         groups = Groups(indptr, members)
-        # More rows than k make up for those that a query leaves out.
-        wanted = params.k + selector.largest_group if params.k else 0
         inner = replace(
-            params, k=wanted, include_ties=wanted > 0, by_row=False, selector=excluding(emptied)
+            params, include_ties=params.k > 0, by_row=False, selector=excluding(emptied)
         )
-        found = self._find_groups(queries, inner, groups, n_jobs)
-        if params.ragged and not wanted:  # Counting them one by one could take hours.
+        if params.k:
+            found = self._find_groups(queries, inner, groups, selector, n_jobs)
+        else:
+            found = self.distinct.search(queries, inner, n_jobs)
+            # Counting the rows one by one could take hours.
             check_result_fits(2 * groups.sizes(found.indices).sum(), params)
-        return _rows_of(found, groups, wanted, params, n_jobs)
+        return _rows_of(found, groups, params, n_jobs)
 
     def _find_groups(
-        self, queries: Rows, params: SearchParams, groups: Groups, n_jobs: int | None
+        self,
+        queries: Rows,
+        params: SearchParams,
+        groups: Groups,
+        selector: Selector,
+        n_jobs: int | None,
     ) -> Neighbors:
-        """Return the nearest groups, with their ties, that hold at least `params.k` rows."""
-        likely = likely_groups(params.k, self.distinct.rows.shape[0] / self.rows.shape[0])
-        if params.effort or not params.k or 2 * likely > params.k:
+        """Return the nearest groups, with their ties, that hold k rows which a selector allows."""
+        n_rows = params.k + selector.largest_group
+        if len(selector.row_groups):  # A query can leave a group out only with its first row.
+            firsts = groups.members[groups.indptr[:-1][np.diff(groups.indptr) > 0]]
+            selector = selector._replace(row_groups=selector.row_groups[firsts])
+        params = replace(params, k=params.k + selector.largest_group)
+        likely = likely_groups(n_rows, self.distinct.rows.shape[0] / self.rows.shape[0])
+        if params.effort or 2 * likely > params.k:
             return self.distinct.search(queries, params, n_jobs)
         found = self.distinct.search(queries, replace(params, k=likely), n_jobs)
         held = np.diff(indptr_of(groups.sizes(found.indices))[found.indptr])
         return ask_again(
             found,
-            (held < params.k) & (found.counts >= likely),
+            (held < n_rows) & (found.counts >= likely),
             lambda short: self.distinct.search(queries[short], params.take(short), n_jobs),
         )
 
@@ -88,10 +99,12 @@ def likely_groups(k: int, distinct_fraction: float) -> int:
 
 
 def _rows_of(
-    found: Neighbors, groups: Groups, wanted: int, params: SearchParams, n_jobs: int | None
+    found: Neighbors, groups: Groups, params: SearchParams, n_jobs: int | None
 ) -> Neighbors:
     """Answer a search from the groups that were found for it."""
-    each = wanted if wanted and not params.include_ties else len(groups.members)
+    wanted, each = params.k, len(groups.members)
+    if wanted and not params.include_ties:
+        each = wanted + params.selector.largest_group
 
     def answer(span: slice) -> Neighbors:
         some = found._replace(indptr=found.indptr[span.start : span.stop + 1])

@@ -89,7 +89,7 @@ def trial_spread(rows: Array, metric: Metric, k: int) -> float:
     """Return how many leaves a query opens in a tree of a sample, were there no end to them."""
     sample = frozen(rows[spread_sample(len(rows), planner.TRIAL_ROWS)])
     quantizer = planner.first_of_floats(planner.suitable_quantizers(metric)).fit(metric, sample)
-    tree = KDTreeIndex.with_leaf_size(sample, quantizer, 1, groups=1)
+    tree = KDTreeIndex.with_leaf_size(sample, quantizer, 1, leaf_panels=1)
     # As many as lie, in the sample, within the k-th distance: it may reach beyond a cluster.
     fewer = max(1, k * len(sample) // len(rows))
     opened = tree.count_visits(fewer)
@@ -105,8 +105,8 @@ class _LazyState:
 class LazyIndex(Index):
     """An exact index that is built when it is first needed, and then stays as it is.
 
-    Many models answer one batch and no more, which would not repay a tree. So a first batch of
-    modest size gets an index of its own, which is not kept.
+    Many models answer one batch and no more, which would not repay a tree. So a first batch that is
+    modest in size, or has another k, gets an index of its own, which is not kept.
     """
 
     rows: Array
@@ -130,7 +130,7 @@ class LazyIndex(Index):
 
     def built(self) -> Index:
         """Return the index that is kept."""
-        return self._state.index or self._keep(self.k, self.n_jobs)
+        return self._state.index or self._keep(self.n_jobs)
 
     def verify(self) -> None:
         self.built().verify()
@@ -141,15 +141,12 @@ class LazyIndex(Index):
 
     def _index_for(self, n_queries: int, k: int, n_jobs: int | None) -> Index:
         is_first, self._state.was_searched = not self._state.was_searched, True
-        if n_queries >= usual_queries(len(self.rows)):
-            return self._keep(k, n_jobs)
-        if is_first and n_queries >= _LEAST_BATCH:
+        is_as_planned = n_queries >= usual_queries(len(self.rows)) and k == self.k
+        if is_first and n_queries >= _LEAST_BATCH and not is_as_planned:
             return build_index(self.rows, self.metric, self.asked, k, n_jobs, n_queries)
-        # One small call, to rank every row perhaps, says little about the k of those to come.
-        return self._keep(self.k, n_jobs)
+        return self._keep(n_jobs)
 
-    def _keep(self, k: int, n_jobs: int | None) -> Index:
-        """Threads may each build one, which costs less than a lock that a fork could strand."""
-        index = build_index(self.rows, self.metric, self.asked, k, n_jobs)
-        self._state.index = self._state.index or index
+    def _keep(self, n_jobs: int | None) -> Index:
+        """Threads may each build it, which costs less than a lock that a fork could strand."""
+        self._state.index = build_index(self.rows, self.metric, self.asked, self.k, n_jobs)
         return self._state.index

@@ -112,10 +112,8 @@ class FlatIndex(ExactIndex):
 
     def _warm_start(self, blocks: BlockRange, n_queries: int, k: int) -> WarmStart:
         """The more neighbours are wanted, the longer it takes a bound to become close."""
-        wanted, n_blocks = (
-            _OPENING_BLOCKS * min(1 + k // 24, 4),
-            blocks.end_step - blocks.first_step,
-        )
+        wanted = _OPENING_BLOCKS * min(1 + k // 24, 4)
+        n_blocks = blocks.end_step - blocks.first_step
         size = BLOCK_ROWS * (n_blocks if n_blocks <= 2 * wanted else wanted)
         # Wide rows are not read again for every tile of queries.
         tiles = 1 + min(7, self.panels.shape[1] // 64, _WARM_START_SLOTS // TILE // max(size, 1))

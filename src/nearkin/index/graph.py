@@ -54,6 +54,7 @@ _NPROBE = 12  # Of the IVF index in which a large layer finds its candidates.
 _EXACT_ROWS = 16384  # A smaller layer finds its candidates exactly.
 _BATCH_ROWS = 16384
 _MOST_EFFORT = 4096
+_NO_FAMILIES = frozen(np.empty((0, 1), np.int64))
 
 
 class Graph(NamedTuple):
@@ -267,11 +268,8 @@ class GraphIndex(ApproximateIndex):
         expect_within(self.links, 0, len(self.rows) - 1, "the graph")
 
     def _graph(self) -> Graph:
-        layers, no_families = (
-            frozen(_layers(len(self.rows))[:-1]),
-            frozen(np.empty((0, 1), np.int64)),
-        )
-        return Graph(self.quantizer.row_codes(self.codes), self.links, layers, no_families)
+        layers = frozen(_layers(len(self.rows))[:-1])
+        return Graph(self.quantizer.row_codes(self.codes), self.links, layers, _NO_FAMILIES)
 
 
 class _BlindGraph(GraphIndex):

@@ -63,7 +63,7 @@ _BYTES_WORTH_A_BOUND = 1000  # For each neighbour: reading them takes as long as
 
 class Lists(NamedTuple):
     computer: DistanceComputer
-    rows: Array  # The row in each slot of the panels.
+    ids: Array  # The row in each slot of the panels.
     indptr: Array  # Each list's first slot, a multiple of BLOCK_ROWS.
 
 
@@ -193,7 +193,7 @@ def _scan_block(
                 nonnegative(members[e]),
                 nonnegative(members[f]),
             )
-            scan_tile(lists.computer, first_row, lists.rows, queries, tile, shortlist)
+            scan_tile(lists.computer, first_row, lists.ids, queries, tile, shortlist)
 
 
 @kernel

@@ -44,7 +44,7 @@ class Tables(NamedTuple):
     hyperplanes: DistanceComputer  # Two opposite points, its poles, for each.
     offsets: Array  # (tables, bits) Where the planes lie between their poles.
     indptr: Array  # (tables, buckets + 1)
-    rows: Array  # (tables, rows), by bucket.
+    members: Array  # (tables, rows), by bucket.
 
 
 class ProbeState(NamedTuple):
@@ -69,7 +69,7 @@ def probe(tables: Tables, queries: Codes, shortlist: Shortlist, state: ProbeStat
             key, indptr = _key(tables.offsets, table, state), tables.indptr[table]
             for ranks in state.probes:
                 bucket = key ^ _flipped(ranks, state.flips)
-                rows = tables.rows[table][indptr[bucket] : indptr[bucket + 1]]
+                rows = tables.members[table][indptr[bucket] : indptr[bucket + 1]]
                 count = add_unvisited(rows, state.visited, mark, state.fresh, count)
         left = state.fresh[:count]
         while len(left):

@@ -88,7 +88,8 @@ class PcaPrefilter:
         if self._spent > 4 * planner.pca_build(n_rows, width):
             with one_blas_thread():
                 pca = _fit_projection(quantizer, self._rows, k, n_jobs)
-            self._projections = pca.encode_panels(self._rows, n_jobs) if pca else None
+            if pca:  # Another thread may be using projections of its own, so none are ever removed.
+                self._projections = pca.encode_panels(self._rows, n_jobs)
             self._k = k
 
     def serves(self, n_queries: int, k: int) -> bool:

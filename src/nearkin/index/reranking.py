@@ -6,6 +6,7 @@ reference distance. Queries go to threads in blocks, and a `SearchPlan` answers 
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from nearkin._core.neighbors import Neighbors, assemble, map_pages
 from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows, dense, float64_copy, spread_sample
 from nearkin._core.selection import bind_select, displace, merge
-from nearkin._runtime.memory import SURELY_FITS, Array
+from nearkin._runtime.memory import SURELY_FITS, Array, frozen
 from nearkin._runtime.record import cached_property
 from nearkin._runtime.threads import run_all, spans, thread_count
 from nearkin.index import planner
@@ -248,8 +249,8 @@ class ExactIndex(QuantizedIndex):
 class SearchPlan:
     """The buffers and the bound kernels that answer one block of queries.
 
-    Setting these up takes longer than one query's search, so a plan can be run again once other
-    queries have been written over its own.
+    Setting these up takes longer than one query's search, so a plan can `load` other queries and
+    be run again.
     """
 
     def __init__(
@@ -262,6 +263,11 @@ class SearchPlan:
         *,
         two_rounds: bool,
     ) -> None:
+        self._left_out = params.selector.query_groups.copy()
+        if len(self._left_out):
+            params = replace(
+                params, selector=params.selector._replace(query_groups=frozen(self._left_out))
+            )
         self.queries, self.params, self.partition = queries, params, partition
         capacity = min(capacity, index.rows.shape[0])
         traversal = index.traversal(queries, params, capacity, partition)
@@ -276,6 +282,12 @@ class SearchPlan:
     def is_small(self) -> bool:
         few = self.queries.shape[0] <= _MOST_CACHED_QUERIES
         return few and self.candidates.indices.size <= _MOST_CACHED_ENTRIES
+
+    def load(self, queries: Rows, params: SearchParams) -> None:
+        """Take as many other queries, whose search differs at most in the row each leaves out."""
+        self.queries[:] = queries
+        if len(self._left_out):
+            self._left_out[:] = params.selector.query_groups
 
     def run(self) -> bool:
         """Fill `found`, and return whether a query got nothing because its shortlist overflowed."""
@@ -317,7 +329,7 @@ class PlanCache:
             plan = self._idle[_shape_of(queries, params)].pop()
         except (KeyError, IndexError):
             return None
-        plan.queries[:] = queries
+        plan.load(queries, params)
         return plan
 
     def keep(self, plan: SearchPlan) -> None:
@@ -331,6 +343,15 @@ class PlanCache:
 
 def _shape_of(queries: Rows, params: SearchParams) -> object:
     """Return what calls must have in common to share a plan, or None if this one cannot."""
-    if isinstance(queries, np.ndarray) and params.radii is None and params.selector.selects_all:
-        return len(queries), params.k, params.include_ties, params.by_row, params.effort
-    return None
+    excluded, query_groups, row_groups = params.selector
+    if len(excluded) or len(row_groups) or params.radii is not None:
+        return None
+    shape = (
+        queries.shape,
+        len(query_groups),
+        params.k,
+        params.include_ties,
+        params.by_row,
+        params.effort,
+    )
+    return shape if isinstance(queries, np.ndarray) else None

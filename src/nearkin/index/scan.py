@@ -55,7 +55,7 @@ def padded_words(n_words: int) -> int:
 
 
 def empty_panels(n_rows: int, like: Array) -> Array:
-    """Return zeros shaped (groups, words, LANES) for rows of the same words as `like`."""
+    """Return zeros shaped (panels, words, LANES) for rows of the same words as `like`."""
     return aligned_zeros((padded(n_rows) // LANES, like.shape[1], LANES), like.dtype)
 
 
@@ -93,9 +93,7 @@ class Codes(NamedTuple):
     """Rows or queries as a `DistanceComputer` reads them."""
 
     words: Array  # (n, words)
-    stats: (
-        Array  # (stats, n) float32: whatever else it needs to know about each, such as its error.
-    )
+    stats: Array  # (stats, n) float32: what else it needs of each, such as its error.
 
     def write(self, span: slice, chunk: "Codes") -> None:
         self.words[span], self.stats[:, span] = chunk
@@ -171,7 +169,7 @@ def stream(
     computer: DistanceComputer, blocks: BlockRange, queries: Codes, shortlist: Shortlist
 ) -> None:
     """Offer the blocks' rows as they come, which is fast once the queries have close bounds."""
-    n_queries, in_order = len(queries.words), shortlist.rows[0, :0]
+    n_queries, in_order = len(queries.words), shortlist.ids[0, :0]
     for step in range(blocks.first_step, blocks.end_step):
         block = block_at(computer, blocks, step)
         for first_row in range(block, block + BLOCK_ROWS, rows_across(computer.panels)):
@@ -298,7 +296,7 @@ class WarmStart(NamedTuple):
     """
 
     size: int
-    rows: Array  # The row in each slot.
+    ids: Array  # The row in each slot.
     groups: Array  # Its `group_of_row`, or -1 for padding.
     firsts: Array  # The first row of each block.
     picks: Array
@@ -356,7 +354,7 @@ def fill_slots(warm: WarmStart, at: int, first_row: int, shortlist: Shortlist) -
     """Put a block of rows in the slots from `at`. Those that no query may have get group -1."""
     for row in range(first_row, first_row + BLOCK_ROWS):
         slot, is_padding = nonnegative(at + row - first_row), row >= shortlist.n_rows
-        warm.rows[slot] = row
+        warm.ids[slot] = row
         warm.groups[slot] = -1 if is_padding else group_of_row(shortlist.selector, row)
 
 
@@ -379,7 +377,7 @@ def offer_written(warm: WarmStart, turn: int, shortlist: Shortlist, query: int) 
         count += count_bits(movemask(wanted))
     for entry in range(count):
         slot = nonnegative(picks[entry])
-        picks[entry], lowers[entry], uppers[entry] = warm.rows[slot], lowers[slot], uppers[slot]
+        picks[entry], lowers[entry], uppers[entry] = warm.ids[slot], lowers[slot], uppers[slot]
     store(lowers, count, broadcast(load(lowers, 0), math.nan))
     for at in range(0, count, LANES):
         offer(shortlist, query, load(picks, at), load(lowers, at), load(uppers, at))

@@ -33,7 +33,7 @@ from nearkin._core.params import NO_RADII, SearchParams, Selector, allows, group
 from nearkin._runtime.memory import Array, aligned_empty, frozen
 
 _FEW_LANES = 2  # More than this are sorted and merged, not inserted one by one.
-_GROUPS_A_VALUE = 3  # With this many groups for each value wanted, few fall in one group.
+_STRIPES_A_VALUE = 3  # With this many for each value wanted, few fall in the same one.
 MOST_ORDERED = 2 * LANES  # For a higher k, keeping the upper bounds in order is too slow.
 
 
@@ -62,17 +62,15 @@ class Shortlist(NamedTuple):
     uppers: Array  # The least upper bounds so far: ascending, or else a pool with spare capacity.
     pooled: Array  # (queries,) How many are in each pool.
     counts: Array  # (queries,) It goes on counting past the capacity.
-    rows: Array  # (queries, capacity + LANES)
+    ids: Array  # (queries, capacity + LANES) The rows' positions.
     lowers: Array
     repeats: bool = False  # Whether a row may be offered to a query more than once.
 
 
 def new_shortlist(params: SearchParams, n_rows: int, margin: Margin, capacity: int) -> Shortlist:
     """Return a shortlist for a traversal to `clear`. `params.radii` are in its own units."""
-    n_queries, k = (
-        len(margin.errors),
-        params.k if params.k < n_rows else 0,
-    )  # All rows need no bound.
+    n_queries = len(margin.errors)
+    k = params.k if params.k < n_rows else 0  # A search for all the rows needs no bound.
     n_uppers = k if k <= MOST_ORDERED else k + k // 4 + 2 * LANES
     return Shortlist(
         k,
@@ -93,7 +91,7 @@ def new_shortlist(params: SearchParams, n_rows: int, margin: Margin, capacity: i
 def new_candidates(shortlist: Shortlist) -> Neighbors:
     """Return buffers for all that `gather` may find."""
     # One buffer outweighs a plan's others, so the allocator keeps them all for the next call.
-    rows, distances = np.empty((2, shortlist.rows.size), np.int64)
+    rows, distances = np.empty((2, shortlist.ids.size), np.int64)
     return Neighbors(np.empty(len(shortlist.counts) + 1, np.int64), rows, distances.view(float))
 
 
@@ -199,7 +197,7 @@ def widen(margin: Margin, query: int, distance: float) -> Vec:
 def _holds(shortlist: Shortlist, query: int, row: int) -> bool:
     count, found = shortlist.counts[query], 0
     for at in range(0, count * (count <= shortlist.capacity), LANES):
-        rows = load(shortlist.rows[query], at)
+        rows = load(shortlist.ids[query], at)
         found |= movemask((rows == row) & (lane_numbers(rows) < count - at))
     return found != 0
 
@@ -209,11 +207,11 @@ def _append(shortlist: Shortlist, query: int, wanted: Vec, rows: Vec, lowers: Ve
     count, capacity = shortlist.counts[query], shortlist.capacity
     more = count_bits(movemask(wanted))
     if count <= capacity < count + more:
-        kept = _compact(shortlist, query, shortlist.rows[query], 0)
+        kept = _compact(shortlist, query, shortlist.ids[query], 0)
         # A list that stays nearly full overflows, or it would be compacted again and again.
         count = kept if 4 * kept <= 3 * capacity else capacity
     if count < capacity:
-        store(shortlist.rows[query], count, compress(wanted, rows))
+        store(shortlist.ids[query], count, compress(wanted, rows))
         store(shortlist.lowers[query], count, compress(wanted, lowers))
     shortlist.counts[query] = count + more
 
@@ -221,7 +219,7 @@ def _append(shortlist: Shortlist, query: int, wanted: Vec, rows: Vec, lowers: Ve
 @inline
 def _compact(shortlist: Shortlist, query: int, out: Array, first: int) -> int:
     """Move the rows still within the bound to `out[first:]`, and return how many there are."""
-    rows, lowers, count = shortlist.rows[query], shortlist.lowers[query], shortlist.counts[query]
+    rows, lowers, count = shortlist.ids[query], shortlist.lowers[query], shortlist.counts[query]
     kept = 0
     for at in range(0, count, LANES):
         some = load(lowers, at)
@@ -257,7 +255,7 @@ def gather_likeliest(shortlist: Shortlist, pairs: Neighbors) -> None:
     size = 0
     for query in range(len(shortlist.counts)):
         pairs.indptr[query] = size
-        rows, lowers = shortlist.rows[query], shortlist.lowers[query]
+        rows, lowers = shortlist.ids[query], shortlist.lowers[query]
         count = shortlist.counts[query] if shortlist.counts[query] <= shortlist.capacity else 0
         top = ceiling(lowers, count, shortlist.k)
         for at in range(0, count, LANES):
@@ -295,26 +293,26 @@ def admit(ascending: Array, wanted: Vec, values: Vec) -> None:
 
 @inline
 def admit_minima(ascending: Array, values: Array) -> None:
-    """Admit the least of each of some groups of the values: nearly the least of all, for less."""
-    n_groups = minimum(_GROUPS_A_VALUE * len(ascending), len(values))
-    for first in range(0, n_groups, LANES):
-        least = _group_minima(values, first, n_groups)
+    """Admit the least of each of some stripes of the values: nearly the least of all, for less."""
+    n_stripes = minimum(_STRIPES_A_VALUE * len(ascending), len(values))
+    for first in range(0, n_stripes, LANES):
+        least = _stripe_minima(values, first, n_stripes)
         admit(ascending, least == least, least)
 
 
 @inline
 def rough_ceiling(values: Array, k: int, scratch: Array) -> Vec:
     """Return a `ceiling` that is a little too high, for less. `scratch` is a vector longer."""
-    n_groups = minimum(-(-_GROUPS_A_VALUE * k // LANES) * LANES, len(values))
-    for first in range(0, n_groups, LANES):
-        store(scratch, first, _group_minima(values, first, n_groups))
-    return ceiling(scratch, n_groups, k)
+    n_stripes = minimum(-(-_STRIPES_A_VALUE * k // LANES) * LANES, len(values))
+    for first in range(0, n_stripes, LANES):
+        store(scratch, first, _stripe_minima(values, first, n_stripes))
+    return ceiling(scratch, n_stripes, k)
 
 
 @inline
-def _group_minima(values: Array, first: int, n_groups: int) -> Vec:
+def _stripe_minima(values: Array, first: int, n_stripes: int) -> Vec:
     least = load(values, first)
-    for at in range(first + n_groups, len(values), n_groups):
+    for at in range(first + n_stripes, len(values), n_stripes):
         least = minimum(load(values, at), least)
     return least
 

@@ -43,8 +43,8 @@ class BoundingVolumes(Protocol):
 
 class Tree(NamedTuple):
     formula: Formula
-    panels: Array  # (leaves, groups in a leaf, columns, LANES)
-    rows: Array  # (leaves, groups in a leaf, LANES) The row in each slot.
+    panels: Array  # (leaves, panels in a leaf, columns, LANES)
+    ids: Array  # (leaves, panels in a leaf, LANES) The row in each slot.
     volumes: BoundingVolumes  # Of each node's children. The last node is the root.
     children: Array  # (nodes, 2) The first child and how many. Leaves are numbered before nodes.
 
@@ -125,10 +125,10 @@ def query_tree(tree: Tree, points: Array, shortlist: Shortlist, stack: Stack) ->
 
 @inline
 def _visit_leaf(tree: Tree, leaf: int, point: Array, shortlist: Shortlist, query: int) -> None:
-    for group in range(tree.panels.shape[1]):
-        distances = panel_distances(tree.formula, tree.panels[leaf, group], point)
+    for panel in range(tree.panels.shape[1]):
+        distances = panel_distances(tree.formula, tree.panels[leaf, panel], point)
         if movemask(distances <= bound(shortlist, query)):
-            offer(shortlist, query, load(tree.rows[leaf, group], 0), distances, distances)
+            offer(shortlist, query, load(tree.ids[leaf, panel], 0), distances, distances)
 
 
 @inline
@@ -223,18 +223,18 @@ def _widest_axis(points: Array, cell: Array) -> int:
     return best
 
 
-def build_leaves(points: Array, groups: int, threads: int) -> tuple[Array, Array]:
-    """Return the `panels` and `rows` of a `Tree` with `groups * LANES` rows in a leaf."""
-    order = spatial_order(points, groups * LANES, threads)
-    n_leaves = -(-len(points) // (groups * LANES))
-    rows = aligned_zeros((n_leaves, groups, LANES), np.int32)
-    rows.ravel()[: len(points)] = order
-    rows.ravel()[len(points) :] = order[-1]  # Padding that repeats a row stretches no volume.
-    panels = aligned_zeros((n_leaves, groups, points.shape[1], LANES), points.dtype)
+def build_leaves(points: Array, leaf_panels: int, threads: int) -> tuple[Array, Array]:
+    """Return the `panels` and `ids` of a `Tree` with `leaf_panels * LANES` rows in a leaf."""
+    order = spatial_order(points, leaf_panels * LANES, threads)
+    n_leaves = -(-len(points) // (leaf_panels * LANES))
+    ids = aligned_zeros((n_leaves, leaf_panels, LANES), np.int32)
+    ids.ravel()[: len(points)] = order
+    ids.ravel()[len(points) :] = order[-1]  # Padding that repeats a row stretches no volume.
+    panels = aligned_zeros((n_leaves, leaf_panels, points.shape[1], LANES), points.dtype)
     tasks = spans(n_leaves, 1 + _VALUES_IN_A_TASK // panels[0].size)
-    run_all(lambda some: _pack(points, rows[some], panels[some]), tasks, threads)
-    rows.ravel()[len(points) :] = len(points)
-    return panels, rows
+    run_all(lambda some: _pack(points, ids[some], panels[some]), tasks, threads)
+    ids.ravel()[len(points) :] = len(points)
+    return panels, ids
 
 
 def level_sizes(n_leaves: int) -> list[int]:
@@ -273,24 +273,24 @@ def build_boxes(panels: Array) -> Boxes:
 def build_radii(formula: Formula, panels: Array, centres: Array) -> Array:
     """Return the distance from each centre to the farthest row beneath it."""
     radii = aligned_zeros((len(centres), LANES), np.float32)
-    groups = panels.reshape(-1, *panels.shape[2:])
+    flat = panels.reshape(-1, *panels.shape[2:])
     first, span = 0, panels.shape[1]
     for size in level_sizes(len(panels))[1:]:
         level = slice(first, first + size)
         points = np.ascontiguousarray(centres[level].transpose(0, 2, 1)).reshape(size * LANES, -1)
-        _farthest(formula, groups, span, points, radii[level].ravel())
+        _farthest(formula, flat, span, points, radii[level].ravel())
         first, span = first + size, span * LANES
     return radii
 
 
 @kernel
-def _pack(points: Array, rows: Array, panels: Array) -> None:
-    width, numbers = points.shape[1], rows.reshape(-1)
-    groups = panels.reshape(-1, width, LANES)
+def _pack(points: Array, ids: Array, panels: Array) -> None:
+    width, numbers = points.shape[1], ids.reshape(-1)
+    flat = panels.reshape(-1, width, LANES)
     for slot in range(len(numbers)):
         if slot + LANES < len(numbers):
             prefetch_row(points[nonnegative(numbers[slot + LANES])])
-        point, panel = points[nonnegative(numbers[slot])], groups[slot // LANES]
+        point, panel = points[nonnegative(numbers[slot])], flat[slot // LANES]
         for column in range(width):
             panel[column, slot % LANES] = point[column]
 
@@ -302,18 +302,18 @@ def _enclose(lows: Array, highs: Array, parents: Boxes) -> None:
         child = slot if slot < len(lows) else len(lows) - 1
         for column in range(lows.shape[2]):
             low, high = load(lows[child, 0, column], 0), load(highs[child, 0, column], 0)
-            for group in range(1, lows.shape[1]):
-                low = minimum(low, load(lows[child, group, column], 0))
-                high = maximum(high, load(highs[child, group, column], 0))
+            for panel in range(1, lows.shape[1]):
+                low = minimum(low, load(lows[child, panel, column], 0))
+                high = maximum(high, load(highs[child, panel, column], 0))
             parents.lows[slot // LANES, column, slot % LANES] = -lane_max(0 - low)
             parents.highs[slot // LANES, column, slot % LANES] = lane_max(high)
 
 
 @kernel
-def _farthest(formula: Formula, groups: Array, span: int, centres: Array, radii: Array) -> None:
-    for group in range(len(groups)):
-        ball = group // span
-        distances = panel_distances(formula, groups[group], centres[ball])
+def _farthest(formula: Formula, flat: Array, span: int, centres: Array, radii: Array) -> None:
+    for panel in range(len(flat)):
+        ball = panel // span
+        distances = panel_distances(formula, flat[panel], centres[ball])
         radii[ball] = maximum(lane_max(distances), radii[ball])
 
 
@@ -328,17 +328,17 @@ class _TreeIndex(ExactIndex):
 
     @classmethod
     def build(cls, rows: Array, quantizer: Quantizer, k: int, n_jobs: int | None) -> Self:
-        groups = 1 if quantizer.width <= 3 else 2 if quantizer.width <= 6 else 4
-        tree = cls.with_leaf_size(rows, quantizer, n_jobs, groups)
+        leaf_panels = 1 if quantizer.width <= 3 else 2 if quantizer.width <= 6 else 4
+        tree = cls.with_leaf_size(rows, quantizer, n_jobs, leaf_panels)
         return tree if len(rows) < _FEW_ROWS else replace(tree, visits=tree.count_visits(k))
 
     @classmethod
     def with_leaf_size(
-        cls, rows: Array, quantizer: Quantizer, n_jobs: int | None, groups: int
+        cls, rows: Array, quantizer: Quantizer, n_jobs: int | None, leaf_panels: int
     ) -> Self:
-        """Return a tree with `groups` vectors of rows in each leaf."""
+        """Return a tree with `leaf_panels` panels of rows in each leaf."""
         (points, _), quantizer = quantizer.encode(rows, n_jobs)
-        panels, ids = build_leaves(points, groups, thread_count(n_jobs, 50 * len(rows)))
+        panels, ids = build_leaves(points, leaf_panels, thread_count(n_jobs, 50 * len(rows)))
         children, volumes = link_children(len(panels)), cls._bounding_volumes(quantizer, panels)
         return cls(rows, quantizer.metric, quantizer, panels, ids, children, volumes)
 
@@ -376,12 +376,12 @@ class _TreeIndex(ExactIndex):
         ):
             raise ValueError("the tree has no leaves of floats")
         n_rows, width, dtype = len(self.rows), self.quantizer.width, self.quantizer.dtype
-        n_leaves, groups, _ = self.ids.shape
-        expect(self.ids, np.int32, (n_leaves, groups, LANES), "the tree's list of rows")
+        n_leaves, leaf_panels, _ = self.ids.shape
+        expect(self.ids, np.int32, (n_leaves, leaf_panels, LANES), "the tree's list of rows")
         expect_within(self.ids, 0, n_rows, "the tree's list of rows")
         if (np.bincount(self.ids.ravel(), minlength=n_rows)[:n_rows] != 1).any():
             raise ValueError("the tree does not hold each row once")
-        expect(self.panels, dtype, (n_leaves, groups, width, LANES), "the tree's leaves")
+        expect(self.panels, dtype, (n_leaves, leaf_panels, width, LANES), "the tree's leaves")
         links = link_children(n_leaves)
         expect(self.children, np.int32, links.shape, "the tree's links")
         if not np.array_equal(self.children, links):

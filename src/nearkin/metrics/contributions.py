@@ -22,8 +22,8 @@ from nearkin.metrics.supplied import Function, Precomputed
 def column_contributions(metric: Metric, query: Rows, rows: Rows) -> Rows | None:
     """Return each column's contribution to the distance from one query to each of some rows.
 
-    That is the column's term in the sum that the metric takes, over that sum. A row's total 1, or 0
-    if it does not differ from the query. The result is shaped like `rows`, and sparse if they are.
+    That is the column's term in the sum that the metric takes, over that sum, or 0 for a row that
+    does not differ from the query. The result is shaped like `rows`, and sparse if they are.
     Distances that the caller supplies cannot be taken apart, and give None.
     """
     if isinstance(metric, Function | Precomputed):
