@@ -56,9 +56,8 @@ class Neighbors(NamedTuple):
 
     def kept(self, wanted: Array) -> "Neighbors":
         """Return the entries that are flagged."""
-        return Neighbors(
-            indptr_of(wanted)[self.indptr], self.indices[wanted], self.distances[wanted]
-        )
+        indptr = indptr_of(wanted)[self.indptr]
+        return Neighbors(indptr, self.indices[wanted], self.distances[wanted])
 
     def split(self, values: Array) -> Array:
         """Return an object array with each query's part of a value for each entry."""
@@ -67,8 +66,9 @@ class Neighbors(NamedTuple):
 
     def take(self, queries: Array) -> "Neighbors":
         """Return the neighbours of some of the queries."""
-        indptr = indptr_of(self.counts[queries])
-        entries = _ranges(self.indptr[queries], indptr)
+        counts = self.counts[queries]
+        indptr = indptr_of(counts)
+        entries = np.repeat(self.indptr[queries] - indptr[:-1], counts) + np.arange(indptr[-1])
         return Neighbors(indptr, self.indices[entries], self.distances[entries])
 
 
@@ -77,10 +77,6 @@ def indptr_of(counts: Array) -> Array:
     indptr = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=indptr[1:])
     return indptr
-
-
-def _ranges(firsts: Array, indptr: Array) -> Array:
-    return np.repeat(firsts - indptr[:-1], np.diff(indptr)) + np.arange(indptr[-1])
 
 
 def empty_neighbors(counts: Array) -> Neighbors:

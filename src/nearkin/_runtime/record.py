@@ -15,6 +15,10 @@ Value = TypeVar("Value")
 _FREEZABLE = tuple, np.ndarray
 
 
+class UnknownNameError(ValueError):
+    """A file names a class, a field, a parameter or a version that this nearkin does not have."""
+
+
 class cached_property(Generic[Value]):
     """As in `functools`, without Python 3.11's lock, which is slow and can hang a forked child.
 

@@ -13,7 +13,7 @@ import scipy.sparse
 from nearkin._core.neighbors import indptr_of
 from nearkin._core.rows import SparseRows
 from nearkin._runtime.memory import Array
-from nearkin._runtime.record import Record, cached_property, expect, expect_within
+from nearkin._runtime.record import Record, UnknownNameError, cached_property, expect, expect_within
 from nearkin.data.table import CATEGORICAL, DATE, LEFT_OUT, TEXT, Table, hash_strings
 
 # THE VERSIONED ENCODING. A file holds its training rows' coordinates, and queries must be encoded
@@ -51,7 +51,7 @@ class Encoder(Record):
 
     def verify(self) -> None:
         if not 1 <= self.version <= ENCODING_VERSION:
-            raise ValueError(f"it has encoding {self.version}, which only a newer nearkin can know")
+            raise UnknownNameError(f"an encoding of version {self.version}")
         sources = np.array([*self.numeric.sources, *(each.source for each in self.token_encoders)])
         expect_within(sources, 0, self.n_columns - 1, "The list of encoded columns")
 

@@ -20,17 +20,10 @@ from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array, aligned_empty, aligned_zeros, frozen
 from nearkin._runtime.record import cached_property, expect
+from nearkin.index import quantizers
 from nearkin.index.base import Index
 from nearkin.index.exact import build_index
-from nearkin.index.quantizers import (
-    ERROR,
-    SCALE,
-    SQUARE,
-    Int8Quantizer,
-    Quantizer,
-    Rounding,
-    code_square,
-)
+from nearkin.index.quantizers import ERROR, SCALE, SQUARE, Int8Quantizer, Quantizer, Rounding
 from nearkin.index.reranking import QuantizedIndex, SearchPlan
 from nearkin.index.scan import Codes, padded_words
 from nearkin.metrics.base import Metric
@@ -74,7 +67,9 @@ def score(codes: RowCodes, rows: Array, queries: Codes, query: int, squares: Arr
         totals[nonnegative(a)], totals[nonnegative(b)] = lane_sum(ta), lane_sum(tb)
         totals[nonnegative(c)], totals[nonnegative(d)] = lane_sum(tc), lane_sum(td)
     for at in range(len(rows)):
-        square = code_square(totals[at], codes.stats, rows[at], queries, nonnegative(query))
+        square = quantizers.code_square(
+            totals[at], codes.stats, rows[at], queries, nonnegative(query)
+        )
         squares[at] = maximum(square, 0)
 
 

@@ -63,14 +63,11 @@ class GrowingRows:
 
     def at(self, positions: Array) -> Rows:
         """Return a copy of the rows at these positions."""
-        if not isinstance(self.indexed, np.ndarray):
-            old = positions < self.indexed.shape[0]
-            parts = (
-                self.indexed[positions[old]],
-                self.added[positions[~old] - self.indexed.shape[0]],
-            )
-            return scipy.sparse.vstack(parts, "csr")[np.argsort(np.argsort(~old, kind="stable"))]
         n_indexed, width = self.indexed.shape
+        if not isinstance(self.indexed, np.ndarray):
+            old = positions < n_indexed
+            parts = self.indexed[positions[old]], self.added[positions[~old] - n_indexed]
+            return scipy.sparse.vstack(parts, "csr")[np.argsort(np.argsort(~old, kind="stable"))]
         rows = roomy_empty((len(positions), width), np.result_type(self.indexed, self.added))
         for span in spans(len(positions), 1 + _CHUNK_VALUES // width):
             new = positions[span] >= n_indexed
@@ -236,8 +233,7 @@ def _growing(index: Index) -> GrowingRows:
 
 
 def _holding(index: Index, rows: GrowingRows, config: IndexConfig) -> Index:
-    main, recent = (
-        (index.main, index.recent) if isinstance(index, DeltaIndex) else (index, _AddedIndex())
-    )
+    if not isinstance(index, DeltaIndex):
+        return DeltaIndex(rows, index.metric, index, config, _AddedIndex())
     # The old index may still be queried, or updated another way, so it keeps its own `recent`.
-    return DeltaIndex(rows, main.metric, main, config, _AddedIndex(recent.index, recent.pairs))
+    return DeltaIndex(rows, index.metric, index.main, config, replace(index.recent))

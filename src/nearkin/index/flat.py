@@ -11,20 +11,11 @@ from nearkin._core.params import SearchParams
 from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import cached_property, expect
-from nearkin.index import planner
+from nearkin.index import planner, scan
 from nearkin.index.pca_prefilter import LEAST_QUERIES, PcaPrefilter
 from nearkin.index.quantizers import Int8Quantizer, Quantizer, QueryEncoder, Uint8Quantizer
 from nearkin.index.reranking import ExactIndex, Partition, Traversal
-from nearkin.index.scan import (
-    BLOCK_ROWS,
-    TILE,
-    BlockRange,
-    DistanceComputer,
-    WarmStart,
-    new_warm_start,
-    padded,
-    scan,
-)
+from nearkin.index.scan import BLOCK_ROWS, TILE, BlockRange, DistanceComputer, WarmStart
 
 _CALL_NANOSECONDS = 100e6  # Ctrl-C is noticed between calls to a kernel.
 _OPENING_BLOCKS = 16  # Of a scan, which get a warm start.
@@ -76,16 +67,18 @@ class FlatIndex(ExactIndex):
         cuts = range(opened, blocks.end_step, self._blocks_a_call(len(queries)))
         if not self._prefilter.serves(len(queries), params.k):
             legs = blocks.cut(cuts[1:])
-            scans = [bind(scan, self.computer, leg, encoder.codes, shortlist, warm) for leg in legs]
+            scans = [
+                bind(scan.scan, self.computer, leg, encoder.codes, shortlist, warm) for leg in legs
+            ]
             return Traversal(shortlist, [encoder], scans)
         opening, *legs = blocks.cut(cuts)
-        first = bind(scan, self.computer, opening, encoder.codes, shortlist, warm)
+        first = bind(scan.scan, self.computer, opening, encoder.codes, shortlist, warm)
         projector, scans = self._prefilter.bind_scans(self.computer, encoder, legs, shortlist)
         return Traversal(shortlist, [encoder, projector], [first, *scans])
 
     def verify(self) -> None:
         super().verify()
-        model, size = self.quantizer.empty(0), padded(len(self.rows))
+        model, size = self.quantizer.empty(0), scan.padded(len(self.rows))
         shape = size // LANES, model.words.shape[1], LANES
         expect(self.panels, model.words.dtype, shape, "the coded rows")
         expect(self.stats, np.float32, (len(model.stats), size), "the table of their errors")
@@ -117,7 +110,7 @@ class FlatIndex(ExactIndex):
         size = BLOCK_ROWS * (n_blocks if n_blocks <= 2 * wanted else wanted)
         # Wide rows are not read again for every tile of queries.
         tiles = 1 + min(7, self.panels.shape[1] // 64, _WARM_START_SLOTS // TILE // max(size, 1))
-        return new_warm_start(size, min(n_queries, TILE * tiles))
+        return scan.new_warm_start(size, min(n_queries, TILE * tiles))
 
     def _blocks_a_call(self, n_queries: int) -> int:
         return 1 + int(self._n_blocks * _CALL_NANOSECONDS / self.traversal_nanoseconds(n_queries))

@@ -19,18 +19,13 @@ from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, aligned_empty, frozen
 from nearkin._runtime.record import expect, expect_within
 from nearkin._runtime.threads import run_all, spans, thread_count
-from nearkin.index import planner
+from nearkin.index import approximate, planner
 from nearkin.index.approximate import (
     VALIDATION_QUERIES,
     ApproximateIndex,
     RowCodes,
     RowMajorQuantizer,
     TrainingSet,
-    add_unvisited,
-    fetch,
-    ladder,
-    new_visit,
-    score,
 )
 from nearkin.index.base import Index
 from nearkin.index.exact import build_index
@@ -97,7 +92,7 @@ def walk(graph: Graph, queries: Codes, shortlist: Shortlist, state: BeamState) -
     clear(shortlist)
     beam, top = state.beam, len(graph.layers) - 1
     for query in range(len(queries.words)):
-        mark = new_visit(state.visited)
+        mark = approximate.new_visit(state.visited)
         if len(graph.families):
             for row in graph.families[group_of_query(shortlist.selector, query)]:
                 state.visited[row] = mark  # Its links would give the answer away.
@@ -115,8 +110,8 @@ def walk(graph: Graph, queries: Codes, shortlist: Shortlist, state: BeamState) -
                 if count < 0 and not len(ready):
                     break
                 coming = state.fresh[nonnegative(turn)][: maximum(count, 0)]
-                fetch(graph.codes, coming)
-                score(graph.codes, ready, queries, query, state.squares)
+                approximate.fetch(graph.codes, coming)
+                approximate.score(graph.codes, ready, queries, query, state.squares)
                 _admit(ready, layer, state)
                 ready, turn = coming, 1 - turn
             for at in range(len(beam)):
@@ -144,7 +139,9 @@ def _open_nearest(layer: _Layer, mark: int, state: BeamState, turn: int) -> int:
         if not state.beam[at] & 1:
             state.beam[at] |= 1
             links = layer.links[_slot_of(layer, state.beam[at])]
-            return add_unvisited(links, state.visited, mark, state.fresh[nonnegative(turn)], 0)
+            return approximate.add_unvisited(
+                links, state.visited, mark, state.fresh[nonnegative(turn)], 0
+            )
     return -1
 
 
@@ -195,11 +192,11 @@ def prune(
         for at in range(left):
             entries[at], others[at] = first + at, candidates.indices[first + at]
         is_crowded = left > keep_all
-        fetch(codes, others[: left * is_crowded])
+        approximate.fetch(codes, others[: left * is_crowded])
         for link in range(links.shape[1]):
             links[row, link] = entries[0] if left else -1
             if left > 1 and is_crowded:
-                score(codes, others[1:left], rows, others[0], squares)
+                approximate.score(codes, others[1:left], rows, others[0], squares)
             kept, is_held_out = 0, left > 0 and held_out[others[0]]
             for at in range(1, left):
                 entry = entries[nonnegative(kept)] = entries[at]
@@ -243,7 +240,7 @@ class GraphIndex(ApproximateIndex):
 
     def efforts(self, k: int) -> Array:
         most = min(len(self.rows) // 8, _MOST_EFFORT) + 2 * k  # More would visit nearly every row.
-        return np.unique(np.floor(ladder(2 if k < LEAST_BEAM else k + 1, most)))
+        return np.unique(np.floor(approximate.ladder(2 if k < LEAST_BEAM else k + 1, most)))
 
     def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
         return n_queries * planner.graph_query(self.quantizer.row_words, effort)

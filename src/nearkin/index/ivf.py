@@ -28,24 +28,12 @@ from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, aligned_empty, frozen
 from nearkin._runtime.record import cached_property, expect, expect_within
 from nearkin._runtime.threads import run_all, spans, thread_count
-from nearkin.index import planner
+from nearkin.index import planner, scan
 from nearkin.index.approximate import ApproximateIndex, ExpectedErrorQuantizer, TrainingSet, ladder
 from nearkin.index.flat import FlatIndex
 from nearkin.index.quantizers import SCALE, Int8Quantizer, Quantizer, QueryEncoder
 from nearkin.index.reranking import Partition, Traversal
-from nearkin.index.scan import (
-    BLOCK_ROWS,
-    TILE,
-    Codes,
-    DistanceComputer,
-    empty_panels,
-    padded,
-    padded_words,
-    scan_tile,
-    scatter_rows,
-    tabulate,
-    tile_from,
-)
+from nearkin.index.scan import BLOCK_ROWS, TILE, Codes, DistanceComputer
 from nearkin.index.shortlist import Shortlist, admit, admit_minima, clear
 from nearkin.metrics.minkowski import Minkowski
 
@@ -109,7 +97,7 @@ def choose_lists(
     """
     for query in range(len(chosen)):
         if query % len(table) == 0:
-            tabulate(centroids, queries, query, table)
+            scan.tabulate(centroids, queries, query, table)
         squares, count = table[query % len(table)], chosen.shape[1]
         _keep_nearest(squares, count, best)
         for rank in range(count):
@@ -184,7 +172,7 @@ def _scan_block(
             for _ in range(lines * (first_row == block)):  # The next block, a little at a time.
                 prefetch(panels, ahead)
                 ahead += LANES
-            a, b, c, d, e, f = tile_from(first, len(members))
+            a, b, c, d, e, f = scan.tile_from(first, len(members))
             tile = (
                 nonnegative(members[a]),
                 nonnegative(members[b]),
@@ -193,7 +181,7 @@ def _scan_block(
                 nonnegative(members[e]),
                 nonnegative(members[f]),
             )
-            scan_tile(lists.computer, first_row, lists.ids, queries, tile, shortlist)
+            scan.scan_tile(lists.computer, first_row, lists.ids, queries, tile, shortlist)
 
 
 @kernel
@@ -207,7 +195,7 @@ def assign_to_lists(
     """`between` holds the centroids' squared distances, or is empty if one list is enough."""
     for point in range(len(points.words)):
         if point % len(table) == 0:
-            tabulate(centroids, points, point, table)
+            scan.tabulate(centroids, points, point, table)
         squares = table[point % len(table)]
         least = broadcast(load(squares, 0), math.inf)
         for at in range(0, len(squares), LANES):
@@ -251,7 +239,7 @@ def add_to_sums(codes: Array, stats: Array, assignments: Array, sums: Array) -> 
 def train_centroids(training: TrainingSet, quantizer: Int8Quantizer) -> FlatIndex:
     """Return the centroids, normalized, as the rows of a flat index."""
     rng, n_rows = np.random.default_rng(training.seed), len(training.rows)
-    n_lists = min(padded(int(min(3 * math.sqrt(n_rows), n_rows / 100)) + 1), MOST_LISTS // 2)
+    n_lists = min(scan.padded(int(min(3 * math.sqrt(n_rows), n_rows / 100)) + 1), MOST_LISTS // 2)
     held_out = training.held_out
     seen = np.delete(np.arange(n_rows), held_out if len(held_out) < n_rows else [])
     picks = rng.choice(seen, min(len(seen), _POINTS_A_CENTROID * n_lists), replace=False)
@@ -266,10 +254,10 @@ def train_centroids(training: TrainingSet, quantizer: Int8Quantizer) -> FlatInde
         # A centroid that has drawn nothing starts again from a point, most likely in a crowd.
         fresh = rng.choice(len(picks), np.count_nonzero(sizes == 0))
         centroids[sizes == 0] = codes[fresh, : quantizer.width] * points.stats[SCALE, fresh, None]
-        scan = flat_index_of(centroids)
+        flat = flat_index_of(centroids)
         if remaining:
-            assignments = _nearest(scan, points, training.n_jobs)
-    return scan
+            assignments = _nearest(flat, points, training.n_jobs)
+    return flat
 
 
 def flat_index_of(points: Array) -> FlatIndex:
@@ -303,7 +291,7 @@ def sort_into_lists(
 def _squares_to(centroids: FlatIndex, quantizer: Quantizer, rows: Array) -> Array:
     """Return the squared distance from each of a few rows to each centroid."""
     squares = np.empty((len(rows), len(centroids.rows)), np.float32)
-    tabulate(centroids.computer, quantizer.encode(rows, 1, as_queries=True)[0], 0, squares)
+    scan.tabulate(centroids.computer, quantizer.encode(rows, 1, as_queries=True)[0], 0, squares)
     return squares
 
 
@@ -361,14 +349,14 @@ class IVFIndex(ApproximateIndex):
         centroids = train_centroids(training, coarse)
         slots, indptr = sort_into_lists(training, coarse, centroids)
         model, size = quantizer.empty(0), int(indptr[-1])
-        panels, ids = empty_panels(size, model.words), np.full(size, len(rows), np.int32)
+        panels, ids = scan.empty_panels(size, model.words), np.full(size, len(rows), np.int32)
         stats = aligned_empty((len(model.stats), size), np.float32)
         stats.fill(2.0**100)  # Padding lies far from every query.
         stats[:2] = 1
 
         def keep(span: slice, chunk: Codes) -> None:
             for some in slots[:, span]:
-                scatter_rows(chunk.words, some, panels)
+                scan.scatter_rows(chunk.words, some, panels)
                 wanted = some >= 0
                 stats[:, some[wanted]] = chunk.stats[:, wanted]
                 ids[some[wanted]] = np.flatnonzero(wanted) + span.start
@@ -412,7 +400,10 @@ class IVFIndex(ApproximateIndex):
         chosen = np.empty((n_queries, most), np.int32)
         reach = float(np.interp(nprobe - 0.5, np.arange(n_lists), self._reaches))
         table = aligned_empty((min(TABLE_QUERIES, n_queries), n_lists), np.float32)
-        best, centroids = aligned_empty((padded_words(most),), np.float32), self.centroids.computer
+        best, centroids = (
+            aligned_empty((scan.padded_words(most),), np.float32),
+            self.centroids.computer,
+        )
         return chosen, bind(choose_lists, centroids, queries, reach, table, best, chosen)
 
     def verify(self) -> None:

@@ -15,18 +15,8 @@ from nearkin._core.params import SearchParams
 from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, frozen
 from nearkin._runtime.record import cached_property, expect, expect_within
-from nearkin.index import planner
-from nearkin.index.approximate import (
-    ApproximateIndex,
-    RowCodes,
-    RowMajorQuantizer,
-    TrainingSet,
-    add_unvisited,
-    fetch,
-    ladder,
-    new_visit,
-    score,
-)
+from nearkin.index import approximate, planner
+from nearkin.index.approximate import ApproximateIndex, RowCodes, RowMajorQuantizer, TrainingSet
 from nearkin.index.flat import FlatIndex
 from nearkin.index.ivf import flat_index_of
 from nearkin.index.quantizers import Int8Quantizer, QueryEncoder, offer_scored
@@ -64,18 +54,18 @@ def probe(tables: Tables, queries: Codes, shortlist: Shortlist, state: ProbeStat
     clear(shortlist)
     for query in range(len(queries.words)):
         tabulate(tables.hyperplanes, queries, query, state.squares)
-        mark, count = new_visit(state.visited), 0
+        mark, count = approximate.new_visit(state.visited), 0
         for table in range(len(tables.offsets)):
             key, indptr = _key(tables.offsets, table, state), tables.indptr[table]
             for ranks in state.probes:
                 bucket = key ^ _flipped(ranks, state.flips)
                 rows = tables.members[table][indptr[bucket] : indptr[bucket + 1]]
-                count = add_unvisited(rows, state.visited, mark, state.fresh, count)
+                count = approximate.add_unvisited(rows, state.visited, mark, state.fresh, count)
         left = state.fresh[:count]
         while len(left):
             ready, left = left[:ROWS_AT_ONCE], left[ROWS_AT_ONCE:]
-            fetch(tables.codes, left[:ROWS_AT_ONCE])
-            score(tables.codes, ready, queries, query, state.scores)
+            approximate.fetch(tables.codes, left[:ROWS_AT_ONCE])
+            approximate.score(tables.codes, ready, queries, query, state.scores)
             for at, row in enumerate(ready):
                 offer_scored(shortlist, query, tables.codes.stats, row, state.scores[at])
 
@@ -149,7 +139,7 @@ class LSHIndex(ApproximateIndex):
         return cls(rows, training.metric, quantizer, codes, hyperplanes, offsets, indptr, keys)
 
     def efforts(self, k: int) -> Array:
-        return np.unique(np.floor(ladder(1, len(self._probes))))
+        return np.unique(np.floor(approximate.ladder(1, len(self._probes))))
 
     def traversal_nanoseconds(self, n_queries: int, effort: float = 0.0) -> float:
         n_buckets = effort * _TABLES

@@ -18,7 +18,7 @@ from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, aligned_zeros, frozen
 from nearkin._runtime.record import cached_property
 from nearkin._runtime.threads import one_blas_thread
-from nearkin.index import planner
+from nearkin.index import planner, quantizers, scan
 from nearkin.index.quantizers import (
     BASE,
     ERROR,
@@ -28,28 +28,8 @@ from nearkin.index.quantizers import (
     Int8Quantizer,
     Quantizer,
     QueryEncoder,
-    code_square,
-    encode_floats,
-    offer_scored,
-    word_dot,
 )
-from nearkin.index.scan import (
-    BLOCK_ROWS,
-    TILE,
-    BlockRange,
-    Codes,
-    FormulaComputer,
-    block_at,
-    empty_panels,
-    flip,
-    padded,
-    padded_words,
-    quick_scores,
-    tabulate,
-    tile_from,
-    tile_totals,
-    write_panels,
-)
+from nearkin.index.scan import BLOCK_ROWS, TILE, BlockRange, Codes, FormulaComputer
 from nearkin.index.shortlist import Shortlist, bound
 from nearkin.metrics.formulas import Dot
 
@@ -142,7 +122,9 @@ class Survivors(NamedTuple):
 def _new_survivors(queries: Codes) -> Survivors:
     n_queries, n_words = queries.words.shape
     pairs = np.empty((n_queries + TILE) * BLOCK_ROWS, np.uint32)
-    tables = (aligned_zeros((n, padded_words(n_words)), np.int32) for n in (BLOCK_ROWS, n_queries))
+    tables = (
+        aligned_zeros((n, scan.padded_words(n_words)), np.int32) for n in (BLOCK_ROWS, n_queries)
+    )
     return Survivors(pairs, *tables)
 
 
@@ -152,15 +134,19 @@ def scan_projections(
 ) -> None:
     """The short queries' ERROR must be what their limit exceeds the shortlist's bound by."""
     for step in range(blocks.first_step, blocks.end_step):
-        block = nonnegative(block_at(short.computer, blocks, step))
+        block = nonnegative(scan.block_at(short.computer, blocks, step))
         count = _note_survivors(short, block, shortlist, survivors.pairs, full.computer.panels)
         for first in range(0, BLOCK_ROWS, LANES):
-            flip(full.computer.panels[nonnegative(block + first) // LANES], survivors.rows[first:])
+            scan.flip(
+                full.computer.panels[nonnegative(block + first) // LANES], survivors.rows[first:]
+            )
         for pair in survivors.pairs[:count]:
             query, slot = nonnegative(pair) // BLOCK_ROWS, nonnegative(pair) % BLOCK_ROWS
-            dot = word_dot(survivors.rows[slot], survivors.queries[query])
-            square = code_square(dot, full.computer.stats, block + slot, full.queries, query)
-            offer_scored(shortlist, query, full.computer.stats, block + slot, square)
+            dot = quantizers.word_dot(survivors.rows[slot], survivors.queries[query])
+            square = quantizers.code_square(
+                dot, full.computer.stats, block + slot, full.queries, query
+            )
+            quantizers.offer_scored(shortlist, query, full.computer.stats, block + slot, square)
 
 
 @inline
@@ -176,8 +162,8 @@ def _note_survivors(
             for _ in range(lines * (fetched < end)):
                 prefetch(full_panels, fetched)
                 fetched += LANES
-            tile = tile_from(first, len(queries.words))
-            totals = tile_totals(computer, first_row, queries, tile)
+            tile = scan.tile_from(first, len(queries.words))
+            totals = scan.tile_totals(computer, first_row, queries, tile)
             masks = (
                 _in_reach(short, totals[0], first_row, tile[0], shortlist),
                 _in_reach(short, totals[1], first_row, tile[1], shortlist),
@@ -196,7 +182,9 @@ def _note_survivors(
 @inline
 def _in_reach(short: Stage, total: Array, first_row: int, query: int, shortlist: Shortlist) -> int:
     reach = bound(shortlist, query) + short.queries.stats[ERROR, query]
-    scores, ceiling = quick_scores(short.computer, total, first_row, short.queries, query, reach)
+    scores, ceiling = scan.quick_scores(
+        short.computer, total, first_row, short.queries, query, reach
+    )
     return movemask(scores <= ceiling)
 
 
@@ -228,9 +216,9 @@ class PcaQuantizer(Int8Quantizer):
 
     def _encode(self, points: Array, codes: Codes, as_queries: bool) -> None:
         floats = Codes(np.empty(points.shape, np.float32), np.empty_like(codes.stats[:1]))
-        encode_floats(points, self.normalization, self._error_of_size_one, floats)
-        projections = np.empty((len(points), padded(self.width)))
-        tabulate(self._computer, floats, 0, projections)
+        quantizers.encode_floats(points, self.normalization, self._error_of_size_one, floats)
+        projections = np.empty((len(points), scan.padded(self.width)))
+        scan.tabulate(self._computer, floats, 0, projections)
         along = frozen(np.ascontiguousarray(projections[:, : self.width]))
         self._inner.bind_encoder(along, codes, as_queries=as_queries)()
         stats = codes.stats
@@ -249,8 +237,8 @@ class PcaQuantizer(Int8Quantizer):
 
     @cached_property
     def _computer(self) -> FormulaComputer:
-        panels = empty_panels(self.width, self.axes)
-        write_panels(panels, 0, np.array(self.axes, order="C"))
+        panels = scan.empty_panels(self.width, self.axes)
+        scan.write_panels(panels, 0, np.array(self.axes, order="C"))
         return FormulaComputer(panels, Dot())
 
 

@@ -15,17 +15,9 @@ from nearkin._core.params import SearchParams, group_of_query
 from nearkin._core.rows import Rows, SparseRows, float64_copy
 from nearkin._core.selection import select
 from nearkin._runtime.memory import Array, frozen
-from nearkin.index import planner
+from nearkin.index import planner, scan
 from nearkin.index.reranking import Partition, RerankingIndex, Traversal
-from nearkin.index.scan import (
-    BLOCK_ROWS,
-    WarmStart,
-    fill_slots,
-    new_warm_start,
-    offer_written,
-    padded,
-    write_bounds,
-)
+from nearkin.index.scan import BLOCK_ROWS, WarmStart
 from nearkin.index.shortlist import (
     Shortlist,
     bound,
@@ -69,7 +61,7 @@ class PrecomputedIndex(RerankingIndex[Array]):
         self, queries: Array, params: SearchParams, capacity: int, partition: Partition
     ) -> Traversal:
         shortlist = new_shortlist(params, queries.shape[1], exact_margin(len(queries)), capacity)
-        warm = new_warm_start(min(padded(queries.shape[1]), _WARM_START_ROWS), 1)
+        warm = scan.new_warm_start(min(scan.padded(queries.shape[1]), _WARM_START_ROWS), 1)
         return Traversal(shortlist, [], [bind(_offer_table, frozen(queries), shortlist, warm)])
 
     def bind_distances(self, queries: Array, candidates: Neighbors) -> BoundKernel:
@@ -89,13 +81,13 @@ def _look_up(table: Array, candidates: Neighbors) -> None:
 def _offer_table(table: Array, shortlist: Shortlist, warm: WarmStart) -> None:
     clear(shortlist)
     for at in range(0, warm.size, BLOCK_ROWS):
-        fill_slots(warm, at, at, shortlist)
+        scan.fill_slots(warm, at, at, shortlist)
     for query in range(len(table)):
         own = group_of_query(shortlist.selector, query)
         for at in range(0, warm.size, LANES):
             distances = _some(table[query], at)
-            write_bounds(warm, 0, at, (distances, distances), own)
-        offer_written(warm, 0, shortlist, query)
+            scan.write_bounds(warm, 0, at, (distances, distances), own)
+        scan.offer_written(warm, 0, shortlist, query)
         for at in range(warm.size, table.shape[1], LANES):
             distances = _some(table[query], at)
             if movemask(distances <= bound(shortlist, query)):

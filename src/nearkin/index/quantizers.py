@@ -42,20 +42,12 @@ from nearkin._compile.simd.byte_sums import (
 from nearkin._compile.simd.lanes import lane_max, lane_sum
 from nearkin._compile.simd.vector import Vec
 from nearkin._core.params import SearchParams
-from nearkin._core.rows import Rows, spread_sample
+from nearkin._core.rows import spread_sample
 from nearkin._runtime.memory import Array, aligned_empty, bulk_empty, frozen
 from nearkin._runtime.record import Record, cached_property, expect
 from nearkin._runtime.threads import run_all, spans, thread_count
-from nearkin.index.scan import (
-    BLOCK_ROWS,
-    Codes,
-    DistanceComputer,
-    FormulaComputer,
-    code_distances,
-    empty_panels,
-    padded,
-    write_panels,
-)
+from nearkin.index import scan
+from nearkin.index.scan import BLOCK_ROWS, Codes, DistanceComputer, FormulaComputer
 from nearkin.index.shortlist import Margin, Shortlist, bound, new_shortlist, offer_one
 from nearkin.metrics.base import Geometry, Metric
 from nearkin.metrics.formulas import RoughPowers, Total
@@ -186,7 +178,7 @@ class Int8Computer(NamedTuple):
         return lengths - (dots + dots)
 
     def distance_bounds(self, total: Total, first_row: int, queries: Codes, query: int) -> Any:
-        distances = sqrt(maximum(code_distances(self, total, first_row, queries, query), 0))
+        distances = sqrt(maximum(scan.code_distances(self, total, first_row, queries, query), 0))
         errors = load_like(self.stats[ERROR], first_row, total)
         return distances - errors, distances + errors
 
@@ -307,12 +299,12 @@ class Quantizer(Record):
     def encode_panels(self, rows: Array, n_jobs: int | None) -> tuple[Self, Array, Array]:
         """Do as `encode`, but return the quantizer, then the panels and stats that a scan reads."""
         model = self.empty(0)
-        panels = empty_panels(len(rows), model.words)
-        stats = aligned_empty((len(model.stats), padded(len(rows))), np.float32)
+        panels = scan.empty_panels(len(rows), model.words)
+        stats = aligned_empty((len(model.stats), scan.padded(len(rows))), np.float32)
         stats[:, len(rows) :] = 1  # A zero times an infinite bound would be NaN.
 
         def keep(span: slice, chunk: Codes) -> None:
-            write_panels(panels, span.start, chunk.words)
+            scan.write_panels(panels, span.start, chunk.words)
             stats[:, span] = chunk.stats
 
         return self.encode_chunks(rows, keep, n_jobs), panels, stats
@@ -351,13 +343,6 @@ class Quantizer(Record):
         """Have the queries' ERROR allow for coordinates that are each this far off."""
         if error:
             queries.stats[ERROR] += min(self.distance_error(error * self.scale), _FARTHEST)
-
-    def verify_for(self, rows: Rows, metric: Metric) -> None:
-        """Raise ValueError unless this can be the quantizer of an index over these rows."""
-        fits = isinstance(rows, np.ndarray) and rows.shape[1:] == (metric.width,) and len(rows)
-        if not (fits and self.suits(self.metric)):
-            raise ValueError(f"{type(self).__name__} cannot code these rows")
-        self.verify_normalization(metric)
 
     def verify_normalization(self, metric: Metric) -> None:
         if self.metric.width != metric.width or self.metric.geometry is None:

@@ -159,9 +159,8 @@ class RerankingIndex(Index, Generic[Block]):
             numbers = np.arange(span.start, span.stop) if order is None else order[span]
             block = queries[span] if order is None else np.take(dense(queries), numbers, axis=0)
             part = params.take(numbers)
-            plan = plans.take(block, part) or self._plan(
-                self.prepare_queries(block), part, capacity
-            )
+            if not (plan := plans.take(block, part)):
+                plan = self._plan(self.prepare_queries(block), part, capacity)
             results.add(numbers, self._run(plan))
             plans.keep(plan)
 
@@ -221,7 +220,11 @@ class QuantizedIndex(RerankingIndex[Array]):
         return float64_copy(queries)
 
     def verify(self) -> None:
-        self.quantizer.verify_for(self.rows, self.metric)
+        rows, quantizer = self.rows, self.quantizer
+        fits = rows.shape[1:] == (self.metric.width,) and len(rows)
+        if not (fits and quantizer.suits(quantizer.metric)):
+            raise ValueError(f"{type(quantizer).__name__} cannot code these rows")
+        quantizer.verify_normalization(self.metric)
 
 
 class ExactIndex(QuantizedIndex):
@@ -265,9 +268,8 @@ class SearchPlan:
     ) -> None:
         self._left_out = params.selector.query_groups.copy()
         if len(self._left_out):
-            params = replace(
-                params, selector=params.selector._replace(query_groups=frozen(self._left_out))
-            )
+            selector = params.selector._replace(query_groups=frozen(self._left_out))
+            params = replace(params, selector=selector)
         self.queries, self.params, self.partition = queries, params, partition
         capacity = min(capacity, index.rows.shape[0])
         traversal = index.traversal(queries, params, capacity, partition)
@@ -343,15 +345,9 @@ class PlanCache:
 
 def _shape_of(queries: Rows, params: SearchParams) -> object:
     """Return what calls must have in common to share a plan, or None if this one cannot."""
-    excluded, query_groups, row_groups = params.selector
-    if len(excluded) or len(row_groups) or params.radii is not None:
+    selector = params.selector
+    is_plain = params.radii is None and not (len(selector.excluded) or len(selector.row_groups))
+    if not (is_plain and isinstance(queries, np.ndarray)):
         return None
-    shape = (
-        queries.shape,
-        len(query_groups),
-        params.k,
-        params.include_ties,
-        params.by_row,
-        params.effort,
-    )
-    return shape if isinstance(queries, np.ndarray) else None
+    wanted = params.k, params.include_ties, params.by_row, params.effort
+    return len(queries), len(selector.query_groups), wanted

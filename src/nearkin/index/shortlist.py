@@ -141,9 +141,8 @@ def offer(shortlist: Shortlist, query: int, rows: Vec, lowers: Vec, uppers: Vec)
 
 @inline
 def _thin(shortlist: Shortlist, query: int) -> None:
-    _set_bound(
-        shortlist, query, thin(shortlist.uppers[query], shortlist.pooled[query], shortlist.k)
-    )
+    kth_upper = thin(shortlist.uppers[query], shortlist.pooled[query], shortlist.k)
+    _set_bound(shortlist, query, kth_upper)
     shortlist.pooled[query] = shortlist.k
 
 

@@ -197,12 +197,10 @@ class SparseInvertedIndex(RerankingIndex[SparseRows]):
             params = replace(params, radii=self._to_total(params.radii))
         shortlist = new_shortlist(params, self.rows.shape[0], margin, capacity)
         terms = Terms(entries, sizes, bool(disjoint_rows_lose))
-        scratch = PostingsScratch(
-            aligned_zeros((self._span,), float), np.empty(indptr[-1], np.int64)
-        )
-        return Traversal(
-            shortlist, [], [bind(scan_postings, self._postings, terms, shortlist, scratch)]
-        )
+        savings, cursors = aligned_zeros((self._span,), float), np.empty(indptr[-1], np.int64)
+        scratch = PostingsScratch(savings, cursors)
+        scan = bind(scan_postings, self._postings, terms, shortlist, scratch)
+        return Traversal(shortlist, [], [scan])
 
     def verify(self) -> None:
         if isinstance(self.rows, np.ndarray) or self.rows.shape[1] != self.metric.width:

@@ -393,38 +393,29 @@ class _TreeIndex(ExactIndex):
 
     @cached_property
     def _tree(self) -> Tree:
-        formula = self.quantizer.geometry.formula
-        return Tree(formula, self.panels, self.ids, self._volumes(), self.children)
+        quantizer = self.quantizer
+        volumes: BoundingVolumes = Boxes(*self.volumes)
+        if self.algorithm == "ball_tree":
+            volumes = Balls(*self.volumes, quantizer.error_factor, quantizer.overflow_limit)
+        return Tree(quantizer.geometry.formula, self.panels, self.ids, volumes, self.children)
 
     @staticmethod
     def _bounding_volumes(quantizer: Quantizer, panels: Array) -> tuple[Array, Array]:
-        raise NotImplementedError
-
-    def _volumes(self) -> BoundingVolumes:
-        raise NotImplementedError
-
-
-class KDTreeIndex(_TreeIndex):
-    """`volumes` holds the lowest and the highest corners."""
-
-    algorithm = "kd_tree"
-
-    @staticmethod
-    def _bounding_volumes(quantizer: Quantizer, panels: Array) -> tuple[Array, Array]:
+        """Return the arrays of the `Boxes`."""
         lows, highs = build_boxes(panels)
         return lows, highs
 
-    def _volumes(self) -> BoundingVolumes:
-        return Boxes(*self.volumes)
+
+class KDTreeIndex(_TreeIndex):
+    algorithm = "kd_tree"
 
 
 class BallTreeIndex(_TreeIndex):
-    """`volumes` holds the centres and the radii."""
-
     algorithm = "ball_tree"
 
     @staticmethod
     def _bounding_volumes(quantizer: Quantizer, panels: Array) -> tuple[Array, Array]:
+        """Return the centres and the radii."""
         centres, highs = build_boxes(panels)
         centres += (highs - centres) / 2
         radii = build_radii(quantizer.geometry.formula, panels, centres)
@@ -432,6 +423,3 @@ class BallTreeIndex(_TreeIndex):
         radii *= quantizer.error_factor
         radii += min(2 * quantizer.absolute_error, 2.0**100)
         return centres, radii
-
-    def _volumes(self) -> BoundingVolumes:
-        return Balls(*self.volumes, self.quantizer.error_factor, self.quantizer.overflow_limit)

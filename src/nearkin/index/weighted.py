@@ -78,9 +78,8 @@ def _fill_k(neighbors: Neighbors, k: float, share_ties: bool, counts: Array) -> 
     for query in range(len(neighbors.indptr) - 1):
         first, end, left = neighbors.indptr[query], neighbors.indptr[query + 1], k
         while first < end:
-            last, demand = _tied_run(
-                neighbors.distances, counts, first, end if share_ties else first + 1
-            )
+            limit = end if share_ties else first + 1
+            last, demand = _tied_run(neighbors.distances, counts, first, limit)
             granted = demand if demand < left else left
             if left < k * TOLERANCE or neighbors.distances[first] == math.inf:
                 granted = 0.0

@@ -13,14 +13,9 @@ from nearkin._core.neighbors import Neighbors
 from nearkin._core.rows import Rows, largest_magnitude, prefetch_row
 from nearkin._runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
+from nearkin.metrics import references
 from nearkin.metrics.formulas import Formula
-from nearkin.metrics.references import (
-    Reference,
-    as_float64,
-    fast_path,
-    fill_sparse_distances,
-    slow_path,
-)
+from nearkin.metrics.references import Reference
 
 ROUNDING = 2.0**-52  # Twice the relative error of one float64 operation.
 _BYTES_AHEAD = 4096  # Of rows, asked of memory before they are read.
@@ -85,7 +80,9 @@ class Metric(Record):
     def bind_distances(self, queries: Rows, rows: Rows, pairs: Neighbors) -> BoundKernel:
         """Return `fill_distances` as a call to make later. Dense arrays must be C-ordered."""
         if not (isinstance(queries, np.ndarray) and isinstance(rows, np.ndarray)):
-            return functools.partial(fill_sparse_distances, self.reference, queries, rows, pairs)
+            return functools.partial(
+                references.fill_sparse_distances, self.reference, queries, rows, pairs
+            )
         scratch = aligned_empty((3, -(-self.width // 8) * 8), np.float64)
         return bind(_dense_distances, self.reference, frozen(queries), rows, pairs, scratch)
 
@@ -115,16 +112,16 @@ def _dense_distances(
     for first in pairs.indices[: minimum(ahead, size)]:
         prefetch_row(rows[nonnegative(first)])
     for query in range(len(queries)):
-        as_float64(queries[query], point, width)
+        references.as_float64(queries[query], point, width)
         for pair in range(nonnegative(pairs.indptr[query]), pairs.indptr[query + 1]):
             number = nonnegative(pairs.indices[nonnegative(pair)])
             lead = (pairs.indices[nonnegative(minimum(pair + ahead, size - 1))] - number) * width
             prefetch(rows[number], lead)
             prefetch(rows[number], lead + width - 1)
-            result = fast_path(reference, point, rows[number], lead)
+            result = references.fast_path(reference, point, rows[number], lead)
             if math.isnan(result):
-                as_float64(rows[number], row, lead)
-                result = slow_path(reference, point, row, spare)
+                references.as_float64(rows[number], row, lead)
+                result = references.slow_path(reference, point, row, spare)
             pairs.distances[nonnegative(pair)] = math.inf if math.isnan(result) else result
 
 

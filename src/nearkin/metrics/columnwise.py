@@ -170,11 +170,9 @@ class _WeightedTruths(NamedTuple):
         both = left = right = 0.0
         for column in range(len(a)):
             in_a, in_b, weight = a[column] != 0, b[column] != 0, self.weights[column]
-            both, left, right = (
-                both + weight * in_a * in_b,
-                left + weight * in_a,
-                right + weight * in_b,
-            )
+            both += weight * in_a * in_b
+            left += weight * in_a
+            right += weight * in_b
         return formulas.finish(self.formula, (both, left, right))
 
 

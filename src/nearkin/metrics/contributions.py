@@ -29,14 +29,10 @@ def column_contributions(metric: Metric, query: Rows, rows: Rows) -> Rows | None
     if isinstance(metric, Function | Precomputed):
         return None
     if not isinstance(rows, np.ndarray):
-        return _sparse_contributions(
-            metric, scipy.sparse.csr_array(query).reshape(1, -1).tocsr(), rows
-        )
+        return _sparse_contributions(metric, scipy.sparse.csr_array(query.reshape(1, -1)), rows)
+    point = np.asarray(dense(query), np.float64).ravel()
     with np.errstate(all="ignore"):
-        terms = _terms(
-            metric, np.asarray(dense(query), np.float64).ravel(), rows.astype(np.float64)
-        )
-    return _fractions(terms)
+        return _fractions(_terms(metric, point, rows.astype(np.float64)))
 
 
 def projected_contributions(differences: Array, matrix: Array) -> Array:
@@ -101,9 +97,7 @@ def _powers(metric: Minkowski, query: Array, rows: Array) -> Array:
 def _squares(
     metric: SquaredEuclidean | columnwise.NanEuclidean, query: Array, rows: Array
 ) -> Array:
-    both, _ = metric.transform(
-        np.vstack([query, rows])
-    )  # A number that marks a missing value becomes NaN.
+    both, _ = metric.transform(np.vstack([query, rows]))  # A marker becomes NaN.
     return _by_peak(both[1:] - both[0]) ** 2
 
 

@@ -12,7 +12,7 @@ import scipy.sparse
 import nearkin
 from nearkin._core.rows import MOST_ROWS, Rows
 from nearkin._runtime.memory import Array
-from nearkin._runtime.record import Record
+from nearkin._runtime.record import Record, UnknownNameError
 from nearkin.data.arrays import check_finite
 from nearkin.estimators.nearest import BallTree, KDTree, NearestNeighbors
 from nearkin.index.base import Index
@@ -22,7 +22,6 @@ from nearkin.metrics.supplied import Precomputed
 from nearkin.storage import container, schema
 from nearkin.storage.container import Contents, ModelFileError
 from nearkin.storage.migration import upgrade
-from nearkin.storage.schema import UnknownNameError
 
 _COLLECTIONS = {"tuple": tuple, "set": set, "dict": dict}
 _SPARSE_CLASSES = ("csr_matrix", "csr_array", "csc_matrix", "csc_array")

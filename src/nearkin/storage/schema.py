@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nearkin
-from nearkin._runtime.record import Record
+from nearkin._runtime.record import Record, UnknownNameError
 
 
 class Saved(NamedTuple):
@@ -181,10 +181,6 @@ LAYOUTS = {
 # What may stand for a plain type in a field, besides itself.
 _ALIKE: dict[Any, Any] = {bool: bool | np.bool_, int: numbers.Integral, float: numbers.Real}
 _hints = functools.cache(typing.get_type_hints)
-
-
-class UnknownNameError(ValueError):
-    """A file names a class, a field or a parameter that this version does not have."""
 
 
 def record_name(kind: type) -> str | None:
