@@ -94,8 +94,8 @@ class _Checkup:
 
         drawn = samples.draw_sample(np.arange(self.n_rows), SAMPLE_ROWS, self.targets, rng)
         sample = samples.subset(self.data, drawn, self.columns)
-        self.chance = data_checks.chance_of_a_copy(sample, self.n_rows)
-        kept = data_checks.without_copies(sample, self.hashes[drawn])
+        self.chance, in_sample = data_checks.chances_of_a_copy(sample, self.n_rows, len(drawn))
+        kept = data_checks.without_copies(self.hashes[drawn], in_sample)
         self.sample, self.sample_size = samples.subset(sample, kept), len(kept)
         self.sample_targets = None if self.targets is None else self.targets.take(drawn[kept])
 

@@ -231,21 +231,20 @@ def hash_rows(data: Data, columns: list[int]) -> Array:
     return np.concatenate([samples.subtable(data, rows, columns).fingerprints for rows in chunks])
 
 
-def chance_of_a_copy(sample: Data, n_rows: int) -> float:
-    """Estimate the fraction of rows that equal one of `n_rows` others by coincidence."""
+def chances_of_a_copy(sample: Data, *sizes: int) -> list[float]:
+    """Estimate the fraction of rows that equal another by coincidence, in tables of some sizes."""
     if not isinstance(sample, Table):
-        return float(np.mean(np.diff(scipy.sparse.csr_array(sample).indptr) == 0))
+        return [float(np.mean(np.diff(scipy.sparse.csr_array(sample).indptr) == 0))] * len(sizes)
     odds = np.ones(len(sample))
     for cells in sample.cells.T:
         codes = pd.factorize(cells, use_na_sentinel=False)[0]
         odds *= (np.bincount(codes)[codes] - 1) / max(len(sample) - 1, 1)
-    return float(np.mean(-np.expm1(-n_rows * odds**_INDEPENDENCE)))
+    return [float(np.mean(-np.expm1(-size * odds**_INDEPENDENCE))) for size in sizes]
 
 
-def without_copies(sample: Data, hashes: Array) -> Array:
+def without_copies(hashes: Array, chance: float) -> Array:
     """Return the rows to keep when copies, which would vouch for each other, are dropped."""
-    has_few_possible = chance_of_a_copy(sample, len(hashes)) > _FEW_POSSIBLE
-    return np.flatnonzero(~pd.Index(hashes).duplicated() | has_few_possible)
+    return np.flatnonzero(~pd.Index(hashes).duplicated() | (chance > _FEW_POSSIBLE))
 
 
 def check_repeats(hashes: Array, targets: Targets | None, chance: float) -> Iterator[Finding]:

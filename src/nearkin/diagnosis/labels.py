@@ -288,12 +288,14 @@ def _suspects(votes: Votes, labels: Targets, k: int) -> tuple[Array, Array, Arra
     codes, sizes = labels.encoded, class_sizes(labels)
     # Probabilities that are equal on paper should tie.
     given = (votes.probability(codes[:, None]) / _fillable(labels, k)).round(9)
-    suggested, rival = np.empty(len(codes), np.int64), np.empty(len(codes))
+    suggested, rival = np.zeros(len(codes), np.int64), np.zeros(len(codes))
     classes, even = np.arange(len(sizes)), np.ones(len(sizes))
-    for chunk in spans(len(codes), max(1, samples.CHUNK_CELLS // max(len(sizes), k))):
-        rivals = samples.vote(votes.classes[chunk], classes, even, votes.weights[chunk])
-        rivals[np.arange(len(rivals)), codes[chunk]] = 0
-        suggested[chunk], rival[chunk] = rivals.argmax(axis=1), rivals.max(axis=1).round(9)
+    contested = np.flatnonzero(given < 0.51)  # No rival beats a clear majority.
+    for chunk in spans(len(contested), max(1, samples.CHUNK_CELLS // max(len(sizes), k))):
+        rows = contested[chunk]
+        rivals = samples.vote(votes.classes[rows], classes, even, votes.weights[rows])
+        rivals[np.arange(len(rows)), codes[rows]] = 0
+        suggested[rows], rival[rows] = rivals.argmax(axis=1), rivals.max(axis=1).round(9)
     rows = np.flatnonzero(rival > given)
     # Of two rows with equal support, the surer mistake has the stronger rival, or is nearer.
     rows = rows[np.lexsort((votes.distances[rows], -rival[rows], given[rows]))]
