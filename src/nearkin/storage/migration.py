@@ -100,5 +100,5 @@ def _tagged(tree: Json, tag: str) -> list[Any]:
                 bodies.append(node[tag])
             waiting += node.values()
         elif type(node) is list:
-            waiting += node
+            waiting += [each for each in node if type(each) is not str]  # There may be many ids.
     return bodies[::-1]
