@@ -18,6 +18,8 @@ from nearkin.storage import container, migration, schema
 from nearkin.storage.files import load_with_notes
 
 ROWS = uniform("layouts", 150, 8)
+# Fields that only spare some work, and are worked out again when they are None.
+NEVER_SAVED = {"Blend": ["known_hashes"]}
 
 
 def read(file):
@@ -45,6 +47,9 @@ def on_file():
 def check_entry(name):
     kind, listed = schema.record_class(name), list(schema.RECORDS[name].attributes.values())
     held = [field.name for field in dataclasses.fields(kind)]
+    for attribute in NEVER_SAVED.get(name, ()):
+        assert getattr(kind, attribute) is None, "A loaded record must do without it."
+        held.remove(attribute)
     for attribute in held:
         assert listed.count(attribute) == 1, (
             f"{kind.__name__}.{attribute} must be in the schema's entry for {name!r}, once. If it "
@@ -108,8 +113,9 @@ def test_every_record_and_field_is_in_some_file(on_file):
 def redefine(monkeypatch):
     """A function that gives a record called Example its class, as each version in turn might."""
 
-    def redefine(attributes, fields):
-        kind = dataclasses.make_dataclass("Example", fields, bases=(Record,), frozen=True)
+    def redefine(attributes, fields, **defaults):
+        body = {"__annotations__": dict.fromkeys(fields, int), **defaults}
+        kind = type("Example", (Record,), body)
         entry = schema.RECORDS["Recipe"]._replace(path="storage.Example", attributes=attributes)
         monkeypatch.setattr("nearkin.storage.Example", kind, raising=False)
         monkeypatch.setitem(schema.RECORDS, "Example", entry)
@@ -143,7 +149,7 @@ def test_a_renamed_field_and_a_new_default_leave_a_file_readable(redefine, path)
     header["notes"] = {"dict": [["example", {"record": ["Example", {"k": 5}]}]]}
     path.write_bytes(forgery.put_together(header, arrays))
 
-    redefine({"k": "n_neighbors", "power": "power"}, [("n_neighbors", int), ("power", int, 2)])
+    redefine({"k": "n_neighbors", "power": "power"}, ["n_neighbors", "power"], power=2)
 
     example = load_with_notes(path)[1]["example"]
     assert dataclasses.asdict(example) == {"n_neighbors": 5, "power": 2}

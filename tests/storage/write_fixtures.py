@@ -132,6 +132,30 @@ def with_codes(X):
     return with_missing(np.c_[X[:, :3], np.ceil(3 * X[:, 3])])
 
 
+def with_times(X):
+    """Return a column of each kind that Gower keeps apart. All have missing values."""
+    size, kind, day, took = with_missing(X).T[:4]
+    day = pd.Timestamp("2021-01-01", tz="Europe/Paris") + pd.to_timedelta((day * 9000).round(), "h")
+    took = pd.to_timedelta((took * 900).round(), "s")
+    kind = np.where(np.isnan(kind), None, np.where(kind < 0.5, "oak", "brass"))
+    return pd.DataFrame({"size": size, "kind": kind, "day": day, "took": took})
+
+
+def imputer():
+    return nearkin.KNNImputer(metric="gower").set_output(transform="pandas").fit(with_times(ROWS))
+
+
+def imputed(model):
+    filled = model.transform(with_times(POINTS))
+    return {"transform": cells(filled), "zone": str(filled["day"].dt.tz)}
+
+
+def resampler():
+    model = nearkin.RandomOverSampler(random_state=0)
+    model.fit_resample(ROWS, GRADES)
+    return model
+
+
 def distances_to_rows(X):
     return np.abs(X[:, None] - ROWS).sum(axis=2)
 
@@ -224,6 +248,13 @@ def on_orders(kind, target, *, update=False, columns=slice(None), **params):
     return Fixture(fit, partial(automatic_answers, new_orders().loc[:, columns]))
 
 
+def validated_by(name):
+    """A model keeps the `groups` or the `times` by which it was validated, to tune again."""
+    X, amounts = orders(130)
+    keys = {"groups": np.arange(130) % 13, "times": np.arange(130)}[name]
+    return nearkin.AutoKNNRegressor().fit(X, amounts, **{name: keys}).remove([1, 50])
+
+
 def thinned(update=False):
     """One class has so many rows that only a sample of them vote."""
     level, noise = uniform("alarms", 4300, 2).T
@@ -259,6 +290,12 @@ MODELS = {
     "repeats": Fixture(repeats),
     "sparse": Fixture(partial(regressor, "cosine", scipy.sparse.csr_array)),
     "gower": Fixture(partial(regressor, "gower", categorical=["d"])),
+    "gower_times": by_metric("gower", with_times),
+    "imputer_times": Fixture(imputer, imputed),
+    "resampled": Fixture(resampler, lambda model: {"sources": plain(model.sample_indices_)}),
+    "cv_preprocessor": on_points(
+        "KNeighborsRegressorCV", convert=with_missing, preprocessor=nearkin.KNNImputer()
+    ),
     "mahalanobis": Fixture(partial(regressor, "mahalanobis")),
     "minkowski": Fixture(partial(regressor, "minkowski", w=[1, 2, 3, 4])),
     "braycurtis": by_metric("braycurtis"),
@@ -314,6 +351,8 @@ MODELS = {
     "auto_classifier_updated": on_orders("AutoKNNClassifier", grade, update=True),
     "auto_regressor": on_orders("AutoKNNRegressor", np.asarray),
     "auto_regressor_updated": on_orders("AutoKNNRegressor", np.asarray, update=True),
+    "auto_groups": Fixture(partial(validated_by, "groups"), partial(answers_to, new_orders())),
+    "auto_times": Fixture(partial(validated_by, "times"), partial(answers_to, new_orders())),
     "auto_thinned": Fixture(thinned, partial(automatic_answers, LEVELS)),
     "auto_thinned_updated": Fixture(
         partial(thinned, update=True), partial(automatic_answers, LEVELS)
