@@ -93,7 +93,7 @@ from nearkin._runtime import threads
 
 sys.setswitchinterval(1000)  # So the holder runs on only if the fork waits for it.
 random = np.random.get_bit_generator().lock
-for lock in (global_compiler_lock._lock, ffi.lib._lock._lock, threads._LOCK, random):
+for lock in (global_compiler_lock._lock, ffi.lib._lock._lock, threads._BLAS_LOCK, random):
     inside, forking = threading.Event(), threading.Event()
 
     def hold():

@@ -4,7 +4,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from nearkin.metrics.contributions import (
+from nearkin.metrics.base import (
     column_contributions,
     pool_contributions,
     projected_contributions,

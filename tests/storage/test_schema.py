@@ -18,8 +18,6 @@ from nearkin.storage import container, migration, schema
 from nearkin.storage.files import load_with_notes
 
 ROWS = uniform("layouts", 150, 8)
-# Fields that only spare some work, and are worked out again when they are None.
-NEVER_SAVED = {"Blend": ["known_hashes"]}
 
 
 def read(file):
@@ -47,13 +45,10 @@ def on_file():
 def check_entry(name):
     kind, listed = schema.record_class(name), list(schema.RECORDS[name].attributes.values())
     held = [field.name for field in dataclasses.fields(kind)]
-    for attribute in NEVER_SAVED.get(name, ()):
-        assert getattr(kind, attribute) is None, "A loaded record must do without it."
-        held.remove(attribute)
     for attribute in held:
         assert listed.count(attribute) == 1, (
             f"{kind.__name__}.{attribute} must be in the schema's entry for {name!r}, once. If it "
-            f'was renamed, keep its name in files: old_name="{attribute}".'
+            f"was renamed, keep its name in files: old_name={attribute}."
         )
     for attribute in listed:
         assert attribute in held, (

@@ -118,7 +118,7 @@ def reloaded(model, tmp_path):
 
 def test_an_unknown_encoding_is_refused(regressor, tmp_path):
     newer = retuned(regressor, encoder=replace(regressor._fitted.tuned.encoder, version=99))
-    with pytest.raises(ValueError, match=r"encoding 99.*newer nearkin"):
+    with pytest.raises(ValueError, match=r"newer nearkin.*encoding of version 99"):
         reloaded(newer, tmp_path)
 
 

@@ -19,7 +19,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from nearkin._compile.cache import KernelCache
-from nearkin._runtime.forks import hold_across_forks
+from nearkin._runtime.threads import hold_across_forks
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = TypeVarTuple("Arguments")

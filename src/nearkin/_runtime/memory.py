@@ -91,10 +91,3 @@ def appended(array: Array, more: Array) -> Array:
     buffer[used:size] = more
     _GROWABLE[id(buffer), size] = buffer
     return frozen(buffer[:size])
-
-
-def blanked(array: Array, positions: Array) -> Array:
-    """Return a copy with zeros in these rows."""
-    copy = array.copy()
-    copy[positions] = 0
-    return copy

@@ -1,26 +1,35 @@
-"""Threads that are safe after `fork`, stop on Ctrl-C and keep within the process's limits."""
+"""Threads that stop on Ctrl-C, keep within the process's limits, and are safe across `fork`.
+
+A fork waits for other threads' locks, since the child would lack the thread to release them.
+"""
 
 import contextlib
 import functools
+import importlib._bootstrap
 import os
+import sys
 import threading
+import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor  # Its fork hook must run after ours.
+from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 from threadpoolctl import ThreadpoolController
-
-from nearkin._runtime.forks import hold_across_forks
 
 Task = TypeVar("Task")
 # Waking a thread and handing it the interpreter can take over 100 microseconds.
 _NANOSECONDS_PER_THREAD = 300_000
 _MOST_THREADS = 256
 # BLAS's limit is the process's: of fits that overlap, the first sets it and the last lifts it.
-_LOCK, _LIMIT, _USERS = threading.Lock(), contextlib.ExitStack(), dict[object, int]()
+_BLAS_LOCK, _LIMIT, _USERS = threading.Lock(), contextlib.ExitStack(), dict[object, int]()
 _controller = functools.cache(ThreadpoolController)
+_GATE, _INSIDE = threading.Lock(), set[object]()
+_LOCKS: list[contextlib.AbstractContextManager[Any]] = [_GATE]
+_forking = threading.local()
 
 
 def thread_count(n_jobs: int | None, nanoseconds: float) -> int:
@@ -94,15 +103,12 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="nearkin")
 
 
-hold_across_forks(_LOCK)
-
-
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Limit BLAS, whose idle threads spin on the cores that searches need, doubling their time."""
     user = object()
     try:
-        with _LOCK:
+        with _BLAS_LOCK:
             _USERS[user] = threading.get_ident()
             if len(_USERS) == 1:
                 _LIMIT.enter_context(_controller().limit(limits=1, user_api="blas"))
@@ -112,7 +118,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def _dismiss(users: list[object]) -> None:
-    with _LOCK:
+    with _BLAS_LOCK:
         for user in users:
             _USERS.pop(user, None)
         if not _USERS:
@@ -124,5 +130,64 @@ def _dismiss_other_threads() -> None:
     _dismiss([user for user, thread in _USERS.items() if thread != threading.get_ident()])
 
 
+def hold_across_forks(lock: contextlib.AbstractContextManager[Any]) -> None:
+    """Have each fork take a lock, before those that were listed earlier."""
+    _LOCKS.insert(0, lock)
+
+
+@contextlib.contextmanager
+def delaying_forks() -> Iterator[None]:
+    """Have forks wait for a block, which many threads may be in. It must take no lock, nor nest.
+
+    A fork during a product on OpenBLAS's threads can hang the parent as well as the child.
+    """
+    visit = object()
+    try:
+        with _GATE:
+            _INSIDE.add(visit)
+        yield
+    finally:
+        _INSIDE.discard(visit)
+
+
+def _take_locks() -> None:
+    while True:
+        with contextlib.ExitStack() as held:
+            for lock in _LOCKS.copy():
+                held.enter_context(lock)
+            while _INSIDE:
+                time.sleep(0.001)
+            if not _is_importing():
+                _forking.held = held.pop_all()
+                return
+        time.sleep(0.01)  # Without the locks, which the import may need.
+
+
+def _release_locks() -> None:
+    if held := vars(_forking).pop("held", None):  # Ctrl-C may have cut the wait short.
+        held.close()
+
+
+def _is_importing() -> bool:
+    """Whether nearkin, or a library that it has called, is importing on another thread.
+
+    Python locks each module while it loads, and lists those locks only in private.
+    """
+    locks = getattr(importlib._bootstrap, "_module_locks", {}).copy().values()
+    threads = {getattr(lock(), "owner", None) for lock in locks} - {threading.get_ident()}
+    return any(
+        frame.f_globals.get("__name__", "").partition(".")[0] == "nearkin"
+        for thread, innermost in sys._current_frames().items()
+        if thread in threads
+        for frame, _ in traceback.walk_stack(innermost)
+    )
+
+
+# `random_state=None` draws from this generator.
+hold_across_forks(np.random.get_bit_generator().lock)  # type: ignore[attr-defined]
+hold_across_forks(_BLAS_LOCK)
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_take_locks, after_in_parent=_release_locks, after_in_child=_release_locks
+    )
     os.register_at_fork(after_in_child=_dismiss_other_threads)

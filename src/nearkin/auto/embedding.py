@@ -15,16 +15,15 @@ from sklearn.decomposition import PCA
 
 from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.rows import spread_sample
-from nearkin._runtime.forks import delaying_forks
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import Record, cached_property, expect
-from nearkin._runtime.threads import one_blas_thread, run_all, spans, thread_count
+from nearkin._runtime.threads import delaying_forks, one_blas_thread, run_all, spans, thread_count
 from nearkin.auto.encoders import BASIS, Encoder, Features
 from nearkin.data.table import Table
 from nearkin.index.base import Index
 from nearkin.index.factory import IndexConfig
 from nearkin.metrics.angular import Cosine
-from nearkin.metrics.contributions import column_contributions, pool_contributions
+from nearkin.metrics.base import column_contributions, pool_contributions
 from nearkin.metrics.registry import make_metric
 
 METRICS = "manhattan", "euclidean", "cosine"

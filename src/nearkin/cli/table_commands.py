@@ -24,7 +24,7 @@ from nearkin.diagnosis.data_checks import identifiers_in
 from nearkin.estimators.explanation import Sheet, SheetColumn, as_text, written
 from nearkin.estimators.nearest import NearestNeighbors
 from nearkin.index.exact import build_index
-from nearkin.metrics.contributions import column_contributions, pool_contributions
+from nearkin.metrics.base import column_contributions, pool_contributions
 from nearkin.metrics.minkowski import Minkowski
 from nearkin.metrics.registry import make_metric
 from nearkin.tables.cells import spell, tidy

@@ -17,7 +17,7 @@ from nearkin.estimators.explanation import Explanation, Explanations
 from nearkin.estimators.searches import is_overridden, supplied_votes, weigh_batches
 from nearkin.estimators.state import Queries
 from nearkin.estimators.votes import WeightedNeighbors, weighted_means
-from nearkin.metrics.contributions import column_contributions
+from nearkin.metrics.base import column_contributions
 from nearkin.metrics.supplied import Precomputed
 
 # From a query's number, and its neighbours' positions and weights, to the fields about targets.
@@ -108,12 +108,8 @@ def _column_fields(queries: Queries, X: Any) -> Callable[[int, Array], dict[str,
     """Return a function from a query's number and its neighbours to the fields about columns."""
     fitted, metric = queries.fitted, queries.fitted.index.metric
     if isinstance(metric, Precomputed):  # Its "columns" are the training rows.
-        return lambda query, positions: {
-            "columns": (),
-            "query": np.empty(0),
-            "values": np.empty((len(positions), 0)),
-            "shares": None,
-        }
+        nothing = {"columns": (), "query": np.empty(0), "shares": None}
+        return lambda query, positions: nothing | {"values": np.empty((len(positions), 0))}
     own = queries.rows if X is None else queries.rows.copy()  # The caller may go on to change X.
     names, codes = fitted.names or range(metric.width), fitted.codes
     categories = {}  # The queries' own: one that training never saw has no code to decode.

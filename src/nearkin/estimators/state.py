@@ -13,7 +13,7 @@ import numpy as np
 
 from nearkin._core.params import SearchParams, leave_one_out
 from nearkin._core.rows import Rows, dense, spread_sample
-from nearkin._runtime.memory import Array, appended, blanked, frozen
+from nearkin._runtime.memory import Array, appended, frozen
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
 from nearkin._runtime.threads import spans
 from nearkin.data.frames import CategoryCodes, forget_categories
@@ -187,7 +187,9 @@ def with_rows(
 
 def without_rows(fitted: Fitted, positions: Array, class_weight: Any) -> Fitted:
     """Return the state with the rows at some distinct positions removed."""
-    weights = None if fitted.sample_weight is None else blanked(fitted.sample_weight, positions)
+    if (weights := fitted.sample_weight) is not None:
+        weights = weights.copy()
+        weights[positions] = 0
     if weights is not None and not weights.any():
         raise ValueError(
             "That would leave only rows of sample_weight 0, which cannot vote. Add others first."

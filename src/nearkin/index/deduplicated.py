@@ -46,9 +46,7 @@ class DeduplicatedIndex(Index):
             indptr, members = frozen(indptr_of(is_kept)[indptr]), frozen(members[is_kept])
             emptied = indptr[1:] == indptr[:-1]
         groups = Groups(indptr, members)
-        inner = replace(
-            params, include_ties=params.k > 0, by_row=False, selector=excluding(emptied)
-        )
+        inner = replace(params, by_row=False, selector=excluding(emptied))
         if params.k:
             found = self._find_groups(queries, inner, groups, selector, n_jobs)
         else:
@@ -70,7 +68,7 @@ class DeduplicatedIndex(Index):
         if len(selector.row_groups):  # A query can leave a group out only with its first row.
             firsts = groups.members[groups.indptr[:-1][np.diff(groups.indptr) > 0]]
             selector = selector._replace(row_groups=selector.row_groups[firsts])
-        params = replace(params, k=params.k + selector.largest_group)
+        params = replace(params, k=params.k + selector.largest_group, include_ties=True)
         likely = likely_groups(n_rows, self.distinct.rows.shape[0] / self.rows.shape[0])
         if params.effort or 2 * likely > params.k:
             return self.distinct.search(queries, params, n_jobs)

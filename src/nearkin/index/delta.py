@@ -58,9 +58,6 @@ class GrowingRows:
         rows = self.at(np.ravel(positions))
         return rows if np.ndim(positions) == 1 else dense(rows).reshape(*np.shape(positions), -1)
 
-    def live_positions(self) -> Array:
-        return np.arange(self.shape[0]) if self.removed is None else np.flatnonzero(~self.removed)
-
     def at(self, positions: Array) -> Rows:
         """Return a copy of the rows at these positions."""
         n_indexed, width = self.indexed.shape
@@ -219,7 +216,8 @@ def count_live(index: Index) -> int:
 
 def live_positions(index: Index) -> Array:
     """Return the positions, ascending, of the rows that have not been removed."""
-    return _growing(index).live_positions()
+    removed = _growing(index).removed
+    return np.arange(index.rows.shape[0]) if removed is None else np.flatnonzero(~removed)
 
 
 def live_rows(index: Index) -> tuple[Rows, Array]:

@@ -64,7 +64,8 @@ class FlatIndex(ExactIndex):
         blocks = self._blocks(len(queries), partition)
         warm = self._warm_start(blocks, len(queries), params.k)
         opened = blocks.first_step + warm.size // BLOCK_ROWS
-        cuts = range(opened, blocks.end_step, self._blocks_a_call(len(queries)))
+        n_calls = self.traversal_nanoseconds(len(queries)) / _CALL_NANOSECONDS
+        cuts = range(opened, blocks.end_step, 1 + int(self._n_blocks / n_calls))
         if not self._prefilter.serves(len(queries), params.k):
             legs = blocks.cut(cuts[1:])
             scans = [
@@ -111,9 +112,6 @@ class FlatIndex(ExactIndex):
         # Wide rows are not read again for every tile of queries.
         tiles = 1 + min(7, self.panels.shape[1] // 64, _WARM_START_SLOTS // TILE // max(size, 1))
         return scan.new_warm_start(size, min(n_queries, TILE * tiles))
-
-    def _blocks_a_call(self, n_queries: int) -> int:
-        return 1 + int(self._n_blocks * _CALL_NANOSECONDS / self.traversal_nanoseconds(n_queries))
 
     @cached_property
     def _stride(self) -> int:

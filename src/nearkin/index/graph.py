@@ -139,9 +139,8 @@ def _open_nearest(layer: _Layer, mark: int, state: BeamState, turn: int) -> int:
         if not state.beam[at] & 1:
             state.beam[at] |= 1
             links = layer.links[_slot_of(layer, state.beam[at])]
-            return approximate.add_unvisited(
-                links, state.visited, mark, state.fresh[nonnegative(turn)], 0
-            )
+            fresh = state.fresh[nonnegative(turn)]
+            return approximate.add_unvisited(links, state.visited, mark, fresh, 0)
     return -1
 
 

@@ -173,15 +173,11 @@ def _scan_block(
                 prefetch(panels, ahead)
                 ahead += LANES
             a, b, c, d, e, f = scan.tile_from(first, len(members))
-            tile = (
-                nonnegative(members[a]),
-                nonnegative(members[b]),
-                nonnegative(members[c]),
-                nonnegative(members[d]),
-                nonnegative(members[e]),
-                nonnegative(members[f]),
+            a, b, c = nonnegative(members[a]), nonnegative(members[b]), nonnegative(members[c])
+            d, e, f = nonnegative(members[d]), nonnegative(members[e]), nonnegative(members[f])
+            scan.scan_tile(
+                lists.computer, first_row, lists.ids, queries, (a, b, c, d, e, f), shortlist
             )
-            scan.scan_tile(lists.computer, first_row, lists.ids, queries, tile, shortlist)
 
 
 @kernel
@@ -400,10 +396,8 @@ class IVFIndex(ApproximateIndex):
         chosen = np.empty((n_queries, most), np.int32)
         reach = float(np.interp(nprobe - 0.5, np.arange(n_lists), self._reaches))
         table = aligned_empty((min(TABLE_QUERIES, n_queries), n_lists), np.float32)
-        best, centroids = (
-            aligned_empty((scan.padded_words(most),), np.float32),
-            self.centroids.computer,
-        )
+        best = aligned_empty((scan.padded_words(most),), np.float32)
+        centroids = self.centroids.computer
         return chosen, bind(choose_lists, centroids, queries, reach, table, best, chosen)
 
     def verify(self) -> None:

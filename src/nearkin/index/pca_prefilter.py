@@ -122,9 +122,8 @@ class Survivors(NamedTuple):
 def _new_survivors(queries: Codes) -> Survivors:
     n_queries, n_words = queries.words.shape
     pairs = np.empty((n_queries + TILE) * BLOCK_ROWS, np.uint32)
-    tables = (
-        aligned_zeros((n, scan.padded_words(n_words)), np.int32) for n in (BLOCK_ROWS, n_queries)
-    )
+    width = scan.padded_words(n_words)
+    tables = (aligned_zeros((n, width), np.int32) for n in (BLOCK_ROWS, n_queries))
     return Survivors(pairs, *tables)
 
 
@@ -133,20 +132,17 @@ def scan_projections(
     short: Stage, full: Stage, blocks: BlockRange, shortlist: Shortlist, survivors: Survivors
 ) -> None:
     """The short queries' ERROR must be what their limit exceeds the shortlist's bound by."""
+    (panels, stats), queries = full
     for step in range(blocks.first_step, blocks.end_step):
         block = nonnegative(scan.block_at(short.computer, blocks, step))
-        count = _note_survivors(short, block, shortlist, survivors.pairs, full.computer.panels)
+        count = _note_survivors(short, block, shortlist, survivors.pairs, panels)
         for first in range(0, BLOCK_ROWS, LANES):
-            scan.flip(
-                full.computer.panels[nonnegative(block + first) // LANES], survivors.rows[first:]
-            )
+            scan.flip(panels[nonnegative(block + first) // LANES], survivors.rows[first:])
         for pair in survivors.pairs[:count]:
             query, slot = nonnegative(pair) // BLOCK_ROWS, nonnegative(pair) % BLOCK_ROWS
             dot = quantizers.word_dot(survivors.rows[slot], survivors.queries[query])
-            square = quantizers.code_square(
-                dot, full.computer.stats, block + slot, full.queries, query
-            )
-            quantizers.offer_scored(shortlist, query, full.computer.stats, block + slot, square)
+            square = quantizers.code_square(dot, stats, block + slot, queries, query)
+            quantizers.offer_scored(shortlist, query, stats, block + slot, square)
 
 
 @inline
@@ -181,10 +177,9 @@ def _note_survivors(
 
 @inline
 def _in_reach(short: Stage, total: Array, first_row: int, query: int, shortlist: Shortlist) -> int:
-    reach = bound(shortlist, query) + short.queries.stats[ERROR, query]
-    scores, ceiling = scan.quick_scores(
-        short.computer, total, first_row, short.queries, query, reach
-    )
+    computer, queries = short
+    reach = bound(shortlist, query) + queries.stats[ERROR, query]
+    scores, ceiling = scan.quick_scores(computer, total, first_row, queries, query, reach)
     return movemask(scores <= ceiling)
 
 
@@ -264,9 +259,7 @@ def _fit_projection(
     axes = axes[: sizes[costs.argmin()]].astype(np.float64)
     # No vector grows by more than the root of the largest row sum of the axes' Gram matrix.
     axes /= math.sqrt(np.abs(axes @ axes.T).sum(axis=1).max()) * (1 + 2.0**-16)
-    return PcaQuantizer(
-        quantizer.metric, quantizer.scale, quantizer.origin, axes=axes.astype(np.float32)
-    )
+    return PcaQuantizer(floats.metric, floats.scale, floats.origin, axes=axes.astype(np.float32))
 
 
 def _principal_axes(sample: Array, count: int) -> Array:

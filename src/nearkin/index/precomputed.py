@@ -18,14 +18,7 @@ from nearkin._runtime.memory import Array, frozen
 from nearkin.index import planner, scan
 from nearkin.index.reranking import Partition, RerankingIndex, Traversal
 from nearkin.index.scan import BLOCK_ROWS, WarmStart
-from nearkin.index.shortlist import (
-    Shortlist,
-    bound,
-    clear,
-    exact_margin,
-    new_shortlist,
-    offer,
-)
+from nearkin.index.shortlist import Margin, Shortlist, bound, clear, new_shortlist, offer
 from nearkin.metrics.supplied import Function
 
 _WARM_START_ROWS = 1024
@@ -60,7 +53,9 @@ class PrecomputedIndex(RerankingIndex[Array]):
     def traversal(
         self, queries: Array, params: SearchParams, capacity: int, partition: Partition
     ) -> Traversal:
-        shortlist = new_shortlist(params, queries.shape[1], exact_margin(len(queries)), capacity)
+        # These are the reference distances themselves, and rounding keeps their order.
+        margin = Margin(1.0, np.zeros(len(queries), np.float32), 0.0, np.inf)
+        shortlist = new_shortlist(params, queries.shape[1], margin, capacity)
         warm = scan.new_warm_start(min(scan.padded(queries.shape[1]), _WARM_START_ROWS), 1)
         return Traversal(shortlist, [], [bind(_offer_table, frozen(queries), shortlist, warm)])
 

@@ -533,9 +533,8 @@ class QueryEncoder:
     def new_shortlist(self, params: SearchParams, n_rows: int, capacity: int) -> Shortlist:
         """Return a shortlist whose margin allows for the errors of these codes."""
         quantizer, errors = self.quantizer, self.codes.stats[ERROR]
-        margin = Margin(
-            quantizer.error_factor, errors, quantizer.absolute_error, quantizer.overflow_limit
-        )
+        factor, limit = quantizer.error_factor, quantizer.overflow_limit
+        margin = Margin(factor, errors, quantizer.absolute_error, limit)
         if params.radii is not None:
             params = replace(params, radii=quantizer.to_code_units(params.radii))
         return new_shortlist(params, n_rows, margin, capacity)

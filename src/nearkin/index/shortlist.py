@@ -46,11 +46,6 @@ class Margin(NamedTuple):
     overflow_limit: float  # Bounds beyond this may have overflowed, and rule nothing out.
 
 
-def exact_margin(n_queries: int) -> Margin:
-    """Return the margin for reference distances themselves: rounding keeps their order."""
-    return Margin(1.0, np.zeros(n_queries, np.float32), 0.0, math.inf)
-
-
 class Shortlist(NamedTuple):
     k: int  # 0 for a radius search.
     n_rows: int  # Higher positions are padding.

@@ -46,6 +46,11 @@ class Cosine(Metric):
     def to_geometry(self, distances: Array) -> Array:
         return np.sqrt(2 * np.minimum(distances, 2))
 
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        """One minus the cosine is half the squared distance between the two unit vectors."""
+        directions, _ = self.transform(np.vstack([query, rows]))
+        return (directions[1:, :-1] - directions[0, :-1]) ** 2
+
 
 def check_latitude_first(metric: Any, names: tuple[Any, ...] | None) -> None:
     """Refuse, under haversine, columns named longitude then latitude. Their values may not tell."""
@@ -90,6 +95,11 @@ class Haversine(Metric):
     def to_geometry(self, distances: Array) -> Array:
         return 2 * np.sin(np.minimum(distances, math.pi) / 2)
 
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        terms = np.sin((rows - query) / 2) ** 2
+        terms[:, 1] *= np.abs(np.cos(rows[:, 0]) * np.cos(query[0]))
+        return terms
+
     def verify(self) -> None:
         if self.width != 2:
             raise ValueError(f"haversine has {self.width} columns")
@@ -120,6 +130,10 @@ class WeightedCorrelation(WeightedMetric):
         centred = np.empty(rows.shape)
         _centre_all(self.reference, rows, centred)
         return centred
+
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        centred = self._centred(np.vstack([query, rows]))
+        return Cosine(self.width).column_terms(centred[0], centred[1:])
 
 
 class _WeightedAngle(NamedTuple):

@@ -1,18 +1,21 @@
-"""What every metric offers an index."""
+"""What every metric offers: a reference distance, a geometry, and each column's contribution."""
 
 import functools
 import math
+from dataclasses import replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from nearkin._compile.decorators import BoundKernel, bind, kernel
 from nearkin._compile.simd.access import nonnegative, prefetch
 from nearkin._compile.simd.arithmetic import minimum
-from nearkin._core.neighbors import Neighbors
-from nearkin._core.rows import Rows, largest_magnitude, prefetch_row
+from nearkin._core.neighbors import Neighbors, indptr_of
+from nearkin._core.rows import Rows, SparseRows, dense, largest_magnitude, prefetch_row
 from nearkin._runtime.memory import CACHE_LINE, Array, aligned_empty, frozen
 from nearkin._runtime.record import Record, cached_property, expect, expect_within
+from nearkin._runtime.threads import delaying_forks
 from nearkin.metrics import references
 from nearkin.metrics.formulas import Formula
 from nearkin.metrics.references import Reference
@@ -70,6 +73,10 @@ class Metric(Record):
     def to_geometry(self, distances: Array) -> Array:
         """Return how far apart transformed rows are, given their reference distances."""
         return distances
+
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        """Return what each column adds to the distance to each row, up to a factor for each row."""
+        raise NotImplementedError
 
     def fill_distances(self, queries: Rows, rows: Rows, pairs: Neighbors) -> None:
         """Write the reference distance between each query and its rows to `pairs.distances`."""
@@ -131,3 +138,65 @@ class WeightedMetric(Metric):
     def verify(self) -> None:
         expect(self.weights, np.float64, (self.width,), "the columns' weights")
         expect_within(self.weights, 0, 1, "the columns' weights")
+
+
+def column_contributions(metric: Metric, query: Rows, rows: Rows) -> Rows | None:
+    """Return each column's contribution to the distance from one query to each of some rows.
+
+    That is the column's term in the sum that the metric takes, over that sum, or 0 for a row that
+    does not differ from the query. The result is shaped like `rows`, and sparse if they are.
+    Distances that the caller supplies cannot be taken apart, and give None.
+    """
+    if metric.geometry is None:
+        return None
+    if not isinstance(rows, np.ndarray):
+        return _sparse_contributions(metric, scipy.sparse.csr_array(query.reshape(1, -1)), rows)
+    point = np.asarray(dense(query), np.float64).ravel()
+    with np.errstate(all="ignore"):
+        return as_fractions(metric.column_terms(point, rows.astype(np.float64)))
+
+
+def projected_contributions(differences: Array, matrix: Array) -> Array:
+    """Return each column's contribution to the squared length of `differences @ matrix`.
+
+    A column's term is its difference times the gradient. A difference that offsets another one,
+    and so shortens the distance, contributes nothing.
+    """
+    differences = by_peak(differences)
+    with delaying_forks():
+        return as_fractions(np.maximum(differences * (by_peak(differences @ matrix) @ matrix.T), 0))
+
+
+def pool_contributions(contributions: Array, sources: Array, n_sources: int) -> Array:
+    """Add up the contributions of the columns that were made from the same source column."""
+    pooled = np.zeros((len(contributions), n_sources))
+    np.add.at(pooled.T, sources, contributions.T)
+    return pooled
+
+
+def _sparse_contributions(metric: Metric, query: SparseRows, rows: SparseRows) -> Rows:
+    """The metrics that take sparse rows all ignore columns in which both rows are zero."""
+    columns, contributions = [np.empty(0, np.int64)], [np.empty(0)]
+    for first, end in zip(rows.indptr[:-1], rows.indptr[1:], strict=True):
+        used = np.union1d(query.indices, rows.indices[first:end])
+        pair = np.zeros((2, len(used) + 1))  # The spare column keeps two empty rows from vanishing.
+        pair[0, used.searchsorted(query.indices)] = query.data
+        pair[1, used.searchsorted(rows.indices[first:end])] = rows.data[first:end]
+        columns.append(used)
+        terms = replace(metric, width=pair.shape[1]).column_terms(pair[0], pair[1:])
+        contributions.append(as_fractions(terms)[0, :-1])
+    indptr = indptr_of(np.array([len(used) for used in columns[1:]], np.int64))
+    cells = np.concatenate(contributions), np.concatenate(columns), indptr
+    return scipy.sparse.csr_array(cells, shape=rows.shape)
+
+
+def by_peak(values: Array) -> Array:
+    """Divide each row by its largest magnitude, so that no power or sum of it overflows."""
+    values = np.nan_to_num(values)  # A missing value adds nothing.
+    peaks = np.abs(values).max(axis=1, keepdims=True)
+    return values / np.where(peaks > 0, peaks, 1)
+
+
+def as_fractions(terms: Array) -> Array:
+    terms = by_peak(terms.astype(np.float64))
+    return terms / np.maximum(terms.sum(axis=1, keepdims=True), 1)

@@ -9,7 +9,14 @@ from nearkin._core.rows import Rows
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import cached_property, expect
 from nearkin.metrics import formulas
-from nearkin.metrics.base import Geometry, Metric, WeightedMetric, check_magnitude
+from nearkin.metrics.base import (
+    Geometry,
+    Metric,
+    WeightedMetric,
+    as_fractions,
+    by_peak,
+    check_magnitude,
+)
 from nearkin.metrics.minkowski import rescaled, weigh_columns
 from nearkin.metrics.references import Plain, Reference, Weighted, distance
 
@@ -40,12 +47,18 @@ class Canberra(_Direct):
     def check(self, rows: Rows) -> None:
         check_magnitude(rows, "canberra")
 
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        return np.abs(rows - query) / (np.abs(rows) + np.abs(query))
+
 
 class BrayCurtis(_Direct):
     geometry = Geometry(formulas.BrayCurtis(), balls=False)
 
     def check(self, rows: Rows) -> None:
         check_magnitude(rows, "braycurtis")
+
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        return np.abs(rows - query)
 
 
 class Boolean(_Direct):
@@ -59,6 +72,9 @@ class Boolean(_Direct):
         if self.name == "yule":
             return _bit_geometry(formulas.Yule(width))
         return _bit_geometry(formulas.Overlap(width, *OVERLAPS[self.name]))
+
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        return _disagreements(self.name, query != 0, rows != 0, 1.0)
 
     def verify(self) -> None:
         super().verify()
@@ -84,6 +100,9 @@ class Hamming(Metric):
     def transform(self, rows: Array) -> tuple[Array, float]:
         return rows, math.inf if self.binary and not is_binary(rows) else 0.0
 
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        return rows != query
+
 
 class NanEuclidean(Metric):
     """Euclidean over the columns that both rows have; infinite if they have none."""
@@ -97,6 +116,10 @@ class NanEuclidean(Metric):
     @cached_property
     def reference(self) -> Reference:
         return rescaled(self.geometry.formula, 2)
+
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        both, _ = self.transform(np.vstack([query, rows]))  # A marker becomes NaN.
+        return by_peak(both[1:] - both[0]) ** 2
 
 
 class Gower(Metric):
@@ -117,6 +140,9 @@ class Gower(Metric):
     def transform(self, rows: Array) -> tuple[Array, float]:
         return weigh_columns(rows, self.factors)
 
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        return np.minimum(np.abs(rows - query) * self.factors, 1)
+
     def verify(self) -> None:
         super().verify()
         expect(self.factors, np.float64, (self.width,), "the metric's factors")
@@ -124,6 +150,15 @@ class Gower(Metric):
 
 def is_binary(rows: Array) -> bool:
     return bool(np.all((rows == 0) | (rows == 1)))
+
+
+def _disagreements(name: str, ours: Array, theirs: Array, weights: Array | float) -> Array:
+    if name == "russellrao":
+        return ~(ours & theirs) * weights
+    if name == "yule":  # It multiplies the two kinds of mismatch, so each has half.
+        lost, gained = (as_fractions(each * weights) for each in (ours & ~theirs, theirs & ~ours))
+        return (lost + gained) * (lost.max(axis=1) * gained.max(axis=1) > 0)[:, None]
+    return (ours != theirs) * weights
 
 
 def _bit_geometry(formula: formulas.Formula) -> Geometry:
@@ -150,6 +185,11 @@ class WeightedCounts(WeightedMetric):
         if self.name == "yule":
             return _WeightedTruths(formulas.Yule(whole), self.weights)
         return _WeightedTruths(formulas.Overlap(whole, *OVERLAPS[self.name]), self.weights)
+
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        if self.name == "hamming":
+            return (rows != query) * self.weights
+        return _disagreements(self.name, query != 0, rows != 0, self.weights)
 
 
 class _WeightedMismatches(NamedTuple):

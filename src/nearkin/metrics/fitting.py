@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nearkin._runtime.forks import delaying_forks
 from nearkin._runtime.memory import Array
-from nearkin._runtime.threads import spans
+from nearkin._runtime.threads import delaying_forks, spans
 
 Summary = TypeVar("Summary")
 

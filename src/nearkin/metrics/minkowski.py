@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from nearkin._core.rows import largest_magnitude
-from nearkin._runtime.forks import delaying_forks
 from nearkin._runtime.memory import Array
 from nearkin._runtime.record import cached_property, expect
+from nearkin._runtime.threads import delaying_forks
 from nearkin.metrics import formulas
-from nearkin.metrics.base import ROUNDING, Geometry, Metric
+from nearkin.metrics.base import ROUNDING, Geometry, Metric, by_peak, projected_contributions
 from nearkin.metrics.references import Plain, Reference, Rescaled, Weighted, Whitened
 
 EUCLIDEAN = Geometry(formulas.L2(), p=2.0)
@@ -58,6 +58,11 @@ class Minkowski(Metric):
     def transform(self, rows: Array) -> tuple[Array, float]:
         return (rows, 0.0) if self.factors is None else weigh_columns(rows, self.factors)
 
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        factors = 1 if self.factors is None else self.factors
+        differences = by_peak(np.abs(rows - query) * factors)
+        return differences == 1 if self.p == math.inf else differences**self.p
+
     def verify(self) -> None:
         super().verify()
         if not self.p > 0:
@@ -77,6 +82,9 @@ class SquaredEuclidean(Metric):
 
     def to_geometry(self, distances: Array) -> Array:
         return np.sqrt(distances)
+
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        return by_peak(rows - query) ** 2
 
 
 class Mahalanobis(Metric):
@@ -98,6 +106,9 @@ class Mahalanobis(Metric):
             return np.zeros_like(rows), math.inf
         # Both this product and the reference's round once for each column.
         return points, float(2 * (self.width + 1) * ROUNDING * largest_sum)
+
+    def column_terms(self, query: Array, rows: Array) -> Array:
+        return projected_contributions(rows - query, self.whitening)
 
     def verify(self) -> None:
         super().verify()

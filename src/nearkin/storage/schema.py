@@ -32,138 +32,132 @@ class Saved(NamedTuple):
     attributes: dict[str, str]  # For each field's name in a file, its name in the class.
 
 
-def saved(path: str, same: str, **renamed: str) -> Saved:
-    """`same` lists the fields that are named alike in files and in the class."""
-    return Saved(path, {name: name for name in same.split()} | renamed)
+def _saved(path: str, fields: str) -> Saved:
+    """A field is listed as `name`, or as `name_in_files=name_in_class` once it has been renamed."""
+    names = (field.split("=") for field in fields.split())
+    return Saved(path, {each[0]: each[-1] for each in names})
 
-
-def _quantizer(path: str, **more: str) -> Saved:
-    return saved(f"index.{path}", "metric scale origin", blur="transform_error", **more)
-
-
-_TREE = {"coding": "quantizer", "places": "ids", "fences": "volumes"}
 
 # Each record by its name in files.
 RECORDS = {
     # Metrics
-    "Boolean": saved("metrics.columnwise.Boolean", "width name"),
-    "BrayCurtis": saved("metrics.columnwise.BrayCurtis", "width"),
-    "Canberra": saved("metrics.columnwise.Canberra", "width"),
-    "Cosine": saved("metrics.angular.Cosine", "width centred"),
-    "Gower": saved("metrics.columnwise.Gower", "width factors"),
-    "Hamming": saved("metrics.columnwise.Hamming", "width binary"),
-    "Haversine": saved("metrics.angular.Haversine", "width"),
-    "Mahalanobis": saved("metrics.minkowski.Mahalanobis", "width whitening"),
-    "MarkedGaps": saved("metrics.columnwise.MarkedNanEuclidean", "width marker squared"),
-    "Minkowski": saved("metrics.minkowski.Minkowski", "width p factors"),
-    "NanEuclidean": saved("metrics.columnwise.NanEuclidean", "width"),
-    "Precomputed": saved("metrics.supplied.Precomputed", "width"),
-    "SquaredEuclidean": saved("metrics.minkowski.SquaredEuclidean", "width"),
-    "WeightedCorrelation": saved("metrics.angular.WeightedCorrelation", "width", shares="weights"),
-    "WeightedCounts": saved("metrics.columnwise.WeightedCounts", "width name", shares="weights"),
+    "Boolean": _saved("metrics.columnwise.Boolean", "width name"),
+    "BrayCurtis": _saved("metrics.columnwise.BrayCurtis", "width"),
+    "Canberra": _saved("metrics.columnwise.Canberra", "width"),
+    "Cosine": _saved("metrics.angular.Cosine", "width centred"),
+    "Gower": _saved("metrics.columnwise.Gower", "width factors"),
+    "Hamming": _saved("metrics.columnwise.Hamming", "width binary"),
+    "Haversine": _saved("metrics.angular.Haversine", "width"),
+    "Mahalanobis": _saved("metrics.minkowski.Mahalanobis", "width whitening"),
+    "MarkedGaps": _saved("metrics.columnwise.MarkedNanEuclidean", "width marker squared"),
+    "Minkowski": _saved("metrics.minkowski.Minkowski", "width p factors"),
+    "NanEuclidean": _saved("metrics.columnwise.NanEuclidean", "width"),
+    "Precomputed": _saved("metrics.supplied.Precomputed", "width"),
+    "SquaredEuclidean": _saved("metrics.minkowski.SquaredEuclidean", "width"),
+    "WeightedCorrelation": _saved("metrics.angular.WeightedCorrelation", "width shares=weights"),
+    "WeightedCounts": _saved("metrics.columnwise.WeightedCounts", "width name shares=weights"),
     # Indexes and their quantizers
-    "Recipe": saved("index.factory.IndexConfig", "algorithm k recall seed queries"),
-    "BallTree": saved("index.tree.BallTreeIndex", "rows metric panels children visits", **_TREE),
-    "BoxTree": saved("index.tree.KDTreeIndex", "rows metric panels children visits", **_TREE),
-    "Inverted": saved(
+    "Recipe": _saved("index.factory.IndexConfig", "algorithm k recall seed queries"),
+    "BallTree": _saved(
+        "index.tree.BallTreeIndex",
+        "rows metric panels children visits coding=quantizer places=ids fences=volumes",
+    ),
+    "BoxTree": _saved(
+        "index.tree.KDTreeIndex",
+        "rows metric panels children visits coding=quantizer places=ids fences=volumes",
+    ),
+    "Inverted": _saved(
         "index.sparse.SparseInvertedIndex",
         "rows metric scale columns ranks postings common sizes reads",
     ),
-    "Lookup": saved("index.precomputed.PrecomputedIndex", "rows metric"),
-    "Repeats": saved("index.deduplicated.DeduplicatedIndex", "rows metric distinct groups"),
-    "Scan": saved("index.flat.FlatIndex", "rows metric panels", coding="quantizer", facts="stats"),
-    "Aim": saved("index.calibration.RecallTarget", "k recall seed queries"),
-    "Calibrated": saved(
-        "index.calibration.CalibratedIndex",
-        "rows metric inner families effort measured",
-        aim="target",
+    "Lookup": _saved("index.precomputed.PrecomputedIndex", "rows metric"),
+    "Repeats": _saved("index.deduplicated.DeduplicatedIndex", "rows metric distinct groups"),
+    "Scan": _saved("index.flat.FlatIndex", "rows metric panels coding=quantizer facts=stats"),
+    "Aim": _saved("index.calibration.RecallTarget", "k recall seed queries"),
+    "Calibrated": _saved(
+        "index.calibration.CalibratedIndex", "rows metric inner families effort measured aim=target"
     ),
-    "Graph": saved("index.graph.GraphIndex", "rows metric codes links", coding="quantizer"),
-    "InvertedFile": saved(
+    "Graph": _saved("index.graph.GraphIndex", "rows metric codes links coding=quantizer"),
+    "InvertedFile": _saved(
         "index.ivf.IVFIndex",
-        "rows metric panels",
-        coding="quantizer",
-        guide="coarse_quantizer",
-        centres="centroids",
-        facts="stats",
-        places="ids",
-        starts="indptr",
+        "rows metric panels coding=quantizer guide=coarse_quantizer centres=centroids facts=stats "
+        "places=ids starts=indptr",
     ),
-    "Hashing": saved(
+    "Hashing": _saved(
         "index.lsh.LSHIndex",
-        "rows metric codes offsets members",
-        coding="quantizer",
-        poles="hyperplanes",
-        starts="indptr",
+        "rows metric codes offsets members coding=quantizer poles=hyperplanes starts=indptr",
     ),
-    "LikelyBytes": _quantizer("approximate.ExpectedErrorQuantizer"),
-    "RowBytes": _quantizer("approximate.RowMajorQuantizer", halved="four_bit"),
-    "Bits": _quantizer("quantizers.BinaryQuantizer"),
-    "Doubles": _quantizer("quantizers.Float64Quantizer"),
-    "GridBytes": _quantizer("quantizers.Uint8Quantizer", step="step"),
-    "ScaledBytes": _quantizer("quantizers.Int8Quantizer"),
-    "Singles": _quantizer("quantizers.Float32Quantizer"),
+    "LikelyBytes": _saved(
+        "index.approximate.ExpectedErrorQuantizer", "metric scale origin blur=transform_error"
+    ),
+    "RowBytes": _saved(
+        "index.approximate.RowMajorQuantizer",
+        "metric scale origin blur=transform_error halved=four_bit",
+    ),
+    "Bits": _saved("index.quantizers.BinaryQuantizer", "metric scale origin blur=transform_error"),
+    "Doubles": _saved(
+        "index.quantizers.Float64Quantizer", "metric scale origin blur=transform_error"
+    ),
+    "GridBytes": _saved(
+        "index.quantizers.Uint8Quantizer", "metric scale origin blur=transform_error step"
+    ),
+    "ScaledBytes": _saved(
+        "index.quantizers.Int8Quantizer", "metric scale origin blur=transform_error"
+    ),
+    "Singles": _saved(
+        "index.quantizers.Float32Quantizer", "metric scale origin blur=transform_error"
+    ),
     # Tables and estimators
-    "CategoryCodes": saved("data.frames.CategoryCodes", "categories", contents="kinds"),
-    "Table": saved("data.table.Table", "names kinds cells levels identifiers", untidy="coerced"),
-    "Fitted": saved(
+    "CategoryCodes": _saved("data.frames.CategoryCodes", "categories contents=kinds"),
+    "Table": _saved("data.table.Table", "names kinds cells levels identifiers untidy=coerced"),
+    "Fitted": _saved(
         "estimators.state.Fitted",
-        "index names codes targets metric_name metric_params numbering relative_weights outliers",
-        multiplicities="sample_weight",
-        recipe="config",
+        "index names codes targets metric_name metric_params numbering relative_weights outliers "
+        "multiplicities=sample_weight recipe=config",
     ),
-    "Labels": saved("data.targets.Labels", "classes codes class_weights sizes"),
-    "Numbering": saved("estimators.state.Numbering", "n_dropped kept"),
-    "Numbers": saved("data.targets.Numbers", "values flat"),
-    "Outline": saved(
-        "distributed.index.Manifest", "name sizes algorithm recall", multiplicities="counts"
+    "Labels": _saved("data.targets.Labels", "classes codes class_weights sizes"),
+    "Numbering": _saved("estimators.state.Numbering", "n_dropped kept"),
+    "Numbers": _saved("data.targets.Numbers", "values flat"),
+    "Outline": _saved(
+        "distributed.index.Manifest", "name sizes algorithm recall multiplicities=counts"
     ),
     # Automatic mode
-    "Blend": saved(
+    "Blend": _saved(
         "auto.ensemble.Ensemble",
-        "indexes table targets limits numbering groups times n_tuned first_added least_k",
-        choices="tuned",
-        recipes="configs",
+        "indexes table targets limits numbering groups times n_tuned first_added least_k "
+        "choices=tuned recipes=configs",
     ),
-    "Choices": saved(
+    "Choices": _saved(
         "auto.ensemble.Hyperparameters",
-        "encoder class_weight column_weights overview curve",
-        panels="member_groups",
-        blend_worth="prior_strength",
-        thinning="undersampling",
+        "encoder class_weight column_weights overview curve panels=member_groups "
+        "blend_worth=prior_strength thinning=undersampling",
     ),
-    "Encoder": saved(
-        "auto.encoders.Encoder", "n_columns version", measures="numeric", flags="token_encoders"
+    "Encoder": _saved(
+        "auto.encoders.Encoder", "n_columns version measures=numeric flags=token_encoders"
     ),
-    "Flags": saved("auto.encoders.TokenEncoder", "source tokens"),
-    "Measures": saved(
+    "Flags": _saved("auto.encoders.TokenEncoder", "source tokens"),
+    "Measures": _saved(
         "auto.encoders.NumericEncoder",
         "sources periods phases units means deviations quantiles overhang",
     ),
-    "Panel": saved(
-        "auto.ensemble.MemberGroup", "", space="embedding", votes="predictors", shares="weights"
-    ),
-    "Space": saved("auto.embedding.Embedding", "title scaling metric kept mapping"),
-    "Thinning": saved("auto.ensemble.Undersampling", "label rate least_rows stride"),
-    "Vote": saved("auto.predictors.Predictor", "k weighting ridge taper max_slopes"),
+    "Panel": _saved("auto.ensemble.MemberGroup", "space=embedding votes=predictors shares=weights"),
+    "Space": _saved("auto.embedding.Embedding", "title scaling metric kept mapping"),
+    "Thinning": _saved("auto.ensemble.Undersampling", "label rate least_rows stride"),
+    "Vote": _saved("auto.predictors.Predictor", "k weighting ridge taper max_slopes"),
     # Cross-validation and the tasks
-    "Tuned": saved(
+    "Tuned": _saved(
         "model_selection.cv.FittedSearch",
-        "grid preprocessor model names width originals",
-        means="mean_scores",
-        parts="fold_scores",
+        "grid preprocessor model names width originals means=mean_scores parts=fold_scores",
     ),
-    "Densities": saved("tasks.outliers.Densities", "radii reaches"),
-    "Donated": saved(
-        "tasks.imputer.FittedImputer",
-        "index names codes typical keeps_zones",
-        had_gaps="had_missing",
+    "Densities": _saved("tasks.outliers.Densities", "radii reaches"),
+    "Donated": _saved(
+        "tasks.imputer.FittedImputer", "index names codes typical keeps_zones had_gaps=had_missing"
     ),
-    "Oddness": saved("tasks.outliers.OutlierScores", "k scores threshold basis"),
-    "Ratings": saved("tasks.ratings.Ratings", "users items table min_rating headings"),
-    "Resampling": saved("tasks.samplers.FittedSampler", "names width quotas sources"),
-    "Tastes": saved(
-        "tasks.recommender.FittedRecommender", "ratings by_item neighbors weights", leaders="nodes"
+    "Oddness": _saved("tasks.outliers.OutlierScores", "k scores threshold basis"),
+    "Ratings": _saved("tasks.ratings.Ratings", "users items table min_rating headings"),
+    "Resampling": _saved("tasks.samplers.FittedSampler", "names width quotas sources"),
+    "Tastes": _saved(
+        "tasks.recommender.FittedRecommender", "ratings by_item neighbors weights leaders=nodes"
     ),
 }
 _RECORD_NAMES = {f"nearkin.{each.path}": name for name, each in RECORDS.items()}
