@@ -33,7 +33,7 @@ from nearkin.storage import container
 from nearkin.storage.files import load_with_notes
 
 # Each released format, with how many models its folder held when it was released.
-RELEASED = {1: 64, 2: 64}
+RELEASED = {1: 64, 2: 64, 3: 70}
 FILES = sorted(Path(__file__).parent.glob("format*/*.nearkin"))
 # These hold caches in a shape that no release reads, so their indexes are always rebuilt.
 STALE = {"format1/graph", "format1/sparse"}

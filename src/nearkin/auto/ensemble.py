@@ -175,7 +175,7 @@ class Hyperparameters(Record):
 
     def verify(self) -> None:
         if not (self.member_groups and self.prior_strength > 0):
-            raise ValueError("The blend has no votes")
+            raise ValueError("the ensemble has no members")
         for embedding in (self.overview, *self.embeddings):
             last = len(self.encoder.sources(embedding.scaling)) - 1
             expect_within(embedding.kept, 0, last, "The list of a space's features")
