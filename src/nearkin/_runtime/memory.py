@@ -47,7 +47,7 @@ def frozen(array: Array) -> Array:
     an unpickled and a memory-mapped model share their machine code.
     """
     view = np.asarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -132,8 +132,6 @@ def _files_under(value: Any) -> Iterator[MappedFile]:
 
 
 def _freeze(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(map(_freeze, value))
-    if type(value) is np.ndarray and not value.flags.writeable:
-        return value
-    return frozen(value) if isinstance(value, np.ndarray) else value
+    if isinstance(value, np.ndarray):
+        return frozen(value) if value.flags.writeable or type(value) is not np.ndarray else value
+    return tuple(map(_freeze, value)) if type(value) is tuple else value

@@ -262,6 +262,8 @@ def encode_labels(labels: Array) -> tuple[Array, Array]:
     """Return the sorted classes of a 1-D array, and each label's code."""
     if labels.dtype.kind == "O":
         return _encode_objects(labels)
+    if len(labels) == 1 and labels.dtype.kind in "iubU":  # A sixth of the time of adding a row.
+        return labels.copy(), np.zeros(1, np.intp)
     if labels.dtype.kind in "iu" and 0 <= labels.min() <= labels.max() < len(labels):
         values = labels.astype(np.intp, copy=False)  # Counting these is quicker than sorting them.
         present = np.bincount(values) > 0

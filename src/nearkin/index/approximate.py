@@ -169,7 +169,7 @@ class TrainingSet(NamedTuple):
 class ApproximateIndex(QuantizedIndex):
     """Searches with `params.effort`; the more, the higher the recall.
 
-    A subclass supplies `build`, `efforts`, `traversal` and `traversal_nanoseconds`.
+    A subclass supplies `algorithm`, `build`, `efforts`, `traversal` and `traversal_nanoseconds`.
     """
 
     spare_capacity = 24
@@ -188,7 +188,7 @@ class ApproximateIndex(QuantizedIndex):
         return VALIDATION_QUERIES
 
     def blind_to(self, families: Array) -> "ApproximateIndex":
-        """Return an index in which a query of group g gets no lead from the rows `families[g]`."""
+        """Return an index in which a query of group g never visits the rows `families[g]`."""
         return self
 
     @cached_property

@@ -234,4 +234,5 @@ def _holding(index: Index, rows: GrowingRows, config: IndexConfig) -> Index:
     if not isinstance(index, DeltaIndex):
         return DeltaIndex(rows, index.metric, index, config, _AddedIndex())
     # The old index may still be queried, or updated another way, so it keeps its own `recent`.
-    return DeltaIndex(rows, index.metric, index.main, config, replace(index.recent))
+    recent = _AddedIndex(index.recent.index, index.recent.pairs)
+    return DeltaIndex(rows, index.metric, index.main, config, recent)

@@ -86,7 +86,7 @@ def _build_cheapest(
 
 
 def trial_spread(rows: Array, metric: Metric, k: int) -> float:
-    """Return how many leaves a query opens in a tree of a sample, were there no end to them."""
+    """Return how many leaves a query opens in a sample's tree, corrected for its small size."""
     sample = frozen(rows[spread_sample(len(rows), planner.TRIAL_ROWS)])
     quantizer = planner.first_of_floats(planner.suitable_quantizers(metric)).fit(metric, sample)
     tree = KDTreeIndex.with_leaf_size(sample, quantizer, 1, leaf_panels=1)

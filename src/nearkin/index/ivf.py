@@ -46,7 +46,7 @@ _POINTS_A_CENTROID, _ROUNDS = 32, 5
 _SPILLED_FRACTION = 0.5  # Of the rows: those that a second list suits best.
 _POINTS_A_TASK = 20 * TABLE_QUERIES
 _NO_TABLE = np.empty((0, 0), np.float32)
-_BYTES_WORTH_A_BOUND = 1000  # For each neighbour: reading them takes as long as its loose offers.
+_BYTES_WORTH_A_BOUND = 1000  # For each neighbour, a tight bound saves the time to read these.
 
 
 class Lists(NamedTuple):

@@ -43,7 +43,7 @@ _SIZE_STEP = 16
 
 
 class PcaPrefilter:
-    """Part of a flat index, which is built once searches have cost several times as much as that.
+    """Part of a flat index, built once searches have cost four times as much as building it.
 
     It is the one part of the index that changes. It is not saved, and changes no answer.
     """

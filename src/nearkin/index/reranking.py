@@ -29,7 +29,7 @@ Block = TypeVar("Block", bound=Rows)  # Queries in the form that an index's kern
 _BLOCK_ENTRIES = 1 << 20  # Caps a block's shortlist, and so each thread's memory.
 _CALLS_IN_ENTRIES = 10_000  # Mapping the pages of this many takes as long as one block's calls.
 _QUERIES_A_THREAD = 24  # With fewer, reading the rows is most of the work, so they are divided.
-_LEAST_PILOTED = 24  # The size of fewer queries' answers is not worth foretelling.
+_LEAST_PILOTED = 24  # From this many queries, a sample estimates the size of a ragged answer.
 _WASTE_SAMPLE = 6
 # A plan is kept for later calls only if it is small, and setting it up was much of the work.
 _MOST_CACHED_QUERIES, _MOST_CACHED_ENTRIES, _MOST_CACHED_SHAPES = 128, 1 << 16, 24

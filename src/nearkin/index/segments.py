@@ -31,8 +31,10 @@ def search_segments(
 ) -> Neighbors:
     """Search consecutive segments as one index. What each finds bounds the search of the next."""
     parts: list[Neighbors] = []
-    first = 0
+    first, asked = 0, params
     for segment in segments:
+        if params.k and len(parts) > 1 and queries.shape[0] >= _LEAST_BOUNDED_QUERIES:
+            parts = [merge(parts, params)]
         size = segment.rows.shape[0]
         asked = (no_farther(params, parts[0]) if parts else params).for_segment(first, size)
         found = segment.search(queries, asked, n_jobs)
@@ -40,9 +42,8 @@ def search_segments(
         first += size
         if not params.k:
             check_result_fits(sum(len(part.indices) for part in parts), params)
-        elif len(parts) > 1 or asked.include_ties != params.include_ties:
-            parts = [merge(parts, params)]
-    return merge(parts, params) if len(parts) > 1 else parts[0]
+    is_final = len(parts) == 1 and asked.include_ties == params.include_ties
+    return parts[0] if is_final else merge(parts, params)
 
 
 def no_farther(params: SearchParams, found: Neighbors) -> SearchParams:

@@ -82,11 +82,11 @@ def add_byte_differences(emit: Emit, total: Any, first: Any, second: Any) -> Any
             return builder.add(part, _x86(emit, "psad.bw", "psad.bw", I64, a, b))
         if NEON_DOT:
             words, ones = ir.VectorType(I32, 4), a.type([1] * a.type.count)
-            gaps = _neon(emit, "uabd.v16i8", a.type, a, b)
-            sums = _neon(emit, "udot.v4i32.v16i8", words, words(None), gaps, ones)
+            differences = _neon(emit, "uabd.v16i8", a.type, a, b)
+            sums = _neon(emit, "udot.v4i32.v16i8", words, words(None), differences, ones)
             return builder.add(part, _neon(emit, "uaddlp.v2i64.v4i32", part.type, sums))
         above = builder.icmp_unsigned(">", a, b)
-        gaps = builder.select(above, builder.sub(a, b), builder.sub(b, a))
-        return _add_groups(emit, part, builder.zext(gaps, ir.VectorType(I16, a.type.count)))
+        differences = builder.select(above, builder.sub(a, b), builder.sub(b, a))
+        return _add_groups(emit, part, builder.zext(differences, ir.VectorType(I16, a.type.count)))
 
     return _by_register(emit, step, total, first, second)
