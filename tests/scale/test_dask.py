@@ -45,6 +45,17 @@ pytestmark = pytest.mark.usefixtures("client")
 # Searches
 
 
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_rows_that_the_workers_already_hold_are_fitted_and_searched(as_frame):
+    rows = dd.from_pandas(pd.DataFrame(ROWS), npartitions=3) if as_frame else spread(ROWS)
+    rows, labels = rows.persist(), da.from_array(ROWS[:, 0] > 1, chunks=50).persist()
+    wanted = KNeighborsClassifier().fit(ROWS, ROWS[:, 0] > 1).predict(ROWS)
+
+    model = KNeighborsClassifier().fit(rows, labels)
+
+    assert_array_equal(model.predict(rows).compute(), wanted)
+
+
 @pytest.mark.parametrize("k", [1, 7, 200])
 def test_shards_find_the_nearest_rows_with_ties_in_order(search, k):
     distances, rows = search.kneighbors(QUERIES, k)

@@ -64,8 +64,8 @@ def has_many_repeats(rows: Array, copies: float = 4) -> bool:
     if len(rows) < _FEW_ROWS:
         return False
     # Picks that look random also meet copies that lie side by side, which even steps would skip.
-    picks = np.unique(row_hashes(np.arange(2.0 * math.isqrt(len(rows)))[:, None]) % len(rows))
-    hashes = np.sort(row_hashes(rows[picks]))
+    picks = np.sort(row_hashes(np.arange(2.0 * math.isqrt(len(rows)))[:, None]) % len(rows))
+    hashes = np.sort(row_hashes(rows[picks[1:][picks[1:] > picks[:-1]]]))
     collisions = (np.arange(len(hashes)) - hashes.searchsorted(hashes)).sum()
     return bool(2 * collisions * len(rows) > copies * len(hashes) ** 2)
 

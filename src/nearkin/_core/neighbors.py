@@ -48,7 +48,8 @@ class Neighbors(NamedTuple):
 
     def trimmed(self) -> "Neighbors":
         """Return these neighbours without the spare capacity after the last."""
-        size = self.indptr[-1]
+        if (size := self.indptr[-1]) == len(self.indices):
+            return self
         return Neighbors(self.indptr, self.indices[:size], self.distances[:size])
 
     def copy(self) -> "Neighbors":

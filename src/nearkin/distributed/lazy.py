@@ -106,7 +106,8 @@ class LazyList(DaskMethodsMixin):
 
     def _check_reachable(self) -> None:
         """Raise RuntimeError if the values were kept on a cluster that cannot now be asked."""
-        futures = [task for key in self.keys if hasattr(task := self.graph[key], "client")]
+        tasks = map(self.graph.get, self.keys)  # Those of a persisted array are not in its graph.
+        futures: list[Any] = [task for task in tasks if hasattr(task, "client")]
         if not futures:
             return
         client, current = futures[0].client, getattr(get_scheduler(), "__self__", None)

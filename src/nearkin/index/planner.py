@@ -195,7 +195,7 @@ def lsh_query(row_words: int, n_buckets: float, n_scored: float) -> float:
 
 
 def _value(quantizer: type) -> float:
-    return next(_VALUE_NANOSECONDS[each] for each in quantizer.mro() if each in _VALUE_NANOSECONDS)
+    return _VALUE_NANOSECONDS.get(quantizer) or _value(quantizer.__mro__[1])
 
 
 def _dot(coefficients: Sequence[float], terms: Sequence[float]) -> float:

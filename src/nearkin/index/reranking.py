@@ -271,6 +271,7 @@ class SearchPlan:
             selector = params.selector._replace(query_groups=frozen(self._left_out))
             params = replace(params, selector=selector)
         self.queries, self.params, self.partition = queries, params, partition
+        self.shape = _shape_of(queries, params)
         capacity = min(capacity, index.rows.shape[0])
         traversal = index.traversal(queries, params, capacity, partition)
         self.shortlist, self._encoders, self._kernels = traversal
@@ -336,11 +337,10 @@ class PlanCache:
 
     def keep(self, plan: SearchPlan) -> None:
         """Hold a plan for a later call, if it can take other queries."""
-        shape = _shape_of(plan.queries, plan.params)
-        if shape is not None and plan.queries.flags.writeable:
+        if plan.shape is not None and plan.queries.flags.writeable:
             if len(self._idle) > _MOST_CACHED_SHAPES:
                 self._idle = {}
-            self._idle.setdefault(shape, []).append(plan)
+            self._idle.setdefault(plan.shape, []).append(plan)
 
 
 def _shape_of(queries: Rows, params: SearchParams) -> object:
