@@ -65,7 +65,7 @@ def main() -> None:
 
 def run_trial(draw: Draw) -> Trial:
     search = draw.load()
-    rows, queries = frozen(np.asarray(search.rows)), np.asarray(search.queries)
+    rows, queries = frozen(np.ascontiguousarray(search.rows)), np.asarray(search.queries)
     metric, params = make_metric("euclidean", {}, rows), SearchParams(k=draw.k)
 
     def times(algorithm: str, kind: type[Quantizer]) -> Times:
