@@ -6,14 +6,14 @@ present ones lose, against always choosing the faster index, on tables that the 
 
 import argparse
 import itertools
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
 from benchmarks.draws import Draw, draws
+from benchmarks.recall import seconds
 from nearkin._core.params import SearchParams
 from nearkin._runtime.memory import frozen
 from nearkin.index import planner
@@ -73,8 +73,8 @@ def run_trial(draw: Draw) -> Trial:
             return EXACT_KINDS[algorithm].build(rows, kind.fit(metric, rows), draw.k, 1)
 
         index = build()
-        searching = _best(lambda: index.search(queries, params, 1))
-        return Times(kind, _best(build), searching / len(queries))
+        searching = 1e9 * seconds(lambda: index.search(queries, params, 1), runs=3)
+        return Times(kind, 1e9 * seconds(build, runs=3), searching / len(queries))
 
     kinds = planner.suitable_quantizers(metric)
     scan, tree = times("brute", kinds[0]), times("kd_tree", planner.first_of_floats(kinds))
@@ -114,16 +114,6 @@ def _is_suitable(draw: Draw) -> bool:
 
 def _least_relative_error(terms: Sequence[Sequence[float]], times: Sequence[float]) -> list[float]:
     return nnls(np.array(terms) / np.array(times)[:, None], np.ones(len(times)))[0].tolist()
-
-
-def _best(call: Callable[[], object]) -> float:
-    """Return the least of three times, so that the first may compile."""
-    times = []
-    for _ in range(3):
-        start = time.perf_counter_ns()
-        call()
-        times.append(time.perf_counter_ns() - start)
-    return min(times)
 
 
 if __name__ == "__main__":

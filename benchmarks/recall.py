@@ -87,10 +87,10 @@ class Problem:
 problem = functools.lru_cache(maxsize=1)(Problem)
 
 
-def seconds(call: Callable[[], Any]) -> float:
-    """Return the better of two runs."""
+def seconds(call: Callable[[], Any], runs: int = 2) -> float:
+    """Return the best of some runs."""
     times = []
-    for _ in range(2):
+    for _ in range(runs):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
